@@ -14,8 +14,8 @@ from codegen.host.call import Call
 from codegen.host.python import host_value
 from codegen.host.repeats import spared_gradients
 from codegen.host.workloads import bind_workload
-from codegen.ir.nodes import Expr, Symbol, size_symbol
-from codegen.ir.op import Op
+from codegen.ir.nodes import Expr, Reduce, Symbol, size_symbol
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Blocks, Choices, Spec, Workload
 from codegen.ir.walk import find, fresh
 from codegen.pipeline import Passes, Program, choose_schedule, compile_late, compile_op, passes
@@ -45,6 +45,7 @@ class Choice:
     passes: Passes
     forward: tuple[Route, ...]  # of `passes.training`; the last one takes every call
     backward: tuple[Route, ...]  # of `passes.backward`; none without gradients
+    inference: tuple[Route, ...]  # of `passes.forward`; none unless saving values takes work of its own
 
 
 def words_of(choices: Choices) -> list[str]:
@@ -113,7 +114,8 @@ class _Router:
         def routes(stage: str, of: Op | None) -> tuple[Route, ...]:
             if of is None:
                 return ()
-            prefix, blocks = "_".join([self.spec.name, *words_of(choices), stage]), self.spec.blocks.get(stage, {})
+            prefix = "_".join([self.spec.name, *words_of(choices), stage])
+            blocks = self.spec.blocks.get("backward" if stage == "backward" else "forward", {})
             if target.is_shader:
                 variant = shader_variant(op, of, [call.values(of) for _, call in workloads])
                 schedule = choose_schedule(of, variant, None, self.target, blocks)
@@ -124,7 +126,11 @@ class _Router:
             late = compile_late(op, of, self.target, blocks, _identifier(prefix), rows)
             return (*self._routes(of, own, prefix), Route("any call", general_variant(of), (), self._shared(late)))
 
-        return Choice(choices, op, three, routes("forward", three.training), routes("backward", three.backward))
+        forward, backward = routes("forward", three.training), routes("backward", three.backward)
+        saving_costs = target.compiles_at_the_call and _reductions(three.training) > _reductions(three.forward)
+        return Choice(
+            choices, op, three, forward, backward, routes("inference", three.forward if saving_costs else None)
+        )
 
     def _candidates(self, op: Op, blocks: Blocks, workloads: list[tuple[str, Call]]) -> list[_Candidate]:
         found = []
@@ -159,6 +165,10 @@ class _Router:
             name = fresh(source.name, {each.name for each in self.kernels.values()})
             self.kernels[key] = replace(source, name=name, text=own_name.sub(name, source.text))
         return replace(source, name=self.kernels[key].name, text=self.kernels[key].text)
+
+
+def _reductions(op: Op) -> int:
+    return len(find(Reduce, *expressions_of(op.definitions)))
 
 
 def _for_any_card(schedule: Schedule) -> Schedule:

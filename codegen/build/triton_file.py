@@ -171,6 +171,9 @@ def _print_choice(
     binding = bind_body(choice, spec.autocast is not None, reserved)
     binding = [f"{define('check', binding)}(call)"] if spec.choices else binding
     plans = [define("plan_forward", plan_body(training, choice.forward[-1], tables, reserved))]
+    for route in choice.inference:
+        plain = define("plan_inference", plan_body(choice.passes.forward, route, tables, reserved))
+        plans = [f'{plain} if call.stage == "forward" else {plans[0]}']
     plans += (
         [define("plan_backward", plan_body(backward, choice.backward[-1], tables, reserved))] if backward else ["id"]
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 
 from codegen.ir.evaluate import compute
@@ -139,11 +139,36 @@ def _select(node: Apply, condition: Expr, a: Expr, b: Expr) -> Expr | None:
         return simplify(select(condition & inner[0], inner[1], b))
     if (inner := args_of(b, "select")) and inner[0] is condition:
         return simplify(select(condition, a, inner[2]))
+    truths = frozenset(tests := conjuncts(condition))
+    if (known := _given(a, truths)) is not a:
+        # The gradient that a test compares with 0 is often the value's own.
+        tests = [
+            test.with_children([_given(each, truths) for each in test.children]) if args_of(test, "ne") else test
+            for test in tests
+        ]
+        return simplify(select(all_of(tests), known, b))
     if a.type == Type.BOOL:
         return simplify(
             ~condition | a if b is TRUE else condition | b if a is TRUE else (condition & a) | (~condition & b)
         )
     return None
+
+
+@lru_cache(maxsize=4096)
+def _given(value: Expr, truths: frozenset[Expr]) -> Expr:
+    """A sum of filtered terms, perhaps scaled, without the tests that are known to hold."""
+    if not isinstance(value, Apply) or value.type != Type.FLOAT:
+        return value
+    if (
+        value.function == "select"
+        and _is(value.args[2], 0)
+        and not truths.isdisjoint(tests := conjuncts(value.args[0]))
+    ):
+        return simplify(select(all_of(test for test in tests if test not in truths), *value.args[1:]))
+    is_scaled = value.function == "mul" and any(each.on_host for each in value.args)
+    if value.function in ("add", "sub", "neg") or is_scaled:
+        return value.with_children([_given(each, truths) for each in value.args])
+    return value
 
 
 def _is(node: Expr, value: float) -> bool:

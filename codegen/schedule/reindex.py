@@ -26,6 +26,7 @@ from codegen.ir.ranges import divisor, interval
 from codegen.ir.reductions import identity
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, fresh, rewrite, row_major, substitute
+from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Store
 from codegen.schedule.late import (
     Late,
@@ -154,10 +155,14 @@ def _keep_live_taps(cluster: Cluster) -> Cluster:
         slope, offset = settled(step.expression()), rest.expression()
         if not is_constant(lift(slope)) or tap in offset.free or equal(common := gcd(slope, stride), stride) is True:
             continue
-        turn, value = _live_taps(tap, slope, rest, stride)
-        others = all_of(part for part in conjuncts(node.where) if part is not test)
-        body, where = (substitute(part, {tap: value}) for part in (node.body, others))
-        where = all_of([where, eq(offset % stride % common, 0), in_range(simplify(value), tap.extent)])
+        body, others = node.body, all_of(part for part in conjuncts(node.where) if part is not test)
+        if (is_late(slope) or is_late(stride)) and interval(lift(slope)).hi < 0:
+            turn, value, passes, quotient = _by_quotient(tap, simplify(-lift(slope)), rest, lift(stride))
+            body, others = (replace_nodes(part, {simplify(top // by): quotient}) for part in (body, others))
+        else:
+            (turn, value), passes = _live_taps(tap, slope, rest, stride), eq(offset % stride % common, 0)
+        body, where = (substitute(part, {tap: value}) for part in (body, others))
+        where = all_of([where, passes, in_range(simplify(value), tap.extent)])
         live = Reduce("sum", _swap(node.indices, tap, (turn,)), body, where)
         return _keep_live_taps(_change_reductions(cluster, tap, (turn,), {node: live}))
     return cluster
@@ -176,6 +181,22 @@ def _live_taps(tap: Index, slope: Late, rest: Polynomial, stride: Late) -> tuple
     turn = Index(tap.name, _runs(tap.extent, lift(period)))
     inverse, offset = modular_inverse(over(-slope, common), period), rest.expression() % stride // common
     return turn, (offset if is_one(inverse) else offset * inverse % period) + turn * period
+
+
+def _by_quotient(tap: Index, dilation: Expr, rest: Polynomial, stride: Expr) -> tuple[Index, Expr, Expr, Expr]:
+    """As `_live_taps`, for numbers that the call gives. Each count stands for one quotient, whatever the remainder.
+
+    Also gives when a count has a tap, and the quotient `(rest - dilation * tap) // stride`.
+    """
+    shift = Polynomial(term for term in rest.terms.items() if all(each.on_host for each in term[0])).expression()
+    position, ahead = (rest - polynomial(shift)).expression(), (shift + stride - 1) // stride
+    skip = simplify(select(eq(dilation % stride, 0), maximum(dilation // stride, 1), 1))
+    first = shift - ahead * stride
+    span = simplify(maximum((tap.extent - 1) * dilation + 1 - first, 0))
+    turn = Index(tap.name, _runs(span, simplify(stride * skip)))
+    reach = position % stride + first + turn * skip * stride
+    tapped = reach // dilation
+    return turn, tapped, eq(tapped * dilation, reach), position // stride + ahead - turn * skip
 
 
 def _split(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:

@@ -1,7 +1,7 @@
 """Tiles for a template, which is compiled before any call: a thread's share is fixed, and the call places threads."""
 
 from codegen.ir.nodes import Const, Index
-from codegen.schedule.cluster import Product
+from codegen.schedule.cluster import Product, is_part
 from codegen.schedule.defaults import Setting
 from codegen.schedule.late import (
     Late,
@@ -40,7 +40,8 @@ def template_tiling(profile: Profile, setting: Setting) -> Tiling:
     parallel = [index for index in profile.axes if index not in cluster.rows]
     rows = [index for index in profile.axes if index in cluster.rows and index not in taps]
     threads: dict[Index, Late] = dict.fromkeys(profile.axes, 1)
-    is_full = times(*(counts[index] for index in parallel)) >= times(multiprocessors, 4 * _WARPS * WARP)
+    # So many threads would have to share each element of the parallel axes to fill the card.
+    helpers = over(times(multiprocessors, 4 * _WARPS * WARP), most(times(*(counts[index] for index in parallel)), 1))
 
     def spread(axes: list[Index], spare: Late) -> Late:
         """From the innermost. Gives how many threads it has placed."""
@@ -52,10 +53,17 @@ def template_tiling(profile: Profile, setting: Setting) -> Tiling:
     total, outermost = _WARPS * WARP, next(iter(parallel or rows), None)
     if rows and profile.axes[-1] is rows[-1]:
         length = times(*(counts[index] for index in rows))
-        wanted = pick(is_full, power_below(over(length, _TURNS)), total)
+        wanted = power_below(most(over(length, _TURNS), helpers))
         spread(parallel[1:], over(total, spread(rows, least(most(wanted, 4), total))))
+    elif not rows and profile.crossing is not None and profile.crossing is not outermost:
+        # A sector of memory along each of the two axes that have unit stride.
+        placed = spread([profile.crossing], over(total, spread(parallel[-1:], 2)))
+        spread([index for index in parallel[:-1] if index is not profile.crossing], over(total, times(placed, 2)))
     else:
-        placed = spread(parallel, pick(either(not rows, is_full), total, WARP))
+        is_finish = any(map(is_part, rows))
+        placed = spread(
+            parallel, pick(either(not rows, helpers <= 1), total, pick(both(is_finish, helpers > 64), 4, WARP))
+        )
         spread(rows, over(total, placed))
     if outermost is not None:
         others = times(*(count for index, count in threads.items() if index is not outermost))

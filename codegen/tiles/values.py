@@ -52,6 +52,16 @@ class Scope:
         return all_of([*([self.parent.mask(indices)] if self.parent else []), *own])
 
 
+def _regrouped(tests: list[Expr], scope: Scope | None) -> list[Expr]:
+    """With those that some value of the scope joins already as that value. A tile of bools is dear to keep."""
+    while scope is not None:
+        for known in reversed(scope.known):
+            if args_of(known, "and") and set(parts := conjuncts(known)) <= set(tests):
+                tests = [known, *(test for test in tests if test not in parts)]
+        scope = scope.parent
+    return tests
+
+
 class Values:
     def __init__(
         self, cluster: Cluster, memory: Memory, target: Target, labels: Mapping[int, str], unit: Index | None
@@ -205,7 +215,7 @@ class Values:
 
     def condition(self, tests: list[Expr], indices: frozenset[Index], scope: Scope) -> Expr:
         """The tests, and that the lanes of these indices are real."""
-        parts = [*conjuncts(scope.mask(indices)), *(self.of(test, scope) for test in tests)]
+        parts = [*conjuncts(scope.mask(indices)), *(self.of(test, scope) for test in _regrouped(tests, scope))]
         mask = all_of(sorted(parts, key=lambda part: len(part.free)))
         home = scope.home(indices.union(*(test.free for test in tests)))
         if mask not in home.known:

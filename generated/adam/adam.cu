@@ -119,8 +119,8 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
   for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <int N>
-__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+template <int N, typename Register>
+__device__ __forceinline__ void load_integers(Register* to, Data<void> from, bool inside = true) {
   if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
   else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
   else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
@@ -129,17 +129,33 @@ __device__ __forceinline__ void load_integers(long long* to, Data<void> from, bo
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
 __device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
@@ -159,7 +175,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -167,6 +183,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
@@ -336,11 +358,11 @@ __global__ void __launch_bounds__(256) adam_forward(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
-      store<VECTOR>(new_m_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, new_m_strides)), &new_m[i_slot]);
+      store_data<VECTOR>(new_m_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, new_m_strides)), &new_m[i_slot]);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
-      store<VECTOR>(new_v_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, new_v_strides)), &new_v[i_slot]);
+      store_data<VECTOR>(new_v_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, new_v_strides)), &new_v[i_slot]);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
@@ -380,15 +402,15 @@ __global__ void __launch_bounds__(256) adam_forward(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) new_m_ptr[(VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_m_strides))] = convert<float>(new_m_tail[i_slot]);
+      store_one(new_m_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_m_strides)), new_m_tail[i_slot], i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) new_v_ptr[(VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_v_strides))] = convert<float>(new_v_tail[i_slot]);
+      store_one(new_v_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_v_strides)), new_v_tail[i_slot], i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(new_weight_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_weight_strides)), new_weight_tail[i_slot]);
+      store_one(new_weight_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_weight_strides)), new_weight_tail[i_slot], i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
   }
 }

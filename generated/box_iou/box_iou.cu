@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -154,7 +170,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -162,6 +178,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -277,18 +299,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -453,7 +475,7 @@ __global__ void __launch_bounds__(256) box_iou_forward(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
-    if (n_inside && p_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) store_data<VECTOR>(iou_ptr + (iou_offset + p * iou_stride_1 + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR)) * unit_stride<VECTOR>(iou_stride_2)), &iou[g_slot]);
+    store_data<VECTOR>(iou_ptr + (iou_offset + p * iou_stride_1 + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR)) * unit_stride<VECTOR>(iou_stride_2)), &iou[g_slot], n_inside && p_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
   }
 }
 
@@ -1266,11 +1288,11 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_area(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
-    if (parts > 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0) store<VECTOR>(d_b_area_parts_ptr + (part * (B * G) + n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_a_area[g_slot]);
+    store_data<VECTOR>(d_b_area_parts_ptr + (part * (B * G) + n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_a_area[g_slot], parts > 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
-    if (parts == 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0) store<VECTOR>(d_b_area_ptr + (n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_a_area[g_slot]);
+    store_data<VECTOR>(d_b_area_ptr + (n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_a_area[g_slot], parts == 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0);
   }
 }
 
@@ -1298,7 +1320,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_area_finish(
   }
   real d_b_area;
   d_b_area = across_some_threads<Sum, 256>(d_b_area_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  if (n_inside && g_inside && part_lane == 0) d_b_area_ptr[n * G + g] = d_b_area;
+  store_one(d_b_area_ptr + (n * G + g), d_b_area, n_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1395,8 +1417,8 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_area(
   }
   real d_a_area;
   d_a_area = across_some_threads<Sum, 256>(d_a_area_so_far, BLOCK_G / 8 - 1);
-  if (parts > 1 && n_inside && p_inside && g_lane == 0) d_a_area_parts_ptr[part * (B * P) + n * P + p] = d_a_area;
-  if (parts == 1 && n_inside && p_inside && g_lane == 0) d_a_area_ptr[n * P + p] = d_a_area;
+  store_one(d_a_area_parts_ptr + (part * (B * P) + n * P + p), d_a_area, parts > 1 && n_inside && p_inside && g_lane == 0);
+  store_one(d_a_area_ptr + (n * P + p), d_a_area, parts == 1 && n_inside && p_inside && g_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1423,7 +1445,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_area_finish(
   }
   real d_a_area;
   d_a_area = across_some_threads<Sum, 256>(d_a_area_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_N));
-  if (n_inside && p_inside && part_lane == 0) d_a_area_ptr[n * P + p] = d_a_area;
+  store_one(d_a_area_ptr + (n * P + p), d_a_area, n_inside && p_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1601,11 +1623,11 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask8[g_slot] && p_lane == 0) d_b_high_sum_parts_ptr[part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_high_sum[g_slot];
+    store_one(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_high_sum[g_slot], mask8[g_slot] && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask8[g_slot] && p_lane == 0) d_b_low_sum_parts_ptr[part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_low_sum[g_slot];
+    store_one(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask8[g_slot] && p_lane == 0);
   }
   bool mask9[4];
   #pragma unroll
@@ -1614,11 +1636,11 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask9[g_slot] && p_lane == 0) d_b_high_sum_ptr[n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_high_sum[g_slot];
+    store_one(d_b_high_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_high_sum[g_slot], mask9[g_slot] && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask9[g_slot] && p_lane == 0) d_b_low_sum_ptr[n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_low_sum[g_slot];
+    store_one(d_b_low_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask9[g_slot] && p_lane == 0);
   }
 }
 
@@ -1660,8 +1682,8 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum_finish(
   real d_b_low_sum;
   d_b_low_sum = across_some_threads<Sum, 256>(d_b_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_N));
   const bool mask2 = n_inside && g_inside && k_inside;
-  if (mask2 && part_lane == 0) d_b_high_sum_ptr[n * (G * 2) + g * 2 + k] = d_b_high_sum;
-  if (mask2 && part_lane == 0) d_b_low_sum_ptr[n * (G * 2) + g * 2 + k] = d_b_low_sum;
+  store_one(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask2 && part_lane == 0);
+  store_one(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1839,11 +1861,11 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (mask8[p_slot] && g_lane == 0) d_a_high_sum_parts_ptr[part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_high_sum[p_slot];
+    store_one(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_high_sum[p_slot], mask8[p_slot] && g_lane == 0);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (mask8[p_slot] && g_lane == 0) d_a_low_sum_parts_ptr[part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_low_sum[p_slot];
+    store_one(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask8[p_slot] && g_lane == 0);
   }
   bool mask9[4];
   #pragma unroll
@@ -1852,11 +1874,11 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (mask9[p_slot] && g_lane == 0) d_a_high_sum_ptr[n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_high_sum[p_slot];
+    store_one(d_a_high_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_high_sum[p_slot], mask9[p_slot] && g_lane == 0);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (mask9[p_slot] && g_lane == 0) d_a_low_sum_ptr[n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_low_sum[p_slot];
+    store_one(d_a_low_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask9[p_slot] && g_lane == 0);
   }
 }
 
@@ -1898,8 +1920,8 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum_finish(
   real d_a_low_sum;
   d_a_low_sum = across_some_threads<Sum, 256>(d_a_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_P * BLOCK_N));
   const bool mask2 = n_inside && p_inside && k_inside;
-  if (mask2 && part_lane == 0) d_a_high_sum_ptr[n * (P * 2) + p * 2 + k] = d_a_high_sum;
-  if (mask2 && part_lane == 0) d_a_low_sum_ptr[n * (P * 2) + p * 2 + k] = d_a_low_sum;
+  store_one(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask2 && part_lane == 0);
+  store_one(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask2 && part_lane == 0);
 }
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -2035,7 +2057,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (d_a_present && n + n_slot * (BLOCK_N / 4) < B && p_inside) store_one(d_a_ptr + (d_a_offset[n_slot] + p * d_a_stride_1 + k * unit_stride<VECTOR>(d_a_stride_2)), d_a[n_slot]);
+    store_one(d_a_ptr + (d_a_offset[n_slot] + p * d_a_stride_1 + k * unit_stride<VECTOR>(d_a_stride_2)), d_a[n_slot], d_a_present && n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
 }
 
@@ -2172,7 +2194,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (d_b_present && n + n_slot * (BLOCK_N / 4) < B && g_inside) store_one(d_b_ptr + (d_b_offset[n_slot] + g * d_b_stride_1 + k * unit_stride<VECTOR>(d_b_stride_2)), d_b[n_slot]);
+    store_one(d_b_ptr + (d_b_offset[n_slot] + g * d_b_stride_1 + k * unit_stride<VECTOR>(d_b_stride_2)), d_b[n_slot], d_b_present && n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
 }
 
@@ -2826,14 +2848,14 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, G_block = 0, BLOCK_P = 0, BLOCK_N = 0, BLOCK_G = 0, programs = 0,
-            d_b_area_parts = 0, BLOCK_PART = 0, d_a_area_parts = 0, BLOCK_K = 0, d_b_high_sum_parts = 0, P_block = 0,
-            d_a_high_sum_parts = 0;
+            d_b_area_parts = 0, count2 = 0, BLOCK_PART = 0, d_a_area_parts = 0, BLOCK_K = 0, d_b_high_sum_parts = 0,
+            P_block = 0, d_a_high_sum_parts = 0;
     Buffer d_b_area_parts2, d_b_area, d_a_area_parts2, d_a_area, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum,
            d_b_low_sum, d_a_high_sum_parts2, d_a_low_sum_parts, d_a_high_sum, d_a_low_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_b.present) {
       VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
-      count = B * cdiv(G, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 8), 1)) <= 1 ? int64_t(256) : 32;
       G_block = fit(cdiv(G, 8), count, 16);
       BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(count, G_block), 16) * G_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_P * G_block);
@@ -2855,9 +2877,11 @@ struct Call {
                       d_iou.group_stride);
       if (d_b_area_parts > 1) {
         VECTOR_ = gcd(8, G);
-        count = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_G = fit(G, count, 16);
-        BLOCK_PART = fit(d_b_area_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_G = fit(G, count2, 16);
+        BLOCK_PART = fit(d_b_area_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G),
+                     16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_area_finish), VECTOR_,
                      cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, d_b_area, d_b_area_parts2, B, BLOCK_G, BLOCK_N,
@@ -2867,8 +2891,8 @@ struct Call {
     }
     if (d_a.present) {
       VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
-      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
-                4), 256), 16);
+      G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_P * G_block);
       BLOCK_G = G_block * 8;
@@ -2889,9 +2913,11 @@ struct Call {
                       d_iou.group_stride);
       if (d_a_area_parts > 1) {
         VECTOR_ = gcd(8, P);
-        count = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_P = fit(P, count, 16);
-        BLOCK_PART = fit(d_a_area_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_P), 16) * BLOCK_P), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_P = fit(P, count2, 16);
+        BLOCK_PART = fit(d_a_area_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P),
+                     16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_P);
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_area_finish), VECTOR_,
                      cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, d_a_area, d_a_area_parts2, B, BLOCK_N, BLOCK_P,
@@ -2901,7 +2927,7 @@ struct Call {
     }
     if (d_b.present) {
       VECTOR_ = 8;
-      count = B * cdiv(G, 4) * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 2, 1)) <= 1 ? int64_t(256) : 32;
       BLOCK_K = fit(2, count, 16);
       G_block = fit(cdiv(G, 4), floor_quotient(count, BLOCK_K), 16);
       BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K), G_block), 16) * G_block
@@ -2929,10 +2955,11 @@ struct Call {
                       b.group_stride, d_iou.group_stride);
       if (d_b_high_sum_parts > 1) {
         VECTOR_ = gcd(8, int64_t(1) * 2);
-        count = B * G * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_K = fit(2, count, 16);
-        BLOCK_G = fit(G, floor_quotient(count, BLOCK_K), 16);
-        BLOCK_PART = fit(d_b_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K),
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 2, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_K = fit(2, count2, 16);
+        BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
+        BLOCK_PART = fit(d_b_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
                      BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_high_sum_finish), VECTOR_,
@@ -2944,7 +2971,7 @@ struct Call {
     }
     if (d_a.present) {
       VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
-      count = B * cdiv(P, 4) * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(P, 4) * 2, 1)) <= 1 ? int64_t(256) : 32;
       BLOCK_K = fit(2, count, 16);
       P_block = fit(cdiv(P, 4), floor_quotient(count, BLOCK_K), 16);
       BLOCK_G = fit(G, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K), P_block), 16) * P_block
@@ -2972,10 +2999,11 @@ struct Call {
                       b.group_stride, d_iou.group_stride);
       if (d_a_high_sum_parts > 1) {
         VECTOR_ = gcd(8, int64_t(1) * 2);
-        count = B * P * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_K = fit(2, count, 16);
-        BLOCK_P = fit(P, floor_quotient(count, BLOCK_K), 16);
-        BLOCK_PART = fit(d_a_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K),
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * P * 2, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_K = fit(2, count2, 16);
+        BLOCK_P = fit(P, floor_quotient(count2, BLOCK_K), 16);
+        BLOCK_PART = fit(d_a_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
                      BLOCK_P), 16) * BLOCK_P * BLOCK_K), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_P * BLOCK_K);
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_high_sum_finish), VECTOR_,

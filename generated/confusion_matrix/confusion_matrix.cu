@@ -133,14 +133,43 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
   for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <int N>
-__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+template <int N, typename Register>
+__device__ __forceinline__ void load_integers(Register* to, Data<void> from, bool inside = true) {
   if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
   else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
   else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
   else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
   else load<N>(to, from.as<unsigned char>().get(), inside);
 }
+
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
+}
+
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 template <int N, typename Register>
 __device__ __forceinline__ void store_integers(Data<void> to, const Register* from) {
@@ -173,7 +202,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -181,6 +210,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -247,18 +282,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -556,7 +591,7 @@ __global__ void __launch_bounds__(256) confusion_matrix_forward_best_top(
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_top_parts_ptr + (part * (N * S) + n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best_top[s_slot]);
+    store_data<VECTOR>(best_top_parts_ptr + (part * (N * S) + n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best_top[s_slot], n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0);
   }
 }
 
@@ -585,7 +620,7 @@ __global__ void __launch_bounds__(256) confusion_matrix_forward_best_top_finish(
   }
   real best_top;
   best_top = across_some_threads<Maximum, 256>(best_top_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_N));
-  if (n_inside && s_inside && part_lane == 0) best_top_ptr[n * S + s] = best_top;
+  store_one(best_top_ptr + (n * S + s), best_top, n_inside && s_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1232,12 +1267,12 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_S = 0, C_block = 0,
-            BLOCK_T = 0, BLOCK_P = 0, programs = 0, best_top_parts = 0, BLOCK_PART = 0, best_parts = 0;
+            BLOCK_T = 0, BLOCK_P = 0, programs = 0, best_top_parts = 0, count2 = 0, BLOCK_PART = 0, best_parts = 0;
     Buffer best, counts_total, best_top_parts2, best_top, best_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(C > 4096 && N * S * 11 < multiprocessors(plan) * 256)) {
       VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
-      count = N * cdiv(S, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * cdiv(S, 8), 1)) <= 1 ? int64_t(256) : 32;
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
@@ -1272,7 +1307,7 @@ struct Call {
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
     } else {
       VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
-      count = N * cdiv(S, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * cdiv(S, 8), 1)) <= 1 ? int64_t(256) : 32;
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
@@ -1288,16 +1323,17 @@ struct Call {
                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
                    S.size, scores.group_stride);
       VECTOR_ = gcd(8, S);
-      count = N * S >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_S = fit(S, count, 16);
-      BLOCK_PART = fit(best_top_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_S), 16) * BLOCK_S), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * S, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_S = fit(S, count2, 16);
+      BLOCK_PART = fit(best_top_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_S), 16) * BLOCK_S), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_S);
       best_top = plan.workspace.take(N * S, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best_top, best_top_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N,
                    S, best_top_parts, cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
       VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
-      count = N * cdiv(S, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * cdiv(S, 8), 1)) <= 1 ? int64_t(256) : 32;
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
@@ -1313,9 +1349,10 @@ struct Call {
                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
                    S.size, scores.group_stride);
       VECTOR_ = gcd(8, S);
-      count = N * S >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_S = fit(S, count, 16);
-      BLOCK_PART = fit(best_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_S), 16) * BLOCK_S), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * S, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_S = fit(S, count2, 16);
+      BLOCK_PART = fit(best_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_S), 16) * BLOCK_S), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_S);
       best = plan.workspace.take(N * S, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_finish), VECTOR_,

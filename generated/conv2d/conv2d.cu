@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -216,18 +232,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -520,7 +536,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_x_packed(
   }
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    if (mask[i3_slot]) store_one(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * C + i1), x[i3_slot]);
+    store_one(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * C + i1), x[i3_slot], mask[i3_slot]);
   }
 }
 
@@ -556,7 +572,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_weight_packed(
   }
   #pragma unroll
   for (int i0_slot = 0; i0_slot < 4; ++i0_slot) {
-    if (mask[i0_slot]) store_one(weight_packed_ptr + ((i0 + i0_slot * (BLOCK_I0 / 4)) * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight[i0_slot]);
+    store_one(weight_packed_ptr + ((i0 + i0_slot * (BLOCK_I0 / 4)) * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight[i0_slot], mask[i0_slot]);
   }
 }
 
@@ -681,14 +697,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG) y_sum_parts_ptr[part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH * OW) + (m + m_slot * 16)] = sum_so_far[m_slot][o_inner_slot];
+      store_one(y_sum_parts_ptr + (part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH * OW) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O) store_one(y_ptr + ((m + m_slot * 16) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * y_stride_1 + (m + m_slot * 16) / by_OW % by_OH * y_stride_2 + (m + m_slot * 16) % by_OW * y_stride_3), bias[o_inner_slot] + sum_so_far[m_slot][o_inner_slot]);
+      store_one(y_ptr + ((m + m_slot * 16) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * y_stride_1 + (m + m_slot * 16) / by_OW % by_OH * y_stride_2 + (m + m_slot * 16) % by_OW * y_stride_3), bias[o_inner_slot] + sum_so_far[m_slot][o_inner_slot], parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
     }
   }
 }
@@ -732,7 +748,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_product_finish(
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
   const Index m_index = m / by_OW;
-  if (o_outer_inside && o_inner_inside && m_inside && test && part_lane == 0) store_one(y_ptr + (m_index / by_OH * y_stride_0 + index * y_stride_1 + m_index % by_OH * y_stride_2 + m % by_OW * unit_stride<VECTOR>(y_stride_3)), bias + y_sum);
+  store_one(y_ptr + (m_index / by_OH * y_stride_0 + index * y_stride_1 + m_index % by_OH * y_stride_2 + m % by_OW * unit_stride<VECTOR>(y_stride_3)), bias + y_sum, o_outer_inside && o_inner_inside && m_inside && test && part_lane == 0);
 }
 
 // y_sum[n, o, oh: OH, ow: OW] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * dilation[0] - padding[0], ow *
@@ -808,7 +824,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_channels_last(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot]);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
   }
 }
 
@@ -884,7 +900,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * unit_stride<VECTOR>(y_stride_3)), bias + sum_so_far[n_slot]);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * unit_stride<VECTOR>(y_stride_3)), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test);
   }
 }
 
@@ -1158,7 +1174,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_y_packed(
   }
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    if (mask[i3_slot]) store_one(d_y_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), d_y[i3_slot]);
+    store_one(d_y_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), d_y[i3_slot], mask[i3_slot]);
   }
 }
 
@@ -1174,168 +1190,162 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_y_packed(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
     Data<void> d_x_ptr, Data<Float> d_y_packed_ptr, Data<Float> weight_packed_ptr,
-    float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count, Index H, Index KH,
-    Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH, Index OW, Index W, Index c2_inner_tiles,
-    long long c2_inner_tiles_inverse, Index count, Index count10, long long count10_inverse, Index count11,
-    Index count12, long long count13_inverse, Index count14, long long count14_inverse, Index count15, Index count16,
-    long long count17_inverse, Index count18, Index count2, long long count2_inverse, Index count5, Index count6,
-    Index count7, long long count7_inverse, long long count_inverse, Index d_x_stride_0, Index d_x_stride_1,
-    Index d_x_stride_2, Index d_x_stride_3, Index dilation_0, Index dilation_1, Index m_tiles,
-    long long m_tiles_inverse, Index padding_0, Index padding_1, Index parts, long long parts_inverse, Index stride_0,
-    long long stride_0_inverse, Index stride_1, long long stride_1_inverse) {
+    float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
+    long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH,
+    Index OW, Index W, Index count, Index count12, Index count13, Index count14, Index count17, Index count18,
+    Index count19, Index count2, Index count24, long long count2_inverse, Index count7, Index count8,
+    long long count8_inverse, Index count9, long long count_inverse, Index d_x_stride_0, Index d_x_stride_1,
+    Index d_x_stride_2, Index d_x_stride_3, Index dilation_0, long long dilation_0_inverse, Index dilation_1,
+    long long dilation_1_inverse, Index m_tiles, long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse,
+    Index padding_0, Index padding_1, Index parts, long long parts_inverse, Index stride_0, Index stride_1,
+    long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int c2_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int n2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 8;
   const int k_left_lane = thread % 8;
   const int k_right_lane = thread / 16;
-  const int c2_inner_right_lane = thread % 16;
+  const int n2_right_lane = thread % 16;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
-  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
-  const Index m_start = cell / by_c2_inner_tiles % by_m_tiles * 128;
-  const Index c2_inner_start = cell % by_c2_inner_tiles * 64;
+  const Divisor<Index> by_n2_tiles = {n2_tiles, n2_tiles_inverse};
+  const Index m_start = cell / by_n2_tiles % by_m_tiles * 128;
+  const Index n2_start = cell % by_n2_tiles * 64;
   const Index m_left = m_start + m_left_lane;
   const Index m = m_start + m_lane;
-  const Index c2_inner_right = c2_inner_start + c2_inner_right_lane * VECTOR;
-  const Index c2_inner = c2_inner_start + c2_inner_lane * 2;
+  const Index n2_right = n2_start + n2_right_lane * VECTOR;
+  const Index n2 = n2_start + n2_lane * 2;
   const Index part = program % by_parts;
-  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
-  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index c2_outer = cell / by_c2_inner_tiles / by_m_tiles / by_stride_1 / by_stride_0;
-  const Index h_inner = cell / by_c2_inner_tiles / by_m_tiles / by_stride_1 % by_stride_0;
-  const Index w_inner = cell / by_c2_inner_tiles / by_m_tiles % by_stride_1;
+  const Index c2_outer = cell / by_n2_tiles / by_m_tiles;
   const Index count4 = count * count2 * N;
+  const Index count6 = CG_count * stride_0 * stride_1;
   float sum_so_far[8][8] = {};
-  const Index count9 = count6 * count7 * OG;
+  const Index count11 = count8 * count9 * OG;
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
-  const Index h_inner_index = h_inner + padding_0;
-  const Index h_inner_index2 = h_inner_index % by_stride_0;
-  const Divisor<Index> by_count10 = {count10, count10_inverse};
-  const Index count13 = maximum(count12, 1);
-  const Divisor<Index> by_count13 = {count13, count13_inverse};
-  const Index h_inner_index5 = h_inner_index2 / by_count10 * count11 % by_count13;
-  const Index h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0;
   const Divisor<Index> by_OG = {OG, OG_inverse};
-  const Divisor<Index> by_count7 = {count7, count7_inverse};
-  const Index w_inner_index = w_inner + padding_1;
-  const Index w_inner_index2 = w_inner_index % by_stride_1;
-  const Divisor<Index> by_count14 = {count14, count14_inverse};
-  const Index count17 = maximum(count16, 1);
-  const Divisor<Index> by_count17 = {count17, count17_inverse};
-  const Index w_inner_index5 = w_inner_index2 / by_count14 * count15 % by_count17;
-  const Index w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1;
+  const Divisor<Index> by_count8 = {count8, count8_inverse};
+  const Index count16 = count13 == 0 ? maximum(count14, 1) : 1;
+  const Index count21 = count18 == 0 ? maximum(count19, 1) : 1;
   const Index c2_outer_index = c2_outer * OG;
-  const bool h_inner_test = h_inner_index2 % by_count10 == 0;
-  const bool w_inner_test = w_inner_index2 % by_count14 == 0;
+  const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
+  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
+  const Index count22 = count12 * stride_0;
+  const Divisor<Index> by_dilation_0 = {dilation_0, dilation_0_inverse};
+  const Index count23 = count17 * stride_1;
+  const Divisor<Index> by_dilation_1 = {dilation_1, dilation_1_inverse};
   Index m_left_index2[8];
-  Index m_left_index3[8];
+  Index m_left_index5[8];
+  Index m_left_index8[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 16) / by_count2;
     m_left_index2[m_left_slot] = m_left_index / by_count;
-    m_left_index3[m_left_slot] = m_left_index % by_count;
+    m_left_index5[m_left_slot] = m_left_index % by_count + count12 + 1;
+    m_left_index8[m_left_slot] = (m_left + m_left_slot * 16) % by_count2 + count17 + 1;
+  }
+  Index n2_right_index2[4];
+  Index n2_right_index3[4];
+  #pragma unroll
+  for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
+    const Index n2_right_index = (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) / by_CG_count;
+    n2_right_index2[n2_right_slot] = n2_right_index / by_stride_1;
+    n2_right_index3[n2_right_slot] = n2_right_index % by_stride_1;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
-  for (Index tile = part; tile < count5 + parts * tiles.ahead; tile += parts) {
+  for (Index tile = part; tile < count7 + parts * tiles.ahead; tile += parts) {
     tiles.wait();
-    if (tile < count5) {
+    if (tile < count7) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
-      Index k_left_index3[4];
-      Index k_left_index6[4];
-      Index index7[4];
+      Index index3[4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        const Index k_left_index = (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG;
-        k_left_index3[k_left_slot] = k_left_index / by_count7 * count13;
-        k_left_index6[k_left_slot] = k_left_index % by_count7 * count17;
-        index7[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_OG;
+        index3[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_OG;
       }
-      Index index10[4];
-      Index index11[4];
-      Index index12[4];
+      Index index4[4];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        index10[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 8) % by_OG;
-        const Index k_right_index2 = (k_right + k_right_slot * 8) / by_OG;
-        index11[k_right_slot] = k_right_index2 / by_count7 * count13 + h_inner_index5;
-        index12[k_right_slot] = k_right_index2 % by_count7 * count17 + w_inner_index5;
+        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 8) % by_OG;
       }
-      Index index3[8][4];
-      Index index6[8][4];
+      Index index[8][4];
+      Index index2[8][4];
       bool mask[8][4];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index3[m_left_slot][k_left_slot] = floor_divide(h_inner_index7 - k_left_index3[k_left_slot] * dilation_0, by_stride_0) + m_left_index3[m_left_slot];
-          index6[m_left_slot][k_left_slot] = floor_divide(w_inner_index7 - k_left_index6[k_left_slot] * dilation_1, by_stride_1) + (m_left + m_left_slot * 16) % by_count2;
-          mask[m_left_slot][k_left_slot] = h_inner_test && w_inner_test && m_left + m_left_slot * 16 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR) < count9 && m_left_index2[m_left_slot] < N && index7[k_left_slot] < O && k_left_index3[k_left_slot] + h_inner_index5 < KH && k_left_index6[k_left_slot] + w_inner_index5 < KW && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OH && index6[m_left_slot][k_left_slot] >= 0 && index6[m_left_slot][k_left_slot] < OW;
+          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG / by_count8 * count16;
+          index2[m_left_slot][k_left_slot] = m_left_index8[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG % by_count8 * count21;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR) < count11 && m_left_index2[m_left_slot] < N && index3[k_left_slot] < O && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OH && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OW;
         }
       }
+      Index index9[4][4];
+      Index index14[4][4];
       bool mask2[4][4];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
         #pragma unroll
-        for (int c2_inner_right_slot = 0; c2_inner_right_slot < 4; ++c2_inner_right_slot) {
-          mask2[k_right_slot][c2_inner_right_slot] = h_inner_test && w_inner_test && c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16) < CG_count && k_right + k_right_slot * 8 < count9 && index10[k_right_slot] < O && index11[k_right_slot] < KH && index12[k_right_slot] < KW && c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16) < CG;
+        for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
+          const Index index7 = (k_right + k_right_slot * 8) / by_OG / by_count8 * count16 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count22;
+          const Index index8 = index7 - stride_0;
+          index9[k_right_slot][n2_right_slot] = floor_divide(index8, by_dilation_0);
+          const Index index12 = (k_right + k_right_slot * 8) / by_OG % by_count8 * count21 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count23;
+          const Index index13 = index12 - stride_1;
+          index14[k_right_slot][n2_right_slot] = floor_divide(index13, by_dilation_1);
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 16) < count6 && k_right + k_right_slot * 8 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) % by_CG_count < CG && index9[k_right_slot][n2_right_slot] >= 0 && index9[k_right_slot][n2_right_slot] < KH && index14[k_right_slot][n2_right_slot] >= 0 && index14[k_right_slot][n2_right_slot] < KW && index9[k_right_slot][n2_right_slot] * dilation_0 == index8 && index14[k_right_slot][n2_right_slot] * dilation_1 == index13;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index3[m_left_slot][k_left_slot] * (O * OW) + index6[m_left_slot][k_left_slot] * O + index7[k_left_slot]), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index[m_left_slot][k_left_slot] * (O * OW) + index2[m_left_slot][k_left_slot] * O + index3[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
         #pragma unroll
-        for (int c2_inner_right_slot = 0; c2_inner_right_slot < 4; c2_inner_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, c2_inner_right_lane * VECTOR + (c2_inner_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_packed_ptr + (index10[k_right_slot] * (CG * KH * KW) + index11[k_right_slot] * (CG * KW) + index12[k_right_slot] * CG + (c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16))), mask2[k_right_slot][c2_inner_right_slot]);
+        for (int n2_right_slot = 0; n2_right_slot < 4; n2_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index9[k_right_slot][n2_right_slot] * (CG * KW) + index14[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 16)) % by_CG_count), mask2[k_right_slot][n2_right_slot]);
         }
       }
     }
     tiles.multiply(sum_so_far);
   }
-  const Index d_x_sum_parts_stride = CG_count * count * count18 * count2 * N * stride_0 * stride_1;
+  const Index d_x_sum_parts_stride = CG_count * count * count24 * count2 * N * stride_0 * stride_1;
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
-    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-      if (parts > 1 && m + m_slot * 16 < count4 && c2_inner + c2_inner_slot / 2 * 16 < CG_count) d_x_sum_parts_ptr[part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + h_inner * (CG_count * count * count2 * N * stride_1) + w_inner * (CG_count * count * count2 * N) + (m + m_slot * 16) * CG_count + (c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2))] = sum_so_far[m_slot][c2_inner_slot];
+    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + m_slot * 16) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 16 + n2_slot % 2))), sum_so_far[m_slot][n2_slot], parts > 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6);
     }
   }
-  Index index13[8];
+  Index index17[8];
   #pragma unroll
-  for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-    index13[c2_inner_slot] = c2_outer * CG_count + (c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2));
+  for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+    index17[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count;
   }
-  Index index14[8];
-  Index index15[8];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
-    index14[m_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + h_inner;
-    index15[m_slot] = (m + m_slot * 16) % by_count2 * stride_1 + w_inner;
-  }
+  Index index18[8][8];
+  Index index19[8][8];
   bool mask4[8][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
-    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-      mask4[m_slot][c2_inner_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && c2_inner + c2_inner_slot / 2 * 16 < CG_count && (m + m_slot * 16) / by_count2 / by_count < N && index13[c2_inner_slot] < C && index14[m_slot] < H && index15[m_slot] < W;
+    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+      index18[m_slot][n2_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count / by_stride_1;
+      index19[m_slot][n2_slot] = (m + m_slot * 16) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count % by_stride_1;
+      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index17[n2_slot] < C && index18[m_slot][n2_slot] < H && index19[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
-    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-      if (mask4[m_slot][c2_inner_slot]) store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index13[c2_inner_slot] * d_x_stride_1 + index14[m_slot] * d_x_stride_2 + index15[m_slot] * d_x_stride_3), c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2) < CG ? sum_so_far[m_slot][c2_inner_slot] : 0.0f);
+    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index17[n2_slot] * d_x_stride_1 + index18[m_slot][n2_slot] * d_x_stride_2 + index19[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? sum_so_far[m_slot][n2_slot] : 0.0f, mask4[m_slot][n2_slot]);
     }
   }
 }
@@ -1343,59 +1353,51 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_product_finish(
-    Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_C2_INNER,
-    Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_M, Index BLOCK_PART, Index BLOCK_W_INNER, Index C, Index CG,
-    Index CG_count, Index H, Index N, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index count,
-    Index count2, long long count2_inverse, Index count3, long long count3_inverse, Index d_x_stride_0,
-    Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
-    Index m_tiles, long long m_tiles_inverse, Index parts, Index stride_0, Index stride_1, Index w_inner_tiles,
-    long long w_inner_tiles_inverse) {
+    Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_C2_OUTER,
+    Index BLOCK_M, Index BLOCK_N2, Index BLOCK_PART, Index C, Index CG, Index CG_count, long long CG_count_inverse,
+    Index H, Index N, Index W, Index count, Index count2, long long count2_inverse, Index count3,
+    long long count3_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    Index m_tiles, long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse, Index parts, Index stride_0,
+    Index stride_1, long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER * BLOCK_C2_OUTER, BLOCK_PART);
-  const int c2_outer_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER, BLOCK_C2_OUTER);
-  const int h_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER, BLOCK_H_INNER);
-  const int w_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M, BLOCK_W_INNER);
-  const int m_lane = lane_of(thread, BLOCK_C2_INNER, BLOCK_M);
-  const int c2_inner_lane = lane_of(thread, 1, BLOCK_C2_INNER);
-  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
-  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const int part_lane = lane_of(thread, BLOCK_N2 * BLOCK_M * BLOCK_C2_OUTER, BLOCK_PART);
+  const int c2_outer_lane = lane_of(thread, BLOCK_N2 * BLOCK_M, BLOCK_C2_OUTER);
+  const int m_lane = lane_of(thread, BLOCK_N2, BLOCK_M);
+  const int n2_lane = lane_of(thread, 1, BLOCK_N2);
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
-  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
-  const Index c2_outer = program / by_c2_inner_tiles / by_m_tiles / by_w_inner_tiles / by_h_inner_tiles * BLOCK_C2_OUTER + c2_outer_lane;
-  const Index h_inner = program / by_c2_inner_tiles / by_m_tiles / by_w_inner_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
-  const Index w_inner = program / by_c2_inner_tiles / by_m_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
-  const Index m = program / by_c2_inner_tiles % by_m_tiles * BLOCK_M + m_lane;
-  const Index c2_inner = program % by_c2_inner_tiles * BLOCK_C2_INNER + c2_inner_lane;
+  const Divisor<Index> by_n2_tiles = {n2_tiles, n2_tiles_inverse};
+  const Index c2_outer = program / by_n2_tiles / by_m_tiles * BLOCK_C2_OUTER + c2_outer_lane;
+  const Index m = program / by_n2_tiles % by_m_tiles * BLOCK_M + m_lane;
+  const Index n2 = program % by_n2_tiles * BLOCK_N2 + n2_lane;
+  const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
   const bool c2_outer_inside = c2_outer < count;
-  const bool h_inner_inside = h_inner < stride_0;
-  const bool w_inner_inside = w_inner < stride_1;
   const bool m_inside = m < count2 * count3 * N;
-  const bool c2_inner_inside = c2_inner < CG_count;
+  const bool n2_inside = n2 < CG_count * stride_0 * stride_1;
+  const Index n2_index = n2 % by_CG_count;
   real d_x_sum_so_far = real(0.0);
   const Index d_x_sum_parts_stride = CG_count * count2 * count * count3 * N * stride_0 * stride_1;
   const Index d_x_sum_parts_stride2 = CG_count * count2 * count3 * N * stride_0 * stride_1;
-  const Index d_x_sum_parts_stride3 = CG_count * count2 * count3 * N * stride_1;
-  const Index d_x_sum_parts_stride4 = CG_count * count2 * count3 * N;
-  const Index d_x_sum_parts_stride5 = CG_count;
+  const Index d_x_sum_parts_stride3 = CG_count * stride_0 * stride_1;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
-    const bool mask = c2_outer_inside && h_inner_inside && w_inner_inside && m_inside && c2_inner_inside && part < parts;
     real d_x_sum_parts;
-    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * d_x_sum_parts_stride2 + h_inner * d_x_sum_parts_stride3 + w_inner * d_x_sum_parts_stride4 + m * d_x_sum_parts_stride5 + c2_inner), mask);
+    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * d_x_sum_parts_stride2 + m * d_x_sum_parts_stride3 + n2), c2_outer_inside && m_inside && n2_inside && part < parts);
     d_x_sum_so_far += d_x_sum_parts;
   }
   real d_x_sum;
-  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER * BLOCK_C2_OUTER));
+  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N2 * BLOCK_M * BLOCK_C2_OUTER));
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index m_index = m / by_count3;
   const Index m_index2 = m_index / by_count2;
-  const Index index = c2_outer * CG_count + c2_inner;
-  const Index index2 = m_index % by_count2 * stride_0 + h_inner;
-  const Index index3 = m % by_count3 * stride_1 + w_inner;
-  const bool mask2 = d_x_present && c2_outer_inside && h_inner_inside && w_inner_inside && m_inside && c2_inner_inside && m_index2 < N && index < C && index2 < H && index3 < W;
-  if (mask2 && part_lane == 0) store_one(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), c2_inner < CG ? d_x_sum : real(0.0));
+  const Index n2_index2 = n2 / by_CG_count;
+  const Index index = c2_outer * CG_count + n2_index;
+  const Index index2 = m_index % by_count2 * stride_0 + n2_index2 / by_stride_1;
+  const Index index3 = m % by_count3 * stride_1 + n2_index2 % by_stride_1;
+  const bool mask2 = d_x_present && c2_outer_inside && m_inside && n2_inside && m_index2 < N && index < C && index2 < H && index3 < W;
+  store_one(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask2 && part_lane == 0);
 }
 
 // d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
@@ -1412,13 +1414,12 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
     Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
     Index BLOCK_W_OUTER, Index C, Index CG, Index CG_count, Index H, Index KH, Index KW, Index N, Index O, Index OG,
     Index OH, Index OW, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index c2_outer_tiles,
-    long long c2_outer_tiles_inverse, Index count, Index count10, long long count11_inverse, Index count2, Index count3,
-    Index count4, long long count4_inverse, Index count5, Index count6, long long count7_inverse, Index count8,
-    long long count8_inverse, Index count9, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
+    long long c2_outer_tiles_inverse, Index count, Index count10, Index count11, Index count2, Index count3,
+    Index count4, Index count5, Index count6, Index count9, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
     Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
-    Index dilation_0, Index dilation_1, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
-    long long h_outer_tiles_inverse, Index kh_count, Index kw_count, Index padding_0, Index padding_1, Index stride_0,
-    long long stride_0_inverse, Index stride_1, long long stride_1_inverse, Index w_inner_tiles,
+    Index dilation_0, long long dilation_0_inverse, Index dilation_1, long long dilation_1_inverse, Index h_inner_tiles,
+    long long h_inner_tiles_inverse, Index h_outer_tiles, long long h_outer_tiles_inverse, Index kh_count,
+    Index kw_count, Index padding_0, Index padding_1, Index stride_0, Index stride_1, Index w_inner_tiles,
     long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index weight_stride_0,
     Index weight_stride_1, Index weight_stride_2, Index weight_stride_3) {
   const Index program = blockIdx.x;
@@ -1451,56 +1452,52 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
   const bool c2_inner_inside = c2_inner < CG_count;
   const bool c2_inner_test = c2_inner < CG;
   real sum_so_far[4] = {};
-  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
-  const Divisor<Index> by_count4 = {count4, count4_inverse};
-  const Index count7 = maximum(count6, 1);
-  const Divisor<Index> by_count7 = {count7, count7_inverse};
-  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Divisor<Index> by_count8 = {count8, count8_inverse};
-  const Index count11 = maximum(count10, 1);
-  const Divisor<Index> by_count11 = {count11, count11_inverse};
+  const Index count8 = count5 == 0 ? maximum(count6, 1) : 1;
+  const Index count13 = count10 == 0 ? maximum(count11, 1) : 1;
+  const Index count14 = count4 * stride_0;
+  const Divisor<Index> by_dilation_0 = {dilation_0, dilation_0_inverse};
+  const Index count15 = count9 * stride_1;
+  const Divisor<Index> by_dilation_1 = {dilation_1, dilation_1_inverse};
   const Index c2_outer_index = c2_outer * OG;
-  const Index h_inner_index = h_inner + padding_0;
-  const Index h_inner_index2 = h_inner_index % by_stride_0;
-  const Index h_inner_index5 = h_inner_index2 / by_count4 * count5 % by_count7;
-  const Index h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0;
-  const Index w_inner_index = w_inner + padding_1;
-  const Index w_inner_index2 = w_inner_index % by_stride_1;
-  const Index w_inner_index5 = w_inner_index2 / by_count8 * count9 % by_count11;
-  const Index w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1;
-  const bool h_inner_test = h_inner_index2 % by_count4 == 0;
-  const bool w_inner_test = w_inner_index2 % by_count8 == 0;
+  const Index h_outer_index2 = h_outer + count4 + 1;
+  const Index w_outer_index2 = w_outer + count9 + 1;
   for (Index kh = 0; kh < kh_count; ++kh) {
-    const Index kh_index = kh * count7;
-    const Index index8 = kh_index + h_inner_index5;
-    const bool test6 = index8 < KH;
-    const Index index4 = floor_divide(h_inner_index7 - kh_index * dilation_0, by_stride_0) + h_outer;
-    const bool test2 = index4 >= 0;
-    const bool test3 = index4 < OH;
+    const Index kh_index = kh * count8;
+    const Index index2 = h_outer_index2 - kh_index;
+    const bool test4 = index2 >= 0;
+    const bool test5 = index2 < OH;
+    const Index index7 = kh_index * stride_0 + h_inner + padding_0 - count14 - stride_0;
+    const Index index8 = floor_divide(index7, by_dilation_0);
+    const bool test8 = index8 >= 0;
+    const bool test9 = index8 < KH;
+    const bool test12 = index8 * dilation_0 == index7;
     for (Index kw = 0; kw < kw_count; ++kw) {
-      const Index kw_index = kw * count11;
-      const Index index9 = kw_index + w_inner_index5;
-      const bool test7 = index9 < KW;
-      const Index index7 = floor_divide(w_inner_index7 - kw_index * dilation_1, by_stride_1) + w_outer;
-      const bool test4 = index7 >= 0;
-      const bool test5 = index7 < OW;
+      const Index kw_index = kw * count13;
+      const Index index3 = w_outer_index2 - kw_index;
+      const bool test6 = index3 >= 0;
+      const bool test7 = index3 < OW;
+      const Index index12 = kw_index * stride_1 + w_inner + padding_1 - count15 - stride_1;
+      const Index index13 = floor_divide(index12, by_dilation_1);
+      const bool test10 = index13 >= 0;
+      const bool test11 = index13 < KW;
+      const bool test13 = index13 * dilation_1 == index12;
       for (Index o = 0; o < OG; ++o) {
         const Index index = c2_outer_index + o;
-        const bool test = index < O;
-        const bool mask2 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test && c2_inner_test && test6 && test7;
+        const bool test3 = index < O;
         bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && test && test2 && test3 && test4 && test5;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test3 && test4 && test5 && test6 && test7;
         }
-        real weight;
-        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + index8 * weight_stride_2 + index9 * weight_stride_3), mask2);
+        const bool mask2 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test3 && c2_inner_test && test8 && test9 && test10 && test11;
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index4 * d_y_stride_2 + index7 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask[n_slot]);
         }
-        const bool mask3 = test && h_inner_test && test6 && w_inner_test && test7 && test2 && test3 && test4 && test5;
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + index8 * weight_stride_2 + index13 * weight_stride_3), mask2);
+        const bool mask3 = test3 && test4 && test5 && test6 && test7 && test12 && test8 && test9 && test13 && test10 && test11;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           sum_so_far[n_slot] = mask3 ? sum_so_far[n_slot] + d_y[n_slot] * weight : sum_so_far[n_slot];
@@ -1508,17 +1505,17 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
       }
     }
   }
-  const Index index10 = c2_outer * CG_count + c2_inner;
-  const Index index11 = h_outer * stride_0 + h_inner;
-  const Index index12 = w_outer * stride_1 + w_inner;
+  const Index index16 = c2_outer * CG_count + c2_inner;
+  const Index index17 = h_outer * stride_0 + h_inner;
+  const Index index18 = w_outer * stride_1 + w_inner;
   bool mask4[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && index10 < C && index11 < H && index12 < W;
+    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && index16 < C && index17 < H && index18 < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask4[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index10 * unit_stride<VECTOR>(d_x_stride_1) + index11 * d_x_stride_2 + index12 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0));
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index16 * unit_stride<VECTOR>(d_x_stride_1) + index17 * d_x_stride_2 + index18 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
   }
 }
 
@@ -1536,13 +1533,12 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
     Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
     Index BLOCK_W_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O, Index OG, Index OH, Index OW,
     Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index c2_outer_tiles,
-    long long c2_outer_tiles_inverse, Index count, Index count10, long long count11_inverse, Index count2, Index count3,
-    Index count4, long long count4_inverse, Index count5, Index count6, long long count7_inverse, Index count8,
-    long long count8_inverse, Index count9, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
+    long long c2_outer_tiles_inverse, Index count, Index count10, Index count11, Index count2, Index count3,
+    Index count4, Index count5, Index count6, Index count9, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
     Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
-    Index dilation_0, Index dilation_1, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
-    long long h_outer_tiles_inverse, Index kh_count, Index kw_count, Index padding_0, Index padding_1, Index stride_0,
-    long long stride_0_inverse, Index stride_1, long long stride_1_inverse, Index w_inner_tiles,
+    Index dilation_0, long long dilation_0_inverse, Index dilation_1, long long dilation_1_inverse, Index h_inner_tiles,
+    long long h_inner_tiles_inverse, Index h_outer_tiles, long long h_outer_tiles_inverse, Index kh_count,
+    Index kw_count, Index padding_0, Index padding_1, Index stride_0, Index stride_1, Index w_inner_tiles,
     long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index weight_stride_0,
     Index weight_stride_1, Index weight_stride_2, Index weight_stride_3) {
   const Index program = blockIdx.x;
@@ -1576,56 +1572,51 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
   const bool w_inner_inside = w_inner < stride_1;
   const bool c2_inner_test = c2_inner < CG;
   real sum_so_far[4] = {};
-  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
-  const Divisor<Index> by_count4 = {count4, count4_inverse};
-  const Index count7 = maximum(count6, 1);
-  const Divisor<Index> by_count7 = {count7, count7_inverse};
-  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Divisor<Index> by_count8 = {count8, count8_inverse};
-  const Index count11 = maximum(count10, 1);
-  const Divisor<Index> by_count11 = {count11, count11_inverse};
+  const Index count8 = count5 == 0 ? maximum(count6, 1) : 1;
+  const Index count13 = count10 == 0 ? maximum(count11, 1) : 1;
+  const Index count14 = count4 * stride_0;
+  const Divisor<Index> by_dilation_0 = {dilation_0, dilation_0_inverse};
+  const Index count15 = count9 * stride_1;
+  const Divisor<Index> by_dilation_1 = {dilation_1, dilation_1_inverse};
   const Index c2_outer_index = c2_outer * OG;
-  const Index h_inner_index = h_inner + padding_0;
-  const Index h_inner_index2 = h_inner_index % by_stride_0;
-  const Index h_inner_index5 = h_inner_index2 / by_count4 * count5 % by_count7;
-  const Index h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0;
-  const Index w_inner_index = w_inner + padding_1;
-  const Index w_inner_index2 = w_inner_index % by_stride_1;
-  const Index w_inner_index5 = w_inner_index2 / by_count8 * count9 % by_count11;
-  const Index w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1;
-  const bool h_inner_test = h_inner_index2 % by_count4 == 0;
-  const bool w_inner_test = w_inner_index2 % by_count8 == 0;
+  const Index h_outer_index2 = h_outer + count4 + 1;
+  const Index w_outer_index2 = w_outer + count9 + 1;
   for (Index o = 0; o < OG; ++o) {
     const Index index = c2_outer_index + o;
-    const bool test = index < O;
+    const bool test3 = index < O;
     for (Index kh = 0; kh < kh_count; ++kh) {
-      const Index kh_index = kh * count7;
-      const Index index8 = kh_index + h_inner_index5;
-      const bool test6 = index8 < KH;
-      const Index index4 = floor_divide(h_inner_index7 - kh_index * dilation_0, by_stride_0) + h_outer;
-      const bool test2 = index4 >= 0;
-      const bool test3 = index4 < OH;
+      const Index kh_index = kh * count8;
+      const Index index2 = h_outer_index2 - kh_index;
+      const bool test4 = index2 >= 0;
+      const bool test5 = index2 < OH;
+      const Index index7 = kh_index * stride_0 + h_inner + padding_0 - count14 - stride_0;
+      const Index index8 = floor_divide(index7, by_dilation_0);
+      const bool test8 = index8 >= 0;
+      const bool test9 = index8 < KH;
+      const bool test12 = index8 * dilation_0 == index7;
       for (Index kw = 0; kw < kw_count; ++kw) {
-        const Index kw_index = kw * count11;
-        const Index index9 = kw_index + w_inner_index5;
-        const bool test7 = index9 < KW;
-        const Index index7 = floor_divide(w_inner_index7 - kw_index * dilation_1, by_stride_1) + w_outer;
-        const bool test4 = index7 >= 0;
-        const bool test5 = index7 < OW;
-        const bool mask2 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test && c2_inner_test && test6 && test7;
+        const Index kw_index = kw * count13;
+        const Index index3 = w_outer_index2 - kw_index;
+        const bool test6 = index3 >= 0;
+        const bool test7 = index3 < OW;
+        const Index index12 = kw_index * stride_1 + w_inner + padding_1 - count15 - stride_1;
+        const Index index13 = floor_divide(index12, by_dilation_1);
+        const bool test10 = index13 >= 0;
+        const bool test11 = index13 < KW;
         bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && test && test2 && test3 && test4 && test5;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test3 && test4 && test5 && test6 && test7;
         }
-        real weight;
-        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index9 * weight_stride_3), mask2);
+        const bool mask2 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test3 && c2_inner_test && test8 && test9 && test10 && test11;
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index4 * d_y_stride_2 + index7 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask[n_slot]);
         }
-        const bool mask3 = test && h_inner_test && test6 && w_inner_test && test7 && test2 && test3 && test4 && test5;
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3), mask2);
+        const bool mask3 = test3 && test4 && test5 && test6 && test7 && test12 && test8 && test9 && index13 * dilation_1 == index12 && test10 && test11;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           sum_so_far[n_slot] = mask3 ? sum_so_far[n_slot] + d_y[n_slot] * weight : sum_so_far[n_slot];
@@ -1633,17 +1624,17 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
       }
     }
   }
-  const Index index10 = c2_outer * CG_count + c2_inner;
-  const Index index11 = h_outer * stride_0 + h_inner;
-  const Index index12 = w_outer * stride_1 + w_inner;
+  const Index index16 = c2_outer * CG_count + c2_inner;
+  const Index index17 = h_outer * stride_0 + h_inner;
+  const Index index18 = w_outer * stride_1 + w_inner;
   bool mask4[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && c2_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index10 < C && index11 < H && index12 < W;
+    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && c2_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index16 < C && index17 < H && index18 < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask4[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index10 * d_x_stride_1 + index11 * d_x_stride_2 + index12 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0));
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
   }
 }
 
@@ -1741,7 +1732,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (parts > 1 && m + m_slot * 16 < count2 && o_inner + o_inner_slot / 2 * 16 < OG) d_weight_sum_parts_ptr[part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)] = sum_so_far[m_slot][o_inner_slot];
+      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + o_inner_slot / 2 * 16 < OG);
     }
   }
   Index m_index3[8];
@@ -1764,7 +1755,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (mask4[m_slot][o_inner_slot]) store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), sum_so_far[m_slot][o_inner_slot]);
+      store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), sum_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
     }
   }
 }
@@ -1809,7 +1800,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_fini
   const Index m_index4 = m_index2 % by_KW;
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
-  if (mask2 && part_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1898,9 +1889,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   real sum;
   sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
   const bool mask4 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_weight_sum_parts_ptr[part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw] = sum;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask5 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
-  if (mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1947,7 +1938,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  if (mask2 && part_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2036,9 +2027,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
   real sum;
   sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const bool mask4 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_weight_sum_parts_ptr[part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw] = sum;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask5 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
-  if (mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2087,11 +2078,11 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last(
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    if (parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_bias_sum[o_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_bias_sum[o_slot], parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    if (d_bias_present && parts == 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_data<VECTOR>(d_bias_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[o_slot]);
+    store_data<VECTOR>(d_bias_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[o_slot], d_bias_present && parts == 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
 }
 
@@ -2115,7 +2106,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last_
   }
   real d_bias_sum;
   d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  if (d_bias_present && o_inside && part_lane == 0) store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
+  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum, d_bias_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2160,8 +2151,8 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum(
   }
   real d_bias_sum;
   d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
-  if (parts > 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_bias_sum_parts_ptr[part * O + o] = d_bias_sum;
-  if (d_bias_present && parts == 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_bias_ptr + o * d_bias_stride_0, d_bias_sum);
+  store_one(d_bias_sum_parts_ptr + (part * O + o), d_bias_sum, parts > 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias_sum, d_bias_present && parts == 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -2568,12 +2559,6 @@ inline int64_t largest(List<int64_t> numbers) {
   return found;
 }
 
-// Of a number that shares no factor with the modulus.
-inline int64_t modular_inverse(int64_t number, int64_t modulus) {
-  const int64_t rest = (number % modulus + modulus) % modulus;
-  return rest < 2 ? rest : modulus - int64_t((__int128(modular_inverse(modulus, rest)) * modulus - 1) / rest);
-}
-
 inline int64_t multiprocessors(Plan& plan) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
@@ -2807,9 +2792,9 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I2 = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            y_sum_parts = 0, count = 0, count2 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0, BLOCK_O_OUTER = 0,
-            BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
+            y_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0,
+            BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, y_sum_parts2;
     const auto term = largest({plan.reach, CG * KH * KW * params.dilation[0] + OH * params.stride[0], cdiv(O, OG) * N * OG * OH * OW, KH * params.dilation[0] + OH * params.stride[0], KW * params.dilation[1] + OW * params.stride[1], cdiv(O, OG) * OG + OG, cdiv(O, OG) * CG + CG, params.dilation[0], params.dilation[1], (OG + 63) / 64, params.padding[0], params.padding[1], (N * OH * OW + 127) / 128, (CG * KH * KW + 31) / 32}) <= 1073741824;
@@ -2820,9 +2805,9 @@ struct Call {
         x_packed = {x.view.data, x.view.dtype};
       } else {
         VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
-        W_block = fit(cdiv(W, 8), 256, 16);
-        BLOCK_I2 = fit(H, floor_quotient(256, W_block), 16);
-        BLOCK_I1 = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_I2), 16);
+        W_block = fit(cdiv(W, 8), 2, 16);
+        BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
+        BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * W_block);
         BLOCK_I3 = W_block * 8;
         x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
@@ -2838,9 +2823,9 @@ struct Call {
         weight_packed = {weight.view.data, weight.view.dtype};
       } else {
         VECTOR_ = 8;
-        BLOCK_I3 = fit(KW, 256, 16);
-        BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I3), 16);
-        BLOCK_I1 = fit(CG, floor_quotient(floor_quotient(256, BLOCK_I3), BLOCK_I2), 16);
+        BLOCK_I3 = fit(KW, 2, 16);
+        BLOCK_I1 = fit(CG, floor_quotient(256, BLOCK_I3), 16);
+        BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I1 * 2), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
         weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed), shared_dtype({&x, &weight, &bias, &y}),
@@ -2875,10 +2860,11 @@ struct Call {
       if (y_sum_parts > 1) {
         VECTOR_ = gcd(gcd(8, OW), vector_of(y, 3));
         count = N * OH * OW;
-        count2 = cdiv(O, OG) * OG * count >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_M = fit(count, count2, 16);
-        BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count2,
+        count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
+        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
+        BLOCK_M = fit(count, count3, 16);
+        BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count3,
                      BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M), 16);
         BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
         launch_plain(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product_finish), VECTOR_,
@@ -2998,27 +2984,27 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I2 = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_C2_INNER = 0, BLOCK_M = 0, count4 = 0,
-            BLOCK_W_INNER = 0, BLOCK_H_INNER = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_W_OUTER = 0,
-            BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, d_weight_sum_parts = 0, BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0,
-            BLOCK_C = 0, BLOCK_KW = 0, BLOCK_OW = 0, BLOCK_OH = 0, N_block = 0, BLOCK_KH = 0, BLOCK_O = 0,
-            d_bias_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
+            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_N2 = 0, BLOCK_M = 0,
+            BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, d_weight_sum_parts = 0, BLOCK_O_INNER = 0,
+            BLOCK_O_OUTER = 0, BLOCK_C = 0, BLOCK_KW = 0, BLOCK_OW = 0, BLOCK_OH = 0, N_block = 0, BLOCK_KH = 0,
+            BLOCK_O = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
-    const auto term2 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1);
-    const auto term3 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0];
-    const auto term4 = cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1) * params.dilation[1];
-    const auto term5 = modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1]));
-    const auto term6 = floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])) * modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1));
-    const auto term7 = cdiv(H, params.stride[0]) + floor_quotient(term2 * params.dilation[0] + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] * 2 + params.padding[0], params.stride[0]);
-    const auto term8 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG + 31;
-    const auto term9 = largest({plan.reach, term2 * params.dilation[0] + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] * 2 + params.padding[0] + params.stride[0], term3 + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] + params.padding[0] + params.stride[0], term4 + most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1) * params.dilation[1] + params.padding[1] + params.stride[1], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW * params.dilation[0] + OH * params.stride[0], KH * params.dilation[0] + OH * params.stride[0], cdiv(O, OG) * CG * KH * KW * OG, KW * params.dilation[1] + OW * params.stride[1], cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], term5 + modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)), cdiv(O, OG) * OG + OG, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], term6 + modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)), cdiv(C, most(CG, 1)) * OG + OG, floor_quotient(term4 + most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1) * params.dilation[1] + params.padding[1], params.stride[1]) + cdiv(W, params.stride[1]), cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG, term7, cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, cdiv(H, params.stride[0]) + floor_quotient(term3 + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] + params.padding[0], params.stride[0]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (N * OH * OW + 31) / 32, (most(CG, 1) + 63) / 64, floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), gcd(-params.dilation[1], params.stride[1]), (CG * KH * KW + 127) / 128, gcd(-params.dilation[0], params.stride[0]), term8 / 32, floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1]))}) <= 1073741824;
-    INDEX = term9 ? CODEGEN_INT32 : CODEGEN_INT64;
-    const auto term10 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG >= 16;
-    const auto term11 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG >= 256;
-    const auto term12 = (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 && most(CG, 1) >= 16 && term10) || (term11 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) >= 256));
-    is_product = plan.real == CODEGEN_FLOAT32 && term12;
+    const auto term2 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
+    const auto term3 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
+    const auto term4 = (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * term2 * term3 * params.stride[0] + (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0];
+    const auto term5 = (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * term3 * params.stride[0] + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0];
+    const auto term6 = floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] + term2 * (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1];
+    const auto term7 = floor_quotient(term4 + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] + params.stride[0] * 3 + floor_quotient(1, params.stride[1]) + params.padding[0] + 1, params.dilation[0]);
+    const auto term8 = largest({plan.reach, term4 + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] + params.stride[0] * 3 + params.padding[0], term5 + params.stride[0] * 3 + params.padding[0], term6 + params.stride[1] * 3 + params.padding[1], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW * params.dilation[0] + OH * params.stride[0], KH * params.dilation[0] + OH * params.stride[0], cdiv(O, OG) * CG * KH * KW * OG, KW * params.dilation[1] + OW * params.stride[1], cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(O, OG) * OG + OG, floor_quotient(term5 + params.stride[0] * 3 + params.padding[0], params.dilation[0]) * params.dilation[0] + params.dilation[0], cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], cdiv(C, most(CG, 1)) * OG + OG, floor_quotient(term6 + params.stride[1] * 3 + params.padding[1], params.dilation[1]) * params.dilation[1] + params.dilation[1], term7 * params.dilation[0] + params.dilation[0], most(CG, 1) * params.stride[0] * params.stride[1], term2 * term3 * OG, cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(W, params.stride[1]), cdiv(H, params.stride[0]) + floor_quotient(params.padding[0] + 1, params.stride[0]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (N * OH * OW + 31) / 32, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64, floor_quotient(params.dilation[1], params.stride[1]), floor_remainder(params.dilation[1], params.stride[1]), (CG * KH * KW + 127) / 128, floor_quotient(params.dilation[0], params.stride[0]), (term2 * term3 * OG + 31) / 32, floor_remainder(params.dilation[0], params.stride[0])}) <= 1073741824;
+    INDEX = term8 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term9 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
+    const auto term10 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
+    const auto term11 = term9 * term10 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
+    is_product = plan.real == CODEGEN_FLOAT32 && ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 &&
+                 most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term9 * term10 * OG >= 16) || term11);
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
                   (CG * KH * KW >= 256 || OG >= 256)));
     if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
@@ -3026,9 +3012,9 @@ struct Call {
         d_y_packed = {d_y.view.data, d_y.view.dtype};
       } else {
         VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
-        OW_block = fit(cdiv(OW, 8), 256, 16);
-        BLOCK_I2 = fit(OH, floor_quotient(256, OW_block), 16);
-        BLOCK_I1 = fit(O, floor_quotient(floor_quotient(256, OW_block), BLOCK_I2), 16);
+        OW_block = fit(cdiv(OW, 8), 2, 16);
+        BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
+        BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
         BLOCK_I3 = OW_block * 8;
         d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
@@ -3048,9 +3034,9 @@ struct Call {
           weight_packed = {weight.view.data, weight.view.dtype};
         } else {
           VECTOR_ = 8;
-          BLOCK_I3 = fit(KW, 256, 16);
-          BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I3), 16);
-          BLOCK_I1 = fit(CG, floor_quotient(floor_quotient(256, BLOCK_I3), BLOCK_I2), 16);
+          BLOCK_I3 = fit(KW, 2, 16);
+          BLOCK_I1 = fit(CG, floor_quotient(256, BLOCK_I3), 16);
+          BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I1 * 2), 16);
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed),
@@ -3063,77 +3049,71 @@ struct Call {
                           weight.stride[1], weight.stride[2], weight.stride[3]);
         }
         VECTOR_ = gcd(gcd(gcd(gcd(8, O), OG), CG), most(CG, 1));
-        const auto term13 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG > 1024;
-        programs = cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * cdiv(cdiv(H, params.stride[0]) * cdiv(W,
-                   params.stride[1]) * N, 128) * cdiv(most(CG, 1), 64) < multiprocessors(plan) && term13 ?
-                   multiprocessors(plan) * 4 : 0;
-        const auto term14 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG + 31;
-        const auto term15 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) + 63) / 64), 1)), 1);
-        d_x_sum_parts = most(least(term14 / 32, term15), 1);
+        const auto term12 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
+        const auto term13 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
+        const auto term14 = cdiv(C, most(CG, 1)) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, 128) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term12 * term13 * OG > 1024;
+        programs = term14 ? multiprocessors(plan) * 4 : 0;
+        const auto term15 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
+        const auto term16 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
+        const auto term17 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
+        d_x_sum_parts = most(least((term15 * term16 * OG + 31) / 32, term17), 1);
         if (d_x_sum_parts > 1) {
-          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * most(CG, 1),
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * (most(CG, 1) * params.stride[0] * params.stride[1]),
                                                plan.real);
         }
-        const auto term16 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG + 31;
+        const auto term18 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
+        const auto term19 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product),
                        kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
-                       cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) + 63) / 64) * d_x_sum_parts,
-                       128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C, CG, most(CG, 1), H, KH, KW,
-                       N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OW, W, (most(CG, 1) + 63) / 64,
-                       floor_quotient(4611686018427387904, (most(CG, 1) + 63) / 64) + 1, cdiv(H, params.stride[0]),
-                       gcd(-params.dilation[0], params.stride[0]),
-                       floor_quotient(4611686018427387904, gcd(-params.dilation[0], params.stride[0])) + 1,
-                       modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
-                       floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])),
-                       floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) + 1,
-                       gcd(-params.dilation[1], params.stride[1]),
-                       floor_quotient(4611686018427387904, gcd(-params.dilation[1], params.stride[1])) + 1,
-                       modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
-                       floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])),
-                       floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) + 1,
-                       cdiv(C, most(CG, 1)), cdiv(W, params.stride[1]),
-                       floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1, term16 / 32,
-                       cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
-                       cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
-                       floor_quotient(4611686018427387904, cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1))) + 1,
-                       floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0], d_x.stride[1],
-                       d_x.stride[2], d_x.stride[3], params.dilation[0], params.dilation[1],
+                       cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
+                       128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C, CG, most(CG, 1),
+                       floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW, N, O, OG,
+                       floor_quotient(4611686018427387904, OG) + 1, OH, OW, W, cdiv(H, params.stride[0]),
+                       floor_quotient(params.padding[0] - 1, params.stride[0]),
+                       floor_remainder(params.dilation[0], params.stride[0]),
+                       floor_quotient(params.dilation[0], params.stride[0]),
+                       floor_quotient(params.padding[1] - 1, params.stride[1]),
+                       floor_remainder(params.dilation[1], params.stride[1]),
+                       floor_quotient(params.dilation[1], params.stride[1]), cdiv(W, params.stride[1]),
+                       cdiv(C, most(CG, 1)), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
+                       (term18 * term19 * OG + 31) / 32, term18, floor_quotient(4611686018427387904, term18) + 1,
+                       term19, floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0],
+                       d_x.stride[1], d_x.stride[2], d_x.stride[3], params.dilation[0],
+                       floor_quotient(4611686018427387904, params.dilation[0]) + 1, params.dilation[1],
+                       floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
                        floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
+                       (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64,
+                       floor_quotient(4611686018427387904, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) + 1,
                        params.padding[0], params.padding[1], d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0],
-                       floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
+                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0], params.stride[1],
                        floor_quotient(4611686018427387904, params.stride[1]) + 1);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(8, most(CG, 1));
           count = cdiv(C, most(CG, 1));
           count2 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
-          count3 = count * params.stride[0] * params.stride[1] * count2 * most(CG, 1) >= multiprocessors(plan) * 1024 ?
-                   int64_t(256) : 32;
-          BLOCK_C2_INNER = fit(most(CG, 1), count3, 16);
-          BLOCK_M = fit(count2, floor_quotient(count3, BLOCK_C2_INNER), 16);
-          count4 = floor_quotient(floor_quotient(count3, BLOCK_C2_INNER), BLOCK_M);
-          BLOCK_W_INNER = fit(params.stride[1], count4, 16);
-          BLOCK_H_INNER = fit(params.stride[0], floor_quotient(count4, BLOCK_W_INNER), 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count4,
-                       BLOCK_W_INNER), BLOCK_H_INNER), 16) * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER),
-                       16);
-          BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER);
+          count3 = most(CG, 1) * params.stride[0] * params.stride[1];
+          count4 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2 * count3, 1));
+          count5 = count4 <= 1 ? 256 : count4 > 64 ? int64_t(4) : 32;
+          BLOCK_N2 = fit(count3, count5, 16);
+          BLOCK_M = fit(count2, floor_quotient(count5, BLOCK_N2), 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count5,
+                       BLOCK_N2), BLOCK_M), 16) * BLOCK_M * BLOCK_N2), 16);
+          BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_M * BLOCK_N2);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product_finish), VECTOR_,
-                       cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(params.stride[1], BLOCK_W_INNER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1), BLOCK_C2_INNER),
-                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_M,
-                       BLOCK_PART, BLOCK_W_INNER, C, CG, most(CG, 1), H, N, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
-                       floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1, cdiv(C, most(CG, 1)),
+                       cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
+                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
+                       most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
                        cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
                        d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
-                       cdiv(params.stride[0], BLOCK_H_INNER),
-                       floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                        cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
-                       d_x_sum_parts, params.stride[0], params.stride[1], cdiv(params.stride[1], BLOCK_W_INNER),
-                       floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1);
+                       cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
+                       floor_quotient(4611686018427387904, cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2)) + 1,
+                       d_x_sum_parts, params.stride[0], params.stride[1],
+                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
@@ -3148,38 +3128,32 @@ struct Call {
           BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count2, BLOCK_H_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C2_OUTER *
                     BLOCK_C2_INNER) * 4;
-          const auto term17 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_channels_last),
                           shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          term17 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG, OH, OW, W,
                           cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
                           cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(H, params.stride[0]),
-                          floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) + 1,
-                          cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)), gcd(-params.dilation[0], params.stride[0]),
-                          floor_quotient(4611686018427387904, gcd(-params.dilation[0], params.stride[0])) + 1,
-                          modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
-                          floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) + 1,
-                          gcd(-params.dilation[1], params.stride[1]),
-                          floor_quotient(4611686018427387904, gcd(-params.dilation[1], params.stride[1])) + 1,
-                          modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
-                          d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1],
+                          cdiv(H, params.stride[0]), floor_remainder(params.dilation[1], params.stride[1]),
+                          floor_quotient(params.dilation[1], params.stride[1]), cdiv(W, params.stride[1]),
+                          cdiv(C, most(CG, 1)), floor_quotient(params.padding[0] - 1, params.stride[0]),
+                          floor_remainder(params.dilation[0], params.stride[0]),
+                          floor_quotient(params.dilation[0], params.stride[0]),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
+                          params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                           cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
-                          cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
-                          cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
-                          params.padding[0], params.padding[1], params.stride[0],
-                          floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
-                          floor_quotient(4611686018427387904, params.stride[1]) + 1,
+                          cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]),
+                          cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]),
+                          params.padding[0], params.padding[1], params.stride[0], params.stride[1],
                           cdiv(params.stride[1], BLOCK_W_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
@@ -3197,38 +3171,31 @@ struct Call {
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(count2, BLOCK_C2_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_C2_OUTER * BLOCK_C2_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER
                     * BLOCK_W_INNER) * 4;
-          const auto term18 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term21 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum),
                           shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          term18 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          term21 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
                           cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(C, most(CG, 1)),
-                          floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) + 1,
-                          cdiv(H, params.stride[0]), cdiv(W, params.stride[1]),
-                          gcd(-params.dilation[0], params.stride[0]),
-                          floor_quotient(4611686018427387904, gcd(-params.dilation[0], params.stride[0])) + 1,
-                          modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
-                          floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) + 1,
-                          gcd(-params.dilation[1], params.stride[1]),
-                          floor_quotient(4611686018427387904, gcd(-params.dilation[1], params.stride[1])) + 1,
-                          modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
-                          d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1],
+                          cdiv(C, most(CG, 1)), floor_remainder(params.dilation[1], params.stride[1]),
+                          floor_quotient(params.dilation[1], params.stride[1]), cdiv(H, params.stride[0]),
+                          cdiv(W, params.stride[1]), floor_quotient(params.padding[0] - 1, params.stride[0]),
+                          floor_remainder(params.dilation[0], params.stride[0]),
+                          floor_quotient(params.dilation[0], params.stride[0]),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
+                          params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                           cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
-                          cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
-                          cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
-                          params.padding[0], params.padding[1], params.stride[0],
-                          floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
-                          floor_quotient(4611686018427387904, params.stride[1]) + 1,
+                          cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]),
+                          cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]),
+                          params.padding[0], params.padding[1], params.stride[0], params.stride[1],
                           cdiv(params.stride[1], BLOCK_W_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
@@ -3243,9 +3210,9 @@ struct Call {
           x_packed = {x.view.data, x.view.dtype};
         } else {
           VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
-          W_block = fit(cdiv(W, 8), 256, 16);
-          BLOCK_I2 = fit(H, floor_quotient(256, W_block), 16);
-          BLOCK_I1 = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_I2), 16);
+          W_block = fit(cdiv(W, 8), 2, 16);
+          BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
+          BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * W_block);
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
@@ -3283,11 +3250,12 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(8, CG);
           count = CG * KH * KW;
-          count2 = cdiv(O, OG) * OG * count >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_M = fit(count, count2, 16);
-          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+          count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
+          count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(count, count3, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                       floor_quotient(floor_quotient(count2, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
+                       floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product_finish), VECTOR_,
@@ -3302,7 +3270,8 @@ struct Call {
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
           VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
-          count = KH * KW * cdiv(O, OG) * OG * CG >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
+                  int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count, BLOCK_C), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_C), BLOCK_O_INNER);
@@ -3316,10 +3285,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
-          const auto term19 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
-          programs = term19 ? multiprocessors(plan) * 8 : 0;
-          const auto term20 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term20, 1);
+          const auto term22 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
+          programs = term22 ? multiprocessors(plan) * 8 : 0;
+          const auto term23 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term23, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
@@ -3343,14 +3312,15 @@ struct Call {
                           params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-            BLOCK_KW = fit(KW, count, 16);
-            BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
-            count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
-            BLOCK_C = fit(CG, count2, 16);
-            BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+            BLOCK_KW = fit(KW, count2, 16);
+            BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
+            count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
+            BLOCK_C = fit(CG, count3, 16);
+            BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
             BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                         floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
+                         floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
             launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
@@ -3365,7 +3335,8 @@ struct Call {
           }
         } else {
           VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
-          count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1)) <= 1 ?
+                  int64_t(256) : 32;
           BLOCK_KW = fit(KW, count, 16);
           BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
@@ -3379,10 +3350,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                           BLOCK_KW);
-          const auto term21 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
-          programs = term21 ? multiprocessors(plan) * 8 : 0;
-          const auto term22 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term22, 1);
+          const auto term24 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
+          programs = term24 ? multiprocessors(plan) * 8 : 0;
+          const auto term25 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term25, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
@@ -3405,14 +3376,15 @@ struct Call {
                           params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-            BLOCK_KW = fit(KW, count, 16);
-            BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
-            count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
-            BLOCK_C = fit(CG, count2, 16);
-            BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+            BLOCK_KW = fit(KW, count2, 16);
+            BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
+            count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
+            BLOCK_C = fit(CG, count3, 16);
+            BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
             BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                         floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
+                         floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
             launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
@@ -3431,8 +3403,8 @@ struct Call {
     if (d_bias.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(d_bias, 0));
-        count = floor_quotient(256, fit(cdiv(O, 8), cdiv(O, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-                16));
+        count = floor_quotient(256, fit(cdiv(O, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, 8), 1)) <=
+                1 ? int64_t(256) : 32, 16));
         BLOCK_OW = fit(OW, count, 16);
         BLOCK_OH = fit(OH, floor_quotient(count, BLOCK_OW), 16);
         BLOCK_N = fit(N, floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH), 16);
@@ -3454,8 +3426,9 @@ struct Call {
                         floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
         if (d_bias_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
-          BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, O >= multiprocessors(plan) * 1024 ? int64_t(256)
-                       : 32, 16)), 16);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
+          BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                       16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
                        cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,
@@ -3463,7 +3436,8 @@ struct Call {
         }
       } else {
         VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
-        count = least(most(O >= multiprocessors(plan) * 1024 ? power_below(N * OH * cdiv(OW, 8) / 4) : 256, 4), 256);
+        count = least(most(power_below(most(N * OH * cdiv(OW, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(O, 1)))), 4), 256);
         OW_block = fit(cdiv(OW, 8), count, 16);
         BLOCK_OH = fit(OH, floor_quotient(count, OW_block), 16);
         BLOCK_N = fit(N, floor_quotient(floor_quotient(count, OW_block), BLOCK_OH), 16);
@@ -3486,8 +3460,9 @@ struct Call {
                         floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
         if (d_bias_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
-          BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, O >= multiprocessors(plan) * 1024 ? int64_t(256)
-                       : 32, 16)), 16);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
+          BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                       16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
                        cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,

@@ -356,12 +356,12 @@ def conv2d_backward_d_y_packed(
 @triton.jit
 def conv2d_backward_d_x_sum_product(
     d_x_ptr, d_y_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr,
-    BLOCK_C2_INNER: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
-    OW: tl.constexpr, W: tl.constexpr, count16: tl.constexpr, count17: tl.constexpr, count5: tl.constexpr,
-    count9: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr,
-    d_x_stride_3: tl.constexpr, dilation_0: tl.constexpr, dilation_1: tl.constexpr, padding_0: tl.constexpr,
-    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+    OW: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
+    d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, dilation_0: tl.constexpr, dilation_1: tl.constexpr,
+    padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
@@ -373,8 +373,7 @@ def conv2d_backward_d_x_sum_product(
     #     OW)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
-    OW, W, count16, count17, count5 = [tl.cast(each, INDEX) for each in (OW, W, count16, count17, count5)]
-    count9, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (count9, dilation_0, dilation_1)]
+    OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
@@ -384,116 +383,115 @@ def conv2d_backward_d_x_sum_product(
     count4 = count * count2 * N
     m_tiles = tl.cdiv(count4, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
-    m_start = cell // c2_inner_tiles % m_tiles * BLOCK_M
-    c2_inner_start = cell % c2_inner_tiles * BLOCK_C2_INNER
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    m_start = cell // n2_tiles % m_tiles * BLOCK_M
+    n2_start = cell % n2_tiles * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
     m = m_start + tl.arange(0, BLOCK_M)[:, None]
-    c2_inner_right = c2_inner_start + tl.arange(0, BLOCK_C2_INNER)[None, :]
-    c2_inner = c2_inner_start + tl.arange(0, BLOCK_C2_INNER)[None, :]
+    n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
+    n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    c2_outer = cell // c2_inner_tiles // m_tiles // stride_1 // stride_0
-    h_inner = cell // c2_inner_tiles // m_tiles // stride_1 % stride_0
-    w_inner = cell // c2_inner_tiles // m_tiles % stride_1
+    c2_outer = cell // n2_tiles // m_tiles
     m_left_inside = m_left < count4
     m_inside = m < count4
-    c2_inner_right_inside = c2_inner_right < CG_count
-    c2_inner_inside = c2_inner < CG_count
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_C2_INNER], tl.float32)
-    count7 = tl.maximum(stride_0 // count5, 1)
-    count11 = tl.maximum(stride_1 // count9, 1)
-    count12 = tl.cdiv(KW, count11)
-    count14 = tl.cdiv(KH, count7) * count12 * OG
-    h_inner_index = h_inner + padding_0
-    h_inner_index2 = h_inner_index % stride_0
-    h_inner_index5 = h_inner_index2 // count5 * count16 % count7
-    h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0
-    w_inner_index = w_inner + padding_1
-    w_inner_index2 = w_inner_index % stride_1
-    w_inner_index5 = w_inner_index2 // count9 * count17 % count11
-    w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1
+    n2_right_inside = n2_right < count6
+    n2_inside = n2 < count6
+    sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
+    count7 = floor_divide(padding_1 - 1, stride_1)
+    count8 = count7 * stride_1
+    count15 = tl.maximum(count8 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count19 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count21 = tl.cdiv(count15, count19 * stride_1)
+    count22 = floor_divide(padding_0 - 1, stride_0)
+    count23 = count22 * stride_0
+    count30 = tl.maximum(count23 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count34 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    count38 = count21 * tl.cdiv(count30, count34 * stride_0) * OG
     c2_outer_index = c2_outer * OG
-    h_inner_test = h_inner_index2 % count5 == 0
-    w_inner_test = w_inner_index2 % count9 == 0
     m_left_index = m_left // count2
     m_left_index2 = m_left_index // count
-    m_left_index3 = m_left_index % count
-    m_left_index4 = m_left % count2
+    m_left_index5 = m_left_index % count + count22 + 1
+    m_left_index8 = m_left % count2 + count7 + 1
     m_left_test = m_left_index2 < N
-    c2_inner_right_test = c2_inner_right < CG
-    for tile in range(part, tl.cdiv(count14, BLOCK_K), parts):
+    n2_right_index = n2_right // CG_count
+    n2_right_index2 = n2_right_index // stride_1
+    n2_right_index3 = n2_right_index % stride_1
+    n2_right_index4 = n2_right % CG_count
+    n2_right_test = n2_right_index4 < CG
+    for tile in range(part, tl.cdiv(count38, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OG
-        k_left_index3 = k_left_index // count12 * count7
-        k_left_index6 = k_left_index % count12 * count11
-        index7 = c2_outer_index + k_left % OG
-        index10 = c2_outer_index + k_right % OG
+        index3 = c2_outer_index + k_left % OG
+        index4 = c2_outer_index + k_right % OG
         k_right_index2 = k_right // OG
-        index11 = k_right_index2 // count12 * count7 + h_inner_index5
-        index12 = k_right_index2 % count12 * count11 + w_inner_index5
-        index3 = floor_divide(h_inner_index7 - k_left_index3 * dilation_0, stride_0) + m_left_index3
-        index6 = floor_divide(w_inner_index7 - k_left_index6 * dilation_1, stride_1) + m_left_index4
-        mask = h_inner_test & w_inner_test & m_left_inside & (k_left < count14) & m_left_test & (index7 < O_) & (k_left_index3 + h_inner_index5 < KH) & (k_left_index6 + w_inner_index5 < KW) & (index3 >= 0) & (index3 < OH) & (index6 >= 0) & (index6 < OW)
-        mask2 = h_inner_test & w_inner_test & c2_inner_right_inside & (k_right < count14) & (index10 < O_) & (index11 < KH) & (index12 < KW) & c2_inner_right_test
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index3 * (O_ * OW) + index6 * O_ + index7), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index10 * (CG * KH * KW) + index11 * (CG * KW) + index12 * CG + c2_inner_right), mask=mask2, other=0)
+        index = m_left_index5 - k_left_index // count21 * count34
+        index2 = m_left_index8 - k_left_index % count21 * count19
+        mask = m_left_inside & (k_left < count38) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
+        index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index2 + padding_0 - count23
+        index8 = index7 - stride_0
+        index9 = floor_divide(index8, dilation_0)
+        index12 = k_right_index2 % count21 * count19 * stride_1 + n2_right_index3 + padding_1 - count8
+        index13 = index12 - stride_1
+        index14 = floor_divide(index13, dilation_1)
+        mask2 = n2_right_inside & (k_right < count38) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index9 * (CG * KW) + index14 * CG + n2_right_index4), mask=mask2, other=0)
         sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + h_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_1) + w_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N) + m * tl.maximum(CG, 1) + c2_inner), sum_so_far, mask=(parts > 1) & m_inside & c2_inner_inside)
+    n2_index = n2 % CG_count
+    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
-    index13 = c2_outer * CG_count + c2_inner
-    index14 = m_index % count * stride_0 + h_inner
-    index15 = m % count2 * stride_1 + w_inner
-    mask4 = d_x_present & (parts == 1) & m_inside & c2_inner_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(c2_inner < CG, sum_so_far, 0.0), mask=mask4)
+    index17 = c2_outer * CG_count + n2_index
+    n2_index2 = n2 // CG_count
+    index18 = m_index % count * stride_0 + n2_index2 // stride_1
+    index19 = m % count2 * stride_1 + n2_index2 % stride_1
+    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index17 < C) & (index18 < H) & (index19 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index < CG, sum_so_far, 0.0), mask=mask4)
 
 
 @triton.jit
 def conv2d_backward_d_x_sum_product_finish(
-    d_x_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_C2_INNER: tl.constexpr,
-    BLOCK_C2_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr,
-    BLOCK_W_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, W: tl.constexpr,
-    d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr,
-    stride_0: tl.constexpr, stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    d_x_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_C2_OUTER: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
+    d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     N, parts, C, CG, H, W, stride_0 = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, W, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
-    h_inner_tiles = tl.cdiv(stride_0, BLOCK_H_INNER)
-    w_inner_tiles = tl.cdiv(stride_1, BLOCK_W_INNER)
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
     count4 = count * count2 * N
     m_tiles = tl.cdiv(count4, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
-    c2_outer = program // c2_inner_tiles // m_tiles // w_inner_tiles // h_inner_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None]
-    h_inner = program // c2_inner_tiles // m_tiles // w_inner_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, :, None, None, None]
-    w_inner = program // c2_inner_tiles // m_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, :, None, None]
-    m = program // c2_inner_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, None, :, None]
-    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, :]
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
+    m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
+    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
     c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
-    h_inner_inside = h_inner < stride_0
-    w_inner_inside = w_inner < stride_1
     m_inside = m < count4
-    c2_inner_inside = c2_inner < CG_count
-    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_W_INNER, BLOCK_M, BLOCK_C2_INNER], real)
+    n2_inside = n2 < count6
+    n2_index = n2 % CG_count
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
-        mask = c2_outer_inside & h_inner_inside & w_inner_inside & m_inside & c2_inner_inside & (part < parts)
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + h_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_1) + w_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N) + m * tl.maximum(CG, 1) + c2_inner), mask=mask, other=0)
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
     m_index2 = m_index // count
-    index = c2_outer * CG_count + c2_inner
-    index2 = m_index % count * stride_0 + h_inner
-    index3 = m % count2 * stride_1 + w_inner
-    mask2 = d_x_present & c2_outer_inside & h_inner_inside & w_inner_inside & m_inside & c2_inner_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(c2_inner < CG, d_x_sum, 0.0), mask=mask2)
+    n2_index2 = n2 // CG_count
+    index = c2_outer * CG_count + n2_index
+    index2 = m_index % count * stride_0 + n2_index2 // stride_1
+    index3 = m % count2 * stride_1 + n2_index2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask=mask2)
 
 
 @triton.jit
@@ -502,8 +500,7 @@ def conv2d_backward_d_x_sum_channels_last(
     BLOCK_C2_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_W_INNER: tl.constexpr,
     BLOCK_W_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
-    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr, count10: tl.constexpr,
-    count11: tl.constexpr, count4: tl.constexpr, count7: tl.constexpr, d_x_stride_0: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
     d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, dilation_0: tl.constexpr,
     dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
@@ -519,7 +516,6 @@ def conv2d_backward_d_x_sum_channels_last(
     #     OW)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, C, CG, H, KH, KW, O_, OG, OH, OW, W = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OW, W)]
-    count10, count11, count4, count7 = [tl.cast(each, INDEX) for each in (count10, count11, count4, count7)]
     dilation_0, dilation_1, padding_0 = [tl.cast(each, INDEX) for each in (dilation_0, dilation_1, padding_0)]
     padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
@@ -534,9 +530,9 @@ def conv2d_backward_d_x_sum_channels_last(
     c2_outer_tiles = tl.cdiv(count3, BLOCK_C2_OUTER)
     c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
     n = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
-    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None, None, None, None, None]
+    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None, None, None, None]
     h_inner = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None, None, None]
-    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None, None, None]
+    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None, None, None, None, None]
     w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None, None, None]
     c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, None, None, :, None, None]
     c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, None, None, None, :]
@@ -548,57 +544,61 @@ def conv2d_backward_d_x_sum_channels_last(
     c2_outer_inside = c2_outer < count3
     c2_inner_inside = c2_inner < CG_count
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_KH, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
-    count6 = tl.maximum(stride_0 // count4, 1)
-    kh_count = tl.cdiv(KH, count6)
-    count9 = tl.maximum(stride_1 // count7, 1)
-    kw_count = tl.cdiv(KW, count9)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
+    count4 = floor_divide(padding_0 - 1, stride_0)
+    count5 = count4 * stride_0
+    count12 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count16 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    kh_count = tl.cdiv(count12, count16 * stride_0)
+    count18 = floor_divide(padding_1 - 1, stride_1)
+    count19 = count18 * stride_1
+    count26 = tl.maximum(count19 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count30 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    kw_count = tl.cdiv(count26, count30 * stride_1)
     c2_outer_index = c2_outer * OG
-    h_inner_index = h_inner + padding_0
-    h_inner_index2 = h_inner_index % stride_0
-    h_inner_index5 = h_inner_index2 // count4 * count10 % count6
-    h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0
-    w_inner_index = w_inner + padding_1
-    w_inner_index2 = w_inner_index % stride_1
-    w_inner_index5 = w_inner_index2 // count7 * count11 % count9
-    w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1
-    h_inner_test = h_inner_index2 % count4 == 0
-    w_inner_test = w_inner_index2 % count7 == 0
+    h_outer_index2 = h_outer + count4 + 1
+    w_outer_index2 = w_outer + count18 + 1
     for kh_start in range(0, kh_count, BLOCK_KH):
-        kh = kh_start + tl.arange(0, BLOCK_KH)[None, :, None, None, None, None, None, None, None, None]
+        kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None, None, None]
         kh_inside = kh < kh_count
-        kh_index = kh * count6
-        index8 = kh_index + h_inner_index5
-        test6 = index8 < KH
-        index4 = floor_divide(h_inner_index7 - kh_index * dilation_0, stride_0) + h_outer
-        test2 = index4 >= 0
-        test3 = index4 < OH
+        kh_index = kh * count16
+        index2 = h_outer_index2 - kh_index
+        test4 = index2 >= 0
+        test5 = index2 < OH
+        index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
+        index8 = floor_divide(index7, dilation_0)
+        test8 = index8 >= 0
+        test9 = index8 < KH
+        test12 = index8 * dilation_0 == index7
         for kw_start in range(0, kw_count, BLOCK_KW):
-            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None, None, None]
+            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None, None, None]
             kw_inside = kw < kw_count
-            kw_index = kw * count9
-            index9 = kw_index + w_inner_index5
-            test7 = index9 < KW
-            index7 = floor_divide(w_inner_index7 - kw_index * dilation_1, stride_1) + w_outer
-            test4 = index7 >= 0
-            test5 = index7 < OW
+            kw_index = kw * count30
+            index3 = w_outer_index2 - kw_index
+            test6 = index3 >= 0
+            test7 = index3 < OW
+            index12 = kw_index * stride_1 + w_inner + padding_1 - count19 - stride_1
+            index13 = floor_divide(index12, dilation_1)
+            test10 = index13 >= 0
+            test11 = index13 < KW
+            test13 = index13 * dilation_1 == index12
             for o_start in range(0, OG, BLOCK_O):
                 o = o_start + tl.arange(0, BLOCK_O)[None, None, None, None, None, None, None, None, :, None]
                 o_inside = o < OG
                 index = c2_outer_index + o
-                test = index < O_
-                mask2 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test & test6 & test7
-                mask = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test & test2 & test3 & test4 & test5
-                weight = tl.load(weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index9 * weight_stride_3), mask=mask2, other=0).to(real)
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + index4 * d_y_stride_2 + index7 * d_y_stride_3), mask=mask, other=0).to(real)
-                mask3 = kh_inside & kw_inside & o_inside & h_inner_test & w_inner_test & test & test6 & test7 & test2 & test3 & test4 & test5
+                test3 = index < O_
+                mask = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test3 & test4 & test5 & test6 & test7
+                mask2 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test3 & test8 & test9 & test10 & test11
+                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask=mask, other=0).to(real)
+                weight = tl.load(weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3), mask=mask2, other=0).to(real)
+                mask3 = kh_inside & kw_inside & o_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & test13 & test10 & test11
                 sum_so_far += tl.where(mask3, d_y * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 4, keep_dims=True), 1, keep_dims=True)
-    index10 = c2_outer * CG_count + c2_inner
-    index11 = h_outer * stride_0 + h_inner
-    index12 = w_outer * stride_1 + w_inner
-    mask4 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (index10 < C) & (index11 < H) & (index12 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index10 * d_x_stride_1 + index11 * d_x_stride_2 + index12 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask4)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    index16 = c2_outer * CG_count + c2_inner
+    index17 = h_outer * stride_0 + h_inner
+    index18 = w_outer * stride_1 + w_inner
+    mask4 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (index16 < C) & (index17 < H) & (index18 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask4)
 
 
 @triton.jit
@@ -607,8 +607,7 @@ def conv2d_backward_d_x_sum(
     BLOCK_C2_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_W_INNER: tl.constexpr,
     BLOCK_W_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
-    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr, count10: tl.constexpr,
-    count11: tl.constexpr, count4: tl.constexpr, count7: tl.constexpr, d_x_stride_0: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
     d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, dilation_0: tl.constexpr,
     dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
@@ -624,7 +623,6 @@ def conv2d_backward_d_x_sum(
     #     OW)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, C, CG, H, KH, KW, O_, OG, OH, OW, W = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OW, W)]
-    count10, count11, count4, count7 = [tl.cast(each, INDEX) for each in (count10, count11, count4, count7)]
     dilation_0, dilation_1, padding_0 = [tl.cast(each, INDEX) for each in (dilation_0, dilation_1, padding_0)]
     padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
@@ -641,9 +639,9 @@ def conv2d_backward_d_x_sum(
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles // c2_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
     c2_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None, None, None, None, None]
     c2_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, :, None, None, None, None, None, None]
-    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, None, :, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, :, None, None, None, None, None]
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None, None]
-    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, None, :, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, :, None, None]
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, :]
     n_inside = n < N
     c2_outer_inside = c2_outer < count
@@ -653,57 +651,60 @@ def conv2d_backward_d_x_sum(
     w_outer_inside = w_outer < count3
     w_inner_inside = w_inner < stride_1
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_OUTER, BLOCK_W_INNER], real)
-    count6 = tl.maximum(stride_0 // count4, 1)
-    kh_count = tl.cdiv(KH, count6)
-    count9 = tl.maximum(stride_1 // count7, 1)
-    kw_count = tl.cdiv(KW, count9)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER], real)
+    count4 = floor_divide(padding_0 - 1, stride_0)
+    count5 = count4 * stride_0
+    count12 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count16 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    kh_count = tl.cdiv(count12, count16 * stride_0)
+    count18 = floor_divide(padding_1 - 1, stride_1)
+    count19 = count18 * stride_1
+    count26 = tl.maximum(count19 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count30 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    kw_count = tl.cdiv(count26, count30 * stride_1)
     c2_outer_index = c2_outer * OG
-    h_inner_index = h_inner + padding_0
-    h_inner_index2 = h_inner_index % stride_0
-    h_inner_index5 = h_inner_index2 // count4 * count10 % count6
-    h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0
-    w_inner_index = w_inner + padding_1
-    w_inner_index2 = w_inner_index % stride_1
-    w_inner_index5 = w_inner_index2 // count7 * count11 % count9
-    w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1
-    h_inner_test = h_inner_index2 % count4 == 0
-    w_inner_test = w_inner_index2 % count7 == 0
+    h_outer_index2 = h_outer + count4 + 1
+    w_outer_index2 = w_outer + count18 + 1
     for o_start in range(0, OG, BLOCK_O):
         o = o_start + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None, None]
         o_inside = o < OG
         index = c2_outer_index + o
-        test = index < O_
+        test3 = index < O_
         for kh_start in range(0, kh_count, BLOCK_KH):
-            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None, None, None, None]
+            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None, None, None]
             kh_inside = kh < kh_count
-            kh_index = kh * count6
-            index8 = kh_index + h_inner_index5
-            test6 = index8 < KH
-            index4 = floor_divide(h_inner_index7 - kh_index * dilation_0, stride_0) + h_outer
-            test2 = index4 >= 0
-            test3 = index4 < OH
+            kh_index = kh * count16
+            index2 = h_outer_index2 - kh_index
+            test4 = index2 >= 0
+            test5 = index2 < OH
+            index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
+            index8 = floor_divide(index7, dilation_0)
+            test8 = index8 >= 0
+            test9 = index8 < KH
+            test12 = index8 * dilation_0 == index7
             for kw_start in range(0, kw_count, BLOCK_KW):
-                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :, None, None]
+                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, :, None]
                 kw_inside = kw < kw_count
-                kw_index = kw * count9
-                index9 = kw_index + w_inner_index5
-                test7 = index9 < KW
-                index7 = floor_divide(w_inner_index7 - kw_index * dilation_1, stride_1) + w_outer
-                test4 = index7 >= 0
-                test5 = index7 < OW
-                mask2 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test & test6 & test7
-                mask = n_inside & c2_outer_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & o_inside & kh_inside & kw_inside & test & test2 & test3 & test4 & test5
-                weight = tl.load(weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index9 * weight_stride_3), mask=mask2, other=0).to(real)
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + index4 * d_y_stride_2 + index7 * d_y_stride_3), mask=mask, other=0).to(real)
-                mask3 = o_inside & kh_inside & kw_inside & h_inner_test & w_inner_test & test & test6 & test7 & test2 & test3 & test4 & test5
+                kw_index = kw * count30
+                index3 = w_outer_index2 - kw_index
+                test6 = index3 >= 0
+                test7 = index3 < OW
+                index12 = kw_index * stride_1 + w_inner + padding_1 - count19 - stride_1
+                index13 = floor_divide(index12, dilation_1)
+                test10 = index13 >= 0
+                test11 = index13 < KW
+                mask = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6 & test7
+                mask2 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test3 & test8 & test9 & test10 & test11
+                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask=mask, other=0).to(real)
+                weight = tl.load(weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3), mask=mask2, other=0).to(real)
+                mask3 = o_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & (index13 * dilation_1 == index12) & test10 & test11
                 sum_so_far += tl.where(mask3, d_y * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 7, keep_dims=True), 4, keep_dims=True), 2, keep_dims=True)
-    index10 = c2_outer * CG_count + c2_inner
-    index11 = h_outer * stride_0 + h_inner
-    index12 = w_outer * stride_1 + w_inner
-    mask4 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index10 < C) & (index11 < H) & (index12 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index10 * d_x_stride_1 + index11 * d_x_stride_2 + index12 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask4)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    index16 = c2_outer * CG_count + c2_inner
+    index17 = h_outer * stride_0 + h_inner
+    index18 = w_outer * stride_1 + w_inner
+    mask4 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index16 < C) & (index17 < H) & (index18 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask4)
 
 
 @triton.jit
@@ -1289,21 +1290,22 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    KH, stride, dilation, KW, padding, CG, H, C, W, N, OH, O_, OG, OW, d_weight, d_x, d_y, weight, x, groups, d_bias = call[
-        "KH stride dilation KW padding CG H C W N OH O OG OW d_weight d_x d_y weight x groups d_bias"
+    dilation, stride, padding, KW, KH, CG, H, C, W, N, OH, O_, OG, OW, d_weight, d_x, d_y, weight, x, groups, d_bias = call[
+        "dilation stride padding KW KH CG H C W N OH O OG OW d_weight d_x d_y weight x groups d_bias"
     ]
-    part = cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) * cdiv(KW, max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)
-    part2 = cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) * max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1) * dilation[0] + max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1) * dilation[0]
-    part3 = cdiv(KW, max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1) * dilation[1] + max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1) * dilation[1]
-    part4 = modular_inverse(floordiv(dilation[1], math.gcd(-dilation[1], stride[1])), max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * floordiv(stride[1], math.gcd(-dilation[1], stride[1])) + modular_inverse(floordiv(dilation[1], math.gcd(-dilation[1], stride[1])), max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1))
-    part5 = floordiv(stride[0], math.gcd(-dilation[0], stride[0])) * modular_inverse(floordiv(dilation[0], math.gcd(-dilation[0], stride[0])), max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) + modular_inverse(floordiv(dilation[0], math.gcd(-dilation[0], stride[0])), max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1))
-    part6 = max(call.reach, part * dilation[0] + max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1) * dilation[0] * 2 + padding[0] + stride[0], part2 + padding[0] + stride[0], part3 + padding[1] + stride[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW * dilation[0] + OH * stride[0], KH * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1], part4, cdiv(O_, OG) * OG + OG, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0], part5, cdiv(C, max(CG, 1)) * OG + OG, floordiv(part3 + padding[1], stride[1]) + cdiv(W, stride[1]), cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) * cdiv(KW, max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * OG, cdiv(H, stride[0]) + floordiv(part * dilation[0] + max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1) * dilation[0] * 2 + padding[0], stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, cdiv(H, stride[0]) + floordiv(part2 + padding[0], stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), math.gcd(-dilation[1], stride[1]), math.gcd(-dilation[0], stride[0])) <= 1073741824
+    part = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+    part2 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+    part3 = (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part * part2 * stride[0] + (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0]
+    part4 = floordiv((max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0])
+    part5 = floordiv(floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], dilation[1])
+    part6 = max(call.reach, part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] * 2 + dilation[0] + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], floordiv(padding[1] + 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] * 2 + dilation[1] + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW * dilation[0] + OH * stride[0], KH * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, part4 * dilation[0] + dilation[0], cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part5 * dilation[1] + dilation[1], floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + floordiv(1, stride[1]) + padding[0] + 1, dilation[0]) * dilation[0] + dilation[0], max(CG, 1) * stride[0] * stride[1], part * part2 * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1]) <= 1073741824
     INDEX = "int32" if part6 else "int64"
-    part7 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) >= 16 and cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) * cdiv(KW, max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * OG >= 16
-    part8 = cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) * cdiv(KW, max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1
+    part7 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+    part8 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+    part9 = part7 * part8 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
     is_product = (
-        call.wide == "float32" and (part7 or (part8 and max(CG, 1) > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) *
-        1024 >= 256 or max(CG, 1) >= 256)))
+        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
+        stride[1] >= 16 and part7 * part8 * OG >= 16) or part9)
     )
     is_product2 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
@@ -1343,56 +1345,53 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
-            count2 = (
-                cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) * cdiv(KW,
-                max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * OG
-            )
+            part10 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part11 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            count2 = part10 * part11 * OG
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
             is_long = count2 > BLOCK_K * 32
-            count3 = cdiv(C, max(CG, 1)) * stride[0] * stride[1]
-            area = count * N * max(CG, 1) * count3
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(max(CG, 1))), 16)
+            count3 = max(CG, 1) * stride[0] * stride[1]
+            count4 = cdiv(C, max(CG, 1))
+            area = count * N * count3 * count4
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16)
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
             BLOCK_M = min(m_most, side)
-            BLOCK_C2_INNER = min(n_most, side)
-            tiles = cdiv(count * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER) * count3
+            BLOCK_N2 = min(n_most, side)
+            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_C2_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_C2_INNER >
-                8192 and tiles < call.card.multiprocessors * 4))
+                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
+                tiles < call.card.multiprocessors * 4))
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_C2_INNER // 256, 4)
-            STAGES = (
-                3 if (BLOCK_M + BLOCK_C2_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
+            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             if found := tuned(
                 TUNED_BACKWARD_D_X_SUM_PRODUCT,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
                 (N,),
             ):
-                BLOCK_M, BLOCK_C2_INNER, BLOCK_K, warps, STAGES, programs = found
-            part9 = min(cdiv(cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)) * cdiv(KW, max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)) * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * stride[0] * stride[1] * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER), 1), 1))
-            d_x_sum_parts = max(part9, 1)
+                BLOCK_M, BLOCK_N2, BLOCK_K, warps, STAGES, programs = found
+            part12 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part13 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part14 = min(cdiv(part12 * part13 * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1))
+            d_x_sum_parts = max(part14, 1)
             if d_x_sum_parts > 1:
                 call.allocate(
                     "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * stride[0] * stride[1] * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * max(CG, 1),
+                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
             call.launch(
                 conv2d_backward_d_x_sum_product,
-                cdiv(C, max(CG, 1)) * stride[0] * stride[1] * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER) * d_x_sum_parts,
-                "d_x d_y_packed weight_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_INNER, BLOCK_K,
-                BLOCK_M, C, CG, H, KH, KW, O_, OG, OH, OW, W,
-                modular_inverse(floordiv(dilation[0], math.gcd(-dilation[0], stride[0])), max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)),
-                modular_inverse(floordiv(dilation[1], math.gcd(-dilation[1], stride[1])), max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)),
-                math.gcd(-dilation[0], stride[0]), math.gcd(-dilation[1], stride[1]), d_x.strides[0], d_x.strides[1],
-                d_x.strides[2], d_x.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
+                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
+                "d_x d_y_packed weight_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2,
+                C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
+                dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
                 weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
                 num_warps=warps, num_stages=STAGES,
             )
@@ -1400,61 +1399,51 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, max(CG, 1))
                 count = cdiv(C, max(CG, 1))
                 count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count3 = count * stride[0] * stride[1] * count2 * max(CG, 1)
-                count4 = max(min(VECTOR, 4), 2)
-                wide = (128 if count3 >= call.card.multiprocessors * (count4 * 128) * 4 else 32) * count4
-                fewer = max(count3 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_W_INNER, BLOCK_M, BLOCK_C2_INNER = (
-                    fill(min(wide, power_below(fewer)), count, stride[0], stride[1], count2, max(CG, 1))
-                )
-                elements = 1024 // (BLOCK_C2_OUTER * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                count3 = max(CG, 1) * stride[0] * stride[1]
+                count4 = count * count2 * count3
+                count5 = max(min(VECTOR, 4), 2)
+                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish,
-                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(stride[1], BLOCK_W_INNER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER),
-                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
-                    BLOCK_M, BLOCK_PART, BLOCK_W_INNER, C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2],
-                    d_x.strides[3], stride[0], stride[1], INDEX, call.wide,
+                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
+                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
+                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
+                    INDEX, call.wide,
                 )
         elif call.layout == 1:
-            BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                fill(1024, cdiv(KH, max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)), cdiv(KW,
-                max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)), OG, N, cdiv(H, stride[0]),
-                stride[0], cdiv(W, stride[1]), stride[1], cdiv(C, max(CG, 1)), max(CG, 1))
+            part15 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part16 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
+                fill(1024, part15, stride[0], part16, stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]),
+                cdiv(C, max(CG, 1)), max(CG, 1))
             )
-            part10 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+            part17 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
             call.launch(
-                conv2d_backward_d_x_sum_channels_last, part10 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
+                conv2d_backward_d_x_sum_channels_last, part17 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
                 d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW,
-                BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
-                modular_inverse(floordiv(dilation[0], math.gcd(-dilation[0], stride[0])), max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)),
-                modular_inverse(floordiv(dilation[1], math.gcd(-dilation[1], stride[1])), max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)),
-                math.gcd(-dilation[0], stride[0]), math.gcd(-dilation[1], stride[1]), d_x.strides[0],
+                BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0],
                 d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
                 d_y.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
                 weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
             )
         else:
-            is_strided = stride[1] > 1 and stride[1] <= 4
-            BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                fill((4 if is_strided else 32) * 32, OG, max(CG, 1), cdiv(KH, max(floordiv(stride[0],
-                math.gcd(-dilation[0], stride[0])), 1)), cdiv(KW, max(floordiv(stride[1], math.gcd(-dilation[1],
-                stride[1])), 1)), N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]), stride[0], cdiv(W, stride[1]),
-                stride[1])
+            part18 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part19 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                fill(1024, OG, max(CG, 1), part18, stride[0], part19, N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]),
+                cdiv(W, stride[1]), stride[1])
             )
-            warps = 2 if is_strided else 4
-            part11 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+            part20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
             call.launch(
-                conv2d_backward_d_x_sum, part11 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N, d_x.present,
+                conv2d_backward_d_x_sum, part20 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N, d_x.present,
                 BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
-                BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
-                modular_inverse(floordiv(dilation[0], math.gcd(-dilation[0], stride[0])), max(floordiv(stride[0], math.gcd(-dilation[0], stride[0])), 1)),
-                modular_inverse(floordiv(dilation[1], math.gcd(-dilation[1], stride[1])), max(floordiv(stride[1], math.gcd(-dilation[1], stride[1])), 1)),
-                math.gcd(-dilation[0], stride[0]), math.gcd(-dilation[1], stride[1]), d_x.strides[0],
-                d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
-                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                num_warps=warps,
+                BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1],
+                d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3],
+                dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
+                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
             )
     if d_weight.present:
         if is_product2:
@@ -1552,8 +1541,8 @@ def plan_backward(call):
                 (N,),
             ):
                 BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = found
-            part12 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part12, 1)
+            part21 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part21, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -1594,8 +1583,8 @@ def plan_backward(call):
                 cdiv(OW, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
-            part13 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part13, 1)
+            part22 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part22, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -1847,10 +1836,6 @@ def fill(elements, *sizes):
 
 def cdiv(top, by):
     return -(-top // by)
-
-
-def modular_inverse(number, modulus):
-    return pow(number, -1, modulus)
 
 
 def floordiv(a, b):
@@ -2253,7 +2238,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "927fa11967c6",
+    "1595703b2d76",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -150,6 +166,12 @@ __device__ __forceinline__ float maximum(float a, float b) {
   return a;
 }
 #endif
+
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
 
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
@@ -247,18 +269,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -584,7 +606,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_x_packed(
   }
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    if (mask[i3_slot]) store_one(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * C + i1), x[i3_slot]);
+    store_one(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * C + i1), x[i3_slot], mask[i3_slot]);
   }
 }
 
@@ -620,7 +642,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_weight_packed(
   }
   #pragma unroll
   for (int i0_slot = 0; i0_slot < 4; ++i0_slot) {
-    if (mask[i0_slot]) store_one(weight_packed_ptr + ((i0 + i0_slot * (BLOCK_I0 / 4)) * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight[i0_slot]);
+    store_one(weight_packed_ptr + ((i0 + i0_slot * (BLOCK_I0 / 4)) * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight[i0_slot], mask[i0_slot]);
   }
 }
 
@@ -739,14 +761,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG) features_sum_parts_ptr[part * (count6 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH2 * OW2) + (m + m_slot * 16)] = sum_so_far[m_slot][o_inner_slot];
+      store_one(features_sum_parts_ptr + (part * (count6 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH2 * OW2) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O) features_sum_ptr[(m + m_slot * 16) / by_OW2 / by_OH2 * features_sum_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * features_sum_stride_1 + (m + m_slot * 16) / by_OW2 % by_OH2 * features_sum_stride_2 + (m + m_slot * 16) % by_OW2 * features_sum_stride_3] = sum_so_far[m_slot][o_inner_slot];
+      store_one(features_sum_ptr + ((m + m_slot * 16) / by_OW2 / by_OH2 * features_sum_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * features_sum_stride_1 + (m + m_slot * 16) / by_OW2 % by_OH2 * features_sum_stride_2 + (m + m_slot * 16) % by_OW2 * features_sum_stride_3), sum_so_far[m_slot][o_inner_slot], parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
     }
   }
 }
@@ -787,7 +809,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_pr
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Index m_index = m / by_OW2;
   const Index index = o_outer * OG + o_inner;
-  if (o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0) features_sum_ptr[m_index / by_OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)] = features_sum;
+  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum, o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
 }
 
 // features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
@@ -860,7 +882,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * (BLOCK_N / 4) < N && oh_inside && o_inner_inside && ow_inside && o_outer_inside && test6) features_sum_ptr[(n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3] = sum_so_far[n_slot];
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && o_inner_inside && ow_inside && o_outer_inside && test6);
   }
 }
 
@@ -933,7 +955,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test6) features_sum_ptr[(n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3] = sum_so_far[n_slot];
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test6);
   }
 }
 
@@ -986,7 +1008,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_y_channels_last
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    if (n_inside && o_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW) store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * y_stride_3), y[ow_slot]);
+    store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * y_stride_3), y[ow_slot], n_inside && o_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW);
   }
 }
 
@@ -1039,7 +1061,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_y(
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    if (n_inside && o_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW) store_data<VECTOR>(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[ow_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[ow_slot], n_inside && o_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW);
   }
 }
 
@@ -1123,14 +1145,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       const int k_right = k_start + k_right_lane;
       int index[4][8];
       int index2[4][8];
-      bool mask[4][8];
+      bool test7[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          test7[m_left_slot][k_left_slot] = index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
       float scale[8];
@@ -1140,36 +1162,35 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       float d_y[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index6[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
+        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index6[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), m_left + m_left_slot * 32 < N_count && test7[m_left_slot][0]);
       }
       float features_sum_packed[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
-          load<4>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index6[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask[m_left_slot][k_left_slot]);
+          load<4>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index6[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), m_left + m_left_slot * 32 < N_count && test7[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
       }
-      float chosen[4][8];
+      float total3[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = 1.0f / (1.0f + rough_exp(-total));
-          const float total3 = d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient));
-          chosen[m_left_slot][k_left_slot] = (index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (total3 != 0.0f) ? total3 * scale[k_left_slot] : 0.0f;
+          total3[m_left_slot][k_left_slot] = d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient));
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = chosen[m_left_slot][k_left_slot];
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = test7[m_left_slot][k_left_slot] & (total3[m_left_slot][k_left_slot] != 0.0f) ? total3[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f;
         }
       }
     }
@@ -1467,7 +1488,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_y_packed(
   }
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    if (mask[i3_slot]) store_one(d_y_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), d_y[i3_slot]);
+    store_one(d_y_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), d_y[i3_slot], mask[i3_slot]);
   }
 }
 
@@ -1504,7 +1525,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_features_sum_p
   }
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    if (mask[i3_slot]) features_sum_packed_ptr[i0 * (O * OH2 * OW2) + i2 * (O * OW2) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1] = features_sum[i3_slot];
+    store_one(features_sum_packed_ptr + (i0 * (O * OH2 * OW2) + i2 * (O * OW2) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), features_sum[i3_slot], mask[i3_slot]);
   }
 }
 
@@ -1526,135 +1547,126 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_product(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<void> d_x_ptr, Data<Float> d_y_packed_ptr,
     const float* __restrict__ features_sum_packed_ptr, Data<Float> weight_packed_ptr,
-    float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count, Index H, Index KH,
-    Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH, Index OH2, Index OW, Index OW2, Index W,
-    Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index count, Index count10, Index count2,
-    long long count2_inverse, Index count5, Index count6, long long count6_inverse, Index count7,
+    float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
+    long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH,
+    Index OH2, Index OW, Index OW2, Index W, Index count, Index count12, Index count13, Index count16, Index count2,
+    long long count2_inverse, Index count7, Index count8, long long count8_inverse, Index count9,
     long long count_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
-    Index m_tiles, long long m_tiles_inverse, Index padding_0, Index padding_1, Index parts, long long parts_inverse,
-    Index scale_stride_0, Index shift_stride_0, Index stride_0, Index stride_0_count, long long stride_0_count2_inverse,
-    Index stride_0_count3, long long stride_0_count3_inverse, Index stride_0_count4, long long stride_0_inverse,
-    Index stride_1, Index stride_1_count, long long stride_1_count2_inverse, Index stride_1_count3,
-    long long stride_1_count3_inverse, Index stride_1_count4, long long stride_1_inverse) {
+    Index m_tiles, long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse, Index padding_0,
+    Index padding_1, Index parts, long long parts_inverse, Index scale_stride_0, Index shift_stride_0, Index stride_0,
+    Index stride_1, long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int c2_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int n2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 8;
   const int k_left_lane = thread % 8;
   const int k_right_lane = thread / 16;
-  const int c2_inner_right_lane = thread % 16;
+  const int n2_right_lane = thread % 16;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
-  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
-  const Index m_start = cell / by_c2_inner_tiles % by_m_tiles * 128;
-  const Index c2_inner_start = cell % by_c2_inner_tiles * 64;
+  const Divisor<Index> by_n2_tiles = {n2_tiles, n2_tiles_inverse};
+  const Index m_start = cell / by_n2_tiles % by_m_tiles * 128;
+  const Index n2_start = cell % by_n2_tiles * 64;
   const Index m_left = m_start + m_left_lane;
   const Index m = m_start + m_lane;
-  const Index c2_inner_right = c2_inner_start + c2_inner_right_lane * VECTOR;
-  const Index c2_inner = c2_inner_start + c2_inner_lane * 2;
+  const Index n2_right = n2_start + n2_right_lane * VECTOR;
+  const Index n2 = n2_start + n2_lane * 2;
   const Index part = program % by_parts;
-  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
-  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index c2_outer = cell / by_c2_inner_tiles / by_m_tiles / by_stride_1 / by_stride_0;
-  const Index h_inner = cell / by_c2_inner_tiles / by_m_tiles / by_stride_1 % by_stride_0;
-  const Index w_inner = cell / by_c2_inner_tiles / by_m_tiles % by_stride_1;
+  const Index c2_outer = cell / by_n2_tiles / by_m_tiles;
   const Index count4 = count * count2 * N;
+  const Index count6 = CG_count * stride_0 * stride_1;
   float sum_so_far[8][8] = {};
-  const Index count9 = count6 * count7 * OG;
+  const Index count11 = count8 * count9 * OG;
   const Index c2_outer_index = c2_outer * OG;
   const Divisor<Index> by_OG = {OG, OG_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
-  const Index h_inner_index = h_inner + padding_0;
-  const Divisor<Index> by_count6 = {count6, count6_inverse};
-  const Index stride_0_count2 = maximum(stride_0_count, 1);
-  const Index h_inner_index2 = h_inner_index % by_stride_0;
-  const Divisor<Index> by_stride_0_count3 = {stride_0_count3, stride_0_count3_inverse};
-  const Divisor<Index> by_stride_0_count2 = {stride_0_count2, stride_0_count2_inverse};
-  const Index h_inner_index5 = h_inner_index2 / by_stride_0_count3 * stride_0_count4 % by_stride_0_count2;
-  const Index w_inner_index = w_inner + padding_1;
-  const Index stride_1_count2 = maximum(stride_1_count, 1);
-  const Index w_inner_index2 = w_inner_index % by_stride_1;
-  const Divisor<Index> by_stride_1_count3 = {stride_1_count3, stride_1_count3_inverse};
-  const Divisor<Index> by_stride_1_count2 = {stride_1_count2, stride_1_count2_inverse};
-  const Index w_inner_index5 = w_inner_index2 / by_stride_1_count3 * stride_1_count4 % by_stride_1_count2;
-  const bool h_inner_test = h_inner_index2 % by_stride_0_count3 == 0;
-  const bool w_inner_test = w_inner_index2 % by_stride_1_count3 == 0;
-  Index m_left_index2[8];
+  const Divisor<Index> by_count8 = {count8, count8_inverse};
+  const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
+  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
+  const Index count14 = count12 * stride_0;
+  const Index count15 = count13 * stride_1;
   Index m_left_index4[8];
+  Index m_left_index7[8];
+  Index m_left_index8[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 16) / by_count2;
-    m_left_index2[m_left_slot] = m_left_index % by_count;
-    m_left_index4[m_left_slot] = m_left_index / by_count;
+    m_left_index4[m_left_slot] = m_left_index % by_count + count12 + 1;
+    m_left_index7[m_left_slot] = (m_left + m_left_slot * 16) % by_count2 + count13 + 1;
+    m_left_index8[m_left_slot] = m_left_index / by_count;
+  }
+  Index n2_right_index2[4];
+  Index n2_right_index3[4];
+  #pragma unroll
+  for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
+    const Index n2_right_index = (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) / by_CG_count;
+    n2_right_index2[n2_right_slot] = n2_right_index / by_stride_1;
+    n2_right_index3[n2_right_slot] = n2_right_index % by_stride_1;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
-  for (Index tile = part; tile < count5 + parts * tiles.ahead; tile += parts) {
+  for (Index tile = part; tile < count7 + parts * tiles.ahead; tile += parts) {
     tiles.wait();
-    if (tile < count5) {
+    if (tile < count7) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
       Index index[4];
-      Index k_left_index4[4];
-      Index k_left_index6[4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         index[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_OG;
-        const Index k_left_index2 = (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG;
-        k_left_index4[k_left_slot] = k_left_index2 / by_count6 * stride_0_count2;
-        k_left_index6[k_left_slot] = k_left_index2 % by_count6 * stride_1_count2;
       }
-      Index index12[4];
-      Index index13[4];
-      Index index14[4];
+      Index index4[4];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        index12[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 8) % by_OG;
-        const Index k_right_index2 = (k_right + k_right_slot * 8) / by_OG;
-        index13[k_right_slot] = k_right_index2 / by_count6 * stride_0_count2 + h_inner_index5;
-        index14[k_right_slot] = k_right_index2 % by_count6 * stride_1_count2 + w_inner_index5;
+        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 8) % by_OG;
       }
-      Index index5[8][4];
-      Index index9[8][4];
-      bool mask[8][4];
-      bool mask2[8][4];
+      Index index2[8][4];
+      bool test3[8][4];
+      Index index3[8][4];
+      bool test9[8][4];
+      bool test12[8][4];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index5[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + floor_divide(h_inner_index - k_left_index4[k_left_slot] - h_inner_index5, by_stride_0);
-          index9[m_left_slot][k_left_slot] = floor_divide(w_inner_index - k_left_index6[k_left_slot] - w_inner_index5, by_stride_1) + (m_left + m_left_slot * 16) % by_count2;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 8) < count9 && m_left_index4[m_left_slot] < N && index[k_left_slot] < O && index5[m_left_slot][k_left_slot] >= 0 && index5[m_left_slot][k_left_slot] < OH && index9[m_left_slot][k_left_slot] >= 0 && index9[m_left_slot][k_left_slot] < OW;
-          mask2[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 8) < count9 && m_left_index4[m_left_slot] < N && index[k_left_slot] < O && index5[m_left_slot][k_left_slot] >= 0 && index5[m_left_slot][k_left_slot] < OH2 && index9[m_left_slot][k_left_slot] >= 0 && index9[m_left_slot][k_left_slot] < OW2;
+          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG / by_count8;
+          test3[m_left_slot][k_left_slot] = index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0;
+          index3[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG % by_count8;
+          test9[m_left_slot][k_left_slot] = test3[m_left_slot][k_left_slot] && index2[m_left_slot][k_left_slot] < OH2 && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW2;
+          test12[m_left_slot][k_left_slot] = index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] < OW;
         }
       }
+      Index index8[4][4];
+      Index index12[4][4];
       bool mask4[4][4];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
         #pragma unroll
-        for (int c2_inner_right_slot = 0; c2_inner_right_slot < 4; ++c2_inner_right_slot) {
-          mask4[k_right_slot][c2_inner_right_slot] = h_inner_test && w_inner_test && c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16) < CG_count && k_right + k_right_slot * 8 < count9 && index12[k_right_slot] < O && index13[k_right_slot] < KH && index14[k_right_slot] < KW && c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16) < CG;
+        for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
+          index8[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / by_OG / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - stride_0;
+          index12[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / by_OG % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15 - stride_1;
+          mask4[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 16) < count6 && k_right + k_right_slot * 8 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) % by_CG_count < CG && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
         }
       }
       float scale[4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-        load_data<VECTOR>(&scale[k_left_slot], scale_ptr + index[k_left_slot] * unit_stride<VECTOR>(scale_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 8) < count9 && index[k_left_slot] < O);
+        load_data<VECTOR>(&scale[k_left_slot], scale_ptr + index[k_left_slot] * unit_stride<VECTOR>(scale_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && index[k_left_slot] < O);
       }
       float shift[4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-        load_data<VECTOR>(&shift[k_left_slot], shift_ptr + index[k_left_slot] * unit_stride<VECTOR>(shift_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 8) < count9 && index[k_left_slot] < O);
+        load_data<VECTOR>(&shift[k_left_slot], shift_ptr + index[k_left_slot] * unit_stride<VECTOR>(shift_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && index[k_left_slot] < O);
       }
       float d_y_packed[8][4];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_packed[m_left_slot][k_left_slot], d_y_packed_ptr + (m_left_index4[m_left_slot] * (O * OH * OW) + index5[m_left_slot][k_left_slot] * (O * OW) + index9[m_left_slot][k_left_slot] * O + index[k_left_slot]), mask[m_left_slot][k_left_slot]);
+          load_data<VECTOR>(&d_y_packed[m_left_slot][k_left_slot], d_y_packed_ptr + (m_left_index8[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 16 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && m_left_index8[m_left_slot] < N && test3[m_left_slot][k_left_slot] && test12[m_left_slot][k_left_slot] && index3[m_left_slot][k_left_slot] >= 0);
         }
       }
       float features_sum_packed[8][4];
@@ -1662,72 +1674,66 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          load<VECTOR>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index4[m_left_slot] * (O * OH2 * OW2) + index5[m_left_slot][k_left_slot] * (O * OW2) + index9[m_left_slot][k_left_slot] * O + index[k_left_slot]), mask2[m_left_slot][k_left_slot]);
+          load<VECTOR>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index8[m_left_slot] * (O * OH2 * OW2) + index2[m_left_slot][k_left_slot] * (O * OW2) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 16 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && m_left_index8[m_left_slot] < N && test9[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
         #pragma unroll
-        for (int c2_inner_right_slot = 0; c2_inner_right_slot < 4; c2_inner_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, c2_inner_right_lane * VECTOR + (c2_inner_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_packed_ptr + (index12[k_right_slot] * (CG * KH * KW) + index13[k_right_slot] * (CG * KW) + index14[k_right_slot] * CG + (c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16))), mask4[k_right_slot][c2_inner_right_slot]);
+        for (int n2_right_slot = 0; n2_right_slot < 4; n2_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 16)) % by_CG_count), mask4[k_right_slot][n2_right_slot]);
         }
       }
       float chosen[8][4];
-      bool test20[8][4];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          const bool test12 = index[k_left_slot] < O && index5[m_left_slot][k_left_slot] >= 0 && index5[m_left_slot][k_left_slot] < OH2 && index9[m_left_slot][k_left_slot] >= 0 && index9[m_left_slot][k_left_slot] < OW2 && h_inner_test && k_left_index4[k_left_slot] + h_inner_index5 < KH;
           const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = 1.0f / (1.0f + expf(-total));
-          chosen[m_left_slot][k_left_slot] = index5[m_left_slot][k_left_slot] < OH && index9[m_left_slot][k_left_slot] < OW ? d_y_packed[m_left_slot][k_left_slot] * quotient + d_y_packed[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
-          test20[m_left_slot][k_left_slot] = (test12 && w_inner_test && k_left_index6[k_left_slot] + w_inner_index5 < KW) & (chosen[m_left_slot][k_left_slot] != 0.0f);
+          chosen[m_left_slot][k_left_slot] = test12[m_left_slot][k_left_slot] ? d_y_packed[m_left_slot][k_left_slot] * quotient + d_y_packed[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) = k_left + k_left_slot / VECTOR * (VECTOR * 8) < count9 ? (test20[m_left_slot][k_left_slot] ? chosen[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f) : 0.0f;
+          tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) = choose(k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11, test9[m_left_slot][k_left_slot] & (chosen[m_left_slot][k_left_slot] != 0.0f) ? chosen[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f, 0.0f);
         }
       }
     }
     tiles.multiply(sum_so_far);
   }
-  const Index d_x_sum_parts_stride = CG_count * count * count10 * count2 * N * stride_0 * stride_1;
+  const Index d_x_sum_parts_stride = CG_count * count * count16 * count2 * N * stride_0 * stride_1;
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
-    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-      if (parts > 1 && m + m_slot * 16 < count4 && c2_inner + c2_inner_slot / 2 * 16 < CG_count) d_x_sum_parts_ptr[part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + h_inner * (CG_count * count * count2 * N * stride_1) + w_inner * (CG_count * count * count2 * N) + (m + m_slot * 16) * CG_count + (c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2))] = sum_so_far[m_slot][c2_inner_slot];
+    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + m_slot * 16) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 16 + n2_slot % 2))), sum_so_far[m_slot][n2_slot], parts > 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6);
     }
   }
-  Index index15[8];
+  Index index13[8];
   #pragma unroll
-  for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-    index15[c2_inner_slot] = c2_outer * CG_count + (c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2));
+  for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+    index13[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count;
   }
-  Index index16[8];
-  Index index17[8];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
-    index16[m_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + h_inner;
-    index17[m_slot] = (m + m_slot * 16) % by_count2 * stride_1 + w_inner;
-  }
+  Index index14[8][8];
+  Index index15[8][8];
   bool mask6[8][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
-    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-      mask6[m_slot][c2_inner_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && c2_inner + c2_inner_slot / 2 * 16 < CG_count && (m + m_slot * 16) / by_count2 / by_count < N && index15[c2_inner_slot] < C && index16[m_slot] < H && index17[m_slot] < W;
+    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+      index14[m_slot][n2_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count / by_stride_1;
+      index15[m_slot][n2_slot] = (m + m_slot * 16) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count % by_stride_1;
+      mask6[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
-    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
-      if (mask6[m_slot][c2_inner_slot]) store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index15[c2_inner_slot] * d_x_stride_1 + index16[m_slot] * d_x_stride_2 + index17[m_slot] * d_x_stride_3), c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2) < CG ? sum_so_far[m_slot][c2_inner_slot] : 0.0f);
+    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
+      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index13[n2_slot] * d_x_stride_1 + index14[m_slot][n2_slot] * d_x_stride_2 + index15[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? sum_so_far[m_slot][n2_slot] : 0.0f, mask6[m_slot][n2_slot]);
     }
   }
 }
@@ -1735,59 +1741,51 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_product_finish(
-    Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_C2_INNER,
-    Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_M, Index BLOCK_PART, Index BLOCK_W_INNER, Index C, Index CG,
-    Index CG_count, Index H, Index N, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index count,
-    Index count2, long long count2_inverse, Index count3, long long count3_inverse, Index d_x_stride_0,
-    Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
-    Index m_tiles, long long m_tiles_inverse, Index parts, Index stride_0, Index stride_1, Index w_inner_tiles,
-    long long w_inner_tiles_inverse) {
+    Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_C2_OUTER,
+    Index BLOCK_M, Index BLOCK_N2, Index BLOCK_PART, Index C, Index CG, Index CG_count, long long CG_count_inverse,
+    Index H, Index N, Index W, Index count, Index count2, long long count2_inverse, Index count3,
+    long long count3_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    Index m_tiles, long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse, Index parts, Index stride_0,
+    Index stride_1, long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER * BLOCK_C2_OUTER, BLOCK_PART);
-  const int c2_outer_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER, BLOCK_C2_OUTER);
-  const int h_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER, BLOCK_H_INNER);
-  const int w_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M, BLOCK_W_INNER);
-  const int m_lane = lane_of(thread, BLOCK_C2_INNER, BLOCK_M);
-  const int c2_inner_lane = lane_of(thread, 1, BLOCK_C2_INNER);
-  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
-  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const int part_lane = lane_of(thread, BLOCK_N2 * BLOCK_M * BLOCK_C2_OUTER, BLOCK_PART);
+  const int c2_outer_lane = lane_of(thread, BLOCK_N2 * BLOCK_M, BLOCK_C2_OUTER);
+  const int m_lane = lane_of(thread, BLOCK_N2, BLOCK_M);
+  const int n2_lane = lane_of(thread, 1, BLOCK_N2);
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
-  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
-  const Index c2_outer = program / by_c2_inner_tiles / by_m_tiles / by_w_inner_tiles / by_h_inner_tiles * BLOCK_C2_OUTER + c2_outer_lane;
-  const Index h_inner = program / by_c2_inner_tiles / by_m_tiles / by_w_inner_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
-  const Index w_inner = program / by_c2_inner_tiles / by_m_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
-  const Index m = program / by_c2_inner_tiles % by_m_tiles * BLOCK_M + m_lane;
-  const Index c2_inner = program % by_c2_inner_tiles * BLOCK_C2_INNER + c2_inner_lane;
+  const Divisor<Index> by_n2_tiles = {n2_tiles, n2_tiles_inverse};
+  const Index c2_outer = program / by_n2_tiles / by_m_tiles * BLOCK_C2_OUTER + c2_outer_lane;
+  const Index m = program / by_n2_tiles % by_m_tiles * BLOCK_M + m_lane;
+  const Index n2 = program % by_n2_tiles * BLOCK_N2 + n2_lane;
+  const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
   const bool c2_outer_inside = c2_outer < count;
-  const bool h_inner_inside = h_inner < stride_0;
-  const bool w_inner_inside = w_inner < stride_1;
   const bool m_inside = m < count2 * count3 * N;
-  const bool c2_inner_inside = c2_inner < CG_count;
+  const bool n2_inside = n2 < CG_count * stride_0 * stride_1;
+  const Index n2_index = n2 % by_CG_count;
   real d_x_sum_so_far = real(0.0);
   const Index d_x_sum_parts_stride = CG_count * count2 * count * count3 * N * stride_0 * stride_1;
   const Index d_x_sum_parts_stride2 = CG_count * count2 * count3 * N * stride_0 * stride_1;
-  const Index d_x_sum_parts_stride3 = CG_count * count2 * count3 * N * stride_1;
-  const Index d_x_sum_parts_stride4 = CG_count * count2 * count3 * N;
-  const Index d_x_sum_parts_stride5 = CG_count;
+  const Index d_x_sum_parts_stride3 = CG_count * stride_0 * stride_1;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
-    const bool mask = c2_outer_inside && h_inner_inside && w_inner_inside && m_inside && c2_inner_inside && part < parts;
     real d_x_sum_parts;
-    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * d_x_sum_parts_stride2 + h_inner * d_x_sum_parts_stride3 + w_inner * d_x_sum_parts_stride4 + m * d_x_sum_parts_stride5 + c2_inner), mask);
+    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * d_x_sum_parts_stride2 + m * d_x_sum_parts_stride3 + n2), c2_outer_inside && m_inside && n2_inside && part < parts);
     d_x_sum_so_far += d_x_sum_parts;
   }
   real d_x_sum;
-  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER * BLOCK_C2_OUTER));
+  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N2 * BLOCK_M * BLOCK_C2_OUTER));
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index m_index = m / by_count3;
   const Index m_index2 = m_index / by_count2;
-  const Index index = c2_outer * CG_count + c2_inner;
-  const Index index2 = m_index % by_count2 * stride_0 + h_inner;
-  const Index index3 = m % by_count3 * stride_1 + w_inner;
-  const bool mask2 = d_x_present && c2_outer_inside && h_inner_inside && w_inner_inside && m_inside && c2_inner_inside && m_index2 < N && index < C && index2 < H && index3 < W;
-  if (mask2 && part_lane == 0) store_one(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), c2_inner < CG ? d_x_sum : real(0.0));
+  const Index n2_index2 = n2 / by_CG_count;
+  const Index index = c2_outer * CG_count + n2_index;
+  const Index index2 = m_index % by_count2 * stride_0 + n2_index2 / by_stride_1;
+  const Index index3 = m % by_count3 * stride_1 + n2_index2 % by_stride_1;
+  const bool mask2 = d_x_present && c2_outer_inside && m_inside && n2_inside && m_index2 < N && index < C && index2 < H && index3 < W;
+  store_one(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask2 && part_lane == 0);
 }
 
 // features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -1810,17 +1808,15 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
     Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
     Index BLOCK_W_OUTER, Index C, Index CG, Index CG_count, Index H, Index KH, Index KW, Index N, Index O, Index OG,
     Index OH, Index OH2, Index OW, Index OW2, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse,
-    Index c2_outer_tiles, long long c2_outer_tiles_inverse, Index count, Index count2, Index count3, Index d_x_stride_0,
-    Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1,
-    Index d_y_stride_2, Index d_y_stride_3, Index features_sum_stride_0, Index features_sum_stride_1,
-    Index features_sum_stride_2, Index features_sum_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
-    Index h_outer_tiles, long long h_outer_tiles_inverse, Index kh_count, Index kw_count, Index padding_0,
-    Index padding_1, Index scale_stride_0, Index shift_stride_0, Index stride_0, Index stride_0_count,
-    long long stride_0_count2_inverse, Index stride_0_count3, long long stride_0_count3_inverse, Index stride_0_count4,
-    long long stride_0_inverse, Index stride_1, Index stride_1_count, long long stride_1_count2_inverse,
-    Index stride_1_count3, long long stride_1_count3_inverse, Index stride_1_count4, long long stride_1_inverse,
-    Index w_inner_tiles, long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse,
-    Index weight_stride_0, Index weight_stride_1, Index weight_stride_2, Index weight_stride_3) {
+    Index c2_outer_tiles, long long c2_outer_tiles_inverse, Index count, Index count2, Index count3, Index count4,
+    Index count5, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index features_sum_stride_0,
+    Index features_sum_stride_1, Index features_sum_stride_2, Index features_sum_stride_3, Index h_inner_tiles,
+    long long h_inner_tiles_inverse, Index h_outer_tiles, long long h_outer_tiles_inverse, Index kh_count,
+    Index kw_count, Index padding_0, Index padding_1, Index scale_stride_0, Index shift_stride_0, Index stride_0,
+    Index stride_1, Index w_inner_tiles, long long w_inner_tiles_inverse, Index w_outer_tiles,
+    long long w_outer_tiles_inverse, Index weight_stride_0, Index weight_stride_1, Index weight_stride_2,
+    Index weight_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_C2_OUTER * BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_N / 4);
@@ -1851,75 +1847,62 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
   const bool c2_inner_inside = c2_inner < CG_count;
   const bool c2_inner_test = c2_inner < CG;
   real sum_so_far[4] = {};
-  const Index stride_0_count2 = maximum(stride_0_count, 1);
-  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
-  const Divisor<Index> by_stride_0_count3 = {stride_0_count3, stride_0_count3_inverse};
-  const Divisor<Index> by_stride_0_count2 = {stride_0_count2, stride_0_count2_inverse};
-  const Index stride_1_count2 = maximum(stride_1_count, 1);
-  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Divisor<Index> by_stride_1_count3 = {stride_1_count3, stride_1_count3_inverse};
-  const Divisor<Index> by_stride_1_count2 = {stride_1_count2, stride_1_count2_inverse};
-  const Index h_inner_index = h_inner + padding_0;
-  const Index h_inner_index2 = h_inner_index % by_stride_0;
-  const Index h_inner_index5 = h_inner_index2 / by_stride_0_count3 * stride_0_count4 % by_stride_0_count2;
-  const Index w_inner_index = w_inner + padding_1;
-  const Index w_inner_index2 = w_inner_index % by_stride_1;
-  const Index w_inner_index5 = w_inner_index2 / by_stride_1_count3 * stride_1_count4 % by_stride_1_count2;
+  const Index count6 = count4 * stride_0;
+  const Index count7 = count5 * stride_1;
+  const Index h_outer_index2 = h_outer + count4 + 1;
+  const Index w_outer_index2 = w_outer + count5 + 1;
   const Index c2_outer_index = c2_outer * OG;
-  const bool h_inner_test = h_inner_index2 % by_stride_0_count3 == 0;
-  const bool w_inner_test = w_inner_index2 % by_stride_1_count3 == 0;
   for (Index kh = 0; kh < kh_count; ++kh) {
-    const Index kh_index = kh * stride_0_count2;
-    const Index index10 = kh_index + h_inner_index5;
-    const bool test10 = index10 < KH;
-    const Index index4 = floor_divide(h_inner_index - kh_index - h_inner_index5, by_stride_0) + h_outer;
-    const bool test = index4 < OH;
-    const bool test5 = index4 >= 0;
-    const bool test7 = index4 < OH2;
+    const Index index = h_outer_index2 - kh;
+    const bool test = index < OH;
+    const bool test5 = index >= 0;
+    const bool test7 = index < OH2;
+    const Index index7 = kh * stride_0 + h_inner + padding_0 - count6 - stride_0;
+    const bool test10 = index7 >= 0;
+    const bool test11 = index7 < KH;
     for (Index kw = 0; kw < kw_count; ++kw) {
-      const Index kw_index = kw * stride_1_count2;
-      const Index index11 = kw_index + w_inner_index5;
-      const bool test11 = index11 < KW;
-      const Index index8 = floor_divide(w_inner_index - kw_index - w_inner_index5, by_stride_1) + w_outer;
-      const bool test2 = index8 < OW;
-      const bool test6 = index8 >= 0;
-      const bool test8 = index8 < OW2;
-      const bool test3 = test && test2;
+      const Index index2 = w_outer_index2 - kw;
+      const bool test6 = index2 >= 0;
+      const bool test8 = index2 < OW2;
+      const Index index11 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
+      const bool test12 = index11 >= 0;
+      const bool test13 = index11 < KW;
+      const bool test3 = test && index2 < OW;
       for (Index o = 0; o < OG; ++o) {
-        const Index index9 = c2_outer_index + o;
-        const bool test4 = index9 < O;
+        const Index index3 = c2_outer_index + o;
+        const bool test4 = index3 < O;
         const bool mask3 = c2_outer_inside && test4;
-        const bool mask4 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test4 && c2_inner_test && test10 && test11;
         bool mask[4];
         bool mask2[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && test4 && test5 && test && test6 && test2;
-          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && test4 && test5 && test7 && test6 && test8;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test4 && test5 && test6 && test3;
+          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test4 && test5 && test7 && test6 && test8;
         }
+        const bool mask4 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test4 && c2_inner_test && test10 && test11 && test12 && test13;
         real scale;
-        load_data<1>(&scale, scale_ptr + index9 * scale_stride_0, mask3);
+        load_data<1>(&scale, scale_ptr + index3 * scale_stride_0, mask3);
         real shift;
-        load_data<1>(&shift, shift_ptr + index9 * shift_stride_0, mask3);
-        real weight;
-        load_data<1>(&weight, weight_ptr + (index9 * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + index10 * weight_stride_2 + index11 * weight_stride_3), mask4);
+        load_data<1>(&shift, shift_ptr + index3 * shift_stride_0, mask3);
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index9 * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
         }
         real features_sum[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index9 * features_sum_stride_1 + index4 * features_sum_stride_2 + index8 * features_sum_stride_3), mask2[n_slot]);
+          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask2[n_slot]);
         }
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index3 * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + index7 * weight_stride_2 + index11 * weight_stride_3), mask4);
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           const real total = features_sum[n_slot] * scale + shift;
           const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
           const real chosen = test3 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
           const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-          const bool mask5 = (test4 && h_inner_test && test10 && w_inner_test && test11 && test5 && test7 && test6 && test8) & (chosen2 != real(0.0));
+          const bool mask5 = (test4 && test5 && test7 && test6 && test8 && test10 && test11 && test12 && test13) & (chosen2 != real(0.0));
           sum_so_far[n_slot] = mask5 ? sum_so_far[n_slot] + chosen2 * weight : sum_so_far[n_slot];
         }
       }
@@ -1935,7 +1918,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask6[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index12 * unit_stride<VECTOR>(d_x_stride_1) + index13 * d_x_stride_2 + index14 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0));
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index12 * unit_stride<VECTOR>(d_x_stride_1) + index13 * d_x_stride_2 + index14 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
   }
 }
 
@@ -1959,17 +1942,15 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
     Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
     Index BLOCK_W_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O, Index OG, Index OH,
     Index OH2, Index OW, Index OW2, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse,
-    Index c2_outer_tiles, long long c2_outer_tiles_inverse, Index count, Index count2, Index count3, Index d_x_stride_0,
-    Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1,
-    Index d_y_stride_2, Index d_y_stride_3, Index features_sum_stride_0, Index features_sum_stride_1,
-    Index features_sum_stride_2, Index features_sum_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
-    Index h_outer_tiles, long long h_outer_tiles_inverse, Index kh_count, Index kw_count, Index padding_0,
-    Index padding_1, Index scale_stride_0, Index shift_stride_0, Index stride_0, Index stride_0_count,
-    long long stride_0_count2_inverse, Index stride_0_count3, long long stride_0_count3_inverse, Index stride_0_count4,
-    long long stride_0_inverse, Index stride_1, Index stride_1_count, long long stride_1_count2_inverse,
-    Index stride_1_count3, long long stride_1_count3_inverse, Index stride_1_count4, long long stride_1_inverse,
-    Index w_inner_tiles, long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse,
-    Index weight_stride_0, Index weight_stride_1, Index weight_stride_2, Index weight_stride_3) {
+    Index c2_outer_tiles, long long c2_outer_tiles_inverse, Index count, Index count2, Index count3, Index count4,
+    Index count5, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index features_sum_stride_0,
+    Index features_sum_stride_1, Index features_sum_stride_2, Index features_sum_stride_3, Index h_inner_tiles,
+    long long h_inner_tiles_inverse, Index h_outer_tiles, long long h_outer_tiles_inverse, Index kh_count,
+    Index kw_count, Index padding_0, Index padding_1, Index scale_stride_0, Index shift_stride_0, Index stride_0,
+    Index stride_1, Index w_inner_tiles, long long w_inner_tiles_inverse, Index w_outer_tiles,
+    long long w_outer_tiles_inverse, Index weight_stride_0, Index weight_stride_1, Index weight_stride_2,
+    Index weight_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_C2_INNER * BLOCK_C2_OUTER, BLOCK_N / 4);
@@ -2001,74 +1982,62 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
   const bool w_inner_inside = w_inner < stride_1;
   const bool c2_inner_test = c2_inner < CG;
   real sum_so_far[4] = {};
-  const Index stride_0_count2 = maximum(stride_0_count, 1);
-  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
-  const Divisor<Index> by_stride_0_count3 = {stride_0_count3, stride_0_count3_inverse};
-  const Divisor<Index> by_stride_0_count2 = {stride_0_count2, stride_0_count2_inverse};
-  const Index stride_1_count2 = maximum(stride_1_count, 1);
-  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Divisor<Index> by_stride_1_count3 = {stride_1_count3, stride_1_count3_inverse};
-  const Divisor<Index> by_stride_1_count2 = {stride_1_count2, stride_1_count2_inverse};
-  const Index h_inner_index = h_inner + padding_0;
-  const Index h_inner_index2 = h_inner_index % by_stride_0;
-  const Index h_inner_index5 = h_inner_index2 / by_stride_0_count3 * stride_0_count4 % by_stride_0_count2;
-  const Index w_inner_index = w_inner + padding_1;
-  const Index w_inner_index2 = w_inner_index % by_stride_1;
-  const Index w_inner_index5 = w_inner_index2 / by_stride_1_count3 * stride_1_count4 % by_stride_1_count2;
+  const Index count6 = count4 * stride_0;
+  const Index count7 = count5 * stride_1;
+  const Index h_outer_index2 = h_outer + count4 + 1;
+  const Index w_outer_index2 = w_outer + count5 + 1;
   const Index c2_outer_index = c2_outer * OG;
-  const bool h_inner_test = h_inner_index2 % by_stride_0_count3 == 0;
-  const bool w_inner_test = w_inner_index2 % by_stride_1_count3 == 0;
   for (Index o = 0; o < OG; ++o) {
-    const Index index9 = c2_outer_index + o;
-    const bool test4 = index9 < O;
+    const Index index3 = c2_outer_index + o;
+    const bool test4 = index3 < O;
     const bool mask3 = c2_outer_inside && test4;
     real scale;
-    load_data<1>(&scale, scale_ptr + index9 * scale_stride_0, mask3);
+    load_data<1>(&scale, scale_ptr + index3 * scale_stride_0, mask3);
     real shift;
-    load_data<1>(&shift, shift_ptr + index9 * shift_stride_0, mask3);
+    load_data<1>(&shift, shift_ptr + index3 * shift_stride_0, mask3);
     for (Index kh = 0; kh < kh_count; ++kh) {
-      const Index kh_index = kh * stride_0_count2;
-      const Index index10 = kh_index + h_inner_index5;
-      const bool test10 = index10 < KH;
-      const Index index4 = floor_divide(h_inner_index - kh_index - h_inner_index5, by_stride_0) + h_outer;
-      const bool test = index4 < OH;
-      const bool test5 = index4 >= 0;
-      const bool test7 = index4 < OH2;
+      const Index index = h_outer_index2 - kh;
+      const bool test = index < OH;
+      const bool test5 = index >= 0;
+      const bool test7 = index < OH2;
+      const Index index7 = kh * stride_0 + h_inner + padding_0 - count6 - stride_0;
+      const bool test10 = index7 >= 0;
+      const bool test11 = index7 < KH;
       for (Index kw = 0; kw < kw_count; ++kw) {
-        const Index kw_index = kw * stride_1_count2;
-        const Index index11 = kw_index + w_inner_index5;
-        const bool test11 = index11 < KW;
-        const Index index8 = floor_divide(w_inner_index - kw_index - w_inner_index5, by_stride_1) + w_outer;
-        const bool test2 = index8 < OW;
-        const bool test6 = index8 >= 0;
-        const bool test8 = index8 < OW2;
-        const bool mask4 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test4 && c2_inner_test && test10 && test11;
+        const Index index2 = w_outer_index2 - kw;
+        const bool test6 = index2 >= 0;
+        const bool test8 = index2 < OW2;
+        const Index index11 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
+        const bool test12 = index11 >= 0;
+        const bool test13 = index11 < KW;
+        const bool test3 = test && index2 < OW;
         bool mask[4];
         bool mask2[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && test4 && test5 && test && test6 && test2;
-          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && test4 && test5 && test7 && test6 && test8;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test4 && test5 && test6 && test3;
+          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test4 && test5 && test7 && test6 && test8;
         }
-        real weight;
-        load_data<1>(&weight, weight_ptr + (index9 * weight_stride_0 + c2_inner * weight_stride_1 + index10 * weight_stride_2 + index11 * weight_stride_3), mask4);
+        const bool mask4 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test4 && c2_inner_test && test10 && test11 && test12 && test13;
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index9 * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
         }
         real features_sum[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index9 * features_sum_stride_1 + index4 * features_sum_stride_2 + index8 * features_sum_stride_3), mask2[n_slot]);
+          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask2[n_slot]);
         }
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index3 * weight_stride_0 + c2_inner * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3), mask4);
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           const real total = features_sum[n_slot] * scale + shift;
-          const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total));
-          const real chosen = test && test2 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+          const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
+          const real chosen = test3 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
           const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-          const bool mask5 = (test4 && h_inner_test && test10 && w_inner_test && test11 && test5 && test7 && test6 && test8) & (chosen2 != real(0.0));
+          const bool mask5 = (test4 && test5 && test7 && test6 && test8 && test10 && test11 && test12 && test13) & (chosen2 != real(0.0));
           sum_so_far[n_slot] = mask5 ? sum_so_far[n_slot] + chosen2 * weight : sum_so_far[n_slot];
         }
       }
@@ -2084,7 +2053,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask6[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0));
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
   }
 }
 
@@ -2119,14 +2088,18 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const bool oh_inside = oh < OH2;
   const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
-  const bool oh_test = oh < OH;
+  bool test[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    test[ow_slot] = oh < OH && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW;
+  }
   const Index index = o_outer * OG + o_inner;
   const bool test2 = index < O;
   const bool mask3 = o_outer_inside && o_inner_inside && test2;
   bool mask[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    mask[ow_slot] = n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW && test2;
+    mask[ow_slot] = n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && test[ow_slot] && test2;
   }
   real scale;
   load_data<1>(&scale, scale_ptr + index * scale_stride_0, mask3);
@@ -2147,7 +2120,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     const real total = features_sum[ow_slot] * scale + shift;
     const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total));
-    chosen[ow_slot] = oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+    chosen[ow_slot] = test[ow_slot] ? d_y[ow_slot] * quotient + d_y[ow_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
   }
   real factor_packed_out[8];
   #pragma unroll
@@ -2156,7 +2129,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    if (n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2) store_data<VECTOR>(factor_packed_ptr + (n * (count * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR))), &factor_packed_out[ow_slot]);
+    store_data<VECTOR>(factor_packed_ptr + (n * (count * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR))), &factor_packed_out[ow_slot], n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2);
   }
 }
 
@@ -2260,7 +2233,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG) d_weight_sum_parts_ptr[part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)] = sum_so_far[m_slot][o_inner_slot];
+      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
     }
   }
   Index index6[8];
@@ -2288,7 +2261,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      if (mask4[m_slot][o_inner_slot]) store_one(d_weight_ptr + (index6[o_inner_slot] * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), sum_so_far[m_slot][o_inner_slot]);
+      store_one(d_weight_ptr + (index6[o_inner_slot] * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), sum_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
     }
   }
 }
@@ -2333,7 +2306,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_p
   const Index m_index4 = m_index2 % by_KW;
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
-  if (mask2 && part_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2409,15 +2382,14 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW2;
-    const bool oh_test = oh < OH;
-    const bool ow_test = ow < OW;
+    const bool test = oh < OH && ow < OW;
     const Index index4 = oh * stride_0 + kh - padding_0;
     const Index index6 = ow * stride_1 + kw - padding_1;
     bool mask[4];
     bool mask4[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test2;
+      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test && test2;
       mask4[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test4 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
     }
     real d_y[4];
@@ -2439,7 +2411,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real total = features_sum[n_slot] * scale + shift;
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-      const real chosen = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real chosen = test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
       const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
       sum_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? sum_so_far + chosen2 * x[n_slot] : sum_so_far;
     }
@@ -2447,9 +2419,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
   real sum;
   sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
   const bool mask6 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  if (mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_weight_sum_parts_ptr[part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw] = sum;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask7 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test2;
-  if (mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -2496,7 +2468,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
   d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  if (mask2 && part_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2572,15 +2544,14 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW2;
-    const bool oh_test = oh < OH;
-    const bool ow_test = ow < OW;
+    const bool test = oh < OH && ow < OW;
     const Index index4 = oh * stride_0 + kh - padding_0;
     const Index index6 = ow * stride_1 + kw - padding_1;
     bool mask[4];
     bool mask4[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test2;
+      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test && test2;
       mask4[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test4 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
     }
     real d_y[4];
@@ -2602,7 +2573,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real total = features_sum[n_slot] * scale + shift;
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-      const real chosen = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real chosen = test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
       const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
       sum_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? sum_so_far + chosen2 * x[n_slot] : sum_so_far;
     }
@@ -2610,9 +2581,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
   real sum;
   sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const bool mask6 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  if (mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_weight_sum_parts_ptr[part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw] = sum;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask7 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test2;
-  if (mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2660,12 +2631,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count4 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW2;
-    const bool oh_test = oh < OH;
-    const bool ow_test = ow < OW;
+    const bool test = oh < OH && ow < OW;
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test);
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
     real features_sum[4];
     #pragma unroll
@@ -2676,7 +2646,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real z = features_sum[n_slot] * scale + shift;
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
-      const real d_z = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real d_z = test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
       const bool mask3 = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_z != real(0.0));
       d_scale_sum_so_far = mask3 ? d_scale_sum_so_far + d_z * features_sum[n_slot] : d_scale_sum_so_far;
       d_shift_sum_so_far = mask3 ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
@@ -2687,11 +2657,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
   real d_shift_sum;
   d_shift_sum = across_some_threads<Sum, 256>(d_shift_sum_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
   const bool mask4 = parts > 1 && o_inside;
-  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_scale_sum_parts_ptr[part * O + o] = d_scale_sum;
-  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_shift_sum_parts_ptr[part * O + o] = d_shift_sum;
+  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool test4 = parts == 1;
-  if (d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_scale_ptr + o * d_scale_stride_0, d_scale_sum);
-  if (d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_shift_ptr + o * d_shift_stride_0, d_shift_sum);
+  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -2722,8 +2692,8 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
   d_scale_sum = across_some_threads<Sum, 256>(d_scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_O);
   real d_shift_sum;
   d_shift_sum = across_some_threads<Sum, 256>(d_shift_sum_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  if (d_scale_present && o_inside && part_lane == 0) store_one(d_scale_ptr + o * unit_stride<VECTOR>(d_scale_stride_0), d_scale_sum);
-  if (d_shift_present && o_inside && part_lane == 0) store_one(d_shift_ptr + o * unit_stride<VECTOR>(d_shift_stride_0), d_shift_sum);
+  store_one(d_scale_ptr + o * unit_stride<VECTOR>(d_scale_stride_0), d_scale_sum, d_scale_present && o_inside && part_lane == 0);
+  store_one(d_shift_ptr + o * unit_stride<VECTOR>(d_shift_stride_0), d_shift_sum, d_shift_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2771,11 +2741,15 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
     const Index oh = tile / by_count4 % by_count2 * BLOCK_OH + oh_lane;
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count4 * BLOCK_OW + ow_lane * VECTOR;
-    const bool oh_test = oh < OH;
+    bool test[8];
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+      test[ow_slot] = oh < OH && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW;
+    }
     real d_y[8];
     #pragma unroll
     for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[ow_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), o_inside && n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW);
+      load_data<VECTOR>(&d_y[ow_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), o_inside && n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && test[ow_slot]);
     }
     real features_sum[8];
     #pragma unroll
@@ -2786,7 +2760,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
     for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
       const real z = features_sum[ow_slot] * scale + shift;
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
-      const real d_z = oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real d_z = test[ow_slot] ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
       const bool mask3 = (n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2) & (d_z != real(0.0));
       d_scale_sum_so_far = mask3 ? d_scale_sum_so_far + d_z * features_sum[ow_slot] : d_scale_sum_so_far;
       d_shift_sum_so_far = mask3 ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
@@ -2797,11 +2771,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
   real d_shift_sum;
   d_shift_sum = across_some_threads<Sum, 256>(d_shift_sum_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
   const bool mask4 = parts > 1 && o_inside;
-  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_scale_sum_parts_ptr[part * O + o] = d_scale_sum;
-  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_shift_sum_parts_ptr[part * O + o] = d_shift_sum;
+  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool test4 = parts == 1;
-  if (d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_scale_ptr + o * d_scale_stride_0, d_scale_sum);
-  if (d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_shift_ptr + o * d_shift_stride_0, d_shift_sum);
+  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -3214,12 +3188,6 @@ inline int64_t largest(List<int64_t> numbers) {
   return found;
 }
 
-// Of a number that shares no factor with the modulus.
-inline int64_t modular_inverse(int64_t number, int64_t modulus) {
-  const int64_t rest = (number % modulus + modulus) % modulus;
-  return rest < 2 ? rest : modulus - int64_t((__int128(modular_inverse(modulus, rest)) * modulus - 1) / rest);
-}
-
 inline int64_t multiprocessors(Plan& plan) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
@@ -3480,8 +3448,8 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I2 = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            features_sum_parts = 0, count = 0, count2 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
+            features_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0,
             BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0, OW_block = 0, BLOCK_O = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, features_sum_parts2;
@@ -3493,9 +3461,9 @@ struct Call {
         x_packed = {x.view.data, x.view.dtype};
       } else {
         VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
-        W_block = fit(cdiv(W, 8), 256, 16);
-        BLOCK_I2 = fit(H, floor_quotient(256, W_block), 16);
-        BLOCK_I1 = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_I2), 16);
+        W_block = fit(cdiv(W, 8), 2, 16);
+        BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
+        BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * W_block);
         BLOCK_I3 = W_block * 8;
         x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
@@ -3512,9 +3480,9 @@ struct Call {
         weight_packed = {weight.view.data, weight.view.dtype};
       } else {
         VECTOR_ = 8;
-        BLOCK_I3 = fit(KW, 256, 16);
-        BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I3), 16);
-        BLOCK_I1 = fit(CG, floor_quotient(floor_quotient(256, BLOCK_I3), BLOCK_I2), 16);
+        BLOCK_I3 = fit(KW, 2, 16);
+        BLOCK_I1 = fit(CG, floor_quotient(256, BLOCK_I3), 16);
+        BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I1 * 2), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
         weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_weight_packed),
@@ -3551,10 +3519,11 @@ struct Call {
       if (features_sum_parts > 1) {
         VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
         count = N * OH2 * OW2;
-        count2 = cdiv(O, OG) * OG * count >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_M = fit(count, count2, 16);
-        BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
-        BLOCK_PART = fit(features_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count2,
+        count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
+        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
+        BLOCK_M = fit(count, count3, 16);
+        BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
+        BLOCK_PART = fit(features_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count3,
                      BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M), 16);
         BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
         launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product_finish), VECTOR_,
@@ -3614,9 +3583,9 @@ struct Call {
     }
     if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
       VECTOR_ = gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum, 3));
-      OW_block = fit(cdiv(OW, 8), 256, 16);
-      BLOCK_OH = fit(OH, floor_quotient(256, OW_block), 16);
-      BLOCK_O = fit(O, floor_quotient(floor_quotient(256, OW_block), BLOCK_OH), 16);
+      OW_block = fit(cdiv(OW, 8), 2, 16);
+      BLOCK_O = fit(O, floor_quotient(256, OW_block), 16);
+      BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_O * 2), 16);
       BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_OH * OW_block);
       BLOCK_OW = OW_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_y_channels_last),
@@ -3724,35 +3693,39 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I2 = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, OW2_block = 0,
-            programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_C2_INNER = 0, BLOCK_M = 0,
-            count4 = 0, BLOCK_W_INNER = 0, BLOCK_H_INNER = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_W_OUTER = 0,
-            BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, BLOCK_OH = 0, BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0,
-            BLOCK_OW = 0, d_weight_sum_parts = 0, BLOCK_C = 0, BLOCK_KW = 0, N_block = 0, BLOCK_KH = 0, BLOCK_O = 0,
-            d_scale_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, OW2_block = 0,
+            programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_N2 = 0,
+            BLOCK_M = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, BLOCK_OH = 0, BLOCK_O_INNER = 0,
+            BLOCK_O_OUTER = 0, BLOCK_OW = 0, d_weight_sum_parts = 0, BLOCK_C = 0, BLOCK_KW = 0, N_block = 0,
+            BLOCK_KH = 0, BLOCK_O = 0, d_scale_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2, x_packed, factor_packed, d_weight_sum_parts2,
            d_scale_sum_parts2, d_shift_sum_parts;
-    const auto term2 = most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1));
-    const auto term3 = most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) + most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1);
-    const auto term4 = most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) + most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1);
-    const auto term5 = floor_quotient(params.stride[0], gcd(-1, params.stride[0])) * modular_inverse(floor_quotient(1, gcd(-1, params.stride[0])), most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) + modular_inverse(floor_quotient(1, gcd(-1, params.stride[0])), most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1));
-    const auto term6 = floor_quotient(params.stride[1], gcd(-1, params.stride[1])) * modular_inverse(floor_quotient(1, gcd(-1, params.stride[1])), most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) + modular_inverse(floor_quotient(1, gcd(-1, params.stride[1])), most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1));
-    const auto term7 = largest({plan.reach, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1) * 2 + term2 + params.padding[0] + params.stride[0], term3 + params.padding[1] + params.stride[1], term4 + params.padding[0] + params.stride[0], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * N * OG * OH2 * OW2, cdiv(O, OG) * CG * KH * KW * OG, cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, term5, term6, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), OH2 * params.stride[0] + KH, cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], cdiv(C, most(CG, 1)) * OG + OG, floor_quotient(term3 + params.padding[1], params.stride[1]) + cdiv(W, params.stride[1]), cdiv(H, params.stride[0]) + floor_quotient(most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1) * 2 + term2 + params.padding[0], params.stride[0]), cdiv(H, params.stride[0]) + floor_quotient(term4 + params.padding[0], params.stride[0]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) * OG, cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, floor_quotient(params.stride[1], gcd(-1, params.stride[1])), (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) * OG + 31) / 32, (most(CG, 1) + 63) / 64, gcd(-1, params.stride[1]), (CG * KH * KW + 127) / 128, gcd(-1, params.stride[0]), floor_quotient(params.stride[0], gcd(-1, params.stride[0])), (N * OH2 * OW2 + 31) / 32}) <= 1073741824;
-    INDEX = term7 ? CODEGEN_INT32 : CODEGEN_INT64;
-    const auto term8 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 && most(CG, 1) >= 16 && cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) * OG >= 16;
-    const auto term9 = cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1;
-    is_product = plan.real == CODEGEN_FLOAT32 && (term8 || (term9 && most(CG, 1) > 1 && (cdiv(H, params.stride[0]) *
-                 cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) >= 256)));
+    const auto term2 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0];
+    const auto term3 = term2 + floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[0] * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0];
+    const auto term4 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[0] * 3;
+    const auto term5 = term4 + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] * 4 + floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] * 3 + params.stride[0] * 13 + params.padding[0];
+    const auto term6 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
+    const auto term7 = term6 + floor_quotient(KW + params.padding[1], params.stride[1]) * OG * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
+    const auto term8 = term7 + floor_quotient(params.padding[1] + 1, params.stride[1]) * OG * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * OG * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * OG * 3;
+    const auto term9 = floor_quotient(KW + params.padding[1], params.stride[1]) * 3 + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]);
+    const auto term10 = term9 + floor_quotient(params.padding[1] + 1, params.stride[1]) * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]);
+    const auto term11 = largest({plan.reach, term5, term8 + OG * 9, term10 + floor_quotient(params.padding[0] + 1, params.stride[0]) * 4 + floor_quotient(KH + params.padding[0], params.stride[0]) * 3 + cdiv(H, params.stride[0]), floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[1] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] * 2 + params.stride[1] * 6 + params.padding[1], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * N * OG * OH2 * OW2, cdiv(O, OG) * CG * KH * KW * OG, cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), OH2 * params.stride[0] + KH, cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], cdiv(C, most(CG, 1)) * OG + OG, most(CG, 1) * params.stride[0] * params.stride[1], cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(W, params.stride[1]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64, (CG * KH * KW + 127) / 128, (term8 + OG * 9 + 31) / 32, (N * OH2 * OW2 + 31) / 32}) <= 1073741824;
+    INDEX = term11 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term12 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+    const auto term13 = term12 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
+    is_product = plan.real == CODEGEN_FLOAT32 && ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 &&
+                 most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term12 * OG >= 16) || term13);
     if (d_x.present) {
       if (is_product) {
         if (is_packed(d_y, {0, 2, 3, 1})) {
           d_y_packed = {d_y.view.data, d_y.view.dtype};
         } else {
           VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
-          OW_block = fit(cdiv(OW, 8), 256, 16);
-          BLOCK_I2 = fit(OH, floor_quotient(256, OW_block), 16);
-          BLOCK_I1 = fit(O, floor_quotient(floor_quotient(256, OW_block), BLOCK_I2), 16);
+          OW_block = fit(cdiv(OW, 8), 2, 16);
+          BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
+          BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
           BLOCK_I3 = OW_block * 8;
           d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
@@ -3770,9 +3743,9 @@ struct Call {
           features_sum_packed = {features_sum.view.data, features_sum.view.dtype};
         } else {
           VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
-          OW2_block = fit(cdiv(OW2, 8), 256, 16);
-          BLOCK_I2 = fit(OH2, floor_quotient(256, OW2_block), 16);
-          BLOCK_I1 = fit(O, floor_quotient(floor_quotient(256, OW2_block), BLOCK_I2), 16);
+          OW2_block = fit(cdiv(OW2, 8), 2, 16);
+          BLOCK_I1 = fit(O, floor_quotient(256, OW2_block), 16);
+          BLOCK_I2 = fit(OH2, floor_quotient(256, BLOCK_I1 * 2), 16);
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW2_block);
           BLOCK_I3 = OW2_block * 8;
           features_sum_packed = plan.workspace.take(N * OH2 * OW2 * O, plan.real);
@@ -3791,9 +3764,9 @@ struct Call {
           weight_packed = {weight.view.data, weight.view.dtype};
         } else {
           VECTOR_ = 8;
-          BLOCK_I3 = fit(KW, 256, 16);
-          BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I3), 16);
-          BLOCK_I1 = fit(CG, floor_quotient(floor_quotient(256, BLOCK_I3), BLOCK_I2), 16);
+          BLOCK_I3 = fit(KW, 2, 16);
+          BLOCK_I1 = fit(CG, floor_quotient(256, BLOCK_I3), 16);
+          BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I1 * 2), 16);
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_weight_packed),
@@ -3807,76 +3780,67 @@ struct Call {
                           weight.stride[1], weight.stride[2], weight.stride[3]);
         }
         VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, O), OG), CG), most(CG, 1)), vector_of(scale, 0)), vector_of(shift, 0));
-        const auto term10 = cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, 128) * cdiv(most(CG, 1), 64) < multiprocessors(plan) && cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) * OG > 1024;
-        programs = term10 ? multiprocessors(plan) * 4 : 0;
-        const auto term11 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) + 63) / 64), 1)), 1);
-        d_x_sum_parts = most(least((cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) *
-                        cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) * OG + 31) / 32,
-                        term11), 1);
+        const auto term14 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        programs = cdiv(C, most(CG, 1)) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, 128) *
+                   cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term14 * OG >
+                   1024 ? multiprocessors(plan) * 4 : 0;
+        const auto term15 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term16 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
+        d_x_sum_parts = most(least(floor_quotient(term15 * OG + 31, 32), term16), 1);
         if (d_x_sum_parts > 1) {
-          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * most(CG, 1),
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * (most(CG, 1) * params.stride[0] * params.stride[1]),
                                                plan.real);
         }
-        const auto term12 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term18 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product),
-                       term12 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
-                       cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) + 63) / 64) * d_x_sum_parts,
+                       cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
                        128, scale, shift, d_x, d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2,
-                       d_x.present, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
-                       floor_quotient(4611686018427387904, OG) + 1, OH, OH2, OW, OW2, W, (most(CG, 1) + 63) / 64,
-                       floor_quotient(4611686018427387904, (most(CG, 1) + 63) / 64) + 1, cdiv(H, params.stride[0]),
-                       cdiv(C, most(CG, 1)), cdiv(W, params.stride[1]),
-                       floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       (cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) * cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) * OG + 31) / 32,
-                       cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)),
-                       floor_quotient(4611686018427387904, cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1))) + 1,
-                       cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)),
+                       d_x.present, C, CG, most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW,
+                       N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OH2, OW, OW2, W,
+                       cdiv(H, params.stride[0]), floor_quotient(params.padding[0] - 1, params.stride[0]),
+                       floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(C, most(CG, 1)),
+                       cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
+                       floor_quotient(term18 * OG + 31, 32),
+                       cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
+                       floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])) + 1,
+                       cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
                        floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0], d_x.stride[1],
                        d_x.stride[2], d_x.stride[3],
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
                        floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
+                       (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64,
+                       floor_quotient(4611686018427387904, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) + 1,
                        params.padding[0], params.padding[1], d_x_sum_parts,
                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, scale.stride[0], shift.stride[0],
-                       params.stride[0], floor_quotient(params.stride[0], gcd(-1, params.stride[0])),
-                       floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) + 1,
-                       gcd(-1, params.stride[0]), floor_quotient(4611686018427387904, gcd(-1, params.stride[0])) + 1,
-                       modular_inverse(floor_quotient(1, gcd(-1, params.stride[0])), most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)),
-                       floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
-                       floor_quotient(params.stride[1], gcd(-1, params.stride[1])),
-                       floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) + 1,
-                       gcd(-1, params.stride[1]), floor_quotient(4611686018427387904, gcd(-1, params.stride[1])) + 1,
-                       modular_inverse(floor_quotient(1, gcd(-1, params.stride[1])), most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)),
-                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
+                       params.stride[0], params.stride[1], floor_quotient(4611686018427387904, params.stride[1]) + 1);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(8, most(CG, 1));
           count = cdiv(C, most(CG, 1));
           count2 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
-          count3 = count * params.stride[0] * params.stride[1] * count2 * most(CG, 1) >= multiprocessors(plan) * 1024 ?
-                   int64_t(256) : 32;
-          BLOCK_C2_INNER = fit(most(CG, 1), count3, 16);
-          BLOCK_M = fit(count2, floor_quotient(count3, BLOCK_C2_INNER), 16);
-          count4 = floor_quotient(floor_quotient(count3, BLOCK_C2_INNER), BLOCK_M);
-          BLOCK_W_INNER = fit(params.stride[1], count4, 16);
-          BLOCK_H_INNER = fit(params.stride[0], floor_quotient(count4, BLOCK_W_INNER), 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count4,
-                       BLOCK_W_INNER), BLOCK_H_INNER), 16) * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER),
-                       16);
-          BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER);
+          count3 = most(CG, 1) * params.stride[0] * params.stride[1];
+          count4 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2 * count3, 1));
+          count5 = count4 <= 1 ? 256 : count4 > 64 ? int64_t(4) : 32;
+          BLOCK_N2 = fit(count3, count5, 16);
+          BLOCK_M = fit(count2, floor_quotient(count5, BLOCK_N2), 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count5,
+                       BLOCK_N2), BLOCK_M), 16) * BLOCK_M * BLOCK_N2), 16);
+          BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_M * BLOCK_N2);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product_finish), VECTOR_,
-                       cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(params.stride[1], BLOCK_W_INNER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1), BLOCK_C2_INNER),
-                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_M,
-                       BLOCK_PART, BLOCK_W_INNER, C, CG, most(CG, 1), H, N, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
-                       floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1, cdiv(C, most(CG, 1)),
+                       cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
+                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
+                       most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
                        cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
                        d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
-                       cdiv(params.stride[0], BLOCK_H_INNER),
-                       floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                        cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
-                       d_x_sum_parts, params.stride[0], params.stride[1], cdiv(params.stride[1], BLOCK_W_INNER),
-                       floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1);
+                       cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
+                       floor_quotient(4611686018427387904, cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2)) + 1,
+                       d_x_sum_parts, params.stride[0], params.stride[1],
+                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
@@ -3891,37 +3855,29 @@ struct Call {
           BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count2, BLOCK_H_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C2_OUTER *
                     BLOCK_C2_INNER) * 4;
-          const auto term13 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term19 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_channels_last),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term13 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term19 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
                           OH, OH2, OW, OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
                           cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(H, params.stride[0]), cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)), d_x.stride[0],
-                          d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                          d_y.stride[3], features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                          cdiv(H, params.stride[0]), cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)),
+                          floor_quotient(params.padding[0] - 1, params.stride[0]),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
                           features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
-                          cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)),
-                          cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)),
+                          cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
+                          cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                           params.padding[0], params.padding[1], scale.stride[0], shift.stride[0], params.stride[0],
-                          floor_quotient(params.stride[0], gcd(-1, params.stride[0])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) + 1,
-                          gcd(-1, params.stride[0]), floor_quotient(4611686018427387904, gcd(-1, params.stride[0])) + 1,
-                          modular_inverse(floor_quotient(1, gcd(-1, params.stride[0])), most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)),
-                          floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
-                          floor_quotient(params.stride[1], gcd(-1, params.stride[1])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) + 1,
-                          gcd(-1, params.stride[1]), floor_quotient(4611686018427387904, gcd(-1, params.stride[1])) + 1,
-                          modular_inverse(floor_quotient(1, gcd(-1, params.stride[1])), most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)),
-                          floor_quotient(4611686018427387904, params.stride[1]) + 1,
-                          cdiv(params.stride[1], BLOCK_W_INNER),
+                          params.stride[1], cdiv(params.stride[1], BLOCK_W_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
@@ -3938,37 +3894,29 @@ struct Call {
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(count2, BLOCK_C2_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_C2_OUTER * BLOCK_C2_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER
                     * BLOCK_W_INNER) * 4;
-          const auto term14 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term14 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
                           OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
                           cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(C, most(CG, 1)), cdiv(H, params.stride[0]), cdiv(W, params.stride[1]), d_x.stride[0],
-                          d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                          d_y.stride[3], features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                          cdiv(C, most(CG, 1)), cdiv(H, params.stride[0]), cdiv(W, params.stride[1]),
+                          floor_quotient(params.padding[0] - 1, params.stride[0]),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
                           features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
-                          cdiv(KH, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)),
-                          cdiv(KW, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)),
+                          cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
+                          cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                           params.padding[0], params.padding[1], scale.stride[0], shift.stride[0], params.stride[0],
-                          floor_quotient(params.stride[0], gcd(-1, params.stride[0])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)) + 1,
-                          gcd(-1, params.stride[0]), floor_quotient(4611686018427387904, gcd(-1, params.stride[0])) + 1,
-                          modular_inverse(floor_quotient(1, gcd(-1, params.stride[0])), most(floor_quotient(params.stride[0], gcd(-1, params.stride[0])), 1)),
-                          floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
-                          floor_quotient(params.stride[1], gcd(-1, params.stride[1])),
-                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)) + 1,
-                          gcd(-1, params.stride[1]), floor_quotient(4611686018427387904, gcd(-1, params.stride[1])) + 1,
-                          modular_inverse(floor_quotient(1, gcd(-1, params.stride[1])), most(floor_quotient(params.stride[1], gcd(-1, params.stride[1])), 1)),
-                          floor_quotient(4611686018427387904, params.stride[1]) + 1,
-                          cdiv(params.stride[1], BLOCK_W_INNER),
+                          params.stride[1], cdiv(params.stride[1], BLOCK_W_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
@@ -3984,9 +3932,9 @@ struct Call {
           x_packed = {x.view.data, x.view.dtype};
         } else {
           VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
-          W_block = fit(cdiv(W, 8), 256, 16);
-          BLOCK_I2 = fit(H, floor_quotient(256, W_block), 16);
-          BLOCK_I1 = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_I2), 16);
+          W_block = fit(cdiv(W, 8), 2, 16);
+          BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
+          BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * W_block);
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
@@ -4007,9 +3955,9 @@ struct Call {
         BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * OW2_block);
         BLOCK_OW = OW2_block * 8;
-        const auto term15 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term21 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         factor_packed = plan.workspace.take(N * cdiv(O, OG) * OG * OH2 * OW2,
-                                            term15 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                            term21 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
                         shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
                         INDEX,
@@ -4031,9 +3979,9 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
-        const auto term16 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term22 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product),
-                       term16 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       term22 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
                        d_weight, x_packed, factor_packed, d_weight_sum_parts2, d_weight.present, C, CG,
@@ -4049,11 +3997,12 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(8, CG);
           count = CG * KH * KW;
-          count2 = cdiv(O, OG) * OG * count >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_M = fit(count, count2, 16);
-          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+          count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
+          count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(count, count3, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                       floor_quotient(floor_quotient(count2, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
+                       floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product_finish), VECTOR_,
@@ -4068,7 +4017,8 @@ struct Call {
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
           VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
-          count = KH * KW * cdiv(O, OG) * OG * CG >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
+                  int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count, BLOCK_C), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_C), BLOCK_O_INNER);
@@ -4082,10 +4032,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
-          const auto term17 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term17 ? multiprocessors(plan) * 8 : 0;
-          const auto term18 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term18, 1);
+          const auto term23 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
+          programs = term23 ? multiprocessors(plan) * 8 : 0;
+          const auto term24 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term24, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
@@ -4111,14 +4061,15 @@ struct Call {
                           params.stride[0], params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-            BLOCK_KW = fit(KW, count, 16);
-            BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
-            count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
-            BLOCK_C = fit(CG, count2, 16);
-            BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+            BLOCK_KW = fit(KW, count2, 16);
+            BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
+            count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
+            BLOCK_C = fit(CG, count3, 16);
+            BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
             BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                         floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
+                         floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
             launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last_finish), VECTOR_,
@@ -4133,7 +4084,8 @@ struct Call {
           }
         } else {
           VECTOR_ = 8;
-          count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1)) <= 1 ?
+                  int64_t(256) : 32;
           BLOCK_KW = fit(KW, count, 16);
           BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
@@ -4147,10 +4099,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                           BLOCK_KW);
-          const auto term19 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term19 ? multiprocessors(plan) * 8 : 0;
-          const auto term20 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term20, 1);
+          const auto term25 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
+          programs = term25 ? multiprocessors(plan) * 8 : 0;
+          const auto term26 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term26, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
@@ -4175,14 +4127,15 @@ struct Call {
                           params.stride[0], params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-            BLOCK_KW = fit(KW, count, 16);
-            BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
-            count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
-            BLOCK_C = fit(CG, count2, 16);
-            BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+            BLOCK_KW = fit(KW, count2, 16);
+            BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
+            count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
+            BLOCK_C = fit(CG, count3, 16);
+            BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
             BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                         floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
+                         floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
             launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last_finish), VECTOR_,
@@ -4201,7 +4154,8 @@ struct Call {
     if (d_scale.present || d_shift.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = 8;
-        count = floor_quotient(256, fit(O, O >= multiprocessors(plan) * 1024 ? int64_t(256) : 32, 16));
+        count = floor_quotient(256, fit(O, floor_quotient(multiprocessors(plan) * 1024, most(O, 1)) <= 1 ? int64_t(256)
+                : 32, 16));
         BLOCK_OW = fit(OW2, count, 16);
         BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_OW), 16);
         N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH), 16);
@@ -4228,8 +4182,9 @@ struct Call {
                         shift.stride[0]);
         if (d_scale_sum_parts > 1) {
           VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
-          BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, O >= multiprocessors(plan) * 1024 ?
-                       int64_t(256) : 32, 16)), 16);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
+          BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
+                       32, 16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last_finish), VECTOR_,
                        cdiv(O, BLOCK_O), 256, d_scale, d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present,
@@ -4238,7 +4193,8 @@ struct Call {
         }
       } else {
         VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
-        count = least(most(O >= multiprocessors(plan) * 1024 ? power_below(N * OH2 * cdiv(OW2, 8) / 4) : 256, 4), 256);
+        count = least(most(power_below(most(N * OH2 * cdiv(OW2, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(O, 1)))), 4), 256);
         OW2_block = fit(cdiv(OW2, 8), count, 16);
         BLOCK_OH = fit(OH2, floor_quotient(count, OW2_block), 16);
         BLOCK_N = fit(N, floor_quotient(floor_quotient(count, OW2_block), BLOCK_OH), 16);
@@ -4265,8 +4221,9 @@ struct Call {
                         shift.stride[0]);
         if (d_scale_sum_parts > 1) {
           VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
-          BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, O >= multiprocessors(plan) * 1024 ?
-                       int64_t(256) : 32, 16)), 16);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
+          BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
+                       32, 16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last_finish), VECTOR_,
                        cdiv(O, BLOCK_O), 256, d_scale, d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present,

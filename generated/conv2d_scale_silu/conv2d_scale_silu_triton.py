@@ -416,14 +416,12 @@ def conv2d_scale_silu_backward_features_sum_packed(
 @triton.jit
 def conv2d_scale_silu_backward_d_x_sum_product(
     scale_ptr, shift_ptr, d_x_ptr, d_y_packed_ptr, features_sum_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N,
-    parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_C2_INNER: tl.constexpr,
-    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr,
-    KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr,
-    OW2: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
-    d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
-    stride_0: tl.constexpr, stride_0_count: tl.constexpr, stride_0_count4: tl.constexpr, stride_1: tl.constexpr,
-    stride_1_count: tl.constexpr, stride_1_count4: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
-    ROUGH: tl.constexpr, TF32: tl.constexpr,
+    parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
+    W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr,
+    d_x_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr, TF32: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -441,9 +439,7 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
-    stride_0, stride_0_count = [tl.cast(each, INDEX) for each in (stride_0, stride_0_count)]
-    stride_0_count4, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count4, stride_1)]
-    stride_1_count, stride_1_count4 = [tl.cast(each, INDEX) for each in (stride_1_count, stride_1_count4)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     count = tl.cdiv(H, stride_0)
@@ -451,132 +447,119 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     count4 = count * count2 * N
     m_tiles = tl.cdiv(count4, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
-    m_start = cell // c2_inner_tiles % m_tiles * BLOCK_M
-    c2_inner_start = cell % c2_inner_tiles * BLOCK_C2_INNER
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    m_start = cell // n2_tiles % m_tiles * BLOCK_M
+    n2_start = cell % n2_tiles * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
     m = m_start + tl.arange(0, BLOCK_M)[:, None]
-    c2_inner_right = c2_inner_start + tl.arange(0, BLOCK_C2_INNER)[None, :]
-    c2_inner = c2_inner_start + tl.arange(0, BLOCK_C2_INNER)[None, :]
+    n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
+    n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    c2_outer = cell // c2_inner_tiles // m_tiles // stride_1 // stride_0
-    h_inner = cell // c2_inner_tiles // m_tiles // stride_1 % stride_0
-    w_inner = cell // c2_inner_tiles // m_tiles % stride_1
+    c2_outer = cell // n2_tiles // m_tiles
     m_left_inside = m_left < count4
     m_inside = m < count4
-    c2_inner_right_inside = c2_inner_right < CG_count
-    c2_inner_inside = c2_inner < CG_count
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_C2_INNER], tl.float32)
-    stride_1_count3 = tl.maximum(stride_1 // stride_1_count, 1)
-    count5 = tl.cdiv(KW, stride_1_count3)
-    stride_0_count3 = tl.maximum(stride_0 // stride_0_count, 1)
-    count8 = count5 * tl.cdiv(KH, stride_0_count3) * OG
+    n2_right_inside = n2_right < count6
+    n2_inside = n2 < count6
+    sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
+    count7 = floor_divide(padding_1 - 1, stride_1)
+    count8 = count7 * stride_1
+    count12 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
+    count13 = floor_divide(padding_0 - 1, stride_0)
+    count14 = count13 * stride_0
+    count20 = count12 * tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0) * OG
     c2_outer_index = c2_outer * OG
-    h_inner_index = h_inner + padding_0
-    h_inner_index2 = h_inner_index % stride_0
-    h_inner_index5 = h_inner_index2 // stride_0_count * stride_0_count4 % stride_0_count3
-    w_inner_index = w_inner + padding_1
-    w_inner_index2 = w_inner_index % stride_1
-    w_inner_index5 = w_inner_index2 // stride_1_count * stride_1_count4 % stride_1_count3
-    h_inner_test = h_inner_index2 % stride_0_count == 0
-    w_inner_test = w_inner_index2 % stride_1_count == 0
     m_left_index = m_left // count2
-    m_left_index2 = m_left_index % count
-    m_left_index3 = m_left % count2
-    m_left_index4 = m_left_index // count
-    m_left_test = m_left_index4 < N
-    c2_inner_right_test = c2_inner_right < CG
-    for tile in range(part, tl.cdiv(count8, BLOCK_K), parts):
+    m_left_index4 = m_left_index % count + count13 + 1
+    m_left_index7 = m_left % count2 + count7 + 1
+    m_left_index8 = m_left_index // count
+    m_left_test = m_left_index8 < N
+    n2_right_index = n2_right // CG_count
+    n2_right_index2 = n2_right_index // stride_1
+    n2_right_index3 = n2_right_index % stride_1
+    n2_right_index4 = n2_right % CG_count
+    n2_right_test = n2_right_index4 < CG
+    for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
-        k_left_inside = k_left < count8
+        k_left_inside = k_left < count20
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         index = c2_outer_index + k_left % OG
         test = index < O_
         k_left_index2 = k_left // OG
-        k_left_index4 = k_left_index2 // count5 * stride_0_count3
-        k_left_index6 = k_left_index2 % count5 * stride_1_count3
         mask3 = k_left_inside & test
-        index12 = c2_outer_index + k_right % OG
+        index4 = c2_outer_index + k_right % OG
         k_right_index2 = k_right // OG
-        index13 = k_right_index2 // count5 * stride_0_count3 + h_inner_index5
-        index14 = k_right_index2 % count5 * stride_1_count3 + w_inner_index5
-        index5 = m_left_index2 + floor_divide(h_inner_index - k_left_index4 - h_inner_index5, stride_0)
-        test2 = index5 >= 0
-        test4 = index5 < OH2
-        index9 = floor_divide(w_inner_index - k_left_index6 - w_inner_index5, stride_1) + m_left_index3
-        test6 = index9 >= 0
-        test8 = index9 < OW2
-        test16 = index5 < OH
-        test17 = index9 < OW
-        mask = m_left_inside & k_left_inside & m_left_test & test & test2 & test16 & test6 & test17
-        mask2 = m_left_inside & k_left_inside & m_left_test & test & test2 & test4 & test6 & test8
-        mask4 = h_inner_test & w_inner_test & c2_inner_right_inside & (k_right < count8) & (index12 < O_) & (index13 < KH) & (index14 < KW) & c2_inner_right_test
+        index2 = m_left_index4 - k_left_index2 // count12
+        test3 = test & (index2 >= 0)
+        index3 = m_left_index7 - k_left_index2 % count12
+        test6 = index3 >= 0
+        test9 = test3 & (index2 < OH2) & test6 & (index3 < OW2)
+        test12 = (index2 < OH) & (index3 < OW)
+        index8 = k_right_index2 // count12 * stride_0 + n2_right_index2 + padding_0 - count14 - stride_0
+        index12 = k_right_index2 % count12 * stride_1 + n2_right_index3 + padding_1 - count8 - stride_1
+        mask4 = n2_right_inside & (k_right < count20) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
         scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(tl.float32)
         shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(tl.float32)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index4 * (O_ * OH * OW) + index5 * (O_ * OW) + index9 * O_ + index), mask=mask, other=0).to(tl.float32)
-        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index4 * (O_ * OH2 * OW2) + index5 * (O_ * OW2) + index9 * O_ + index), mask=mask2, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index12 * (CG * KH * KW) + index13 * (CG * KW) + index14 * CG + c2_inner_right), mask=mask4, other=0)
-        test12 = test & test2 & test4 & test6 & test8 & h_inner_test & (k_left_index4 + h_inner_index5 < KH)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test3 & test12 & test6, other=0).to(tl.float32)
+        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test9, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index8 * (CG * KW) + index12 * CG + n2_right_index4), mask=mask4, other=0)
         total = features_sum_packed * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test16 & test17, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
-        test20 = test12 & w_inner_test & (k_left_index6 + w_inner_index5 < KW) & (chosen != 0.0)
-        sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test20, chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + h_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_1) + w_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N) + m * tl.maximum(CG, 1) + c2_inner), sum_so_far, mask=(parts > 1) & m_inside & c2_inner_inside)
+        chosen = tl.where(test12, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
+        sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test9 & (chosen != 0.0), chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    n2_index = n2 % CG_count
+    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
-    index15 = c2_outer * CG_count + c2_inner
-    index16 = m_index % count * stride_0 + h_inner
-    index17 = m % count2 * stride_1 + w_inner
-    mask6 = d_x_present & (parts == 1) & m_inside & c2_inner_inside & (m_index2 < N) & (index15 < C) & (index16 < H) & (index17 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index15 * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3), tl.where(c2_inner < CG, sum_so_far, 0.0), mask=mask6)
+    index13 = c2_outer * CG_count + n2_index
+    n2_index2 = n2 // CG_count
+    index14 = m_index % count * stride_0 + n2_index2 // stride_1
+    index15 = m % count2 * stride_1 + n2_index2 % stride_1
+    mask6 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, sum_so_far, 0.0), mask=mask6)
 
 
 @triton.jit
 def conv2d_scale_silu_backward_d_x_sum_product_finish(
-    d_x_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_C2_INNER: tl.constexpr,
-    BLOCK_C2_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr,
-    BLOCK_W_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, W: tl.constexpr,
-    d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr,
-    stride_0: tl.constexpr, stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    d_x_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_C2_OUTER: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
+    d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     N, parts, C, CG, H, W, stride_0 = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, W, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
-    h_inner_tiles = tl.cdiv(stride_0, BLOCK_H_INNER)
-    w_inner_tiles = tl.cdiv(stride_1, BLOCK_W_INNER)
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
     count4 = count * count2 * N
     m_tiles = tl.cdiv(count4, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
-    c2_outer = program // c2_inner_tiles // m_tiles // w_inner_tiles // h_inner_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None]
-    h_inner = program // c2_inner_tiles // m_tiles // w_inner_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, :, None, None, None]
-    w_inner = program // c2_inner_tiles // m_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, :, None, None]
-    m = program // c2_inner_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, None, :, None]
-    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, :]
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
+    m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
+    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
     c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
-    h_inner_inside = h_inner < stride_0
-    w_inner_inside = w_inner < stride_1
     m_inside = m < count4
-    c2_inner_inside = c2_inner < CG_count
-    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_W_INNER, BLOCK_M, BLOCK_C2_INNER], real)
+    n2_inside = n2 < count6
+    n2_index = n2 % CG_count
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
-        mask = c2_outer_inside & h_inner_inside & w_inner_inside & m_inside & c2_inner_inside & (part < parts)
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + h_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_1) + w_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N) + m * tl.maximum(CG, 1) + c2_inner), mask=mask, other=0)
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
     m_index2 = m_index // count
-    index = c2_outer * CG_count + c2_inner
-    index2 = m_index % count * stride_0 + h_inner
-    index3 = m % count2 * stride_1 + w_inner
-    mask2 = d_x_present & c2_outer_inside & h_inner_inside & w_inner_inside & m_inside & c2_inner_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(c2_inner < CG, d_x_sum, 0.0), mask=mask2)
+    n2_index2 = n2 // CG_count
+    index = c2_outer * CG_count + n2_index
+    index2 = m_index % count * stride_0 + n2_index2 // stride_1
+    index3 = m % count2 * stride_1 + n2_index2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask=mask2)
 
 
 @triton.jit
@@ -591,10 +574,8 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
     features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
     features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
-    stride_0_count: tl.constexpr, stride_0_count4: tl.constexpr, stride_1: tl.constexpr, stride_1_count: tl.constexpr,
-    stride_1_count4: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
-    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-    ROUGH: tl.constexpr,
+    stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
     # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
@@ -611,9 +592,7 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, C, CG, H, KH, KW, O_, OG, OH, OH2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OH2)]
     OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OW, OW2, W, padding_0, padding_1)]
-    stride_0, stride_0_count = [tl.cast(each, INDEX) for each in (stride_0, stride_0_count)]
-    stride_0_count4, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count4, stride_1)]
-    stride_1_count, stride_1_count4 = [tl.cast(each, INDEX) for each in (stride_1_count, stride_1_count4)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(H, stride_0)
     h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
@@ -626,9 +605,9 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     c2_outer_tiles = tl.cdiv(count3, BLOCK_C2_OUTER)
     c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
     n = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
-    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None, None, None, None, None]
+    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None, None, None, None]
     h_inner = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None, None, None]
-    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None, None, None]
+    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None, None, None, None, None]
     w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None, None, None]
     c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, None, None, :, None, None]
     c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, None, None, None, :]
@@ -640,62 +619,57 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     c2_outer_inside = c2_outer < count3
     c2_inner_inside = c2_inner < CG_count
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_KH, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
-    stride_0_count3 = tl.maximum(stride_0 // stride_0_count, 1)
-    kh_count = tl.cdiv(KH, stride_0_count3)
-    stride_1_count3 = tl.maximum(stride_1 // stride_1_count, 1)
-    kw_count = tl.cdiv(KW, stride_1_count3)
-    h_inner_index = h_inner + padding_0
-    h_inner_index2 = h_inner_index % stride_0
-    h_inner_index5 = h_inner_index2 // stride_0_count * stride_0_count4 % stride_0_count3
-    w_inner_index = w_inner + padding_1
-    w_inner_index2 = w_inner_index % stride_1
-    w_inner_index5 = w_inner_index2 // stride_1_count * stride_1_count4 % stride_1_count3
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
+    count4 = floor_divide(padding_0 - 1, stride_0)
+    count5 = count4 * stride_0
+    kh_count = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
+    count9 = floor_divide(padding_1 - 1, stride_1)
+    count10 = count9 * stride_1
+    kw_count = tl.cdiv(count10 + KW + stride_1 - padding_1, stride_1)
+    h_outer_index2 = h_outer + count4 + 1
+    w_outer_index2 = w_outer + count9 + 1
     c2_outer_index = c2_outer * OG
-    h_inner_test = h_inner_index2 % stride_0_count == 0
-    w_inner_test = w_inner_index2 % stride_1_count == 0
     for kh_start in range(0, kh_count, BLOCK_KH):
-        kh = kh_start + tl.arange(0, BLOCK_KH)[None, :, None, None, None, None, None, None, None, None]
+        kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None, None, None]
         kh_inside = kh < kh_count
-        kh_index = kh * stride_0_count3
-        index10 = kh_index + h_inner_index5
-        test10 = index10 < KH
-        index4 = floor_divide(h_inner_index - kh_index - h_inner_index5, stride_0) + h_outer
-        test = index4 < OH
-        test5 = index4 >= 0
-        test7 = index4 < OH2
+        index = h_outer_index2 - kh
+        test = index < OH
+        test5 = index >= 0
+        test7 = index < OH2
+        index7 = kh * stride_0 + h_inner + padding_0 - count5 - stride_0
+        test10 = index7 >= 0
+        test11 = index7 < KH
         for kw_start in range(0, kw_count, BLOCK_KW):
-            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None, None, None]
+            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None, None, None]
             kw_inside = kw < kw_count
-            kw_index = kw * stride_1_count3
-            index11 = kw_index + w_inner_index5
-            test11 = index11 < KW
-            index8 = floor_divide(w_inner_index - kw_index - w_inner_index5, stride_1) + w_outer
-            test2 = index8 < OW
-            test6 = index8 >= 0
-            test8 = index8 < OW2
-            test3 = test & test2
+            index2 = w_outer_index2 - kw
+            test6 = index2 >= 0
+            test8 = index2 < OW2
+            index11 = kw * stride_1 + w_inner + padding_1 - count10 - stride_1
+            test12 = index11 >= 0
+            test13 = index11 < KW
+            test3 = test & (index2 < OW)
             for o_start in range(0, OG, BLOCK_O):
                 o = o_start + tl.arange(0, BLOCK_O)[None, None, None, None, None, None, None, None, :, None]
                 o_inside = o < OG
-                index9 = c2_outer_index + o
-                test4 = index9 < O_
+                index3 = c2_outer_index + o
+                test4 = index3 < O_
                 mask3 = c2_outer_inside & o_inside & test4
-                mask4 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test4 & test10 & test11
-                mask = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test & test6 & test2
-                mask2 = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8
-                scale = tl.load(scale_ptr + index9 * scale_stride_0, mask=mask3, other=0).to(real)
-                shift = tl.load(shift_ptr + index9 * shift_stride_0, mask=mask3, other=0).to(real)
-                weight = tl.load(weight_ptr + (index9 * weight_stride_0 + c2_inner * weight_stride_1 + index10 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index9 * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
-                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index9 * features_sum_stride_1 + index4 * features_sum_stride_2 + index8 * features_sum_stride_3), mask=mask2, other=0)
+                mask = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test6 & test3
+                mask2 = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8
+                mask4 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test4 & test10 & test11 & test12 & test13
+                scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(real)
+                shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(real)
+                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
+                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
+                weight = tl.load(weight_ptr + (index3 * weight_stride_0 + c2_inner * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
                 total = features_sum * scale + shift
                 quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
                 chosen = tl.where(test3, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
                 chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-                mask5 = kh_inside & kw_inside & o_inside & h_inner_test & w_inner_test & test4 & test10 & test11 & test5 & test7 & test6 & test8 & (chosen2 != 0.0)
+                mask5 = kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
                 sum_so_far += tl.where(mask5, chosen2 * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 4, keep_dims=True), 1, keep_dims=True)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
     index12 = c2_outer * CG_count + c2_inner
     index13 = h_outer * stride_0 + h_inner
     index14 = w_outer * stride_1 + w_inner
@@ -715,10 +689,8 @@ def conv2d_scale_silu_backward_d_x_sum(
     d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
     features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
     features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
-    stride_0_count: tl.constexpr, stride_0_count4: tl.constexpr, stride_1: tl.constexpr, stride_1_count: tl.constexpr,
-    stride_1_count4: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
-    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-    ROUGH: tl.constexpr,
+    stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
     # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
@@ -735,9 +707,7 @@ def conv2d_scale_silu_backward_d_x_sum(
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, C, CG, H, KH, KW, O_, OG, OH, OH2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OH2)]
     OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OW, OW2, W, padding_0, padding_1)]
-    stride_0, stride_0_count = [tl.cast(each, INDEX) for each in (stride_0, stride_0_count)]
-    stride_0_count4, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count4, stride_1)]
-    stride_1_count, stride_1_count4 = [tl.cast(each, INDEX) for each in (stride_1_count, stride_1_count4)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     CG_count = tl.maximum(CG, 1)
     count = tl.cdiv(C, CG_count)
@@ -752,9 +722,9 @@ def conv2d_scale_silu_backward_d_x_sum(
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles // c2_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
     c2_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None, None, None, None, None]
     c2_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, :, None, None, None, None, None, None]
-    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, None, :, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, :, None, None, None, None, None]
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None, None]
-    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, None, :, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, :, None, None]
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, :]
     n_inside = n < N
     c2_outer_inside = c2_outer < count
@@ -764,61 +734,57 @@ def conv2d_scale_silu_backward_d_x_sum(
     w_outer_inside = w_outer < count3
     w_inner_inside = w_inner < stride_1
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_OUTER, BLOCK_W_INNER], real)
-    stride_0_count3 = tl.maximum(stride_0 // stride_0_count, 1)
-    kh_count = tl.cdiv(KH, stride_0_count3)
-    stride_1_count3 = tl.maximum(stride_1 // stride_1_count, 1)
-    kw_count = tl.cdiv(KW, stride_1_count3)
-    h_inner_index = h_inner + padding_0
-    h_inner_index2 = h_inner_index % stride_0
-    h_inner_index5 = h_inner_index2 // stride_0_count * stride_0_count4 % stride_0_count3
-    w_inner_index = w_inner + padding_1
-    w_inner_index2 = w_inner_index % stride_1
-    w_inner_index5 = w_inner_index2 // stride_1_count * stride_1_count4 % stride_1_count3
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER], real)
+    count4 = floor_divide(padding_0 - 1, stride_0)
+    count5 = count4 * stride_0
+    kh_count = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
+    count9 = floor_divide(padding_1 - 1, stride_1)
+    count10 = count9 * stride_1
+    kw_count = tl.cdiv(count10 + KW + stride_1 - padding_1, stride_1)
+    h_outer_index2 = h_outer + count4 + 1
+    w_outer_index2 = w_outer + count9 + 1
     c2_outer_index = c2_outer * OG
-    h_inner_test = h_inner_index2 % stride_0_count == 0
-    w_inner_test = w_inner_index2 % stride_1_count == 0
     for o_start in range(0, OG, BLOCK_O):
         o = o_start + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None, None]
         o_inside = o < OG
-        index9 = c2_outer_index + o
-        test4 = index9 < O_
+        index3 = c2_outer_index + o
+        test4 = index3 < O_
         mask3 = c2_outer_inside & o_inside & test4
-        scale = tl.load(scale_ptr + index9 * scale_stride_0, mask=mask3, other=0).to(real)
-        shift = tl.load(shift_ptr + index9 * shift_stride_0, mask=mask3, other=0).to(real)
+        scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(real)
+        shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(real)
         for kh_start in range(0, kh_count, BLOCK_KH):
-            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None, None, None, None]
+            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None, None, None]
             kh_inside = kh < kh_count
-            kh_index = kh * stride_0_count3
-            index10 = kh_index + h_inner_index5
-            test10 = index10 < KH
-            index4 = floor_divide(h_inner_index - kh_index - h_inner_index5, stride_0) + h_outer
-            test = index4 < OH
-            test5 = index4 >= 0
-            test7 = index4 < OH2
+            index = h_outer_index2 - kh
+            test = index < OH
+            test5 = index >= 0
+            test7 = index < OH2
+            index7 = kh * stride_0 + h_inner + padding_0 - count5 - stride_0
+            test10 = index7 >= 0
+            test11 = index7 < KH
             for kw_start in range(0, kw_count, BLOCK_KW):
-                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :, None, None]
+                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, :, None]
                 kw_inside = kw < kw_count
-                kw_index = kw * stride_1_count3
-                index11 = kw_index + w_inner_index5
-                test11 = index11 < KW
-                index8 = floor_divide(w_inner_index - kw_index - w_inner_index5, stride_1) + w_outer
-                test2 = index8 < OW
-                test6 = index8 >= 0
-                test8 = index8 < OW2
-                mask4 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test4 & test10 & test11
-                mask = n_inside & c2_outer_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test & test6 & test2
-                mask2 = n_inside & c2_outer_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8
-                weight = tl.load(weight_ptr + (index9 * weight_stride_0 + c2_inner * weight_stride_1 + index10 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index9 * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
-                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index9 * features_sum_stride_1 + index4 * features_sum_stride_2 + index8 * features_sum_stride_3), mask=mask2, other=0)
+                index2 = w_outer_index2 - kw
+                test6 = index2 >= 0
+                test8 = index2 < OW2
+                index11 = kw * stride_1 + w_inner + padding_1 - count10 - stride_1
+                test12 = index11 >= 0
+                test13 = index11 < KW
+                test3 = test & (index2 < OW)
+                mask = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test6 & test3
+                mask2 = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8
+                mask4 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test4 & test10 & test11 & test12 & test13
+                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
+                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
+                weight = tl.load(weight_ptr + (index3 * weight_stride_0 + c2_inner * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
                 total = features_sum * scale + shift
-                quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
-                chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+                chosen = tl.where(test3, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
                 chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-                mask5 = o_inside & kh_inside & kw_inside & h_inner_test & w_inner_test & test4 & test10 & test11 & test5 & test7 & test6 & test8 & (chosen2 != 0.0)
+                mask5 = o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
                 sum_so_far += tl.where(mask5, chosen2 * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 7, keep_dims=True), 4, keep_dims=True), 2, keep_dims=True)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
     index12 = c2_outer * CG_count + c2_inner
     index13 = h_outer * stride_0 + h_inner
     index14 = w_outer * stride_1 + w_inner
@@ -854,19 +820,18 @@ def conv2d_scale_silu_backward_factor_packed(
     oh_inside = oh < OH2
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
     ow_inside = ow < OW2
-    oh_test = oh < OH
-    ow_test = ow < OW
+    test = (oh < OH) & (ow < OW)
     index = o_outer * OG + o_inner
     test2 = index < O_
     mask3 = o_outer_inside & o_inner_inside & test2
-    mask = n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+    mask = n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test & test2
     scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
     shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
     d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
     features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test2, other=0)
     total = features_sum * scale + shift
     quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
-    chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+    chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
     tl.store(factor_packed_ptr + (n * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
 
 
@@ -1045,18 +1010,17 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
         oh_inside = oh < OH2
         ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
         ow_inside = ow < OW2
-        oh_test = oh < OH
-        ow_test = ow < OW
+        test = (oh < OH) & (ow < OW)
         index4 = oh * stride_0 + kh - padding_0
         index6 = ow * stride_1 + kw - padding_1
-        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test & test2
         mask4 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
         total = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
         sum_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
     sum = tl.sum(tl.sum(tl.sum(sum_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
@@ -1168,18 +1132,17 @@ def conv2d_scale_silu_backward_d_weight_sum(
         oh_inside = oh < OH2
         ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
         ow_inside = ow < OW2
-        oh_test = oh < OH
-        ow_test = ow < OW
+        test = (oh < OH) & (ow < OW)
         index4 = oh * stride_0 + kh - padding_0
         index6 = ow * stride_1 + kw - padding_1
-        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test & test2
         mask4 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
         total = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
         sum_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
     sum = tl.sum(tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
@@ -1229,13 +1192,12 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
         oh_inside = oh < OH2
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
         ow_inside = ow < OW2
-        oh_test = oh < OH
-        ow_test = ow < OW
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test, other=0).to(real)
+        test = (oh < OH) & (ow < OW)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside, other=0)
         z = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
-        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        d_z = tl.where(test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
         d_scale_sum_so_far += tl.where(mask3, d_z * features_sum, 0.0)
         d_shift_sum_so_far += tl.where(mask3, d_z, 0.0)
@@ -1314,13 +1276,12 @@ def conv2d_scale_silu_backward_d_scale_sum(
         oh_inside = oh < OH2
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
         ow_inside = ow < OW2
-        oh_test = oh < OH
-        ow_test = ow < OW
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test, other=0).to(real)
+        test = (oh < OH) & (ow < OW)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside, other=0)
         z = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
-        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        d_z = tl.where(test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
         d_scale_sum_so_far += tl.where(mask3, d_z * features_sum, 0.0)
         d_shift_sum_so_far += tl.where(mask3, d_z, 0.0)
@@ -1499,21 +1460,23 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    stride, KW, KH, padding, CG, H, C, W, N, OH2, O_, OG, OW2, d_x, d_y, OW, OH, features_sum, weight, x, scale, shift, d_weight, d_scale, d_shift = call[
-        "stride KW KH padding CG H C W N OH2 O OG OW2 d_x d_y OW OH features_sum weight x scale shift d_weight d_scale d_shift"
+    KW, padding, stride, KH, OG, H, CG, C, W, N, OH2, O_, OW2, d_x, d_y, OW, OH, features_sum, weight, x, scale, shift, d_weight, d_scale, d_shift = call[
+        "KW padding stride KH OG H CG C W N OH2 O OW2 d_x d_y OW OH features_sum weight x scale shift d_weight d_scale d_shift"
     ]
-    part = max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * 2 + max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1))
-    part2 = floordiv(stride[0], math.gcd(-1, stride[0])) * modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) + modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1))
-    part3 = floordiv(stride[1], math.gcd(-1, stride[1])) * modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) + modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1))
-    part4 = floordiv(max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) * cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) + max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) + padding[1], stride[1])
-    part5 = floordiv(max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) + max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) + padding[0], stride[0])
-    part6 = max(call.reach, part + padding[0] + stride[0], max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) * cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) + max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) + padding[1] + stride[1], max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) + max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) + padding[0] + stride[0], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, part2, part3, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part4 + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(part + padding[0], stride[0]), cdiv(H, stride[0]) + part5, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]), math.gcd(-1, stride[1]), math.gcd(-1, stride[0])) <= 1073741824
-    INDEX = "int32" if part6 else "int64"
-    part7 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) >= 16 and cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG >= 16
-    part8 = cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) > 1
+    part = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * stride[0] * 3
+    part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(padding[1] + 1, stride[1]) * stride[0] * 3
+    part3 = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * OG * 3
+    part4 = part3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * OG * 3
+    part5 = floordiv(KW + padding[1], stride[1]) * 3 + floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[1] + 1, stride[1]) * 3
+    part6 = part5 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[0] + 1, stride[0]) * 4 + floordiv(KH + padding[0], stride[0]) * 3
+    part7 = max(call.reach, part2 + floordiv(padding[0] + 1, stride[0]) * stride[0] * 4 + floordiv(KH + padding[0], stride[0]) * stride[0] * 3 + stride[0] * 13 + padding[0], part4 + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, part6 + cdiv(H, stride[0]), floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, max(CG, 1) * stride[0] * stride[1], cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) * cdiv(W, stride[1])) <= 1073741824
+    INDEX = "int32" if part7 else "int64"
+    part8 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+    part9 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+    part10 = part9 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
     is_product = (
-        call.wide == "float32" and (part7 or (part8 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or
-        max(CG, 1) >= 256)))
+        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
+        stride[1] >= 16 and part8) or part10)
     )
     if d_x.present:
         if is_product:
@@ -1565,126 +1528,116 @@ def plan_backward(call):
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
             count2 = (
-                cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0],
-                math.gcd(-1, stride[0])), 1)) * OG
+                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
+                cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            part9 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             factors = (
-                x.dtype if part9 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                x.dtype if part11 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
                 d_shift.dtype == x.dtype) else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
             is_long = count2 > BLOCK_K * 32
-            count3 = cdiv(C, max(CG, 1)) * stride[0] * stride[1]
-            area = count * N * max(CG, 1) * count3
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(max(CG, 1))), 16)
+            count3 = max(CG, 1) * stride[0] * stride[1]
+            count4 = cdiv(C, max(CG, 1))
+            area = count * N * count3 * count4
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16)
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
             BLOCK_M = min(m_most, side)
-            BLOCK_C2_INNER = min(n_most, side)
-            tiles = cdiv(count * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER) * count3
+            BLOCK_N2 = min(n_most, side)
+            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_C2_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_C2_INNER >
-                8192 and tiles < call.card.multiprocessors * 4))
+                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
+                tiles < call.card.multiprocessors * 4))
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_C2_INNER // 256, 4)
-            STAGES = (
-                3 if (BLOCK_M + BLOCK_C2_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
+            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part10 = min(cdiv(cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * stride[0] * stride[1] * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER), 1), 1))
-            d_x_sum_parts = max(part10, 1)
+            part12 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            d_x_sum_parts = (
+                max(min(part12, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
+            )
             if d_x_sum_parts > 1:
                 call.allocate(
                     "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * stride[0] * stride[1] * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * max(CG, 1),
+                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part12 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part13 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part14 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_x_sum_product,
-                cdiv(C, max(CG, 1)) * stride[0] * stride[1] * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER) * d_x_sum_parts,
+                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
                 "scale shift d_x d_y_packed features_sum_packed weight_packed d_x_sum_parts", N, d_x_sum_parts,
-                scale.strides[0], shift.strides[0], d_x.present, BLOCK_C2_INNER, BLOCK_K, BLOCK_M, C, CG, H, KH, KW, O_,
-                OG, OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
-                padding[1], stride[0], math.gcd(-1, stride[0]),
-                modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)),
-                stride[1], math.gcd(-1, stride[1]),
-                modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)),
-                x.dtype if part11 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
+                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
+                padding[1], stride[0], stride[1],
+                x.dtype if part13 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
-                part12 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part14 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, max(CG, 1))
                 count = cdiv(C, max(CG, 1))
                 count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count3 = count * stride[0] * stride[1] * count2 * max(CG, 1)
-                count4 = max(min(VECTOR, 4), 2)
-                wide = (128 if count3 >= call.card.multiprocessors * (count4 * 128) * 4 else 32) * count4
-                fewer = max(count3 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_W_INNER, BLOCK_M, BLOCK_C2_INNER = (
-                    fill(min(wide, power_below(fewer)), count, stride[0], stride[1], count2, max(CG, 1))
-                )
-                elements = 1024 // (BLOCK_C2_OUTER * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                count3 = max(CG, 1) * stride[0] * stride[1]
+                count4 = count * count2 * count3
+                count5 = max(min(VECTOR, 4), 2)
+                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish,
-                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(stride[1], BLOCK_W_INNER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER),
-                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
-                    BLOCK_M, BLOCK_PART, BLOCK_W_INNER, C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2],
-                    d_x.strides[3], stride[0], stride[1], INDEX, call.wide,
+                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
+                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
+                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
+                    INDEX, call.wide,
                 )
         elif call.layout == 1:
-            BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                fill(1024, cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)), cdiv(KW,
-                max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)), OG, N, cdiv(H, stride[0]), stride[0], cdiv(W,
-                stride[1]), stride[1], cdiv(C, max(CG, 1)), max(CG, 1))
+            BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
+                fill(1024, cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0],
+                stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] -
+                padding[1], stride[1]), stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]), cdiv(C, max(CG,
+                1)), max(CG, 1))
             )
-            part13 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+            part15 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
             call.launch(
-                conv2d_scale_silu_backward_d_x_sum_channels_last, part13 * cdiv(stride[1], BLOCK_W_INNER),
+                conv2d_scale_silu_backward_d_x_sum_channels_last, part15 * cdiv(stride[1], BLOCK_W_INNER),
                 "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                 BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
                 BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
                 d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
                 d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], padding[0], padding[1], stride[0], math.gcd(-1, stride[0]),
-                modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)),
-                stride[1], math.gcd(-1, stride[1]),
-                modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)),
-                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                features_sum.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
+                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
             )
         else:
-            is_strided = stride[1] > 1 and stride[1] <= 4
-            BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                fill((4 if is_strided else 32) * 32, OG, max(CG, 1), cdiv(KH, max(floordiv(stride[0], math.gcd(-1,
-                stride[0])), 1)), cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)), N, cdiv(C, max(CG,
-                1)), cdiv(H, stride[0]), stride[0], cdiv(W, stride[1]), stride[1])
+            BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                fill(1024, OG, max(CG, 1), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] -
+                padding[0], stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW +
+                stride[1] - padding[1], stride[1]), N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]), cdiv(W, stride[1]),
+                stride[1])
             )
-            warps = 2 if is_strided else 4
-            part14 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+            part16 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
             call.launch(
-                conv2d_scale_silu_backward_d_x_sum, part14 * cdiv(stride[1], BLOCK_W_INNER),
+                conv2d_scale_silu_backward_d_x_sum, part16 * cdiv(stride[1], BLOCK_W_INNER),
                 "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                 BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
                 BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
                 d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
                 d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], padding[0], padding[1], stride[0], math.gcd(-1, stride[0]),
-                modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)),
-                stride[1], math.gcd(-1, stride[1]),
-                modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)),
-                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                features_sum.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
+                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
-                num_warps=warps,
             )
     is_product2 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
@@ -1720,10 +1673,10 @@ def plan_backward(call):
             BLOCK_OW = blocks[4]
             factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
             BLOCK_N = blocks[0] * factor2
-            part15 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.allocate(
                 "factor_packed", N * cdiv(O_, OG) * OG * OH2 * OW2,
-                x.dtype if part15 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
             )
             call.launch(
                 conv2d_scale_silu_backward_factor_packed,
@@ -1738,9 +1691,9 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = CG * KH * KW
             m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
-            part16 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part18 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             factors = (
-                x.dtype if part16 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                x.dtype if part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
                 d_shift.dtype == x.dtype) else "float32"
             )
             is_single = factors == "float32"
@@ -1770,8 +1723,8 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part18 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part19 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part20 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum_product,
                 cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
@@ -1779,9 +1732,9 @@ def plan_backward(call):
                 BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
                 d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1],
-                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part19 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -1810,8 +1763,8 @@ def plan_backward(call):
                 BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
-            part19 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part19, 1)
+            part21 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part21, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -1854,8 +1807,8 @@ def plan_backward(call):
                 cdiv(OW2, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
-            part20 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part20, 1)
+            part22 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part22, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -2081,10 +2034,6 @@ def fill(elements, *sizes):
 
 def cdiv(top, by):
     return -(-top // by)
-
-
-def modular_inverse(number, modulus):
-    return pow(number, -1, modulus)
 
 
 def floordiv(a, b):
@@ -2477,7 +2426,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "64613ba152a9",
+    "a929b5e35879",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

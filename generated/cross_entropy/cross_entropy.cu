@@ -119,8 +119,8 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
   for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <int N>
-__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+template <int N, typename Register>
+__device__ __forceinline__ void load_integers(Register* to, Data<void> from, bool inside = true) {
   if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
   else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
   else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
@@ -129,17 +129,33 @@ __device__ __forceinline__ void load_integers(long long* to, Data<void> from, bo
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -166,7 +182,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -174,6 +190,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -280,18 +302,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -426,9 +448,9 @@ __global__ void __launch_bounds__(256) cross_entropy_forward(
   const real total2 = V > 0 ? total : real(0.0);
   const real surprise = log(total2) - (logits2 - top_max);
   const real loss = label == ignore_index ? real(0.0) : surprise * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
-  if (b_inside && v_lane == 0) top_max_ptr[find<Index>(b, B_sizes, top_max_strides)] = top_max;
-  if (b_inside && v_lane == 0) total_ptr[find<Index>(b, B_sizes, total_strides)] = total2;
-  if (b_inside && v_lane == 0) store_one(loss_ptr + find<Index>(b, B_sizes, loss_strides), loss);
+  store_one(top_max_ptr + find<Index>(b, B_sizes, top_max_strides), top_max, b_inside && v_lane == 0);
+  store_one(total_ptr + find<Index>(b, B_sizes, total_strides), total2, b_inside && v_lane == 0);
+  store_one(loss_ptr + find<Index>(b, B_sizes, loss_strides), loss, b_inside && v_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -462,7 +484,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_top_max(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_V / 8 - 1);
-  if (b_inside && v_lane == 0) top_max_parts_ptr[part * B + b] = top_max;
+  store_one(top_max_parts_ptr + (part * B + b), top_max, b_inside && v_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -486,7 +508,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_top_max_finish(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) top_max_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides))] = top_max;
+  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -527,7 +549,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_total(
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, BLOCK_V / 8 - 1);
-  if (b_inside && v_lane == 0) total_parts_ptr[part * B + b] = total;
+  store_one(total_parts_ptr + (part * B + b), total, b_inside && v_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -562,8 +584,8 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_total_finish(
   real logits;
   load_data<1>(&logits, logits_ptr + (find<Index>(b, B_sizes, logits_strides) + label * logits_stride_1), b_inside && b_test2 && b_test3);
   const real product = (log(total) - (logits - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
-  if (b_inside && part_lane == 0) total_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides))] = total;
-  if (b_inside && part_lane == 0) store_one(loss_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, loss_strides)), label == ignore_index ? real(0.0) : product);
+  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total, b_inside && part_lane == 0);
+  store_one(loss_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, loss_strides)), label == ignore_index ? real(0.0) : product, b_inside && part_lane == 0);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -660,7 +682,7 @@ __global__ void __launch_bounds__(256) cross_entropy_backward(
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    if (mask[v_slot]) store_data<VECTOR>(d_logits_ptr + (d_logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(d_logits_stride_1)), &d_logits[v_slot]);
+    store_data<VECTOR>(d_logits_ptr + (d_logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(d_logits_stride_1)), &d_logits[v_slot], mask[v_slot]);
   }
 }
 
@@ -1233,14 +1255,14 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, V_block = 0, BLOCK_B = 0, BLOCK_V = 0, programs = 0, top_max_parts = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, V_block = 0, BLOCK_B = 0, BLOCK_V = 0, programs = 0, top_max_parts = 0, count = 0,
             BLOCK_PART = 0, total_parts = 0;
     Buffer top_max_parts2, total_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(V > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
-      V_block = fit(cdiv(V, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(V, 8) / 4) : 256, 4),
-                256), 16);
+      V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, V_block);
       BLOCK_V = V_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(cross_entropy_forward), shared_dtype({&logits, &loss}), VECTOR_, INDEX,
@@ -1249,8 +1271,8 @@ struct Call {
                       loss.group_stride, top_max.group_stride, total.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
-      V_block = fit(cdiv(V, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(V, 8) / 4) : 256, 4),
-                256), 16);
+      V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, V_block);
       BLOCK_V = V_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1260,14 +1282,15 @@ struct Call {
                    256, logits, top_max_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
                    top_max_parts, floor_quotient(4611686018427387904, top_max_parts) + 1, B.size, logits.group_stride);
       VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
-      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-                   16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
+                   16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    top_max, top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
       VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
-      V_block = fit(cdiv(V, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(V, 8) / 4) : 256, 4),
-                256), 16);
+      V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, V_block);
       BLOCK_V = V_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1279,8 +1302,9 @@ struct Call {
                    top_max.group_stride);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, B), vector_of(label, 0)), vector_of(top_max, 0)), vector_of(total, 0)),
                 vector_of(loss, 0));
-      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-                   16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
+                   16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_total_finish), VECTOR_, cdiv(B, BLOCK_B), 256, logits,
                    label, loss, top_max, total, total_parts2, B, BLOCK_B, BLOCK_PART, V, params.ignore_index,

@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -267,18 +283,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -915,9 +931,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
   error_part = across_some_threads<Sum, 256>(error_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
   real count_part;
   count_part = across_some_threads<Sum, 256>(count_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
-  if (g_lane == 0 && b_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && b_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && b_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
+  store_one(objectness_sum_parts_ptr + program, objectness_sum_part, g_lane == 0 && b_lane == 0 && p_lane == 0);
+  store_one(error_parts_ptr + program, error_part, g_lane == 0 && b_lane == 0 && p_lane == 0);
+  store_one(count_parts_ptr + program, count_part, g_lane == 0 && b_lane == 0 && p_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -970,8 +986,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum(
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
   const real objectness = objectness_sum / real(B * P);
   const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * objectness;
-  if (part_lane == 0) count_ptr[0] = count;
-  if (part_lane == 0) store_one(loss_ptr, loss);
+  store_one(count_ptr, count, part_lane == 0);
+  store_one(loss_ptr, loss, part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1065,7 +1081,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_top_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim_top[g_slot];
+    store_one(claim_top_parts_ptr + (part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))), claim_top[g_slot], mask2[g_slot] && p_lane == 0);
   }
 }
 
@@ -1094,7 +1110,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top_finish(
   }
   real claim_top;
   claim_top = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  if (b_inside && g_inside && part_lane == 0) claim_top_ptr[b * G + g] = claim_top;
+  store_one(claim_top_ptr + (b * G + g), claim_top, b_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1420,9 +1436,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum2(
   error = across_some_threads<Sum, 256>(error_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
   real objectness_sum;
   objectness_sum = across_some_threads<Sum, 256>(objectness_sum_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
-  if (b_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = count4;
-  if (b_lane == 0 && p_lane == 0) error_parts_ptr[program] = error;
-  if (b_lane == 0 && p_lane == 0) count_parts_ptr[program] = objectness_sum;
+  store_one(objectness_sum_parts_ptr + program, count4, b_lane == 0 && p_lane == 0);
+  store_one(error_parts_ptr + program, error, b_lane == 0 && p_lane == 0);
+  store_one(count_parts_ptr + program, objectness_sum, b_lane == 0 && p_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1456,8 +1472,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum_fin
   real count;
   count = across_threads<Sum, 255, 256>(count_so_far);
   const real total = real(lambda_box) * choose(objectness_sum > real(0.0), error / objectness_sum, real(0.0)) + real(lambda_obj) * (count / real(B * P));
-  if (part_lane == 0) count_ptr[0] = objectness_sum;
-  if (part_lane == 0) store_one(loss_ptr, total);
+  store_one(count_ptr, objectness_sum, part_lane == 0);
+  store_one(loss_ptr, total, part_lane == 0);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -1840,11 +1856,11 @@ __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_tr
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) greedy_match_d_truth_parts_ptr[part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k] = greedy_match_d_truth[g_slot];
+    store_one(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), greedy_match_d_truth[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth[g_slot]);
+    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth[g_slot], d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
 }
 
@@ -1878,7 +1894,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_tr
   }
   real greedy_match_d_truth;
   greedy_match_d_truth = across_some_threads<Sum, 256>(greedy_match_d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
-  if (d_truth_present && b_inside && g_inside && k_inside && part_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth);
+  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth, d_truth_present && b_inside && g_inside && k_inside && part_lane == 0);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -1957,11 +1973,11 @@ __global__ void __launch_bounds__(256) detection_loss_backward_d_boxes(
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (d_boxes_present && b + b_slot * (BLOCK_B / 4) < B && p_inside) store_one(d_boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_boxes_stride_0 + p * d_boxes_stride_1 + k * unit_stride<VECTOR>(d_boxes_stride_2)), d_boxes[b_slot]);
+    store_one(d_boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_boxes_stride_0 + p * d_boxes_stride_1 + k * unit_stride<VECTOR>(d_boxes_stride_2)), d_boxes[b_slot], d_boxes_present && b + b_slot * (BLOCK_B / 4) < B && p_inside);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (d_scores_present && b + b_slot * (BLOCK_B / 4) < B && p_inside && k_lane == 0) store_one(d_scores_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_scores_stride_0 + p * d_scores_stride_1), d_scores[b_slot]);
+    store_one(d_scores_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_scores_stride_0 + p * d_scores_stride_1), d_scores[b_slot], d_scores_present && b + b_slot * (BLOCK_B / 4) < B && p_inside && k_lane == 0);
   }
 }
 
@@ -2562,15 +2578,16 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, count_ = 0, programs = 0,
-            owner_parts = 0, claim_top_parts = 0, BLOCK_PART = 0, claim_parts = 0, objectness_sum_parts2 = 0;
+            owner_parts = 0, claim_top_parts = 0, count2 = 0, BLOCK_PART = 0, claim_parts = 0,
+            objectness_sum_parts2 = 0;
     Buffer claim, objectness_sum_parts, error_parts, count_parts, claim_top_parts2, claim_top, claim_parts2,
            owner_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8) && !(G > 4096 && B * P * 11 < multiprocessors(plan) *
         256)) {
       VECTOR_ = 8;
-      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
-                16);
+      BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
+                4), 1)))), 4), 256), 16);
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
@@ -2582,7 +2599,7 @@ struct Call {
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
                       truth.stride[2]);
       VECTOR_ = 8;
-      count_ = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1)) <= 1 ? int64_t(256) : 32;
       BLOCK_P = fit(P, count_, 16);
       G_block = fit(cdiv(G, 4), floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_P), 16) * BLOCK_P), 16);
       BLOCK_G = G_block * 4;
@@ -2605,8 +2622,8 @@ struct Call {
                    params.lambda_obj);
     } else {
       VECTOR_ = 8;
-      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
-                16);
+      BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
+                4), 1)))), 4), 256), 16);
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
@@ -2621,9 +2638,10 @@ struct Call {
                    floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count_ = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_G = fit(G, count_, 16);
-      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_G), 16) * BLOCK_G), 16);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2, 16);
+      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
       claim_top = plan.workspace.take(B * G, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top_finish), VECTOR_,
@@ -2631,8 +2649,8 @@ struct Call {
                    BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
                    claim_top_parts);
       VECTOR_ = 8;
-      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
-                16);
+      BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
+                4), 1)))), 4), 256), 16);
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
@@ -2647,17 +2665,18 @@ struct Call {
                    floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count_ = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_G = fit(G, count_, 16);
-      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_G), 16) * BLOCK_G), 16);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2, 16);
+      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
       claim = plan.workspace.take(B * G, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
                    cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
       VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
-      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
-                4), 256), 16);
+      G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * G_block);
       BLOCK_G = G_block * 8;
@@ -2671,9 +2690,10 @@ struct Call {
                    floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
                    floor_quotient(4611686018427387904, owner_parts) + 1);
       VECTOR_ = gcd(gcd(8, P), vector_of(owner, 1));
-      count_ = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_P = fit(P, count_, 16);
-      BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_P), 16) * BLOCK_P), 16);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_P = fit(P, count2, 16);
+      BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, owner, owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P,
@@ -2786,12 +2806,12 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
-            programs = 0, greedy_match_d_truth_parts = 0, BLOCK_PART = 0;
+            programs = 0, greedy_match_d_truth_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer greedy_match_d_truth_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_truth.present) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_truth, 2));
-      count_ = B * cdiv(G, 4) * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
       BLOCK_K = fit(4, count_, 16);
       G_block = fit(cdiv(G, 4), floor_quotient(count_, BLOCK_K), 16);
       BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, BLOCK_K), G_block), 16) *
@@ -2817,10 +2837,11 @@ struct Call {
                       truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box);
       if (greedy_match_d_truth_parts > 1) {
         VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
-        count_ = B * G * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_K = fit(4, count_, 16);
-        BLOCK_G = fit(G, floor_quotient(count_, BLOCK_K), 16);
-        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_,
+        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
+        count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+        BLOCK_K = fit(4, count2, 16);
+        BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
+        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2,
                      BLOCK_K), BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
         launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth_finish), VECTOR_,

@@ -119,8 +119,8 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
   for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <int N>
-__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+template <int N, typename Register>
+__device__ __forceinline__ void load_integers(Register* to, Data<void> from, bool inside = true) {
   if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
   else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
   else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
@@ -129,17 +129,33 @@ __device__ __forceinline__ void load_integers(long long* to, Data<void> from, bo
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -163,7 +179,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -171,6 +187,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmin, it keeps NaN.
@@ -250,18 +272,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -385,7 +407,7 @@ __global__ void __launch_bounds__(256) dropout_add_forward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], mask[d_slot]);
   }
 }
 
@@ -522,12 +544,12 @@ __global__ void __launch_bounds__(256) dropout_add_backward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+      store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
     const Index d_residual_offset = find<Index>(b, B_sizes, d_residual_strides);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (d_residual_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_residual_ptr + (d_residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_residual_stride_1)), &d_y[d_slot]);
+      store_data<VECTOR>(d_residual_ptr + (d_residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_residual_stride_1)), &d_y[d_slot], d_residual_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -541,11 +563,11 @@ __global__ void __launch_bounds__(256) dropout_add_backward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot], parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (d_bias_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[d_slot]);
+    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[d_slot], d_bias_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -569,7 +591,7 @@ __global__ void __launch_bounds__(256) dropout_add_backward_finish(
   }
   real d_bias_sum;
   d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  if (d_bias_present && d_inside && part_lane == 0) store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
+  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum, d_bias_present && d_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1218,13 +1240,14 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_bias_sum_parts = 0, BLOCK_PART = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_bias_sum_parts = 0, count = 0,
+            BLOCK_PART = 0;
     Buffer d_bias_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1)),
               vector_of(d_bias, 0));
-    BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-              16)), 16);
+    BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
+              1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
     programs = multiprocessors(plan) * 8;
     d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)), 1);
@@ -1240,8 +1263,9 @@ struct Call {
                     d_residual.group_stride, d_x.group_stride, d_y.group_stride);
     if (d_bias_sum_parts > 1) {
       VECTOR_ = gcd(gcd(8, D), vector_of(d_bias, 0));
-      BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                   32, 16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
+      BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(dropout_add_backward_finish), VECTOR_, cdiv(D, BLOCK_D), 256, d_bias,
                    d_bias_sum_parts2, d_bias.present, BLOCK_D, BLOCK_PART, D, d_bias.stride[0], d_bias_sum_parts);

@@ -133,8 +133,8 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
   for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <int N>
-__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+template <int N, typename Register>
+__device__ __forceinline__ void load_integers(Register* to, Data<void> from, bool inside = true) {
   if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
   else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
   else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
@@ -143,17 +143,33 @@ __device__ __forceinline__ void load_integers(long long* to, Data<void> from, bo
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -177,7 +193,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -185,6 +201,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 struct Sum {
@@ -252,18 +274,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -374,12 +396,12 @@ __global__ void __launch_bounds__(256) embedding_bag_forward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (parts > 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0) store<VECTOR>(y_sum_parts_ptr + (part * (B * D) + b * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &y_sum[d_slot]);
+    store_data<VECTOR>(y_sum_parts_ptr + (part * (B * D) + b * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &y_sum[d_slot], parts > 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
   }
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (parts == 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y_sum[d_slot]);
+    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y_sum[d_slot], parts == 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
   }
 }
 
@@ -409,7 +431,7 @@ __global__ void __launch_bounds__(256) embedding_bag_forward_finish(
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  if (b_inside && d_inside && part_lane == 0) store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y_sum);
+  store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y_sum, b_inside && d_inside && part_lane == 0);
 }
 
 // d_table[v: V, d: D] = 0.0
@@ -492,17 +514,15 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weig
   }
   float d_y[4];
   load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
-  bool test[2];
-  bool test2[2];
+  bool test3[2];
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
-    test[l_slot] = ids[l_slot] >= 0;
-    test2[l_slot] = ids[l_slot] < static_cast<long long>(V);
+    test3[l_slot] = ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V);
   }
   float table[2][4];
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
-    load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && l + l_slot * 4 < L && test[l_slot] && test2[l_slot]);
+    load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && l + l_slot * 4 < L && test3[l_slot]);
   }
   float d_weight_sum[2] = {};
   #pragma unroll
@@ -518,9 +538,7 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weig
   }
   float d_weight[2];
   #pragma unroll
-  for (int l_slot = 0; l_slot < 2; ++l_slot) {
-    d_weight[l_slot] = test[l_slot] && test2[l_slot] ? d_weight_sum[l_slot] : 0.0f;
-  }
+  for (int l_slot = 0; l_slot < 2; ++l_slot) d_weight[l_slot] = test3[l_slot] ? d_weight_sum[l_slot] : 0.0f;
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
     if (d_weight_present && l + l_slot * 4 < L && d_lane == 0) d_weight_ptr[b * L + (l + l_slot * 4)] = d_weight[l_slot];
@@ -549,7 +567,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_table_total(
   for (int d_slot = 0; d_slot < 8; ++d_slot) d_table_total_out[d_slot] = real(0.0);
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (v < V && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store<VECTOR>(d_table_total_ptr + (v * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_table_total_out[d_slot]);
+    store_data<VECTOR>(d_table_total_ptr + (v * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_table_total_out[d_slot], v < V && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
   }
 }
 
@@ -644,9 +662,9 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum(
   real d_weight_sum;
   d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, BLOCK_D / 8 - 1);
   const real d_weight = test && test2 ? d_weight_sum : real(0.0);
-  if (parts > 1 && b_inside && l_inside && d_lane == 0) d_weight_sum_parts_ptr[part * (B * L) + b * L + l] = d_weight_sum;
+  store_one(d_weight_sum_parts_ptr + (part * (B * L) + b * L + l), d_weight_sum, parts > 1 && b_inside && l_inside && d_lane == 0);
   const Index d_weight_offset = find<Index>(b, B_sizes, d_weight_strides);
-  if (d_weight_present && parts == 1 && b_inside && l_inside && d_lane == 0) store_one(d_weight_ptr + (d_weight_offset + l * d_weight_stride_1), d_weight);
+  store_one(d_weight_ptr + (d_weight_offset + l * d_weight_stride_1), d_weight, d_weight_present && parts == 1 && b_inside && l_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -679,7 +697,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum_finis
   real d_weight_sum;
   d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_L * BLOCK_B));
   const Index d_weight_offset = find<Index>(b, B_sizes, d_weight_strides);
-  if (d_weight_present && b_inside && l_inside && part_lane == 0) store_one(d_weight_ptr + (d_weight_offset + l * unit_stride<VECTOR>(d_weight_stride_1)), ids >= 0 && ids < static_cast<long long>(V) ? d_weight_sum : real(0.0));
+  store_one(d_weight_ptr + (d_weight_offset + l * unit_stride<VECTOR>(d_weight_stride_1)), ids >= 0 && ids < static_cast<long long>(V) ? d_weight_sum : real(0.0), d_weight_present && b_inside && l_inside && part_lane == 0);
 }
 
 // d_table[v, d] = d_table_total[v, d]
@@ -703,7 +721,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_table(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (d_table_present && v_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(d_table_ptr + (v * d_table_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_table_stride_1)), &d_table_total[d_slot]);
+    store_data<VECTOR>(d_table_ptr + (v * d_table_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_table_stride_1)), &d_table_total[d_slot], d_table_present && v_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
   }
 }
 
@@ -1265,11 +1283,11 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, D_block = 0, BLOCK_L = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0,
-            y_sum_parts = 0, BLOCK_PART = 0;
+            y_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer y_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(8, D), vector_of(table, 1)), vector_of(y, 1));
-    count = B * cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+    count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
     D_block = fit(cdiv(D, 8), count, 16);
     BLOCK_L = fit(L, floor_quotient(256, fit(B, floor_quotient(count, D_block), 16) * D_block), 16);
     BLOCK_B = floor_quotient(256, BLOCK_L * D_block);
@@ -1289,9 +1307,10 @@ struct Call {
                     weight.stride[1], y.stride[1], B.size, ids.group_stride, weight.group_stride, y.group_stride);
     if (y_sum_parts > 1) {
       VECTOR_ = gcd(gcd(8, D), vector_of(y, 1));
-      count = B * D >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_D = fit(D, count, 16);
-      BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_D), 16) * BLOCK_D), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * D, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_D = fit(D, count2, 16);
+      BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_D), 16) * BLOCK_D), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_D);
       launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_forward_finish), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
                    256, y, y_sum_parts2, B, BLOCK_B, BLOCK_D, BLOCK_PART, D, cdiv(D, BLOCK_D),
@@ -1346,7 +1365,7 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_V = 0, BLOCK_D = 0, BLOCK_L = 0, BLOCK_B = 0, programs = 0,
-            d_weight_sum_parts = 0, count = 0, BLOCK_PART = 0;
+            d_weight_sum_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_table_total, d_weight_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_table.present) {
@@ -1373,8 +1392,8 @@ struct Call {
     }
     if (d_weight.present) {
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(table, 1));
-      D_block = fit(cdiv(D, 8), least(most(B * L >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256,
-                4), 256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B * L, 1)))), 4), 256), 16);
       BLOCK_L = fit(L, floor_quotient(256, D_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_L * D_block);
       BLOCK_D = D_block * 8;
@@ -1395,9 +1414,10 @@ struct Call {
                       B.size, d_weight.group_stride, d_y.group_stride, ids.group_stride);
       if (d_weight_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, L), vector_of(ids, 1)), vector_of(d_weight, 1));
-        count = B * L >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_L = fit(L, count, 16);
-        BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_L), 16) * BLOCK_L),
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * L, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_L = fit(L, count2, 16);
+        BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_L), 16) * BLOCK_L),
                      16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_L);
         launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_weight_sum_finish), VECTOR_,

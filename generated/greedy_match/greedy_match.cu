@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -253,18 +269,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -592,7 +608,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_owner(
   if (parts > 1 && b_inside && p_inside && g_lane == 0) owner_parts_ptr[part * (B * P) + b * P + p] = owner;
   const bool mask5 = parts == 1 && b_inside && p_inside;
   if (mask5 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
-  if (mask5 && g_lane == 0) store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets);
+  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask5 && g_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -624,7 +640,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_owner_finish(
   owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
   const bool mask2 = b_inside && p_inside;
   if (mask2 && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
-  if (mask2 && part_lane == 0) store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * unit_stride<VECTOR>(obj_targets_stride_1)), owner >= 0 ? real(1.0) : real(0.0));
+  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * unit_stride<VECTOR>(obj_targets_stride_1)), owner >= 0 ? real(1.0) : real(0.0), mask2 && part_lane == 0);
 }
 
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
@@ -664,11 +680,11 @@ __global__ void __launch_bounds__(256) greedy_match_forward_box_targets(
   for (int b_slot = 0; b_slot < 4; ++b_slot) box_weights[b_slot] = test[b_slot] ? real(1.0) : real(0.0);
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (b + b_slot * (BLOCK_B / 4) < B && p_inside) store_one(box_targets_ptr + ((b + b_slot * (BLOCK_B / 4)) * box_targets_stride_0 + p * box_targets_stride_1 + k * unit_stride<VECTOR>(box_targets_stride_2)), truth[b_slot]);
+    store_one(box_targets_ptr + ((b + b_slot * (BLOCK_B / 4)) * box_targets_stride_0 + p * box_targets_stride_1 + k * unit_stride<VECTOR>(box_targets_stride_2)), truth[b_slot], b + b_slot * (BLOCK_B / 4) < B && p_inside);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (b + b_slot * (BLOCK_B / 4) < B && p_inside) store_one(box_weights_ptr + ((b + b_slot * (BLOCK_B / 4)) * box_weights_stride_0 + p * box_weights_stride_1 + k * unit_stride<VECTOR>(box_weights_stride_2)), box_weights[b_slot]);
+    store_one(box_weights_ptr + ((b + b_slot * (BLOCK_B / 4)) * box_weights_stride_0 + p * box_weights_stride_1 + k * unit_stride<VECTOR>(box_weights_stride_2)), box_weights[b_slot], b + b_slot * (BLOCK_B / 4) < B && p_inside);
   }
 }
 
@@ -763,7 +779,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim_top(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_top_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim_top[g_slot];
+    store_one(claim_top_parts_ptr + (part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))), claim_top[g_slot], mask2[g_slot] && p_lane == 0);
   }
 }
 
@@ -792,7 +808,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim_top_finish(
   }
   real claim_top;
   claim_top = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  if (b_inside && g_inside && part_lane == 0) claim_top_ptr[b * G + g] = claim_top;
+  store_one(claim_top_ptr + (b * G + g), claim_top, b_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1057,11 +1073,11 @@ __global__ void __launch_bounds__(256) greedy_match_backward(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) d_truth_sum_parts_ptr[part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k] = d_truth_sum[g_slot];
+    store_one(d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth_sum[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth_sum[g_slot]);
+    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth_sum[g_slot], parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
 }
 
@@ -1094,7 +1110,7 @@ __global__ void __launch_bounds__(256) greedy_match_backward_finish(
   }
   real d_truth_sum;
   d_truth_sum = across_some_threads<Sum, 256>(d_truth_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
-  if (b_inside && g_inside && k_inside && part_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth_sum);
+  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth_sum, b_inside && g_inside && k_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1664,13 +1680,13 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, programs = 0, owner_parts = 0,
-            count = 0, BLOCK_PART = 0, claim_top_parts = 0, claim_parts = 0;
+            count = 0, count2 = 0, BLOCK_PART = 0, claim_top_parts = 0, claim_parts = 0;
     Buffer claim, owner_parts2, claim_top_parts2, claim_top, claim_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = 8;
-      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
-                16);
+      BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
+                4), 1)))), 4), 256), 16);
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
@@ -1682,8 +1698,8 @@ struct Call {
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
                       truth.stride[2]);
       VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
-      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
-                4), 256), 16);
+      G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * G_block);
       BLOCK_G = G_block * 8;
@@ -1703,9 +1719,10 @@ struct Call {
                       floor_quotient(4611686018427387904, owner_parts) + 1);
       if (owner_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
-        count = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_P = fit(P, count, 16);
-        BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_P), 16) * BLOCK_P), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_P = fit(P, count2, 16);
+        BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
         launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
@@ -1725,8 +1742,8 @@ struct Call {
                       truth.stride[0], truth.stride[1], truth.stride[2]);
     } else {
       VECTOR_ = 8;
-      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
-                16);
+      BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
+                4), 1)))), 4), 256), 16);
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
@@ -1741,9 +1758,10 @@ struct Call {
                    floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_G = fit(G, count, 16);
-      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2, 16);
+      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
       claim_top = plan.workspace.take(B * G, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top_finish), VECTOR_,
@@ -1751,8 +1769,8 @@ struct Call {
                    BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
                    claim_top_parts);
       VECTOR_ = 8;
-      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
-                16);
+      BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
+                4), 1)))), 4), 256), 16);
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
@@ -1767,17 +1785,18 @@ struct Call {
                    floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_G = fit(G, count, 16);
-      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2, 16);
+      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
       claim = plan.workspace.take(B * G, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
                    cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
       VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
-      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
-                4), 256), 16);
+      G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * G_block);
       BLOCK_G = G_block * 8;
@@ -1797,9 +1816,10 @@ struct Call {
                       floor_quotient(4611686018427387904, owner_parts) + 1);
       if (owner_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
-        count = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_P = fit(P, count, 16);
-        BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_P), 16) * BLOCK_P), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_P = fit(P, count2, 16);
+        BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
         launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
@@ -1876,11 +1896,11 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
-            programs = 0, d_truth_sum_parts = 0, BLOCK_PART = 0;
+            programs = 0, d_truth_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_truth_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(d_box_targets, 2)), vector_of(d_truth, 2));
-    count = B * cdiv(G, 4) * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+    count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
     BLOCK_K = fit(4, count, 16);
     G_block = fit(cdiv(G, 4), floor_quotient(count, BLOCK_K), 16);
     BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K), G_block), 16) * G_block *
@@ -1905,10 +1925,11 @@ struct Call {
                     d_truth_sum_parts, floor_quotient(4611686018427387904, d_truth_sum_parts) + 1);
     if (d_truth_sum_parts > 1) {
       VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
-      count = B * G * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_K = fit(4, count, 16);
-      BLOCK_G = fit(G, floor_quotient(count, BLOCK_K), 16);
-      BLOCK_PART = fit(d_truth_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K),
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_K = fit(4, count2, 16);
+      BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
+      BLOCK_PART = fit(d_truth_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
                    BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
       launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_backward_finish), VECTOR_,

@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -154,7 +170,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -162,6 +178,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Both values are computed first, so there is no branch.
@@ -266,18 +288,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -422,8 +444,8 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward(
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
   const bool mask4 = n_inside && g_inside;
-  if (mask4 && j_lane == 0 && s_lane == 0) centre_sum_ptr[n * centre_sum_stride_0 + g * centre_sum_stride_1] = centre_sum;
-  if (mask4 && j_lane == 0 && s_lane == 0) scale_sum_ptr[n * scale_sum_stride_0 + g * scale_sum_stride_1] = scale_sum;
+  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask4 && j_lane == 0 && s_lane == 0);
+  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask4 && j_lane == 0 && s_lane == 0);
   const real rsqrt_value = rsqrt(scale_sum / float_value + real(eps));
   for (Index j_start3 = 0; j_start3 < CG; j_start3 += BLOCK_J) {
     const Index j3 = j_start3 + j_lane;
@@ -455,7 +477,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward(
       }
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-        if (mask5[s_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + index3 * y_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y[s_slot]);
+        store_data<VECTOR>(y_ptr + (n * y_stride_0 + index3 * y_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y[s_slot], mask5[s_slot]);
       }
     }
   }
@@ -505,7 +527,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum(
   }
   real centre_sum;
   centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
-  if (n_inside && g_inside && j_lane == 0 && s_lane == 0) centre_sum_parts_ptr[part * (N * groups) + n * groups + g] = centre_sum;
+  store_one(centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), centre_sum, n_inside && g_inside && j_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -533,7 +555,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum_finish
   }
   real centre_sum;
   centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  if (n_inside && g_inside && part_lane == 0) centre_sum_ptr[n * centre_sum_stride_0 + g * unit_stride<VECTOR>(centre_sum_stride_1)] = centre_sum;
+  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * unit_stride<VECTOR>(centre_sum_stride_1)), centre_sum, n_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -585,7 +607,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
-  if (mask2 && j_lane == 0 && s_lane == 0) scale_sum_parts_ptr[part * (N * groups) + n * groups + g] = scale_sum;
+  store_one(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask2 && j_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -613,7 +635,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum_finish(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  if (n_inside && g_inside && part_lane == 0) scale_sum_ptr[n * scale_sum_stride_0 + g * unit_stride<VECTOR>(scale_sum_stride_1)] = scale_sum;
+  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * unit_stride<VECTOR>(scale_sum_stride_1)), scale_sum, n_inside && g_inside && part_lane == 0);
 }
 
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
@@ -682,7 +704,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_y(
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-    if (mask[s_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + index * y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y_out[s_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + index * y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y_out[s_slot], mask[s_slot]);
   }
 }
 
@@ -998,13 +1020,13 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale(
   real d_centre_sum3;
   d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
   const bool mask7 = parts > 1 && n_inside && g_inside;
-  if (mask7 && c_lane == 0 && s_lane == 0) d_scale_parts_ptr[part * (N * groups) + n * groups + g] = d_scale;
-  if (mask7 && c_lane == 0 && s_lane == 0) d_centre_sum2_parts_ptr[part * (N * groups) + n * groups + g] = d_centre_sum2;
-  if (mask7 && c_lane == 0 && s_lane == 0) d_centre_sum3_parts_ptr[part * (N * groups) + n * groups + g] = d_centre_sum3;
+  store_one(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), d_scale, mask7 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum2, mask7 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3, mask7 && c_lane == 0 && s_lane == 0);
   const bool mask8 = parts == 1 && n_inside && g_inside;
-  if (mask8 && c_lane == 0 && s_lane == 0) d_scale_ptr[n * groups + g] = d_scale;
-  if (mask8 && c_lane == 0 && s_lane == 0) d_centre_sum2_ptr[n * groups + g] = d_centre_sum2;
-  if (mask8 && c_lane == 0 && s_lane == 0) d_centre_sum3_ptr[n * groups + g] = d_centre_sum3;
+  store_one(d_scale_ptr + (n * groups + g), d_scale, mask8 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask8 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask8 && c_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1047,9 +1069,9 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale_finish(
   real d_centre_sum3;
   d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
   const bool mask2 = n_inside && g_inside;
-  if (mask2 && part_lane == 0) d_scale_ptr[n * groups + g] = d_scale;
-  if (mask2 && part_lane == 0) d_centre_sum2_ptr[n * groups + g] = d_centre_sum2;
-  if (mask2 && part_lane == 0) d_centre_sum3_ptr[n * groups + g] = d_centre_sum3;
+  store_one(d_scale_ptr + (n * groups + g), d_scale, mask2 && part_lane == 0);
+  store_one(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask2 && part_lane == 0);
+  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1168,7 +1190,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum(
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      if (d_x_present && c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + index * d_x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_x_strides))), &d_x_out[s_slot]);
+      store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + index * d_x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_x_strides))), &d_x_out[s_slot], d_x_present && c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test);
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
@@ -1183,11 +1205,11 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum(
   sum2 = across_some_threads<Sum, 256>(sum_so_far2, BLOCK_S / 8 - 1 + (BLOCK_N - 1) * (BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER));
   const Index d_weight_sum_parts_stride = count * CG;
   const bool mask7 = parts > 1 && c_outer_inside && c_inner_inside;
-  if (mask7 && n_lane == 0 && s_lane == 0) d_weight_sum_parts_ptr[part * d_weight_sum_parts_stride + c_outer * CG + c_inner] = sum;
-  if (mask7 && n_lane == 0 && s_lane == 0) d_bias_sum_parts_ptr[part * d_weight_sum_parts_stride + c_outer * CG + c_inner] = sum2;
+  store_one(d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), sum, mask7 && n_lane == 0 && s_lane == 0);
+  store_one(d_bias_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), sum2, mask7 && n_lane == 0 && s_lane == 0);
   const bool test12 = parts == 1;
-  if (d_weight_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0) store_one(d_weight_ptr + index * d_weight_stride_0, sum);
-  if (d_bias_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0) store_one(d_bias_ptr + index * d_bias_stride_0, sum2);
+  store_one(d_weight_ptr + index * d_weight_stride_0, sum, d_weight_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
+  store_one(d_bias_ptr + index * d_bias_stride_0, sum2, d_bias_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1226,8 +1248,8 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum_fin
   d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
   const Index index = c_outer * CG + c_inner;
   const bool test = index < C;
-  if (d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0) store_one(d_weight_ptr + index * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum);
-  if (d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0) store_one(d_bias_ptr + index * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
+  store_one(d_weight_ptr + index * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum, d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
+  store_one(d_bias_ptr + index * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum, d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1841,15 +1863,15 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_J = 0, BLOCK_G = 0, BLOCK_N = 0, BLOCK_S = 0,
-            programs = 0, centre_sum_parts = 0, BLOCK_PART = 0, scale_sum_parts = 0, BLOCK_C_INNER = 0,
+            programs = 0, centre_sum_parts = 0, count2 = 0, BLOCK_PART = 0, scale_sum_parts = 0, BLOCK_C_INNER = 0,
             BLOCK_C_OUTER = 0;
     Buffer centre_sum_parts2, scale_sum_parts2;
     INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32
             : CODEGEN_INT64;
     if (!(CG * S > 131072 && N * params.groups * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(8, S), vector_of(x, 2)), vector_of(y, 2));
-      count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
-              256);
+      count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
+              params.groups, 1)))), 4), 256);
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_J = fit(CG, floor_quotient(count, S_block), 16);
       BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_J * S_block), 16);
@@ -1864,8 +1886,8 @@ struct Call {
                       y.stride[1], params.eps, S.size, x.group_stride, y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
-      count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
-              256);
+      count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
+              params.groups, 1)))), 4), 256);
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_J = fit(CG, floor_quotient(count, S_block), 16);
       BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_J * S_block), 16);
@@ -1883,9 +1905,11 @@ struct Call {
                    centre_sum_parts, floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[0],
                    x.stride[1], S.size, x.group_stride);
       VECTOR_ = gcd(gcd(8, params.groups), vector_of(centre_sum, 1));
-      count = N * params.groups >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_G = fit(params.groups, count, 16);
-      BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(params.groups, count2, 16);
+      BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G),
+                   16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, centre_sum, centre_sum_parts2, BLOCK_G,
@@ -1893,8 +1917,8 @@ struct Call {
                    floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
                    centre_sum_parts);
       VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
-      count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
-              256);
+      count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
+              params.groups, 1)))), 4), 256);
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_J = fit(CG, floor_quotient(count, S_block), 16);
       BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_J * S_block), 16);
@@ -1913,9 +1937,10 @@ struct Call {
                    scale_sum_parts, floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[0], x.stride[1],
                    S.size, x.group_stride);
       VECTOR_ = gcd(gcd(8, params.groups), vector_of(scale_sum, 1));
-      count = N * params.groups >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_G = fit(params.groups, count, 16);
-      BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(params.groups, count2, 16);
+      BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, scale_sum, scale_sum_parts2, BLOCK_G, BLOCK_N,
@@ -2002,15 +2027,15 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_G = 0, BLOCK_N = 0, BLOCK_S = 0,
-            programs = 0, d_scale_parts = 0, BLOCK_PART = 0, BLOCK_C_INNER = 0, BLOCK_C_OUTER = 0,
+            programs = 0, d_scale_parts = 0, count2 = 0, BLOCK_PART = 0, BLOCK_C_INNER = 0, BLOCK_C_OUTER = 0,
             d_weight_sum_parts = 0;
     Buffer d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale, d_centre_sum2, d_centre_sum3,
            d_weight_sum_parts2, d_bias_sum_parts;
     INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32
             : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(8, S), vector_of(d_y, 2)), vector_of(x, 2));
-    count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
-            256);
+    count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
+            params.groups, 1)))), 4), 256);
     S_block = fit(cdiv(S, 8), count, 16);
     BLOCK_C = fit(CG, floor_quotient(count, S_block), 16);
     BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_C * S_block), 16);
@@ -2041,9 +2066,10 @@ struct Call {
                     S.size, d_y.group_stride, x.group_stride);
     if (d_scale_parts > 1) {
       VECTOR_ = gcd(8, params.groups);
-      count = N * params.groups >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_G = fit(params.groups, count, 16);
-      BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(params.groups, count2, 16);
+      BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_scale_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, d_scale, d_centre_sum2, d_centre_sum3,
@@ -2052,8 +2078,8 @@ struct Call {
                    params.groups, d_scale_parts);
     }
     VECTOR_ = gcd(gcd(gcd(gcd(8, S), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_x, 2));
-    count = least(most(cdiv(C, CG) * CG >= multiprocessors(plan) * 1024 ? power_below(N * cdiv(S, 8) / 4) : 256, 4),
-            256);
+    count = least(most(power_below(most(N * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, cdiv(C, CG) *
+            CG))), 4), 256);
     S_block = fit(cdiv(S, 8), count, 16);
     BLOCK_N = fit(N, floor_quotient(count, S_block), 16);
     BLOCK_C_INNER = fit(CG, floor_quotient(256, BLOCK_N * S_block), 16);
@@ -2081,9 +2107,10 @@ struct Call {
                     d_x.group_stride, d_y.group_stride, x.group_stride);
     if (d_weight_sum_parts > 1) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, CG), C), vector_of(d_weight, 0)), vector_of(d_bias, 0));
-      count = cdiv(C, CG) * CG >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_C_INNER = fit(CG, count, 16);
-      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(C, CG), floor_quotient(count, BLOCK_C_INNER),
+      count = floor_quotient(multiprocessors(plan) * 1024, cdiv(C, CG) * CG);
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_C_INNER = fit(CG, count2, 16);
+      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(C, CG), floor_quotient(count2, BLOCK_C_INNER),
                    16) * BLOCK_C_INNER), 16);
       BLOCK_C_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_C_INNER);
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_weight_sum_finish), VECTOR_,

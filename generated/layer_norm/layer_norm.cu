@@ -127,17 +127,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -161,7 +177,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -169,6 +185,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 struct Sum {
@@ -236,18 +258,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -365,8 +387,8 @@ __global__ void __launch_bounds__(256) layer_norm_forward(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) centre_sum_ptr[find<Index>(b, B_sizes, centre_sum_strides)] = centre_sum;
-  if (b_inside && d_lane == 0) scale_sum_ptr[find<Index>(b, B_sizes, scale_sum_strides)] = scale_sum;
+  store_one(centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), centre_sum, b_inside && d_lane == 0);
+  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum, b_inside && d_lane == 0);
   const real scale = rsqrt(scale_sum / D_float + real(eps));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   for (Index d_start3 = 0; d_start3 < D; d_start3 += BLOCK_D) {
@@ -393,7 +415,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (b_inside && d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(y_ptr + (y_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+      store_data<VECTOR>(y_ptr + (y_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], b_inside && d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
   }
 }
@@ -427,7 +449,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_centre_sum(
   }
   real centre_sum;
   centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) centre_sum_parts_ptr[part * B + b] = centre_sum;
+  store_one(centre_sum_parts_ptr + (part * B + b), centre_sum, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -450,7 +472,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_centre_sum_finish(
   }
   real centre_sum;
   centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) centre_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides))] = centre_sum;
+  store_one(centre_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides)), centre_sum, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -489,7 +511,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_scale_sum(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) scale_sum_parts_ptr[part * B + b] = scale_sum;
+  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -512,7 +534,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_scale_sum_finish(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) scale_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides))] = scale_sum;
+  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum, b_inside && part_lane == 0);
 }
 
 // centre[*b] = centre_sum[*b] / float(D)
@@ -565,7 +587,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_y(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
   }
 }
 
@@ -827,7 +849,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (d_x_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+      store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], d_x_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
   }
 }
@@ -902,20 +924,20 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask2[d_slot] && b_lane == 0) store<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot]);
+    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot], mask2[d_slot] && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask2[d_slot] && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot], mask2[d_slot] && b_lane == 0);
   }
   const bool test2 = parts == 1;
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (d_weight_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight_sum[d_slot]);
+    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight_sum[d_slot], d_weight_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[d_slot]);
+    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[d_slot], d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -947,8 +969,8 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum_finish(
   d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
   real d_bias_sum;
   d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  if (d_weight_present && d_inside && part_lane == 0) store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum);
-  if (d_bias_present && d_inside && part_lane == 0) store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
+  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum, d_weight_present && d_inside && part_lane == 0);
+  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum, d_bias_present && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1012,9 +1034,9 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale2(
   d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, BLOCK_D / 8 - 1);
   real d_centre_sum3;
   d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) d_scale_parts_ptr[part * B + b] = d_scale;
-  if (b_inside && d_lane == 0) d_centre_sum2_parts_ptr[part * B + b] = d_centre_sum2;
-  if (b_inside && d_lane == 0) d_centre_sum3_parts_ptr[part * B + b] = d_centre_sum3;
+  store_one(d_scale_parts_ptr + (part * B + b), d_scale, b_inside && d_lane == 0);
+  store_one(d_centre_sum2_parts_ptr + (part * B + b), d_centre_sum2, b_inside && d_lane == 0);
+  store_one(d_centre_sum3_parts_ptr + (part * B + b), d_centre_sum3, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1051,9 +1073,9 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale_finish(
   d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, (BLOCK_PART - 1) * BLOCK_B);
   real d_centre_sum3;
   d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) d_scale_ptr[b] = d_scale;
-  if (b_inside && part_lane == 0) d_centre_sum2_ptr[b] = d_centre_sum2;
-  if (b_inside && part_lane == 0) d_centre_sum3_ptr[b] = d_centre_sum3;
+  store_one(d_scale_ptr + b, d_scale, b_inside && part_lane == 0);
+  store_one(d_centre_sum2_ptr + b, d_centre_sum2, b_inside && part_lane == 0);
+  store_one(d_centre_sum3_ptr + b, d_centre_sum3, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1140,7 +1162,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum2(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+      store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -1160,11 +1182,11 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum2(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot]);
+    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -1743,14 +1765,14 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, centre_sum_parts = 0,
-            BLOCK_PART = 0, scale_sum_parts = 0;
+            count = 0, BLOCK_PART = 0, scale_sum_parts = 0;
     Buffer centre_sum_parts2, scale_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(bias, 0)), vector_of(y,
                 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_forward), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
@@ -1760,8 +1782,8 @@ struct Call {
                       y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1771,15 +1793,16 @@ struct Call {
                    256, x, centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
                    floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
       VECTOR_ = gcd(gcd(8, B), vector_of(centre_sum, 0));
-      BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                   32, 16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    centre_sum, centre_sum_parts2, B, BLOCK_B, BLOCK_PART, centre_sum_parts, B.size,
                    centre_sum.group_stride);
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1790,8 +1813,9 @@ struct Call {
                    floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[1], B.size,
                    centre_sum.group_stride, x.group_stride);
       VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
-      BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                   32, 16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
@@ -1859,7 +1883,7 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_weight_sum_parts = 0,
-            BLOCK_PART = 0, d_scale_parts = 0;
+            count = 0, BLOCK_PART = 0, d_scale_parts = 0;
     Buffer d_weight_sum_parts2, d_bias_sum_parts, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale,
            d_centre_sum2, d_centre_sum3;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
@@ -1867,8 +1891,8 @@ struct Call {
       if (d_x.present) {
         VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
                   1));
-        D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                  256), 16);
+        D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
+                  1024, most(B, 1)))), 4), 256), 16);
         BLOCK_B = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale),
@@ -1881,8 +1905,8 @@ struct Call {
       if (d_weight.present || d_bias.present) {
         VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight, 0)),
                   vector_of(d_bias, 0));
-        BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                  32, 16)), 16);
+        BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
+                  8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
         programs = cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
         d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
@@ -1900,8 +1924,9 @@ struct Call {
                         centre_sum.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ?
-                       int64_t(256) : 32, 16)), 16);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
+                       32, 16)), 16);
           BLOCK_D = floor_quotient(256, BLOCK_PART);
           launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
                        d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present,
@@ -1910,8 +1935,8 @@ struct Call {
       }
     } else {
       VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1925,8 +1950,9 @@ struct Call {
                    floor_quotient(4611686018427387904, d_scale_parts) + 1, weight.stride[0], x.stride[1], B.size,
                    centre_sum.group_stride, d_y.group_stride, x.group_stride);
       VECTOR_ = gcd(8, B);
-      BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-                   16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
+                   16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       d_scale = plan.workspace.take(B, plan.real);
       d_centre_sum2 = plan.workspace.take(B, plan.real);
@@ -1936,8 +1962,8 @@ struct Call {
                    BLOCK_PART, d_scale_parts);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
                 1));
-      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                32, 16)), 16);
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
+                1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
       programs = multiprocessors(plan) * 8;
       d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
@@ -1952,8 +1978,9 @@ struct Call {
                    params.eps, B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride,
                    scale_sum.group_stride, x.group_stride);
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
-      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                   32, 16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
+      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
                    d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, BLOCK_D,

@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -154,7 +170,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -162,6 +178,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -272,18 +294,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -536,14 +558,14 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_sum_parts_ptr[part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
+      store_one(y_sum_parts_ptr + (part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot]);
+      store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
     }
   }
 }
@@ -577,7 +599,7 @@ __global__ void __launch_bounds__(256) linear_none_forward_y_sum_product_finish(
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  if (b_inside && n_inside && part_lane == 0) store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), bias + y_sum);
+  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), bias + y_sum, b_inside && n_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -627,9 +649,9 @@ __global__ void __launch_bounds__(256) linear_none_forward_y_sum(
   real bias;
   load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
   const real y = bias + y_sum;
-  if (parts > 1 && n_inside && b_inside && k_lane == 0) y_sum_parts_ptr[part * (B * N) + b * N + n] = y_sum;
+  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  if (parts == 1 && n_inside && b_inside && k_lane == 0) store_one(y_ptr + (y_offset + n * y_stride_1), y);
+  store_one(y_ptr + (y_offset + n * y_stride_1), y, parts == 1 && n_inside && b_inside && k_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -693,14 +715,14 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = d_x_sum_so_far[b_slot][k_slot];
+      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_x_sum_so_far[b_slot][k_slot], parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), d_x_sum_so_far[b_slot][k_slot]);
+      store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), d_x_sum_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K);
     }
   }
 }
@@ -731,7 +753,7 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_x_sum_product_fini
   real d_x_sum;
   d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_B));
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
-  if (d_x_present && b_inside && k_inside && part_lane == 0) store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x_sum);
+  store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x_sum, d_x_present && b_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -779,11 +801,11 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_x_sum(
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k] = d_x_sum[b_slot];
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k), d_x_sum[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0) store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum[b_slot]);
+    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum[b_slot], d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
 }
 
@@ -853,14 +875,14 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_prod
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) d_weight_sum_parts_ptr[part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = d_weight_sum_so_far[n_slot][k_slot];
+      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_weight_sum_so_far[n_slot][k_slot], parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K);
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), d_weight_sum_so_far[n_slot][k_slot]);
+      store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), d_weight_sum_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K);
     }
   }
 }
@@ -890,7 +912,7 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_weight_sum_product
   }
   real d_weight_sum;
   d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N));
-  if (d_weight_present && n_inside && k_inside && part_lane == 0) store_one(d_weight_ptr + (n * d_weight_stride_0 + k * unit_stride<VECTOR>(d_weight_stride_1)), d_weight_sum);
+  store_one(d_weight_ptr + (n * d_weight_stride_0 + k * unit_stride<VECTOR>(d_weight_stride_1)), d_weight_sum, d_weight_present && n_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -940,11 +962,11 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_weight_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    if (parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) d_weight_sum_parts_ptr[part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k] = d_weight_sum[n_slot];
+    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight_sum[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    if (d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot]);
+    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -982,11 +1004,11 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_bias_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot]);
+    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -1010,7 +1032,7 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_bias_sum_finish(
   }
   real d_bias_sum;
   d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  if (d_bias_present && n_inside && part_lane == 0) store_one(d_bias_ptr + n * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
+  store_one(d_bias_ptr + n * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum, d_bias_present && n_inside && part_lane == 0);
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
@@ -1167,7 +1189,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_sum_parts_ptr[part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
+      store_one(y_sum_parts_ptr + (part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
     }
   }
   bool mask5[8][8];
@@ -1182,7 +1204,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask5[b_slot][n_slot]) store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot]);
+      store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
     }
   }
   #pragma unroll
@@ -1226,7 +1248,7 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum_product_finish(
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   const real total = bias + y_sum;
   const bool mask3 = b_inside && n_inside;
-  if (mask3 && part_lane == 0) store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), maximum(total, real(0.0)));
+  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), maximum(total, real(0.0)), mask3 && part_lane == 0);
   const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
   if (mask3 && part_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * unit_stride<VECTOR>(y_sum_test_stride_1)] = total <= real(0.0);
 }
@@ -1282,10 +1304,10 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum(
   const real total = bias + y_sum;
   const real y = maximum(total, real(0.0));
   const bool y_sum_test = total <= real(0.0);
-  if (parts > 1 && n_inside && b_inside && k_lane == 0) y_sum_parts_ptr[part * (B * N) + b * N + n] = y_sum;
+  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   const bool mask5 = parts == 1 && n_inside && b_inside;
-  if (mask5 && k_lane == 0) store_one(y_ptr + (y_offset + n * y_stride_1), y);
+  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
   const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
   if (mask5 && k_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * y_sum_test_stride_1] = y_sum_test;
 }
@@ -1519,7 +1541,7 @@ __global__ void __launch_bounds__(256) linear_relu_backward_factor_packed(
   for (int n_slot = 0; n_slot < 8; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (mask[n_slot]) store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_y_sum[n_slot]);
+    store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_y_sum[n_slot], mask[n_slot]);
   }
 }
 
@@ -1580,14 +1602,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[b_slot][k_slot];
+      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), sum_so_far[b_slot][k_slot], parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), sum_so_far[b_slot][k_slot]);
+      store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), sum_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K);
     }
   }
 }
@@ -1645,12 +1667,12 @@ __global__ void __launch_bounds__(256) linear_relu_backward_d_x_sum(
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    if (parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) d_x_sum_parts_ptr[part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))] = d_x_sum[k_slot];
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x_sum[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    if (d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x_sum[k_slot]);
+    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x_sum[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
 }
 
@@ -1716,14 +1738,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) d_weight_sum_parts_ptr[part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[n_slot][k_slot];
+      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), sum_so_far[n_slot][k_slot], parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K);
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), sum_so_far[n_slot][k_slot]);
+      store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), sum_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K);
     }
   }
 }
@@ -1784,11 +1806,11 @@ __global__ void __launch_bounds__(256) linear_relu_backward_d_weight_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    if (parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) d_weight_sum_parts_ptr[part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k] = d_weight_sum[n_slot];
+    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight_sum[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    if (d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot]);
+    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -1837,11 +1859,11 @@ __global__ void __launch_bounds__(256) linear_relu_backward_d_bias_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot]);
+    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -1921,7 +1943,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_sum_parts_ptr[part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
+      store_one(y_sum_parts_ptr + (part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
     }
   }
   bool mask5[8][8];
@@ -1936,14 +1958,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask5[b_slot][n_slot]) y_sum_ptr[find<Index>(b + b_slot * 16, B_sizes, y_sum_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_sum_stride_1] = y_sum_so_far[b_slot][n_slot];
+      store_one(y_sum_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_sum_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_sum_stride_1), y_sum_so_far[b_slot][n_slot], mask5[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask5[b_slot][n_slot]) store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot]);
+      store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
     }
   }
 }
@@ -1978,9 +2000,9 @@ __global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum_product_fini
   load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   const bool mask3 = b_inside && n_inside;
-  if (mask3 && part_lane == 0) y_sum_ptr[y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)] = y_sum;
+  store_one(y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), y_sum, mask3 && part_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  if (mask3 && part_lane == 0) store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))));
+  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))), mask3 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2031,12 +2053,12 @@ __global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum(
   real bias;
   load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
   const real y = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum)));
-  if (parts > 1 && n_inside && b_inside && k_lane == 0) y_sum_parts_ptr[part * (B * N) + b * N + n] = y_sum;
+  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   const bool mask5 = parts == 1 && n_inside && b_inside;
-  if (mask5 && k_lane == 0) y_sum_ptr[y_sum_offset + n * y_sum_stride_1] = y_sum;
+  store_one(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), y_sum, mask5 && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  if (mask5 && k_lane == 0) store_one(y_ptr + (y_offset + n * y_stride_1), y);
+  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
 }
 
 // A factor of a product is computed once, not once for each tile.
@@ -2087,7 +2109,7 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_factor_packed(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (mask[n_slot]) store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed_out[n_slot]);
+    store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed_out[n_slot], mask[n_slot]);
   }
 }
 
@@ -2149,14 +2171,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_produc
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[b_slot][k_slot];
+      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), sum_so_far[b_slot][k_slot], parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), sum_so_far[b_slot][k_slot]);
+      store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), sum_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K);
     }
   }
 }
@@ -2218,12 +2240,12 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_x_sum(
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    if (parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) d_x_sum_parts_ptr[part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))] = d_x_sum[k_slot];
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x_sum[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    if (d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x_sum[k_slot]);
+    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x_sum[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
 }
 
@@ -2290,14 +2312,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_p
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) d_weight_sum_parts_ptr[part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[n_slot][k_slot];
+      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), sum_so_far[n_slot][k_slot], parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K);
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), sum_so_far[n_slot][k_slot]);
+      store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), sum_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K);
     }
   }
 }
@@ -2365,11 +2387,11 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_weight_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    if (parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) d_weight_sum_parts_ptr[part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k] = d_weight_sum[n_slot];
+    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight_sum[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    if (d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot]);
+    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -2425,11 +2447,11 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_bias_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot]);
+    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -3013,8 +3035,8 @@ struct CallNone {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, BLOCK_N = 0, BLOCK_PART = 0, BLOCK_B = 0,
-            K_block = 0, BLOCK_K = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
+            BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
     bool is_product = 0;
     Buffer y_sum_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
@@ -3036,9 +3058,10 @@ struct CallNone {
                      x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1));
-        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_N = fit(N, count, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_N = fit(N, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N,
@@ -3048,8 +3071,8 @@ struct CallNone {
       }
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
-      K_block = fit(cdiv(K, 8), least(most(N * B >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) : 256,
-                4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B * K_block);
       BLOCK_K = K_block * 8;
@@ -3068,9 +3091,10 @@ struct CallNone {
                       weight.stride[1], x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1));
-        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_N = fit(N, count, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_N = fit(N, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N,
@@ -3097,7 +3121,7 @@ struct CallNone {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, d_x_sum_parts = 0, count = 0, BLOCK_K = 0, BLOCK_PART = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0, BLOCK_K = 0, BLOCK_PART = 0,
             BLOCK_B = 0, BLOCK_N = 0, d_weight_sum_parts = 0, N_block = 0, d_bias_sum_parts = 0;
     bool is_product = 0;
     Buffer d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
@@ -3122,9 +3146,10 @@ struct CallNone {
                        B.size, d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
-          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+          count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
@@ -3135,8 +3160,8 @@ struct CallNone {
         }
       } else {
         VECTOR_ = 8;
-        BLOCK_N = fit(N, least(most(cdiv(B, 4) * K >= multiprocessors(plan) * 1024 ? power_below(N / 4) : 256, 4), 256),
-                  16);
+        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4)
+                  * K, 1)))), 4), 256), 16);
         BLOCK_K = fit(K, floor_quotient(256, BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
@@ -3155,9 +3180,10 @@ struct CallNone {
                         B.size, d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
-          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+          count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
@@ -3187,9 +3213,10 @@ struct CallNone {
                        d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
-          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+          count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
@@ -3199,7 +3226,7 @@ struct CallNone {
         }
       } else {
         VECTOR_ = gcd(gcd(8, N), vector_of(d_y, 1));
-        count = K * cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
         BLOCK_K = floor_quotient(256, BLOCK_B * N_block);
@@ -3221,9 +3248,10 @@ struct CallNone {
                         d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
-          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+          count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
@@ -3235,8 +3263,8 @@ struct CallNone {
     }
     if (d_bias.present) {
       VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(d_bias, 0));
-      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                32, 16)), 16);
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
+                1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
       programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
       d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
@@ -3250,8 +3278,9 @@ struct CallNone {
                       floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, B.size, d_y.group_stride);
       if (d_bias_sum_parts > 1) {
         VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
-        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                     32, 16)), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
+        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                     16)), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
                      d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
@@ -3312,8 +3341,8 @@ struct CallRelu {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, BLOCK_N = 0, BLOCK_PART = 0, BLOCK_B = 0,
-            K_block = 0, BLOCK_K = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
+            BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
     bool is_product = 0;
     Buffer y_sum_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
@@ -3336,9 +3365,10 @@ struct CallRelu {
                      y_sum_test.group_stride);
       if (y_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1)), vector_of(y_sum_test, 1));
-        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_N = fit(N, count, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_N = fit(N, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_test, y_sum_parts2, bias.present, B,
@@ -3348,8 +3378,8 @@ struct CallRelu {
       }
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
-      K_block = fit(cdiv(K, 8), least(most(N * B >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) : 256,
-                4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B * K_block);
       BLOCK_K = K_block * 8;
@@ -3369,9 +3399,10 @@ struct CallRelu {
                       y.group_stride, y_sum_test.group_stride);
       if (y_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1)), vector_of(y_sum_test, 1));
-        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_N = fit(N, count, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_N = fit(N, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_test, y_sum_parts2, bias.present, B,
@@ -3445,7 +3476,7 @@ struct CallRelu {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
-            BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+            count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
     bool is_product = 0;
     Buffer factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
@@ -3484,9 +3515,10 @@ struct CallRelu {
                        B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
-          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+          count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
@@ -3497,8 +3529,8 @@ struct CallRelu {
         }
       } else {
         VECTOR_ = 8;
-        BLOCK_N = fit(N, least(most(B * cdiv(K, 4) >= multiprocessors(plan) * 1024 ? power_below(N / 4) : 256, 4), 256),
-                  16);
+        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(B *
+                  cdiv(K, 4), 1)))), 4), 256), 16);
         K_block = fit(cdiv(K, 4), floor_quotient(256, BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, K_block * BLOCK_N);
         BLOCK_K = K_block * 4;
@@ -3519,9 +3551,10 @@ struct CallRelu {
                         y_sum_test.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum_test.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
-          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+          count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
@@ -3551,9 +3584,10 @@ struct CallRelu {
                        B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
-          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+          count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
@@ -3563,7 +3597,7 @@ struct CallRelu {
         }
       } else {
         VECTOR_ = gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1));
-        count = K * cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
         BLOCK_K = floor_quotient(256, BLOCK_B * N_block);
@@ -3585,9 +3619,10 @@ struct CallRelu {
                         B.size, d_y.group_stride, x.group_stride, y_sum_test.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
-          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+          count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
@@ -3599,8 +3634,8 @@ struct CallRelu {
     }
     if (d_bias.present) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum_test, 1)), vector_of(d_bias, 0));
-      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                32, 16)), 16);
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
+                1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
       programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
       d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
@@ -3615,8 +3650,9 @@ struct CallRelu {
                       B.size, d_y.group_stride, y_sum_test.group_stride);
       if (d_bias_sum_parts > 1) {
         VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
-        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                     32, 16)), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
+        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                     16)), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
                      d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
@@ -3661,8 +3697,8 @@ struct CallSigmoid {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, BLOCK_N = 0, BLOCK_PART = 0, BLOCK_B = 0,
-            K_block = 0, BLOCK_K = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
+            BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
     bool is_product = 0;
     Buffer y_sum_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
@@ -3685,9 +3721,10 @@ struct CallSigmoid {
                      y_sum.group_stride);
       if (y_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
-        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_N = fit(N, count, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_N = fit(N, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
@@ -3697,8 +3734,8 @@ struct CallSigmoid {
       }
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
-      K_block = fit(cdiv(K, 8), least(most(N * B >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) : 256,
-                4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B * K_block);
       BLOCK_K = K_block * 8;
@@ -3718,9 +3755,10 @@ struct CallSigmoid {
                       y.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
-        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_N = fit(N, count, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_N = fit(N, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
@@ -3748,7 +3786,7 @@ struct CallSigmoid {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
-            BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+            count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
     bool is_product = 0;
     Buffer factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
@@ -3788,9 +3826,10 @@ struct CallSigmoid {
                        B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
-          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+          count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
@@ -3801,8 +3840,8 @@ struct CallSigmoid {
         }
       } else {
         VECTOR_ = 8;
-        BLOCK_N = fit(N, least(most(B * cdiv(K, 4) >= multiprocessors(plan) * 1024 ? power_below(N / 4) : 256, 4), 256),
-                  16);
+        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(B *
+                  cdiv(K, 4), 1)))), 4), 256), 16);
         K_block = fit(cdiv(K, 4), floor_quotient(256, BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, K_block * BLOCK_N);
         BLOCK_K = K_block * 4;
@@ -3823,9 +3862,10 @@ struct CallSigmoid {
                         y_sum.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
-          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+          count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
@@ -3855,9 +3895,10 @@ struct CallSigmoid {
                        B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
-          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+          count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
@@ -3867,7 +3908,7 @@ struct CallSigmoid {
         }
       } else {
         VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1));
-        count = K * cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
         BLOCK_K = floor_quotient(256, BLOCK_B * N_block);
@@ -3889,9 +3930,10 @@ struct CallSigmoid {
                         B.size, d_y.group_stride, x.group_stride, y_sum.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
-          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-          BLOCK_K = fit(K, count, 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+          count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(K, count2, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
@@ -3904,8 +3946,8 @@ struct CallSigmoid {
     if (d_bias.present) {
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1)),
                 vector_of(d_bias, 0));
-      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                32, 16)), 16);
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
+                1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
       programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
       d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
@@ -3921,8 +3963,9 @@ struct CallSigmoid {
                       d_y.group_stride, y_sum.group_stride);
       if (d_bias_sum_parts > 1) {
         VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
-        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                     32, 16)), 16);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
+        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                     16)), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
                      d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],

@@ -120,14 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
+
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -261,18 +280,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -366,8 +385,8 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward(
   total_any2 = across_some_threads<Sum, 256>(total_any2, BLOCK_K / 8 - 1);
   const real total2 = total_any2 > real(0.0) ? total : real(0.0);
   const bool mask4 = n_inside && h_inside && q_inside;
-  if (mask4 && k_lane == 0) top_max_ptr[n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2] = top_max;
-  if (mask4 && k_lane == 0) total_ptr[n * total_stride_0 + h * total_stride_1 + q * total_stride_2] = total2;
+  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask4 && k_lane == 0);
+  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask4 && k_lane == 0);
   const bool test3 = top_max != real(-infinity());
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
@@ -396,7 +415,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      if (mask6[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
+      store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask6[k_slot]);
     }
   }
 }
@@ -452,7 +471,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_top_max(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_K / 8 - 1);
-  if (n_inside && h_inside && q_inside && k_lane == 0) top_max_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = top_max;
+  store_one(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max, n_inside && h_inside && q_inside && k_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -485,7 +504,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_top_max_
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  if (n_inside && h_inside && q_inside && part_lane == 0) top_max_ptr[n * top_max_stride_0 + h * top_max_stride_1 + q * unit_stride<VECTOR>(top_max_stride_2)] = top_max;
+  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * unit_stride<VECTOR>(top_max_stride_2)), top_max, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -544,7 +563,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total(
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
-  if (mask3 && k_lane == 0) total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = total;
+  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask3 && k_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -576,7 +595,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total_fi
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  if (n_inside && h_inside && q_inside && part_lane == 0) total_ptr[n * total_stride_0 + h * total_stride_1 + q * unit_stride<VECTOR>(total_stride_2)] = total;
+  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * unit_stride<VECTOR>(total_stride_2)), total, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k]
@@ -640,7 +659,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_weights(
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    if (mask3[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
+    store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask3[k_slot]);
   }
 }
 
@@ -679,13 +698,13 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
   const bool h_inside = h < H;
   const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
   const bool q_inside = q < Q;
-  const bool mask2 = n_inside && h_inside && q_inside;
+  const bool mask = n_inside && h_inside && q_inside;
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
-  const bool test = !visible_present;
-  const bool test2 = top_max != real(-infinity());
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
+  const bool test2 = !visible_present;
+  const bool test = top_max != real(-infinity());
   real d_total_so_far = real(0.0);
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
@@ -711,9 +730,9 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
+      const bool sees2 = test2 || visible2[k_slot];
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
@@ -721,10 +740,10 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
   const bool test3 = d_total != real(0.0);
   for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
     const Index k = k_start + k_lane * VECTOR;
-    bool mask3[8];
+    bool mask2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible[8];
     #pragma unroll
@@ -734,26 +753,25 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
     real d_weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
     }
     real scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
     }
     real d_scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const bool counts = sees && test2;
+      const bool sees = test2 || visible[k_slot];
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
       const real exp_value = maybe_rough_exp<Float>(z - top_max);
-      const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test3 && sees ? d_total * exp_value : real(0.0));
-      d_scores[k_slot] = d_z != real(0.0) && sees ? d_z * real(scale) : real(0.0);
+      const real total2 = choose(test, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test3 ? d_total * exp_value : real(0.0));
+      d_scores[k_slot] = total2 != real(0.0) && sees ? total2 * real(scale) : real(0.0);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
+      store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask2[k_slot]);
     }
   }
 }
@@ -831,7 +849,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total
   }
   real d_total;
   d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
-  if (mask3 && k_lane == 0) d_total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = d_total;
+  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask3 && k_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -863,7 +881,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total
   }
   real d_total;
   d_total = across_some_threads<Sum, 256>(d_total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  if (n_inside && h_inside && q_inside && part_lane == 0) d_total_ptr[n * (H * Q) + h * Q + q] = d_total;
+  store_one(d_total_ptr + (n * (H * Q) + h * Q + q), d_total, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k]
@@ -902,11 +920,11 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_score
   const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
   const bool q_inside = q < Q;
   const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
-  const bool mask2 = n_inside && h_inside && q_inside;
-  bool mask3[8];
+  const bool mask = n_inside && h_inside && q_inside;
+  bool mask2[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+    mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
   }
   bool visible[8];
   #pragma unroll
@@ -914,34 +932,33 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_score
     load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
   }
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
   real d_total;
-  load<1>(&d_total, d_total_ptr + (n * (H * Q) + h * Q + q), mask2);
+  load<1>(&d_total, d_total_ptr + (n * (H * Q) + h * Q + q), mask);
   real d_weights[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
+    load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
   }
   real scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
   }
   real d_scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
     const bool sees = !visible_present || visible[k_slot];
-    const bool counts = sees & (top_max != real(-infinity()));
     const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
     const real exp_value = maybe_rough_exp<Float>(z - top_max);
-    const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (d_total != real(0.0) && sees ? d_total * exp_value : real(0.0));
-    d_scores[k_slot] = d_z != real(0.0) && sees ? d_z * real(scale) : real(0.0);
+    const real total2 = choose(top_max != real(-infinity()), fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (d_total != real(0.0) ? d_total * exp_value : real(0.0));
+    d_scores[k_slot] = total2 != real(0.0) && sees ? total2 * real(scale) : real(0.0);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
+    store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask2[k_slot]);
   }
 }
 
@@ -974,14 +991,12 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
     load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
-  bool test2[8];
-  bool test3[8];
+  bool sees[8];
   float z[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    test2[k_slot] = !visible_present || visible[k_slot];
-    test3[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
-    z[k_slot] = choose(test2[k_slot] && test3[k_slot], exact_product(scores[k_slot], scale), -infinity());
+    sees[k_slot] = (!visible_present || visible[k_slot]) && k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
+    z[k_slot] = choose(sees[k_slot], exact_product(scores[k_slot], scale), -infinity());
   }
   float top_max = -infinity();
   #pragma unroll
@@ -995,7 +1010,7 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   float total = 0.0f;
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    total = k + k_slot / 4 * 512 < K && test2[k_slot] && test3[k_slot] ? total + exp_value[k_slot] : total;
+    total = k + k_slot / 4 * 512 < K && sees[k_slot] ? total + exp_value[k_slot] : total;
   }
   total = across_threads<Sum, 127, 128>(total);
   if (thread == 0) top_max_ptr[n * (H * Q) + h * Q + q] = top_max;
@@ -1003,7 +1018,7 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   float weights[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    const bool counts = (test2[k_slot] && test3[k_slot]) & (top_max != -infinity());
+    const bool counts = sees[k_slot] & (top_max != -infinity());
     weights[k_slot] = choose(counts, fast_divide(exp_value[k_slot], total), 0.0f);
   }
   #pragma unroll
@@ -1063,10 +1078,8 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool sees = test2 && test3;
-      const bool mask3 = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test2 && test3;
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool mask3 = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees;
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
       const real element = mask3 ? z : real(-infinity());
       const real smaller = maybe_rough_exp<Float>(-fabs(element - total_top[k_slot]));
@@ -1096,8 +1109,8 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward(
   total_any2 = across_some_threads<Sum, 256>(total_any2, BLOCK_K / 8 - 1);
   const real total2 = total_any2 > real(0.0) ? total : real(0.0);
   const bool mask4 = n_inside && h_inside && q_inside;
-  if (mask4 && k_lane == 0) top_max_ptr[n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2] = top_max;
-  if (mask4 && k_lane == 0) total_ptr[n * total_stride_0 + h * total_stride_1 + q * total_stride_2] = total2;
+  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask4 && k_lane == 0);
+  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask4 && k_lane == 0);
   const bool test7 = top_max != real(-infinity());
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
@@ -1126,7 +1139,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      if (mask6[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
+      store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask6[k_slot]);
     }
   }
 }
@@ -1183,7 +1196,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_top_max(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_K / 8 - 1);
-  if (n_inside && h_inside && q_inside && k_lane == 0) top_max_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = top_max;
+  store_one(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max, n_inside && h_inside && q_inside && k_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1236,16 +1249,14 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_total(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool sees = test2 && test3;
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
-      total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test2 && test3, total_so_far + maybe_rough_exp<Float>(z - top_max), total_so_far);
+      total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees, total_so_far + maybe_rough_exp<Float>(z - top_max), total_so_far);
     }
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
-  if (mask3 && k_lane == 0) total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = total;
+  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask3 && k_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
@@ -1309,7 +1320,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_weights(
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    if (mask3[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
+    store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask3[k_slot]);
   }
 }
 
@@ -1339,46 +1350,43 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_backward_gpt(
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
   float total;
   load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
-  bool visible[8];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    load<4>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot / 4 * 512)), visible_present && k + k_slot / 4 * 512 < K);
-  }
   float d_weights[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
     load<4>(&d_weights[k_slot], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
+  }
+  bool visible[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += 4) {
+    load<4>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot / 4 * 512)), visible_present && k + k_slot / 4 * 512 < K);
   }
   float scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
     load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
-  const bool test4 = top_max != -infinity();
-  bool test2[8];
+  const bool test = top_max != -infinity();
   bool test3[8];
-  bool counts[8];
+  bool test4[8];
   float exp_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    test2[k_slot] = !visible_present || visible[k_slot];
-    test3[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
-    const bool sees = test2[k_slot] && test3[k_slot];
-    counts[k_slot] = sees && test4;
-    const float z = sees ? scores[k_slot] * scale : -infinity();
+    test3[k_slot] = !visible_present || visible[k_slot];
+    test4[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
+    const float z = test3[k_slot] && test4[k_slot] ? scores[k_slot] * scale : -infinity();
     exp_value[k_slot] = expf(z - top_max);
   }
   float d_total = 0.0f;
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    d_total = choose(test4 && k + k_slot / 4 * 512 < K && test2[k_slot] && test3[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
+    d_total = choose(test && k + k_slot / 4 * 512 < K && test3[k_slot] && test4[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
   }
   d_total = across_threads<Sum, 127, 128>(d_total);
   float d_scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    const float d_z = choose(counts[k_slot], fast_divide(d_weights[k_slot], total) * exp_value[k_slot], 0.0f) + (d_total != 0.0f && test2[k_slot] && test3[k_slot] ? d_total * exp_value[k_slot] : 0.0f);
-    d_scores[k_slot] = d_z != 0.0f && test2[k_slot] && test3[k_slot] ? d_z * scale : 0.0f;
+    const float total2 = choose(test, fast_divide(d_weights[k_slot], total) * exp_value[k_slot], 0.0f) + (d_total != 0.0f ? d_total * exp_value[k_slot] : 0.0f);
+    d_scores[k_slot] = total2 != 0.0f && test3[k_slot] && test4[k_slot] ? total2 * scale : 0.0f;
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
@@ -1421,14 +1429,14 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
   const bool h_inside = h < H;
   const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
   const bool q_inside = q < Q;
-  const bool mask2 = n_inside && h_inside && q_inside;
+  const bool mask = n_inside && h_inside && q_inside;
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
-  const bool test = !visible_present;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
+  const bool test2 = !visible_present;
   const Index q_index2 = q + K - Q;
-  const bool test4 = top_max != real(-infinity());
+  const bool test = top_max != real(-infinity());
   real d_total_so_far = real(0.0);
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
@@ -1454,11 +1462,9 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test5 = test || visible2[k_slot];
-      const bool test6 = k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool sees2 = test5 && test6;
+      const bool sees2 = (test2 || visible2[k_slot]) && k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test5 && test6 && test4, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
@@ -1466,10 +1472,10 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
   const bool test7 = d_total != real(0.0);
   for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
     const Index k = k_start + k_lane * VECTOR;
-    bool mask3[8];
+    bool mask2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible[8];
     #pragma unroll
@@ -1479,28 +1485,27 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
     real d_weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
     }
     real scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
     }
     real d_scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool sees = test2 && test3;
-      const bool counts = sees && test4;
+      const bool test3 = test2 || visible[k_slot];
+      const bool test4 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees = test3 && test4;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
       const real exp_value = maybe_rough_exp<Float>(z - top_max);
-      const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test7 && test2 && test3 ? d_total * exp_value : real(0.0));
-      d_scores[k_slot] = d_z != real(0.0) && test2 && test3 ? d_z * real(scale) : real(0.0);
+      const real total2 = choose(test, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test7 ? d_total * exp_value : real(0.0));
+      d_scores[k_slot] = total2 != real(0.0) && test3 && test4 ? total2 * real(scale) : real(0.0);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
+      store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask2[k_slot]);
     }
   }
 }
@@ -1572,16 +1577,14 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_total(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool sees = test2 && test3;
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test2 && test3 && test4, d_total_so_far + -fast_divide(d_weights[k_slot] * fast_divide(maybe_rough_exp<Float>(z - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees && test4, d_total_so_far + -fast_divide(d_weights[k_slot] * fast_divide(maybe_rough_exp<Float>(z - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
   d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
-  if (mask3 && k_lane == 0) d_total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = d_total;
+  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask3 && k_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
@@ -1620,11 +1623,11 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_scores(
   const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
   const bool q_inside = q < Q;
   const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
-  const bool mask2 = n_inside && h_inside && q_inside;
-  bool mask3[8];
+  const bool mask = n_inside && h_inside && q_inside;
+  bool mask2[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+    mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
   }
   bool visible[8];
   #pragma unroll
@@ -1632,36 +1635,35 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_scores(
     load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
   }
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
   real d_total;
-  load<1>(&d_total, d_total_ptr + (n * (H * Q) + h * Q + q), mask2);
+  load<1>(&d_total, d_total_ptr + (n * (H * Q) + h * Q + q), mask);
   real d_weights[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
+    load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
   }
   real scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
   }
   real d_scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    const bool test2 = !visible_present || visible[k_slot];
-    const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q + K - Q;
-    const bool sees = test2 && test3;
-    const bool counts = sees & (top_max != real(-infinity()));
+    const bool test3 = !visible_present || visible[k_slot];
+    const bool test4 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q + K - Q;
+    const bool sees = test3 && test4;
     const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
     const real exp_value = maybe_rough_exp<Float>(z - top_max);
-    const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (d_total != real(0.0) && test2 && test3 ? d_total * exp_value : real(0.0));
-    d_scores[k_slot] = d_z != real(0.0) && test2 && test3 ? d_z * real(scale) : real(0.0);
+    const real total2 = choose(top_max != real(-infinity()), fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (d_total != real(0.0) ? d_total * exp_value : real(0.0));
+    d_scores[k_slot] = total2 != real(0.0) && test3 && test4 ? total2 * real(scale) : real(0.0);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
+    store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask2[k_slot]);
   }
 }
 
@@ -2202,13 +2204,13 @@ struct CallNoCausal {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            top_max_parts = 0, count = 0, BLOCK_PART = 0, total_parts = 0;
+            top_max_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, total_parts = 0;
     Buffer top_max_parts2, total_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2223,8 +2225,8 @@ struct CallNoCausal {
                       weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2241,10 +2243,11 @@ struct CallNoCausal {
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
                    scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
       VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
-      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_Q = fit(Q, count, 16);
-      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
-      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_Q = fit(Q, count2, 16);
+      BLOCK_H = fit(H, floor_quotient(count2, BLOCK_Q), 16);
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
@@ -2254,8 +2257,8 @@ struct CallNoCausal {
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
                    top_max.stride[2]);
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2273,10 +2276,11 @@ struct CallNoCausal {
                    scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
                    visible.stride[0], visible.stride[1], params.scale);
       VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
-      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_Q = fit(Q, count, 16);
-      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
-      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q), BLOCK_H),
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_Q = fit(Q, count2, 16);
+      BLOCK_H = fit(H, floor_quotient(count2, BLOCK_Q), 16);
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q), BLOCK_H),
                    16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
@@ -2315,14 +2319,14 @@ struct CallNoCausal {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            d_total_parts = 0, count = 0, BLOCK_PART = 0;
+            d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_total_parts2, d_total;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
                 vector_of(d_scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2340,8 +2344,8 @@ struct CallNoCausal {
                       params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2361,10 +2365,11 @@ struct CallNoCausal {
                    total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    params.scale);
       VECTOR_ = gcd(8, Q);
-      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_Q = fit(Q, count, 16);
-      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
-      BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_Q = fit(Q, count2, 16);
+      BLOCK_H = fit(H, floor_quotient(count2, BLOCK_Q), 16);
+      BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       d_total = plan.workspace.take(N * H * Q, plan.real);
@@ -2373,7 +2378,7 @@ struct CallNoCausal {
                    BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
                 vector_of(d_scores, 3));
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2449,13 +2454,13 @@ struct CallCausal {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            top_max_parts = 0, count = 0, BLOCK_PART = 0, total_parts = 0;
+            top_max_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, total_parts = 0;
     Buffer top_max_parts2, total_parts2;
     INDEX = largest({plan.reach, K + Q}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2470,8 +2475,8 @@ struct CallCausal {
                       weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2488,10 +2493,11 @@ struct CallCausal {
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
                    scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
       VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
-      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_Q = fit(Q, count, 16);
-      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
-      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_Q = fit(Q, count2, 16);
+      BLOCK_H = fit(H, floor_quotient(count2, BLOCK_Q), 16);
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
@@ -2501,8 +2507,8 @@ struct CallCausal {
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
                    top_max.stride[2]);
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2520,10 +2526,11 @@ struct CallCausal {
                    scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
                    visible.stride[0], visible.stride[1], params.scale);
       VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
-      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_Q = fit(Q, count, 16);
-      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
-      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q), BLOCK_H),
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_Q = fit(Q, count2, 16);
+      BLOCK_H = fit(H, floor_quotient(count2, BLOCK_Q), 16);
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q), BLOCK_H),
                    16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
@@ -2584,14 +2591,14 @@ struct CallCausal {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            d_total_parts = 0, count = 0, BLOCK_PART = 0;
+            d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_total_parts2, d_total;
     INDEX = largest({plan.reach, K + Q}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
                 vector_of(d_scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2609,8 +2616,8 @@ struct CallCausal {
                       params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
-      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
-                256, 4), 256), 16);
+      K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
@@ -2630,10 +2637,11 @@ struct CallCausal {
                    total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    params.scale);
       VECTOR_ = gcd(8, Q);
-      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-      BLOCK_Q = fit(Q, count, 16);
-      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
-      BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_Q = fit(Q, count2, 16);
+      BLOCK_H = fit(H, floor_quotient(count2, BLOCK_Q), 16);
+      BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       d_total = plan.workspace.take(N * H * Q, plan.real);
@@ -2642,7 +2650,7 @@ struct CallCausal {
                    BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
                 vector_of(d_scores, 3));
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);

@@ -412,22 +412,21 @@ def masked_softmax_no_causal_backward(
     h_inside = h < H
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     q_inside = q < Q
-    mask2 = n_inside & h_inside & q_inside
-    mask3 = k_inside & n_inside & h_inside & q_inside
+    mask = n_inside & h_inside & q_inside
+    mask2 = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
     sees = ~visible_present | visible
-    test2 = top_max != float("-inf")
-    counts = sees & test2
+    test = top_max != float("-inf")
     z = tl.where(sees, scores * scale, float("-inf"))
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
-    d_total = tl.sum(tl.where(k_inside & sees & test2, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
-    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & sees, d_total * exp_value, 0.0)
-    d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
-    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+    d_total = tl.sum(tl.where(k_inside & sees & test, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
+    total2 = tl.where(test, d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
+    d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
 @triton.jit
@@ -470,11 +469,11 @@ def masked_softmax_no_causal_backward_looped(
     h_inside = h < H
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     q_inside = q < Q
-    mask2 = n_inside & h_inside & q_inside
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    test = ~visible_present
-    test2 = top_max != float("-inf")
+    mask = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    test2 = ~visible_present
+    test = top_max != float("-inf")
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
@@ -483,25 +482,24 @@ def masked_softmax_no_causal_backward_looped(
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
-        sees2 = test | visible2
+        sees2 = test2 | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & sees2 & test2, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & sees2 & test, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
     test3 = d_total != 0.0
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = k < K
-        mask3 = n_inside & h_inside & q_inside & k_inside
+        mask2 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
-        sees = test | visible
-        counts = sees & test2
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        sees = test2 | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = maybe_rough_exp(z - top_max, ROUGH)
-        d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where(test3 & sees, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+        total2 = tl.where(test, d_weights / total * exp_value, 0.0) + tl.where(test3, d_total * exp_value, 0.0)
+        d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
+        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
 @triton.jit
@@ -628,21 +626,20 @@ def masked_softmax_no_causal_backward_d_scores(
     q_inside = q < Q
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
     k_inside = k < K
-    mask2 = n_inside & h_inside & q_inside
-    mask3 = n_inside & h_inside & q_inside & k_inside
+    mask = n_inside & h_inside & q_inside
+    mask2 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    d_total = tl.load(d_total_ptr + (n * (H * Q) + h * Q + q), mask=mask2, other=0)
-    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    d_total = tl.load(d_total_ptr + (n * (H * Q) + h * Q + q), mask=mask, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
     sees = ~visible_present | visible
-    counts = sees & (top_max != float("-inf"))
     z = tl.where(sees, scores * scale, float("-inf"))
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
-    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & sees, d_total * exp_value, 0.0)
-    d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
-    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+    total2 = tl.where(top_max != float("-inf"), d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
+    d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
 @triton.jit
@@ -683,13 +680,11 @@ def masked_softmax_causal_forward(
     mask2 = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
     scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
-    test2 = ~visible_present | visible
-    test3 = k <= q + K - Q
-    sees = test2 & test3
+    sees = (~visible_present | visible) & (k <= q + K - Q)
     z = tl.where(sees, scores * scale, float("-inf"))
     top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), 3, maximum, keep_dims=True)
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
-    total = tl.sum(tl.where(k_inside & test2 & test3, exp_value, 0.0), 3, keep_dims=True)
+    total = tl.sum(tl.where(k_inside & sees, exp_value, 0.0), 3, keep_dims=True)
     mask4 = n_inside & h_inside & q_inside
     tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
     tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask4)
@@ -741,10 +736,8 @@ def masked_softmax_causal_forward_looped(
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0, eviction_policy="evict_last").to(real)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
-        mask3 = k_inside & test2 & test3
+        sees = (test | visible) & (k <= q_index2)
+        mask3 = k_inside & sees
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(mask3, z, float("-inf"))
         smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
@@ -855,11 +848,9 @@ def masked_softmax_causal_forward_total(
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
+        sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
-        total_so_far += tl.where(k_inside & test2 & test3, maybe_rough_exp(z - top_max, ROUGH), 0.0)
+        total_so_far += tl.where(k_inside & sees, maybe_rough_exp(z - top_max, ROUGH), 0.0)
     total = tl.sum(total_so_far, 3, keep_dims=True)
     tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask3)
 
@@ -953,24 +944,23 @@ def masked_softmax_causal_backward(
     h_inside = h < H
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     q_inside = q < Q
-    mask2 = n_inside & h_inside & q_inside
-    mask3 = k_inside & n_inside & h_inside & q_inside
+    mask = n_inside & h_inside & q_inside
+    mask2 = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
-    test2 = ~visible_present | visible
-    test3 = k <= q + K - Q
-    sees = test2 & test3
-    test4 = top_max != float("-inf")
-    counts = sees & test4
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
+    test3 = ~visible_present | visible
+    test4 = k <= q + K - Q
+    test = top_max != float("-inf")
+    sees = test3 & test4
     z = tl.where(sees, scores * scale, float("-inf"))
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
-    d_total = tl.sum(tl.where(k_inside & test2 & test3 & test4, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
-    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & test2 & test3, d_total * exp_value, 0.0)
-    d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+    d_total = tl.sum(tl.where(k_inside & sees & test, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
+    total2 = tl.where(test, d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
+    d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
 @triton.jit
@@ -1013,12 +1003,12 @@ def masked_softmax_causal_backward_looped(
     h_inside = h < H
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     q_inside = q < Q
-    mask2 = n_inside & h_inside & q_inside
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    test = ~visible_present
+    mask = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    test2 = ~visible_present
     q_index2 = q + K - Q
-    test4 = top_max != float("-inf")
+    test = top_max != float("-inf")
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
@@ -1027,29 +1017,26 @@ def masked_softmax_causal_backward_looped(
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
-        test5 = test | visible2
-        test6 = k2 <= q_index2
-        sees2 = test5 & test6
+        sees2 = (test2 | visible2) & (k2 <= q_index2)
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test5 & test6 & test4, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & sees2 & test, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
     test7 = d_total != 0.0
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = k < K
-        mask3 = n_inside & h_inside & q_inside & k_inside
+        mask2 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
-        counts = sees & test4
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        test3 = test2 | visible
+        test4 = k <= q_index2
+        sees = test3 & test4
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = maybe_rough_exp(z - top_max, ROUGH)
-        d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where(test7 & test2 & test3, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+        total2 = tl.where(test, d_weights / total * exp_value, 0.0) + tl.where(test7, d_total * exp_value, 0.0)
+        d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
 @triton.jit
@@ -1103,11 +1090,9 @@ def masked_softmax_causal_backward_d_total(
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask, other=0).to(real)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask, other=0).to(real)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
+        sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside & test2 & test3 & test4, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside & sees & test4, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
     tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask3)
 
@@ -1153,23 +1138,22 @@ def masked_softmax_causal_backward_d_scores(
     q_inside = q < Q
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
     k_inside = k < K
-    mask2 = n_inside & h_inside & q_inside
-    mask3 = n_inside & h_inside & q_inside & k_inside
+    mask = n_inside & h_inside & q_inside
+    mask2 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    d_total = tl.load(d_total_ptr + (n * (H * Q) + h * Q + q), mask=mask2, other=0)
-    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
-    test2 = ~visible_present | visible
-    test3 = k <= q + K - Q
-    sees = test2 & test3
-    counts = sees & (top_max != float("-inf"))
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    d_total = tl.load(d_total_ptr + (n * (H * Q) + h * Q + q), mask=mask, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
+    test3 = ~visible_present | visible
+    test4 = k <= q + K - Q
+    sees = test3 & test4
     z = tl.where(sees, scores * scale, float("-inf"))
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
-    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & test2 & test3, d_total * exp_value, 0.0)
-    d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+    total2 = tl.where(top_max != float("-inf"), d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
+    d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1321,13 +1305,13 @@ def plan_forward_no_causal(call):
 
 
 def plan_backward_no_causal(call):
-    K, N, H, Q, visible, d_weights, scores, d_scores, top_max, total, scale = call[
-        "K N H Q visible d_weights scores d_scores top_max total scale"
+    K, N, H, Q, d_weights, visible, scores, d_scores, top_max, total, scale = call[
+        "K N H Q d_weights visible scores d_scores top_max total scale"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
         VECTOR = (
-            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
             scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
             d_scores.strides[2])
         )
@@ -1404,7 +1388,7 @@ def plan_backward_no_causal(call):
             call.wide,
         )
         VECTOR = (
-            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
             scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
             d_scores.strides[2])
         )
@@ -1555,13 +1539,13 @@ def plan_forward_causal(call):
 
 
 def plan_backward_causal(call):
-    K, Q, N, H, visible, d_weights, scores, d_scores, top_max, total, scale = call[
-        "K Q N H visible d_weights scores d_scores top_max total scale"
+    K, Q, N, H, d_weights, visible, scores, d_scores, top_max, total, scale = call[
+        "K Q N H d_weights visible scores d_scores top_max total scale"
     ]
     INDEX = "int32" if max(call.reach, K + Q) <= 1073741824 else "int64"
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
         VECTOR = (
-            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
             scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
             d_scores.strides[2])
         )
@@ -1638,13 +1622,19 @@ def plan_backward_causal(call):
             call.wide,
         )
         VECTOR = (
-            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
             scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
             d_scores.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        elements = vector * (2 if vector > 1 else 4) * 128
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(elements, N, H, Q, K)
+        factor = 1 if vector != 4 else 2 if vector > 1 else 4
+        blocks = fill(vector * factor * 128, N, H, Q, K)
+        BLOCK_N = blocks[0]
+        BLOCK_Q = blocks[2]
+        BLOCK_K = blocks[3]
+        factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
+        h_factor = min(factor2, power_below(power_above(H) // blocks[1]))
+        BLOCK_H = blocks[1] * h_factor
         call.launch(
             masked_softmax_causal_backward_d_scores,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
@@ -2043,7 +2033,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "15e44fdeb8df",
+    "3dad4fc80cea",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

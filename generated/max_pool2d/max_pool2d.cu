@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -175,18 +191,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -233,6 +249,17 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
   int index5[3];
   #pragma unroll
   for (int j_slot = 0; j_slot < 3; ++j_slot) index5[j_slot] = ow * 2 + j_slot - 1;
+  bool test7[8][3][3];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 8; ++oh_slot) {
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 3; ++i_slot) {
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 3; ++j_slot) {
+        test7[oh_slot][i_slot][j_slot] = index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W;
+      }
+    }
+  }
   float x[17][3];
   #pragma unroll
   for (int oh_slot = 0; oh_slot < 8; ++oh_slot) {
@@ -241,7 +268,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
       #pragma unroll
       for (int j_slot = 0; j_slot < 3; ++j_slot) {
         if (oh_slot < 1 || i_slot > 0) {
-          load<1>(&x[oh_slot * 2 + i_slot][j_slot], x_ptr + (n * (C * H * W) + c * (H * W) + index3[oh_slot][i_slot] * W + index5[j_slot]), oh + oh_slot < OH && ow_inside && index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W);
+          load<1>(&x[oh_slot * 2 + i_slot][j_slot], x_ptr + (n * (C * H * W) + c * (H * W) + index3[oh_slot][i_slot] * W + index5[j_slot]), oh + oh_slot < OH && ow_inside && test7[oh_slot][i_slot][j_slot]);
         }
       }
     }
@@ -253,7 +280,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
     for (int i_slot = 0; i_slot < 3; ++i_slot) {
       #pragma unroll
       for (int j_slot = 0; j_slot < 3; ++j_slot) {
-        chosen[oh_slot][i_slot][j_slot] = index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W ? x[oh_slot * 2 + i_slot][j_slot] : -infinity();
+        chosen[oh_slot][i_slot][j_slot] = test7[oh_slot][i_slot][j_slot] ? x[oh_slot * 2 + i_slot][j_slot] : -infinity();
       }
     }
   }
@@ -337,52 +364,36 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
   for (int n_slot = 0; n_slot < 4; ++n_slot) y_max_so_far[n_slot] = real(-infinity());
   for (Index i2 = 0; i2 < window; ++i2) {
     const Index index7 = oh_index + i2 - padding;
-    const bool test8 = index7 >= 0;
-    const bool test9 = index7 < H;
-    const bool test10 = test8 && test9;
+    const bool test10 = index7 >= 0 && index7 < H;
     for (Index j2 = 0; j2 < window; ++j2) {
       const Index index9 = ow_index + j2 - padding;
-      const bool test11 = index9 >= 0;
-      const bool test13 = index9 < W;
-      bool mask2[4];
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test8 && test9 && test11 && test13;
-      }
+      const bool test14 = test10 && index9 >= 0 && index9 < W;
       real x2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index7 * x_stride_2 + index9 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test14);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        y_max_so_far[n_slot] = maximum(y_max_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
+        y_max_so_far[n_slot] = maximum(y_max_so_far[n_slot], test14 ? x2[n_slot] : real(-infinity()));
       }
     }
   }
   for (Index i = 0; i < window; ++i) {
     const Index i_index = i * window;
     const Index index3 = oh_index + i - padding;
-    const bool test = index3 >= 0;
-    const bool test2 = index3 < H;
-    const bool test3 = test && test2;
+    const bool test3 = index3 >= 0 && index3 < H;
     for (Index j = 0; j < window; ++j) {
       const Index index5 = ow_index + j - padding;
-      const bool test4 = index5 >= 0;
-      const bool test6 = index5 < W;
-      bool mask[4];
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test && test2 && test4 && test6;
-      }
+      const bool test7 = test3 && index5 >= 0 && index5 < W;
       real x[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test7);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
+        const real chosen = test7 ? x[n_slot] : real(-infinity());
         y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_max_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
       }
     }
@@ -398,7 +409,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask3[n_slot]) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), y_max_so_far[n_slot]);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), y_max_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -446,52 +457,36 @@ __global__ void __launch_bounds__(256) max_pool2d_forward(
   for (int n_slot = 0; n_slot < 4; ++n_slot) y_max_so_far[n_slot] = real(-infinity());
   for (Index i2 = 0; i2 < window; ++i2) {
     const Index index7 = oh_index + i2 - padding;
-    const bool test8 = index7 >= 0;
-    const bool test9 = index7 < H;
-    const bool test10 = test8 && test9;
+    const bool test10 = index7 >= 0 && index7 < H;
     for (Index j2 = 0; j2 < window; ++j2) {
       const Index index9 = ow_index + j2 - padding;
-      const bool test11 = index9 >= 0;
-      const bool test13 = index9 < W;
-      bool mask2[4];
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test8 && test9 && test11 && test13;
-      }
+      const bool test14 = test10 && index9 >= 0 && index9 < W;
       real x2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test14);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        y_max_so_far[n_slot] = maximum(y_max_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
+        y_max_so_far[n_slot] = maximum(y_max_so_far[n_slot], test14 ? x2[n_slot] : real(-infinity()));
       }
     }
   }
   for (Index i = 0; i < window; ++i) {
     const Index i_index = i * window;
     const Index index3 = oh_index + i - padding;
-    const bool test = index3 >= 0;
-    const bool test2 = index3 < H;
-    const bool test3 = test && test2;
+    const bool test3 = index3 >= 0 && index3 < H;
     for (Index j = 0; j < window; ++j) {
       const Index index5 = ow_index + j - padding;
-      const bool test4 = index5 >= 0;
-      const bool test6 = index5 < W;
-      bool mask[4];
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test && test2 && test4 && test6;
-      }
+      const bool test7 = test3 && index5 >= 0 && index5 < W;
       real x[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test7);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
+        const real chosen = test7 ? x[n_slot] : real(-infinity());
         y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_max_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
       }
     }
@@ -507,7 +502,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask3[n_slot]) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max_so_far[n_slot]);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -662,13 +657,12 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
     Data<Float> d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, Data<Float> d_x_ptr, Index BLOCK_C,
     Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H,
     Index N, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
-    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index count3, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
     Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
     Index h_outer_tiles, long long h_outer_tiles_inverse, Index i_count, Index padding, Index stride,
-    Index stride_count, long long stride_count2_inverse, Index stride_count3, long long stride_count3_inverse,
-    Index stride_count4, long long stride_inverse, Index w_inner_tiles, long long w_inner_tiles_inverse,
-    Index w_outer_tiles, long long w_outer_tiles_inverse, Index window, Index y_max_min_stride_0,
-    Index y_max_min_stride_1, Index y_max_min_stride_2, Index y_max_min_stride_3) {
+    Index w_inner_tiles, long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse,
+    Index window, Index y_max_min_stride_0, Index y_max_min_stride_1, Index y_max_min_stride_2,
+    Index y_max_min_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_C * BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_N / 4);
@@ -689,68 +683,64 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
   const Index w_inner = program / by_c_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
   const Index c = program % by_c_tiles * BLOCK_C + c_lane;
   const bool h_outer_inside = h_outer < count;
-  const bool h_inner_inside = h_inner < stride;
   const bool w_outer_inside = w_outer < count2;
-  const bool w_inner_inside = w_inner < stride;
   const bool c_inside = c < C;
   real sum_so_far[4] = {};
-  const Index stride_count2 = maximum(stride_count, 1);
-  const Divisor<Index> by_stride = {stride, stride_inverse};
-  const Divisor<Index> by_stride_count3 = {stride_count3, stride_count3_inverse};
-  const Divisor<Index> by_stride_count2 = {stride_count2, stride_count2_inverse};
-  const Index h_inner_index = h_inner + padding;
-  const Index h_inner_index2 = floor_modulo(h_inner_index, by_stride);
-  const Index h_inner_index5 = h_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
-  const Index w_inner_index = w_inner + padding;
-  const Index w_inner_index2 = floor_modulo(w_inner_index, by_stride);
-  const Index w_inner_index5 = w_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
-  const Index h_inner_index6 = h_inner_index5 * window;
-  const bool h_inner_test = h_inner_index2 % by_stride_count3 == 0;
-  const bool w_inner_test = w_inner_index2 % by_stride_count3 == 0;
+  const Index count4 = padding * window;
+  const Index count5 = count3 * stride;
+  const Index count6 = count5 * window;
+  const Index count7 = stride * window;
+  const Index h_outer_index2 = h_outer + count3 + 1;
+  const Index w_outer_index2 = w_outer + count3 + 1;
+  const Index h_inner_index = h_inner * window;
   for (Index i = 0; i < i_count; ++i) {
-    const Index i_index = i * stride_count2;
-    const Index index9 = h_inner_index6 + i_index * window;
-    const bool test6 = i_index + h_inner_index5 < window;
-    const Index index4 = floor_divide(h_inner_index - i_index - h_inner_index5, by_stride) + h_outer;
-    const bool test = index4 >= 0;
-    const bool test2 = index4 < OH;
+    const Index i_index = i * stride;
+    const Index index = h_outer_index2 - i;
+    const bool test = index >= 0;
+    const bool test2 = index < OH;
+    const Index index3 = h_inner_index + i_index * window;
+    const Index index15 = i_index + h_inner + padding - count5 - stride;
+    const bool test6 = index15 >= 0;
+    const bool test7 = index15 < window;
     for (Index j = 0; j < i_count; ++j) {
-      const Index j_index = j * stride_count2;
-      const Index index8 = floor_divide(w_inner_index - j_index - w_inner_index5, by_stride) + w_outer;
-      const bool test3 = index8 >= 0;
-      const bool test4 = index8 < OW;
+      const Index index2 = w_outer_index2 - j;
+      const bool test3 = index2 >= 0;
+      const bool test4 = index2 < OW;
       bool mask[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c_inside && test && test2 && test3 && test4;
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c_inside && test && test2 && test3 && test4;
       }
       real d_y[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * unit_stride<VECTOR>(d_y_stride_1) + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask[n_slot]);
+        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * unit_stride<VECTOR>(d_y_stride_1) + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
       }
       Index y_max_min[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask[n_slot]);
+        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask[n_slot]);
       }
+      const Index j_index = j * stride;
+      const Index index19 = j_index + w_inner + padding - count5 - stride;
+      const Index index9 = index3 + j_index + w_inner + count4 + padding - count5 - count6;
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const bool mask2 = h_inner_test && test6 && w_inner_test && j_index + w_inner_index5 < window && test && test2 && test3 && test4 && index9 + j_index + w_inner_index5 == y_max_min[n_slot];
+        const bool mask2 = test && test2 && test3 && test4 && test6 && test7 && index19 >= 0 && index19 < window && index9 - count7 - stride == y_max_min[n_slot];
         sum_so_far[n_slot] = mask2 ? sum_so_far[n_slot] + d_y[n_slot] : sum_so_far[n_slot];
       }
     }
   }
-  const Index index14 = h_outer * stride + h_inner;
-  const Index index15 = w_outer * stride + w_inner;
+  const Index index20 = h_outer * stride + h_inner;
+  const Index index21 = w_outer * stride + w_inner;
   bool mask3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c_inside && index14 < H && index15 < W;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner < stride && w_outer_inside && w_inner < stride && c_inside && index20 < H && index21 < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask3[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum_so_far[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + index20 * d_x_stride_2 + index21 * d_x_stride_3), sum_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -765,13 +755,12 @@ __global__ void __launch_bounds__(256) max_pool2d_backward(
     Data<Float> d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, Data<Float> d_x_ptr, Index BLOCK_C,
     Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H,
     Index N, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
-    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index count3, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
     Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
     Index h_outer_tiles, long long h_outer_tiles_inverse, Index i_count, Index padding, Index stride,
-    Index stride_count, long long stride_count2_inverse, Index stride_count3, long long stride_count3_inverse,
-    Index stride_count4, long long stride_inverse, Index w_inner_tiles, long long w_inner_tiles_inverse,
-    Index w_outer_tiles, long long w_outer_tiles_inverse, Index window, Index y_max_min_stride_0,
-    Index y_max_min_stride_1, Index y_max_min_stride_2, Index y_max_min_stride_3) {
+    Index w_inner_tiles, long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse,
+    Index window, Index y_max_min_stride_0, Index y_max_min_stride_1, Index y_max_min_stride_2,
+    Index y_max_min_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_C, BLOCK_N / 4);
@@ -793,67 +782,63 @@ __global__ void __launch_bounds__(256) max_pool2d_backward(
   const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
   const bool c_inside = c < C;
   const bool h_outer_inside = h_outer < count;
-  const bool h_inner_inside = h_inner < stride;
   const bool w_outer_inside = w_outer < count2;
-  const bool w_inner_inside = w_inner < stride;
   real sum_so_far[4] = {};
-  const Index stride_count2 = maximum(stride_count, 1);
-  const Divisor<Index> by_stride = {stride, stride_inverse};
-  const Divisor<Index> by_stride_count3 = {stride_count3, stride_count3_inverse};
-  const Divisor<Index> by_stride_count2 = {stride_count2, stride_count2_inverse};
-  const Index h_inner_index = h_inner + padding;
-  const Index h_inner_index2 = floor_modulo(h_inner_index, by_stride);
-  const Index h_inner_index5 = h_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
-  const Index w_inner_index = w_inner + padding;
-  const Index w_inner_index2 = floor_modulo(w_inner_index, by_stride);
-  const Index w_inner_index5 = w_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
-  const Index h_inner_index6 = h_inner_index5 * window;
-  const bool h_inner_test = h_inner_index2 % by_stride_count3 == 0;
-  const bool w_inner_test = w_inner_index2 % by_stride_count3 == 0;
+  const Index count4 = padding * window;
+  const Index count5 = count3 * stride;
+  const Index count6 = count5 * window;
+  const Index count7 = stride * window;
+  const Index h_outer_index2 = h_outer + count3 + 1;
+  const Index w_outer_index2 = w_outer + count3 + 1;
+  const Index h_inner_index = h_inner * window;
   for (Index i = 0; i < i_count; ++i) {
-    const Index i_index = i * stride_count2;
-    const Index index9 = h_inner_index6 + i_index * window;
-    const bool test6 = i_index + h_inner_index5 < window;
-    const Index index4 = floor_divide(h_inner_index - i_index - h_inner_index5, by_stride) + h_outer;
-    const bool test = index4 >= 0;
-    const bool test2 = index4 < OH;
+    const Index i_index = i * stride;
+    const Index index = h_outer_index2 - i;
+    const bool test = index >= 0;
+    const bool test2 = index < OH;
+    const Index index3 = h_inner_index + i_index * window;
+    const Index index15 = i_index + h_inner + padding - count5 - stride;
+    const bool test6 = index15 >= 0;
+    const bool test7 = index15 < window;
     for (Index j = 0; j < i_count; ++j) {
-      const Index j_index = j * stride_count2;
-      const Index index8 = floor_divide(w_inner_index - j_index - w_inner_index5, by_stride) + w_outer;
-      const bool test3 = index8 >= 0;
-      const bool test4 = index8 < OW;
+      const Index index2 = w_outer_index2 - j;
+      const bool test3 = index2 >= 0;
+      const bool test4 = index2 < OW;
       bool mask[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && test && test2 && test3 && test4;
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && w_outer_inside && test && test2 && test3 && test4;
       }
       real d_y[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask[n_slot]);
+        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
       }
       Index y_max_min[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask[n_slot]);
+        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask[n_slot]);
       }
+      const Index j_index = j * stride;
+      const Index index19 = j_index + w_inner + padding - count5 - stride;
+      const Index index9 = index3 + j_index + w_inner + count4 + padding - count5 - count6;
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const bool mask2 = h_inner_test && test6 && w_inner_test && j_index + w_inner_index5 < window && test && test2 && test3 && test4 && index9 + j_index + w_inner_index5 == y_max_min[n_slot];
+        const bool mask2 = test && test2 && test3 && test4 && test6 && test7 && index19 >= 0 && index19 < window && index9 - count7 - stride == y_max_min[n_slot];
         sum_so_far[n_slot] = mask2 ? sum_so_far[n_slot] + d_y[n_slot] : sum_so_far[n_slot];
       }
     }
   }
-  const Index index14 = h_outer * stride + h_inner;
-  const Index index15 = w_outer * stride + w_inner;
+  const Index index20 = h_outer * stride + h_inner;
+  const Index index21 = w_outer * stride + w_inner;
   bool mask3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index14 < H && index15 < W;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && h_inner < stride && w_outer_inside && w_inner < stride && index20 < H && index21 < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask3[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum_so_far[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), sum_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -1259,12 +1244,6 @@ inline int64_t largest(List<int64_t> numbers) {
   return found;
 }
 
-// Of a number that shares no factor with the modulus.
-inline int64_t modular_inverse(int64_t number, int64_t modulus) {
-  const int64_t rest = (number % modulus + modulus) % modulus;
-  return rest < 2 ? rest : modulus - int64_t((__int128(modular_inverse(modulus, rest)) * modulus - 1) / rest);
-}
-
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -1537,11 +1516,10 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C = 0, BLOCK_W_INNER = 0, count = 0, BLOCK_W_OUTER = 0, BLOCK_H_INNER = 0,
             BLOCK_H_OUTER = 0, BLOCK_N = 0;
-    const auto term = most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) * params.window;
-    const auto term2 = most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1);
-    const auto term3 = modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) * floor_quotient(params.stride, gcd(-1, params.stride)) + modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1));
-    const auto term4 = largest({plan.reach, term + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * params.window + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1), term2 + magnitude(params.padding) + params.stride, cdiv(H, params.stride) * params.stride + params.stride, term3, cdiv(W, params.stride) * params.stride + params.stride, cdiv(W, params.stride) + floor_quotient(term2 + magnitude(params.padding), params.stride), cdiv(H, params.stride) + floor_quotient(term2 + magnitude(params.padding), params.stride), floor_quotient(params.stride, gcd(-1, params.stride)), gcd(-1, params.stride)}) <= 1073741824;
-    INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term = floor_quotient(magnitude(params.padding) + 1, params.stride) * params.stride * 2 + floor_quotient(magnitude(params.padding) + 1, params.stride) * params.stride * params.window * 2 + floor_quotient(magnitude(params.padding) + params.window, params.stride) * params.stride;
+    const auto term2 = term + floor_quotient(magnitude(params.padding) + params.window, params.stride) * params.stride * params.window + magnitude(params.padding) * params.window + params.stride * 6 + params.stride * params.window * 6;
+    const auto term3 = largest({plan.reach, term2 + magnitude(params.padding), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + cdiv(W, params.stride) + floor_quotient(magnitude(params.padding) + params.window, params.stride), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + floor_quotient(magnitude(params.padding) + params.window, params.stride) + cdiv(H, params.stride), cdiv(H, params.stride) * params.stride + params.stride, cdiv(W, params.stride) * params.stride + params.stride}) <= 1073741824;
+    INDEX = term3 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(d_y, 1)), vector_of(y_max_min, 1)), vector_of(d_x, 1));
       BLOCK_C = fit(C, 256, 16);
@@ -1558,17 +1536,14 @@ struct Call {
                       256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                       BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
-                      cdiv(W, params.stride), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0],
-                      d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
+                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x.stride[0],
+                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
                       cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
                       floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)) + 1,
-                      cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
-                      params.padding, params.stride, floor_quotient(params.stride, gcd(-1, params.stride)),
-                      floor_quotient(4611686018427387904, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + 1,
-                      gcd(-1, params.stride), floor_quotient(4611686018427387904, gcd(-1, params.stride)) + 1,
-                      modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
-                      floor_quotient(4611686018427387904, params.stride) + 1, cdiv(params.stride, BLOCK_W_INNER),
+                      cdiv(floor_quotient(params.padding - 1, params.stride) * params.stride + params.stride + params.window - params.padding, params.stride),
+                      params.padding, params.stride, cdiv(params.stride, BLOCK_W_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_W_INNER)) + 1,
                       cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
                       floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)) + 1,
@@ -1588,17 +1563,14 @@ struct Call {
                       256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                       BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
-                      cdiv(W, params.stride), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0],
-                      d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
+                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x.stride[0],
+                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
                       cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
                       floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)) + 1,
-                      cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
-                      params.padding, params.stride, floor_quotient(params.stride, gcd(-1, params.stride)),
-                      floor_quotient(4611686018427387904, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + 1,
-                      gcd(-1, params.stride), floor_quotient(4611686018427387904, gcd(-1, params.stride)) + 1,
-                      modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
-                      floor_quotient(4611686018427387904, params.stride) + 1, cdiv(params.stride, BLOCK_W_INNER),
+                      cdiv(floor_quotient(params.padding - 1, params.stride) * params.stride + params.stride + params.window - params.padding, params.stride),
+                      params.padding, params.stride, cdiv(params.stride, BLOCK_W_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_W_INNER)) + 1,
                       cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
                       floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)) + 1,

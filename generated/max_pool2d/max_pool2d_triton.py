@@ -47,11 +47,6 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def floor_modulo(a, b):
-    return tl.where(b == 0, 0, a - floor_divide(a, b) * b)
-
-
-@triton.jit
 def max_pool2d_forward_channels_last(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
@@ -93,14 +88,11 @@ def max_pool2d_forward_channels_last(
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
     c_inside = c < C
     index3 = oh * stride + i - padding
-    test = index3 >= 0
-    test2 = index3 < H
     index5 = ow * stride + j - padding
-    test4 = index5 >= 0
-    test6 = index5 < W
-    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
+    test7 = (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test7
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
+    chosen = tl.where(test7, x, float("-inf"))
     y_max = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
     y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i * window + j, 224), 4, keep_dims=True), 2, keep_dims=True)
     mask4 = n_inside & oh_inside & ow_inside & c_inside
@@ -153,36 +145,30 @@ def max_pool2d_forward_channels_last_looped(
         i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
         i_inside2 = i2 < window
         index7 = oh_index + i2 - padding
-        test8 = index7 >= 0
-        test9 = index7 < H
-        test10 = test8 & test9
+        test10 = (index7 >= 0) & (index7 < H)
         for j_start2 in range(0, window, BLOCK_J):
             j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
             j_inside2 = j2 < window
             index9 = ow_index + j2 - padding
-            test11 = index9 >= 0
-            test13 = index9 < W
-            mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
+            test14 = test10 & (index9 >= 0) & (index9 < W)
+            mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test14
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
+            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
     y_max = tl.reduce(tl.reduce(y_max_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
         i_inside = i < window
         i_index = i * window
         index3 = oh_index + i - padding
-        test = index3 >= 0
-        test2 = index3 < H
-        test3 = test & test2
+        test3 = (index3 >= 0) & (index3 < H)
         for j_start in range(0, window, BLOCK_J):
             j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
             j_inside = j < window
             index5 = ow_index + j - padding
-            test4 = index5 >= 0
-            test6 = index5 < W
-            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test & test2 & test4 & test6
+            test7 = test3 & (index5 >= 0) & (index5 < W)
+            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-            chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
+            chosen = tl.where(test7, x, float("-inf"))
             y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 4, keep_dims=True), 2, keep_dims=True)
     mask5 = n_inside & oh_inside & ow_inside & c_inside
@@ -227,14 +213,11 @@ def max_pool2d_forward(
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
     ow_inside = ow < OW
     index3 = oh * stride + i - padding
-    test = index3 >= 0
-    test2 = index3 < H
     index5 = ow * stride + j - padding
-    test4 = index5 >= 0
-    test6 = index5 < W
-    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
+    test7 = (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test7
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
+    chosen = tl.where(test7, x, float("-inf"))
     y_max = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
     y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
     mask4 = n_inside & c_inside & oh_inside & ow_inside
@@ -282,36 +265,30 @@ def max_pool2d_forward_looped(
         i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
         i_inside2 = i2 < window
         index7 = oh_index + i2 - padding
-        test8 = index7 >= 0
-        test9 = index7 < H
-        test10 = test8 & test9
+        test10 = (index7 >= 0) & (index7 < H)
         for j_start2 in tl.range(0, window, BLOCK_J, num_stages=STAGES):
             j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
             j_inside2 = j2 < window
             index9 = ow_index + j2 - padding
-            test11 = index9 >= 0
-            test13 = index9 < W
-            mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
+            test14 = test10 & (index9 >= 0) & (index9 < W)
+            mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test14
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
+            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
     y_max = tl.reduce(tl.reduce(y_max_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
         i_inside = i < window
         i_index = i * window
         index3 = oh_index + i - padding
-        test = index3 >= 0
-        test2 = index3 < H
-        test3 = test & test2
+        test3 = (index3 >= 0) & (index3 < H)
         for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
             j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
             j_inside = j < window
             index5 = ow_index + j - padding
-            test4 = index5 >= 0
-            test6 = index5 < W
-            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test & test2 & test4 & test6
+            test7 = test3 & (index5 >= 0) & (index5 < W)
+            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-            chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
+            chosen = tl.where(test7, x, float("-inf"))
             y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 5, keep_dims=True), 3, keep_dims=True)
     mask5 = n_inside & c_inside & oh_inside & ow_inside
@@ -325,8 +302,8 @@ def max_pool2d_backward_channels_last(
     d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, y_max_min_stride_0, y_max_min_stride_1, y_max_min_stride_2,
     y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_W_INNER: tl.constexpr,
-    BLOCK_W_OUTER: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, stride_count: tl.constexpr,
-    stride_count4: tl.constexpr, window: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    BLOCK_W_OUTER: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # d_x_sum[n, c, h: H, w: W] = sum(d_y[n, c, (h + padding - i) // stride, (w + padding - j) // stride] for i in
     #     window for j in window if (h + padding - i) % stride == 0 and (h + padding - i) // stride >= 0 and (h +
@@ -335,7 +312,7 @@ def max_pool2d_backward_channels_last(
     #     padding - j) // stride])
     # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    stride_count, stride_count4, window = [tl.cast(each, INDEX) for each in (stride_count, stride_count4, window)]
+    window = tl.cast(window, INDEX)
     C, d_x_stride_0, d_x_stride_2 = [each // VECTOR * VECTOR for each in (C, d_x_stride_0, d_x_stride_2)]  # the same, now known to allow vectors
     d_x_stride_3, d_y_stride_0 = [each // VECTOR * VECTOR for each in (d_x_stride_3, d_y_stride_0)]
     d_y_stride_2, d_y_stride_3 = [each // VECTOR * VECTOR for each in (d_y_stride_2, d_y_stride_3)]
@@ -351,55 +328,55 @@ def max_pool2d_backward_channels_last(
     w_inner_tiles = tl.cdiv(stride, BLOCK_W_INNER)
     c_tiles = tl.cdiv(C, BLOCK_C)
     n = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-    h_outer = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None, None, None]
+    h_outer = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None, None]
     h_inner = program // c_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None]
-    w_outer = program // c_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None]
+    w_outer = program // c_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None, None, None]
     w_inner = program // c_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
     n_inside = n < N
     h_outer_inside = h_outer < count
-    h_inner_inside = h_inner < stride
     w_outer_inside = w_outer < count2
-    w_inner_inside = w_inner < stride
     c_inside = c < C
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_I, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_J, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C], real)
-    stride_count3 = tl.maximum(stride // stride_count, 1)
-    i_count = tl.cdiv(window, stride_count3)
-    h_inner_index = h_inner + padding
-    h_inner_index2 = floor_modulo(h_inner_index, stride)
-    h_inner_index5 = h_inner_index2 // stride_count * stride_count4 % stride_count3
-    w_inner_index = w_inner + padding
-    w_inner_index2 = floor_modulo(w_inner_index, stride)
-    w_inner_index5 = w_inner_index2 // stride_count * stride_count4 % stride_count3
-    h_inner_index6 = h_inner_index5 * window
-    h_inner_test = h_inner_index2 % stride_count == 0
-    w_inner_test = w_inner_index2 % stride_count == 0
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, BLOCK_C], real)
+    count3 = floor_divide(padding - 1, stride)
+    count4 = count3 * stride
+    i_count = tl.cdiv(count4 + stride + window - padding, stride)
+    count8 = padding * window
+    count9 = count4 * window
+    count10 = stride * window
+    h_outer_index2 = h_outer + count3 + 1
+    w_outer_index2 = w_outer + count3 + 1
+    h_inner_index = h_inner * window
     for i_start in range(0, i_count, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, :, None, None, None, None, None, None]
+        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None, None, None]
         i_inside = i < i_count
-        i_index = i * stride_count3
-        index9 = h_inner_index6 + i_index * window
-        test6 = i_index + h_inner_index5 < window
-        index4 = floor_divide(h_inner_index - i_index - h_inner_index5, stride) + h_outer
-        test = index4 >= 0
-        test2 = index4 < OH
+        i_index = i * stride
+        index = h_outer_index2 - i
+        test = index >= 0
+        test2 = index < OH
+        index3 = h_inner_index + i_index * window
+        index15 = i_index + h_inner + padding - count4 - stride
+        test6 = index15 >= 0
+        test7 = index15 < window
         for j_start in range(0, i_count, BLOCK_J):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None, None, None]
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :, None, None]
             j_inside = j < i_count
-            j_index = j * stride_count3
-            index8 = floor_divide(w_inner_index - j_index - w_inner_index5, stride) + w_outer
-            test3 = index8 >= 0
-            test4 = index8 < OW
-            mask = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c_inside & i_inside & j_inside & test & test2 & test3 & test4
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
-            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
-            mask2 = i_inside & j_inside & h_inner_test & w_inner_test & test6 & (j_index + w_inner_index5 < window) & test & test2 & test3 & test4 & (index9 + j_index + w_inner_index5 == y_max_min)
+            index2 = w_outer_index2 - j
+            test3 = index2 >= 0
+            test4 = index2 < OW
+            mask = n_inside & h_outer_inside & w_outer_inside & c_inside & i_inside & j_inside & test & test2 & test3 & test4
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
+            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
+            j_index = j * stride
+            index19 = j_index + w_inner + padding - count4 - stride
+            index9 = index3 + j_index + w_inner + count8 + padding - count4 - count9
+            mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count10 - stride == y_max_min)
             sum_so_far += tl.where(mask2, d_y, 0.0)
-    sum = tl.sum(tl.sum(sum_so_far, 4, keep_dims=True), 1, keep_dims=True)
-    index14 = h_outer * stride + h_inner
-    index15 = w_outer * stride + w_inner
-    mask3 = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c_inside & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum, mask=mask3)
+    sum = tl.sum(tl.sum(sum_so_far, 5, keep_dims=True), 2, keep_dims=True)
+    index20 = h_outer * stride + h_inner
+    index21 = w_outer * stride + w_inner
+    mask3 = n_inside & h_outer_inside & (h_inner < stride) & w_outer_inside & (w_inner < stride) & c_inside & (index20 < H) & (index21 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), sum, mask=mask3)
 
 
 @triton.jit
@@ -409,8 +386,7 @@ def max_pool2d_backward(
     y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_W_INNER: tl.constexpr,
     BLOCK_W_OUTER: tl.constexpr, STAGES: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr,
-    stride_count: tl.constexpr, stride_count4: tl.constexpr, window: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
+    window: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # d_x_sum[n, c, h: H, w: W] = sum(d_y[n, c, (h + padding - i) // stride, (w + padding - j) // stride] for i in
     #     window for j in window if (h + padding - i) % stride == 0 and (h + padding - i) // stride >= 0 and (h +
@@ -419,7 +395,7 @@ def max_pool2d_backward(
     #     padding - j) // stride])
     # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    stride_count, stride_count4, window = [tl.cast(each, INDEX) for each in (stride_count, stride_count4, window)]
+    window = tl.cast(window, INDEX)
     program = tl.program_id(0).to(INDEX)
     c_tiles = tl.cdiv(C, BLOCK_C)
     count = tl.cdiv(H, stride)
@@ -430,54 +406,147 @@ def max_pool2d_backward(
     w_inner_tiles = tl.cdiv(stride, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
     c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None]
-    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, :, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None, None, None]
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, :, None, None, None]
-    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, :, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None]
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, :]
     n_inside = n < N
     c_inside = c < C
     h_outer_inside = h_outer < count
-    h_inner_inside = h_inner < stride
     w_outer_inside = w_outer < count2
-    w_inner_inside = w_inner < stride
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_I, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_J, BLOCK_W_OUTER, BLOCK_W_INNER], real)
-    stride_count3 = tl.maximum(stride // stride_count, 1)
-    i_count = tl.cdiv(window, stride_count3)
-    h_inner_index = h_inner + padding
-    h_inner_index2 = floor_modulo(h_inner_index, stride)
-    h_inner_index5 = h_inner_index2 // stride_count * stride_count4 % stride_count3
-    w_inner_index = w_inner + padding
-    w_inner_index2 = floor_modulo(w_inner_index, stride)
-    w_inner_index5 = w_inner_index2 // stride_count * stride_count4 % stride_count3
-    h_inner_index6 = h_inner_index5 * window
-    h_inner_test = h_inner_index2 % stride_count == 0
-    w_inner_test = w_inner_index2 % stride_count == 0
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER], real)
+    count3 = floor_divide(padding - 1, stride)
+    count4 = count3 * stride
+    i_count = tl.cdiv(count4 + stride + window - padding, stride)
+    count8 = padding * window
+    count9 = count4 * window
+    count10 = stride * window
+    h_outer_index2 = h_outer + count3 + 1
+    w_outer_index2 = w_outer + count3 + 1
+    h_inner_index = h_inner * window
     for i_start in range(0, i_count, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None, None, None]
+        i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None, None, None]
         i_inside = i < i_count
-        i_index = i * stride_count3
-        index9 = h_inner_index6 + i_index * window
-        test6 = i_index + h_inner_index5 < window
-        index4 = floor_divide(h_inner_index - i_index - h_inner_index5, stride) + h_outer
-        test = index4 >= 0
-        test2 = index4 < OH
+        i_index = i * stride
+        index = h_outer_index2 - i
+        test = index >= 0
+        test2 = index < OH
+        index3 = h_inner_index + i_index * window
+        index15 = i_index + h_inner + padding - count4 - stride
+        test6 = index15 >= 0
+        test7 = index15 < window
         for j_start in tl.range(0, i_count, BLOCK_J, num_stages=STAGES):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :, None, None]
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, None, :, None]
             j_inside = j < i_count
-            j_index = j * stride_count3
-            index8 = floor_divide(w_inner_index - j_index - w_inner_index5, stride) + w_outer
-            test3 = index8 >= 0
-            test4 = index8 < OW
-            mask = n_inside & c_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & i_inside & j_inside & test & test2 & test3 & test4
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
-            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
-            mask2 = i_inside & j_inside & h_inner_test & w_inner_test & test6 & (j_index + w_inner_index5 < window) & test & test2 & test3 & test4 & (index9 + j_index + w_inner_index5 == y_max_min)
+            index2 = w_outer_index2 - j
+            test3 = index2 >= 0
+            test4 = index2 < OW
+            mask = n_inside & c_inside & h_outer_inside & w_outer_inside & i_inside & j_inside & test & test2 & test3 & test4
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
+            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
+            j_index = j * stride
+            index19 = j_index + w_inner + padding - count4 - stride
+            index9 = index3 + j_index + w_inner + count8 + padding - count4 - count9
+            mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count10 - stride == y_max_min)
             sum_so_far += tl.where(mask2, d_y, 0.0)
-    sum = tl.sum(tl.sum(sum_so_far, 5, keep_dims=True), 2, keep_dims=True)
-    index14 = h_outer * stride + h_inner
-    index15 = w_outer * stride + w_inner
-    mask3 = n_inside & c_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum, mask=mask3)
+    sum = tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 3, keep_dims=True)
+    index20 = h_outer * stride + h_inner
+    index21 = w_outer * stride + w_inner
+    mask3 = n_inside & c_inside & h_outer_inside & (h_inner < stride) & w_outer_inside & (w_inner < stride) & (index20 < H) & (index21 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), sum, mask=mask3)
+
+
+@triton.jit
+def max_pool2d_inference_channels_last(
+    x_ptr, y_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_stride_0, y_stride_1,
+    y_stride_2, y_stride_3, BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
+    #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
+    #     + j - padding < W else -inf for i in window for j in window), ties="first")
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    window = tl.cast(window, INDEX)
+    C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
+    x_stride_3, y_stride_0, y_stride_2 = [each // VECTOR * VECTOR for each in (x_stride_3, y_stride_0, y_stride_2)]
+    y_stride_3 = y_stride_3 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
+    n_inside = n < N
+    oh_inside = oh < OH
+    ow_inside = ow < OW
+    c_inside = c < C
+    y_max_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
+    oh_index = oh * stride
+    ow_index = ow * stride
+    for i_start in range(0, window, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
+        i_inside = i < window
+        index2 = oh_index + i - padding
+        test3 = (index2 >= 0) & (index2 < H)
+        for j_start in range(0, window, BLOCK_J):
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
+            j_inside = j < window
+            index4 = ow_index + j - padding
+            test7 = test3 & (index4 >= 0) & (index4 < W)
+            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
+            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
+            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
+    y_max = tl.reduce(tl.reduce(y_max_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=n_inside & oh_inside & ow_inside & c_inside)
+
+
+@triton.jit
+def max_pool2d_inference(
+    x_ptr, y_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_stride_0, y_stride_1,
+    y_stride_2, y_stride_3, BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, STAGES: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr,
+    window: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
+    #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
+    #     + j - padding < W else -inf for i in window for j in window), ties="first")
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    window = tl.cast(window, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
+    n_inside = n < N
+    c_inside = c < C
+    oh_inside = oh < OH
+    ow_inside = ow < OW
+    y_max_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
+    oh_index = oh * stride
+    ow_index = ow * stride
+    for i_start in range(0, window, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
+        i_inside = i < window
+        index2 = oh_index + i - padding
+        test3 = (index2 >= 0) & (index2 < H)
+        for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
+            j_inside = j < window
+            index4 = ow_index + j - padding
+            test7 = test3 & (index4 >= 0) & (index4 < W)
+            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
+            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
+            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
+    y_max = tl.reduce(tl.reduce(y_max_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=n_inside & c_inside & oh_inside & ow_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -485,8 +554,11 @@ def max_pool2d_backward(
 TUNED_FORWARD = [
     (("NVIDIA H100 80GB HBM3", 2, 1, 2, 3), (64, 64, 112, 112), (1, 1, 1, 1, 64, 1, 1, 2)),
 ]
+TUNED_INFERENCE = [
+    (("NVIDIA H100 80GB HBM3", 2, 1, 2, 3), (64, 64, 112, 112), (1, 1, 2, 1, 64, 1, 1, 3)),
+]
 TUNED_BACKWARD = [
-    (("NVIDIA H100 80GB HBM3", 2, 1, 2, 3), (64, 64, 112, 112), (1, 1, 1, 8, 2, 1, 64, 2, 8, 2)),
+    (("NVIDIA H100 80GB HBM3", 2, 1, 2, 3), (64, 64, 112, 112), (1, 1, 8, 1, 2, 64, 1, 2, 8, 2)),
 ]
 
 
@@ -557,24 +629,54 @@ def plan_forward(call):
             )
 
 
+def plan_inference(call):
+    OH, stride, padding, OW, C, x, y, window, N, H, W = call["OH stride padding OW C x y window N H W"]
+    INDEX = (
+        "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
+        "int64"
+    )
+    if call.layout == 1:
+        VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
+        call.launch(
+            max_pool2d_inference_channels_last,
+            cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
+            x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2],
+            y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR,
+            INDEX, call.wide,
+        )
+    else:
+        STAGES = 1
+        is_strided = stride > 1
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = (
+            fill((4 if is_strided else 32) * 32, window, window, N, C, OH, OW)
+        )
+        warps = 2 if is_strided else 4
+        if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
+            BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
+        call.launch(
+            max_pool2d_inference, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y",
+            C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
+            y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride,
+            window, INDEX, call.wide, num_warps=warps,
+        )
+
+
 def plan_backward(call):
-    stride, window, padding, H, W, C, d_y, y_max_min, d_x, N, OH, OW, x = call[
-        "stride window padding H W C d_y y_max_min d_x N OH OW x"
+    padding, stride, window, W, H, C, d_y, y_max_min, d_x, N, OH, OW, x = call[
+        "padding stride window W H C d_y y_max_min d_x N OH OW x"
     ]
-    part = max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) * window
-    part2 = modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1)) * floordiv(stride, math.gcd(-1, stride)) + modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1))
-    part3 = cdiv(W, stride) + floordiv(max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) + abs(padding), stride)
-    part4 = cdiv(H, stride) + floordiv(max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) + abs(padding), stride)
-    part5 = max(call.reach, part + max(floordiv(stride, math.gcd(-1, stride)), 1) * window + max(floordiv(stride, math.gcd(-1, stride)), 1), max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) + abs(padding) + stride, cdiv(H, stride) * stride + stride, part2, cdiv(W, stride) * stride + stride, part3, part4, math.gcd(-1, stride)) <= 1073741824
-    INDEX = "int32" if part5 else "int64"
+    part = floordiv(abs(padding) + 1, stride) * stride * 2 + floordiv(abs(padding) + 1, stride) * stride * window * 2 + floordiv(abs(padding) + window, stride) * stride + floordiv(abs(padding) + window, stride) * stride * window
+    part2 = max(call.reach, part + abs(padding) * window + stride * 6 + stride * window * 6 + abs(padding), floordiv(abs(padding) + 1, stride) * 2 + cdiv(W, stride) + floordiv(abs(padding) + window, stride), floordiv(abs(padding) + 1, stride) * 2 + floordiv(abs(padding) + window, stride) + cdiv(H, stride), cdiv(H, stride) * stride + stride, cdiv(W, stride) * stride + stride) <= 1073741824
+    INDEX = "int32" if part2 else "int64"
     if call.layout == 1:
         VECTOR = (
             math.gcd(8, C, d_y.strides[0], d_y.strides[2], d_y.strides[3], y_max_min.strides[0], y_max_min.strides[2],
             y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3])
         )
-        count = cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1))
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C = (
-            fill(1024, count, count, N, cdiv(H, stride), stride, cdiv(W, stride), stride, C)
+        count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
+        BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_W_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C = (
+            fill(1024, count, stride, count, stride, N, cdiv(H, stride), cdiv(W, stride), C)
         )
         call.launch(
             max_pool2d_backward_channels_last,
@@ -583,20 +685,17 @@ def plan_backward(call):
             known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
             y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
             BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, padding, stride,
-            math.gcd(-1, stride),
-            modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1)), window,
-            VECTOR, INDEX, call.wide,
+            window, VECTOR, INDEX, call.wide,
         )
     else:
         STAGES = 1
-        is_strided = stride > 1 and stride <= 4
-        count = cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1))
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-            fill((4 if is_strided else 32) * 32, count, count, N, C, cdiv(H, stride), stride, cdiv(W, stride), stride)
+        count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
+        BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+            fill(1024, count, stride, count, N, C, cdiv(H, stride), cdiv(W, stride), stride)
         )
-        warps = 2 if is_strided else 4
+        warps = 4
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
-            BLOCK_N, BLOCK_C, BLOCK_I, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_J, BLOCK_W_OUTER, BLOCK_W_INNER, warps, STAGES = found
+            BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
             max_pool2d_backward,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
@@ -604,9 +703,7 @@ def plan_backward(call):
             known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
             y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
             BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, STAGES, padding,
-            stride, math.gcd(-1, stride),
-            modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1)), window,
-            INDEX, call.wide, num_warps=warps,
+            stride, window, INDEX, call.wide, num_warps=warps,
         )
 
 
@@ -635,7 +732,7 @@ def bind(call):
     call.result("y_max_min", (N, C, OH, OW), "uint8", order=(None, (0, 2, 3, 1))[call.layout])
     if call.stage == "backward":
         call.result("d_x", x.shape, x.dtype, x)
-    return plan_forward, plan_backward
+    return plan_inference if call.stage == "forward" else plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -676,10 +773,6 @@ def fill(elements, *sizes):
 
 def cdiv(top, by):
     return -(-top // by)
-
-
-def modular_inverse(number, modulus):
-    return pow(number, -1, modulus)
 
 
 def floordiv(a, b):
@@ -1033,7 +1126,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "85cf9e491897",
+    "fa5856be2366",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

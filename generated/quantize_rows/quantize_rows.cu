@@ -120,14 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
+
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -151,7 +170,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -159,6 +178,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -278,18 +303,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -409,9 +434,9 @@ __global__ void __launch_bounds__(256) quantize_rows_forward(
   long long scale_max_sum;
   scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, BLOCK_D / 8 - 1);
   const real scale = scale_max / real(127.0);
-  if (b_inside && d_lane == 0) scale_max_ptr[find<Index>(b, B_sizes, scale_max_strides)] = scale_max;
+  store_one(scale_max_ptr + find<Index>(b, B_sizes, scale_max_strides), scale_max, b_inside && d_lane == 0);
   if (b_inside && d_lane == 0) scale_max_sum_ptr[find<Index>(b, B_sizes, scale_max_sum_strides)] = scale_max_sum;
-  if (b_inside && d_lane == 0) scale_ptr[find<Index>(b, B_sizes, scale_strides)] = scale;
+  store_one(scale_ptr + find<Index>(b, B_sizes, scale_strides), scale, b_inside && d_lane == 0);
   const real lift = scale_max < real(5.421010862427522e-20) ? real(1.8446744073709552e+19) : real(1.0);
   const real inverse = real(1.0) / (exact_product(scale_max, lift) / real(127.0));
   const Index q_offset = find<Index>(b, B_sizes, q_strides);
@@ -471,7 +496,7 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_scale_max(
   }
   real scale_max;
   scale_max = across_some_threads<Maximum, 256>(scale_max_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) scale_max_parts_ptr[part * B + b] = scale_max;
+  store_one(scale_max_parts_ptr + (part * B + b), scale_max, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -496,8 +521,8 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_finish(
   }
   real scale_max;
   scale_max = across_some_threads<Maximum, 256>(scale_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) scale_max_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_strides))] = scale_max;
-  if (b_inside && part_lane == 0) scale_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_strides))] = fast_divide(scale_max, real(127.0));
+  store_one(scale_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_strides)), scale_max, b_inside && part_lane == 0);
+  store_one(scale_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_strides)), fast_divide(scale_max, real(127.0)), b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -659,7 +684,7 @@ __global__ void __launch_bounds__(256) quantize_rows_backward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+    store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], mask[d_slot]);
   }
 }
 
@@ -1225,14 +1250,14 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, scale_max_parts = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, scale_max_parts = 0, count = 0,
             BLOCK_PART = 0, scale_max_sum_parts = 0;
     Buffer scale_max_parts2, scale_max_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(q, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(quantize_rows_forward), shared_dtype({&x}), VECTOR_, INDEX,
@@ -1241,8 +1266,8 @@ struct Call {
                       scale.group_stride, x.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1252,15 +1277,16 @@ struct Call {
                    256, x, scale_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_parts,
                    floor_quotient(4611686018427387904, scale_max_parts) + 1, x.stride[1], B.size, x.group_stride);
       VECTOR_ = gcd(gcd(gcd(8, B), vector_of(scale_max, 0)), vector_of(scale, 0));
-      BLOCK_PART = fit(scale_max_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                   32, 16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(scale_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    scale, scale_max, scale_max_parts2, B, BLOCK_B, BLOCK_PART, scale_max_parts, B.size,
                    scale_max.group_stride, scale.group_stride);
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(q, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1273,8 +1299,9 @@ struct Call {
                    floor_quotient(4611686018427387904, scale_max_sum_parts) + 1, q.stride[1], x.stride[1], B.size,
                    q.group_stride, scale_max.group_stride, x.group_stride);
       VECTOR_ = gcd(gcd(8, B), vector_of(scale_max_sum, 0));
-      BLOCK_PART = fit(scale_max_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256)
-                   : 32, 16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(scale_max_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    scale_max_sum, scale_max_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_max_sum_parts, B.size,

@@ -283,6 +283,116 @@ def quantize_rows_backward(
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=mask)
 
 
+@triton.jit
+def quantize_rows_inference(
+    x_ptr, q_ptr, scale_ptr, B, D, q_stride_1, x_stride_1, B_sizes, q_strides, scale_strides, x_strides,
+    BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
+    # scale[*b] = scale_max[*b] / 127.0
+    # lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
+    # inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
+    # q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
+    d_inside = d < D
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = b < B
+    mask = d_inside & b_inside
+    x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+    scale_max = tl.reduce(tl.where(d_inside, tl.abs(x), 0.0), 1, maximum, keep_dims=True)
+    scale = divide(scale_max, tl.full((), 127.0, real))
+    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale, mask=b_inside)
+    lift = tl.where(scale_max < 5.421010862427522e-20, tl.full((), 1.8446744073709552e+19, real), tl.full((), 1.0, real))
+    inverse = divide(tl.full((), 1.0, real), divide(scale_max * lift, tl.full((), 127.0, real)))
+    q = truncate_small(minimum(maximum(libdevice.nearbyint(x * lift * inverse), -128.0), 127.0))
+    tl.store(q_ptr + (locate(b, B_sizes, q_strides, VECTOR) + d * q_stride_1), q, mask=mask)
+
+
+@triton.jit
+def quantize_rows_inference_looped(
+    x_ptr, q_ptr, scale_ptr, B, D, q_stride_1, x_stride_1, B_sizes, q_strides, scale_strides, x_strides,
+    BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
+    # scale[*b] = scale_max[*b] / 127.0
+    # lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
+    # inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
+    # q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = b < B
+    scale_max_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for d_start in range(0, D, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)[None, :]
+        d_inside = d < D
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
+        scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
+    scale_max = tl.reduce(scale_max_so_far, 1, maximum, keep_dims=True)
+    scale = divide(scale_max, tl.full((), 127.0, real))
+    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale, mask=b_inside)
+    lift = tl.where(scale_max < 5.421010862427522e-20, tl.full((), 1.8446744073709552e+19, real), tl.full((), 1.0, real))
+    inverse = divide(tl.full((), 1.0, real), divide(scale_max * lift, tl.full((), 127.0, real)))
+    q_offset = locate(b, B_sizes, q_strides, VECTOR)
+    for d_start2 in range(0, D, BLOCK_D):
+        d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
+        mask2 = b_inside & (d2 < D)
+        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * lift * inverse), -128.0), 127.0))
+        tl.store(q_ptr + (q_offset + d2 * q_stride_1), q, mask=mask2)
+
+
+@triton.jit
+def quantize_rows_inference_scale_max_finish(
+    scale_ptr, scale_max_ptr, scale_max_parts_ptr, B, parts, B_sizes, scale_strides, BLOCK_B: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, parts = [tl.cast(each, INDEX) for each in (B, parts)]
+    B = B // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
+    b_inside = b < B
+    scale_max_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
+        part_inside = part < parts
+        scale_max_parts = tl.load(scale_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
+        scale_max_so_far = maximum(scale_max_so_far, tl.where(part_inside, scale_max_parts, 0.0))
+    scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(scale_max_ptr + b, scale_max, mask=b_inside)
+    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max / 127.0, mask=b_inside)
+
+
+@triton.jit
+def quantize_rows_inference_q(
+    x_ptr, q_ptr, scale_max_ptr, B, D, q_stride_1, x_stride_1, B_sizes, q_strides, x_strides, BLOCK_B: tl.constexpr,
+    BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
+    # inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
+    # q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d_tiles = tl.cdiv(D, BLOCK_D)
+    b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = b < B
+    d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+    mask = b_inside & (d < D)
+    scale_max = tl.load(scale_max_ptr + b, mask=b_inside, other=0)
+    x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+    lift = tl.where(scale_max < 5.421010862427522e-20, tl.full((), 1.8446744073709552e+19, real), tl.full((), 1.0, real))
+    inverse = divide(tl.full((), 1.0, real), divide(scale_max * lift, tl.full((), 127.0, real)))
+    q = truncate_small(minimum(maximum(libdevice.nearbyint(x * lift * inverse), -128.0), 127.0))
+    tl.store(q_ptr + (locate(b, B_sizes, q_strides, VECTOR) + d * q_stride_1), q, mask=mask)
+
+
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 
@@ -365,6 +475,67 @@ def plan_forward(call):
         )
 
 
+def plan_inference(call):
+    D, x, q, scale, B_shape = call["D x q scale *B"]
+    B_sizes, x_strides, q_strides, scale_strides = merge_axes(B_shape, [x.strides, q.strides, scale.strides])
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
+        VECTOR = math.gcd(8, D, *x_strides, *q_strides)
+        width = power_above(D)
+        fits = width <= 32768
+        row_warps = max(min(width // 512, 32), 4)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+        b_block = power_below(row_warps * per_thread * 32 // width)
+        BLOCK_B = b_block if fits else 1
+        BLOCK_D = width if fits else vector * 1024
+        warps = min(row_warps if fits else 32, call.card.most_warps)
+        if BLOCK_D >= D:
+            call.launch(
+                quantize_rows_inference, cdiv(B, BLOCK_B), "x q scale", B, D, q.strides[-1], x.strides[-1], B_sizes,
+                q_strides, scale_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
+                enable_fp_fusion=False,
+            )
+        else:
+            call.launch(
+                quantize_rows_inference_looped, cdiv(B, BLOCK_B), "x q scale", B, D, q.strides[-1], x.strides[-1],
+                B_sizes, q_strides, scale_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+                num_warps=warps, enable_fp_fusion=False,
+            )
+    else:
+        VECTOR = math.gcd(8, D, *x_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        BLOCK_B, BLOCK_D = fill(max(vector * 2, 4) * 256, B, D)
+        programs = call.card.multiprocessors * 4
+        scale_max_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
+        call.allocate("scale_max_parts", scale_max_parts * B, call.wide)
+        call.launch(
+            quantize_rows_forward_scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D,
+            scale_max_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+        )
+        VECTOR = math.gcd(8, B)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_parts, 4)
+        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
+        call.allocate("scale_max", B, call.wide)
+        call.launch(
+            quantize_rows_inference_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
+            scale_max_parts, B_sizes, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, D, *x_strides, *q_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        elements = vector * (2 if vector > 1 else 4) * 128
+        BLOCK_B, BLOCK_D = fill(elements, B, D)
+        call.launch(
+            quantize_rows_inference_q, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x q scale_max", B, D, q.strides[-1],
+            x.strides[-1], B_sizes, q_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+            enable_fp_fusion=False,
+        )
+
+
 def plan_backward(call):
     D, x, d_x, d_scale, scale_max, scale_max_sum, B_shape = call["D x d_x d_scale scale_max scale_max_sum *B"]
     B_sizes, x_strides, d_scale_strides, scale_max_strides, scale_max_sum_strides, d_x_strides = merge_axes(
@@ -393,7 +564,7 @@ def bind(call):
     call.result("scale_max_sum", B_shape, "int64")
     if call.stage == "backward":
         call.result("d_x", x.shape, x.dtype, x)
-    return plan_forward, plan_backward
+    return plan_inference if call.stage == "forward" else plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -761,7 +932,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "813369e84c80",
+    "ca15851a68a1",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

@@ -120,9 +120,25 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
@@ -193,18 +209,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -302,7 +318,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward_channe
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    if (mask[ow_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot], mask[ow_slot]);
   }
 }
 
@@ -384,7 +400,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    if (mask[c_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot], mask[c_slot]);
   }
 }
 
@@ -479,7 +495,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
   }
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
-    if (n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
   }
 }
 
@@ -564,7 +580,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    if (n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
 }
 
@@ -753,7 +769,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    if (mask[ow_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot], mask[ow_slot]);
   }
 }
 
@@ -838,7 +854,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    if (mask[c_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot], mask[c_slot]);
   }
 }
 
@@ -1003,7 +1019,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
   }
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
-    if (n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
   }
 }
 
@@ -1098,7 +1114,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    if (n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
 }
 
@@ -1182,7 +1198,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward_channe
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    if (mask[ow_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot], mask[ow_slot]);
   }
 }
 
@@ -1259,7 +1275,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward(
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    if (mask[c_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot], mask[c_slot]);
   }
 }
 
@@ -1351,7 +1367,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
   }
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
-    if (n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
   }
 }
 
@@ -1436,7 +1452,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    if (n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
 }
 

@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -204,18 +220,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -339,7 +355,7 @@ __global__ void __launch_bounds__(256) rope_forward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y_out[d_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y_out[d_slot], mask[d_slot]);
   }
   real y_out2[8];
   #pragma unroll
@@ -348,7 +364,7 @@ __global__ void __launch_bounds__(256) rope_forward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(y_stride_3)), &y_out2[d_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(y_stride_3)), &y_out2[d_slot], mask[d_slot]);
   }
 }
 
@@ -568,20 +584,20 @@ __global__ void __launch_bounds__(256) rope_backward_d_cos_sum(
   }
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    if (mask3[d2_slot] && n_lane == 0 && h_lane == 0) store<VECTOR>(d_cos_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_cos_sum[d2_slot]);
+    store_data<VECTOR>(d_cos_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_cos_sum[d2_slot], mask3[d2_slot] && n_lane == 0 && h_lane == 0);
   }
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    if (mask3[d2_slot] && n_lane == 0 && h_lane == 0) store<VECTOR>(d_sin_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_sin_sum[d2_slot]);
+    store_data<VECTOR>(d_sin_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_sin_sum[d2_slot], mask3[d2_slot] && n_lane == 0 && h_lane == 0);
   }
   const bool test2 = parts == 1;
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    if (d_cos_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0) store_data<VECTOR>(d_cos_ptr + (t * d_cos_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_cos_stride_1)), &d_cos_sum[d2_slot]);
+    store_data<VECTOR>(d_cos_ptr + (t * d_cos_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_cos_stride_1)), &d_cos_sum[d2_slot], d_cos_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
   }
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    if (d_sin_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0) store_data<VECTOR>(d_sin_ptr + (t * d_sin_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_sin_stride_1)), &d_sin_sum[d2_slot]);
+    store_data<VECTOR>(d_sin_ptr + (t * d_sin_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_sin_stride_1)), &d_sin_sum[d2_slot], d_sin_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
   }
 }
 
@@ -618,8 +634,8 @@ __global__ void __launch_bounds__(256) rope_backward_d_cos_sum_finish(
   d_cos_sum = across_some_threads<Sum, 256>(d_cos_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
   real d_sin_sum;
   d_sin_sum = across_some_threads<Sum, 256>(d_sin_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
-  if (d_cos_present && t_inside && d2_inside && part_lane == 0) store_one(d_cos_ptr + (t * d_cos_stride_0 + d2 * unit_stride<VECTOR>(d_cos_stride_1)), d_cos_sum);
-  if (d_sin_present && t_inside && d2_inside && part_lane == 0) store_one(d_sin_ptr + (t * d_sin_stride_0 + d2 * unit_stride<VECTOR>(d_sin_stride_1)), d_sin_sum);
+  store_one(d_cos_ptr + (t * d_cos_stride_0 + d2 * unit_stride<VECTOR>(d_cos_stride_1)), d_cos_sum, d_cos_present && t_inside && d2_inside && part_lane == 0);
+  store_one(d_sin_ptr + (t * d_sin_stride_0 + d2 * unit_stride<VECTOR>(d_sin_stride_1)), d_sin_sum, d_sin_present && t_inside && d2_inside && part_lane == 0);
 }
 
 // d_x[n, t, h, d] = (d_y[n, t, h, d + D] * sin[t, d % D] if d + D < D * 2 else 0.0) + (-(d_y[n, t, h, d - D] *
@@ -685,7 +701,7 @@ __global__ void __launch_bounds__(256) rope_backward_d_x(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask3[d_slot]) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_out[d_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_out[d_slot], mask3[d_slot]);
   }
   real d_x_out2[8];
   #pragma unroll
@@ -694,7 +710,7 @@ __global__ void __launch_bounds__(256) rope_backward_d_x(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask3[d_slot]) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_out2[d_slot]);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_out2[d_slot], mask3[d_slot]);
   }
 }
 
@@ -1304,7 +1320,7 @@ struct Call {
     if (d_cos.present || d_sin.present) {
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 3)), vector_of(x, 3)), vector_of(d_cos, 1)), vector_of(d_sin,
                 1));
-      count = T * cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
       D_block = fit(cdiv(D, 8), count, 16);
       count2 = floor_quotient(256, fit(T, floor_quotient(count, D_block), 16) * D_block);
       BLOCK_H = fit(H, count2, 16);
@@ -1331,9 +1347,10 @@ struct Call {
                       x.stride[1], x.stride[2], x.stride[3]);
       if (d_cos_sum_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_cos, 1)), vector_of(d_sin, 1));
-        count = T * D >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
-        BLOCK_D2 = fit(D, count, 16);
-        BLOCK_PART = fit(d_cos_sum_parts, floor_quotient(256, fit(T, floor_quotient(count, BLOCK_D2), 16) * BLOCK_D2),
+        count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_D2 = fit(D, count2, 16);
+        BLOCK_PART = fit(d_cos_sum_parts, floor_quotient(256, fit(T, floor_quotient(count2, BLOCK_D2), 16) * BLOCK_D2),
                      16);
         BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_D2);
         launch_plain(plan, CODEGEN_TEMPLATE(rope_backward_d_cos_sum_finish), VECTOR_,

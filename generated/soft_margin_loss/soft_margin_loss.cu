@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
 __device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
@@ -150,7 +166,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -158,6 +174,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -417,8 +439,8 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward(
   real loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
   const real loss = loss_sum / real(S_tail);
-  if (parts > 1 && i_lane == 0) loss_sum_parts_ptr[program] = loss_sum;
-  if (parts == 1 && i_lane == 0) store_one(loss_ptr, loss);
+  store_one(loss_sum_parts_ptr + program, loss_sum, parts > 1 && i_lane == 0);
+  store_one(loss_ptr, loss, parts == 1 && i_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -436,7 +458,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_finish(
   }
   real loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (part_lane == 0) store_one(loss_ptr, loss_sum / real(S));
+  store_one(loss_ptr, loss_sum / real(S), part_lane == 0);
 }
 
 // d_loss_sum = d_loss / float(size(S))
@@ -563,7 +585,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_backward(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S) store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot]);
+      store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot], i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S);
     }
   }
 }
@@ -623,8 +645,8 @@ __global__ void __launch_bounds__(256) soft_margin_loss_sum_forward(
   }
   real loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (parts > 1 && i_lane == 0) loss_sum_parts_ptr[program] = loss_sum;
-  if (parts == 1 && i_lane == 0) store_one(loss_ptr, loss_sum);
+  store_one(loss_sum_parts_ptr + program, loss_sum, parts > 1 && i_lane == 0);
+  store_one(loss_ptr, loss_sum, parts == 1 && i_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -642,7 +664,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_finish(
   }
   real loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (part_lane == 0) store_one(loss_ptr, loss_sum);
+  store_one(loss_ptr, loss_sum, part_lane == 0);
 }
 
 // d_x[*i] = -(d_loss * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
@@ -697,7 +719,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_sum_backward(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot]);
+      store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot], i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
   }
 }
@@ -802,7 +824,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_none_forward(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(loss_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, loss_strides)), loss_tail[i_slot]);
+      store_one(loss_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, loss_strides)), loss_tail[i_slot], i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
   }
 }
@@ -921,7 +943,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_none_backward(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot]);
+      store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot], i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
   }
 }

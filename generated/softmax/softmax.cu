@@ -120,14 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
+
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -154,7 +173,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -162,6 +181,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -282,18 +307,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -442,8 +467,8 @@ __global__ void __launch_bounds__(256) softmax_forward(
   }
   total = across_some_threads<Sum, 256>(total, BLOCK_D / 8 - 1);
   const real total2 = D > 0 ? total : real(0.0);
-  if (b_inside && d_lane == 0) top_max_ptr[find<Index>(b, B_sizes, top_max_strides)] = top_max;
-  if (b_inside && d_lane == 0) total_ptr[find<Index>(b, B_sizes, total_strides)] = total2;
+  store_one(top_max_ptr + find<Index>(b, B_sizes, top_max_strides), top_max, b_inside && d_lane == 0);
+  store_one(total_ptr + find<Index>(b, B_sizes, total_strides), total2, b_inside && d_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
     const Index d2 = d_start2 + d_lane * VECTOR;
@@ -464,7 +489,7 @@ __global__ void __launch_bounds__(256) softmax_forward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (mask2[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+      store_data<VECTOR>(y_ptr + (y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], mask2[d_slot]);
     }
   }
 }
@@ -500,7 +525,7 @@ __global__ void __launch_bounds__(256) softmax_forward_top_max(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) top_max_parts_ptr[part * B + b] = top_max;
+  store_one(top_max_parts_ptr + (part * B + b), top_max, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -524,7 +549,7 @@ __global__ void __launch_bounds__(256) softmax_forward_top_max_finish(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) top_max_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides))] = top_max;
+  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -561,7 +586,7 @@ __global__ void __launch_bounds__(256) softmax_forward_total(
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) total_parts_ptr[part * B + b] = total;
+  store_one(total_parts_ptr + (part * B + b), total, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -584,7 +609,7 @@ __global__ void __launch_bounds__(256) softmax_forward_total_finish(
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) total_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides))] = total;
+  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total, b_inside && part_lane == 0);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -626,7 +651,7 @@ __global__ void __launch_bounds__(256) softmax_forward_y(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], mask[d_slot]);
   }
 }
 
@@ -816,7 +841,7 @@ __global__ void __launch_bounds__(256) softmax_backward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+      store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], mask[d_slot]);
     }
   }
 }
@@ -867,7 +892,7 @@ __global__ void __launch_bounds__(256) softmax_backward_d_total_sum(
   }
   real d_total_sum;
   d_total_sum = across_some_threads<Sum, 256>(d_total_sum_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) d_total_sum_parts_ptr[part * B + b] = d_total_sum;
+  store_one(d_total_sum_parts_ptr + (part * B + b), d_total_sum, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -890,7 +915,7 @@ __global__ void __launch_bounds__(256) softmax_backward_d_total_sum_finish(
   }
   real d_total_sum;
   d_total_sum = across_some_threads<Sum, 256>(d_total_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) d_total_sum_ptr[b] = d_total_sum;
+  store_one(d_total_sum_ptr + b, d_total_sum, b_inside && part_lane == 0);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -944,7 +969,7 @@ __global__ void __launch_bounds__(256) softmax_backward_d_x(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+    store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], mask[d_slot]);
   }
 }
 
@@ -1513,14 +1538,14 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, top_max_parts = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, top_max_parts = 0, count = 0,
             BLOCK_PART = 0, total_parts = 0;
     Buffer top_max_parts2, total_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(softmax_forward), shared_dtype({&x, &y}), VECTOR_, INDEX, cdiv(B, BLOCK_B),
@@ -1528,8 +1553,8 @@ struct Call {
                       top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1539,14 +1564,15 @@ struct Call {
                    top_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), top_max_parts,
                    floor_quotient(4611686018427387904, top_max_parts) + 1, x.stride[1], B.size, x.group_stride);
       VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
-      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-                   16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
+                   16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256, top_max,
                    top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1557,8 +1583,9 @@ struct Call {
                    floor_quotient(4611686018427387904, total_parts) + 1, x.stride[1], B.size, top_max.group_stride,
                    x.group_stride);
       VECTOR_ = gcd(gcd(8, B), vector_of(total, 0));
-      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-                   16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
+                   16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total_finish), VECTOR_, cdiv(B, BLOCK_B), 256, total,
                    total_parts2, B, BLOCK_B, BLOCK_PART, total_parts, B.size, total.group_stride);
@@ -1607,13 +1634,13 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_total_sum_parts = 0,
-            BLOCK_PART = 0;
+            count = 0, BLOCK_PART = 0;
     Buffer d_total_sum_parts2, d_total_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(softmax_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
@@ -1622,8 +1649,8 @@ struct Call {
                       total.group_stride, x.group_stride);
     } else {
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1));
-      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
-                256), 16);
+      D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       programs = multiprocessors(plan) * 8;
@@ -1635,8 +1662,9 @@ struct Call {
                    d_y.stride[1], d_total_sum_parts, floor_quotient(4611686018427387904, d_total_sum_parts) + 1,
                    x.stride[1], B.size, d_y.group_stride, top_max.group_stride, total.group_stride, x.group_stride);
       VECTOR_ = gcd(8, B);
-      BLOCK_PART = fit(d_total_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
-                   32, 16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
+      BLOCK_PART = fit(d_total_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       d_total_sum = plan.workspace.take(B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_total_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,

@@ -120,9 +120,25 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
@@ -151,7 +167,7 @@ struct Axes {
 
 // The offset of an element of a group of axes, by its number.
 template <typename Index>
-__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+__device__ __noinline__ Index find_in_parts(Index index, const Axes& sizes, const Axes& strides) {
   Index offset = 0;
   #pragma unroll 1
   for (int axis = sizes.rank - 1; axis > 0; --axis) {
@@ -159,6 +175,12 @@ __device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes
     index /= Index(sizes.at[axis]);
   }
   return offset + index * Index(strides.at[0]);
+}
+
+// Most groups merge into one axis.
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  return sizes.rank == 1 ? index * Index(strides.at[0]) : find_in_parts(index, sizes, strides);
 }
 
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
@@ -204,18 +226,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -292,7 +314,7 @@ __global__ void __launch_bounds__(256) swiglu_forward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], mask[d_slot]);
   }
 }
 
@@ -400,14 +422,14 @@ __global__ void __launch_bounds__(256) swiglu_backward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x_out[d_slot]);
+    store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x_out[d_slot], mask[d_slot]);
   }
   real d_x_out2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) d_x_out2[d_slot] = d_y[d_slot] * (x2[d_slot] * quotient[d_slot]);
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_x_stride_1)), &d_x_out2[d_slot]);
+    store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_x_stride_1)), &d_x_out2[d_slot], mask[d_slot]);
   }
 }
 

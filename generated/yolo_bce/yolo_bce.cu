@@ -120,17 +120,33 @@ __device__ __noinline__ void load_data(double* to, Data<void> from, bool inside 
 }
 
 template <int N, typename T, typename Register>
-__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
-template <int N, typename Register>
-__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+__device__ __forceinline__ void store_data(T* to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to, from);
+}
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from, bool inside = true) {
+  if (inside) store<N>(to.get(), from);
+}
+template <int N>
+__device__ __forceinline__ void store_data(Data<void> to, const float* from, bool inside = true) {
+  Pack<unsigned short, N> bits;
+  #pragma unroll
+  for (int i = 0; i < N; ++i)
+    bits.at[i] = to.dtype == 1 ? __half_as_ushort(__float2half_rn(from[i])) : __bfloat16_as_ushort(__float2bfloat16_rn(from[i]));
+  if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
+  if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
+}
+template <int N>
+__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  if (!inside) return;
   if (to.dtype == 0) store<N>(to.as<float>().get(), from);
   else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
   else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
   else store<N>(to.as<double>().get(), from);
 }
 
-template <typename T, typename Real>
-__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+template <typename Pointer, typename Real>
+__device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
 // Where there are vectors it is 1, which the compiler should know.
 template <int VECTOR, typename Index>
@@ -273,18 +289,18 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Out of line, since it is long and seldom needed.
-inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
-
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
   Int size;
   long long inverse;
 
-  // For a >= 0.
+  // For 0 <= a < 2^62.
   friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
-    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    if constexpr (sizeof(Int) > 4) {
+      const unsigned long long near = __umul64hi(static_cast<unsigned long long>(a) << 2, by.inverse);
+      return near - (near * by.size > static_cast<unsigned long long>(a));
+    }
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
@@ -440,11 +456,11 @@ __global__ void __launch_bounds__(256) yolo_bce_forward(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0) store<VECTOR>(loss_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &loss_sum[n_slot]);
+    store_data<VECTOR>(loss_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &loss_sum[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0) store_data<VECTOR>(loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(loss_stride_0), &loss_sum[n_slot]);
+    store_data<VECTOR>(loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(loss_stride_0), &loss_sum[n_slot], parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
   }
 }
 
@@ -468,7 +484,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_finish(
   }
   real loss_sum;
   loss_sum = across_some_threads<Sum, 256>(loss_sum_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  if (n_inside && part_lane == 0) store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss_sum);
+  store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss_sum, n_inside && part_lane == 0);
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
@@ -583,11 +599,11 @@ __global__ void __launch_bounds__(256) yolo_bce_backward(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (d_pred_present && c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N) store_data<VECTOR>(d_pred_ptr + (c * d_pred_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_pred_stride_1)), &d_pred[n_slot]);
+    store_data<VECTOR>(d_pred_ptr + (c * d_pred_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_pred_stride_1)), &d_pred[n_slot], d_pred_present && c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    if (d_target_present && c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N) store_data<VECTOR>(d_target_ptr + (c * d_target_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_target_stride_1)), &d_target[n_slot]);
+    store_data<VECTOR>(d_target_ptr + (c * d_target_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_target_stride_1)), &d_target[n_slot], d_target_present && c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
   }
 }
 
@@ -1120,12 +1136,13 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C = 0, BLOCK_N = 0, programs = 0, loss_sum_parts = 0, BLOCK_PART = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C = 0, BLOCK_N = 0, programs = 0, loss_sum_parts = 0, count = 0,
+            BLOCK_PART = 0;
     Buffer loss_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(pred, 1)), vector_of(target, 1)), vector_of(loss, 0));
-    BLOCK_C = fit(C, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-              16)), 16);
+    BLOCK_C = fit(C, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
+              1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_N = floor_quotient(256, BLOCK_C) * 8;
     programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(C, BLOCK_C) > 4 ? multiprocessors(plan) * 8 : 0;
     loss_sum_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
@@ -1139,8 +1156,9 @@ struct Call {
                     target.stride[0], target.stride[1]);
     if (loss_sum_parts > 1) {
       VECTOR_ = gcd(gcd(8, N), vector_of(loss, 0));
-      BLOCK_PART = fit(loss_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
-                   16)), 16);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
+      BLOCK_PART = fit(loss_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
+                   16);
       BLOCK_N = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(yolo_bce_forward_finish), VECTOR_, cdiv(N, BLOCK_N), 256, loss,
                    loss_sum_parts2, BLOCK_N, BLOCK_PART, N, loss.stride[0], loss_sum_parts);

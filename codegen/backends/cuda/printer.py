@@ -194,6 +194,12 @@ class CudaPrinter(CLikePrinter):
         pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
         saturates = pointer.type == Type.INT and pointer.dtype != "int64"
         value = self.text(widen(move.register) if saturates else move.register)
+        if self.kernel.is_late and move.kind == "store" and pointer.type == Type.FLOAT:
+            # Outside the branch, neighbours can share the work on their addresses.
+            mask = "" if move.mask is TRUE else f", {self.text(move.mask)}"
+            if move.width is ONE:
+                return f"store_one({self._address(move)}, {value}{mask});"
+            return f"store_data<{self.text(move.width)}>({self._address(move)}, &{value}{mask});"
         if move.kind == "prefetch":
             text = f"prefetch({self._address(move)})"
         elif move.kind == "add":

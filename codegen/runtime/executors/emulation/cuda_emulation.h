@@ -197,6 +197,7 @@ inline double __dadd_rn(double a, double b) { return a + b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return static_cast<unsigned __int128>(a) * b >> 64; }
 inline int __float2int_rz(float x) { return emulation::saturate<int>(x); }
 inline long long __float2ll_rz(float x) { return emulation::saturate<long long>(x); }
 inline long long __double2ll_rz(double x) { return emulation::saturate<long long>(x); }
