@@ -60,6 +60,7 @@ class Call:
     def __init__(self, stage: str, views: Mapping[str, View], params: Mapping[str, Any], wanted: Sequence[str]) -> None:
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results: dict[str, View] = {}
+        self.origins: dict[str, str] = {}
 
     def __getitem__(self, names: str) -> list[Any]:
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -77,8 +78,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name: str, shape: Sequence[int], dtype: str, like: View = ABSENT, order: Any = None) -> None:
@@ -145,4 +148,5 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage: str, views: Mapping[str, View], params: Mapping[str, Any], wanted: Sequence[str]) -> Any:
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])

@@ -161,7 +161,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage: str, values: list[Any], read: dict[str, Any], out: dict[str, Any]) -> None:
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params: dict[str, Any], stage: str, names: str, read: list[Any], out: list[Any]) -> None:
         given = by_name(names.split(), read + out)
