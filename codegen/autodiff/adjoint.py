@@ -211,8 +211,8 @@ class _Adjoint:
         """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
         hints = [test for test in self.hints if test.free <= set(read.indices)]
         self.uses[load.tensor].append(replace(read, where=all_of([*hints, read.where])))
-        summed_over = [test for test in hints if self.is_product and not test.free <= load.free]
-        self.reads[load.tensor].append(replace(read, where=all_of([*summed_over, read.where])))
+        needed = [test for test in hints if self.is_product and (test.on_host or not test.free <= load.free)]
+        self.reads[load.tensor].append(replace(read, where=all_of([*needed, read.where])))
 
     def _shared_sum(self, node: Expr, domain: tuple[Index, ...], where: Expr) -> list[Index]:
         """The axes that the node lacks, if one sum over them serves several of its reads.

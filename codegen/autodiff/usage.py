@@ -55,7 +55,7 @@ def _tests_on(read: Scatter, definition: Definition) -> list[Expr]:
     own: dict[Index, Expr] = {
         at: index for at, index in zip(read.subscripts, definition.indices, strict=True) if isinstance(at, Index)
     }
-    tests = [test for test in conjuncts(read.where) if test.free and test.free <= own.keys()]
+    tests = [test for test in conjuncts(read.where) if (test.free or _is_size_test(test)) and test.free <= own.keys()]
     # A read at a computed position may have been guarded by a test that is left behind.
     plain = [test for test in tests if all(isinstance(at, Index) for load in loads_in(test) for at in load.subscripts)]
     return [substitute(test, own) for test in plain if not reductions_in(test)]
