@@ -175,12 +175,7 @@ def fused() -> Iterator[Row]:
     for op in FUSED:
         (workload,) = read_spec(SPECS / f"{op}.yaml").workloads.values()
         job = Job(SPECS / f"{op}.yaml", replace(workload, dtype="bfloat16"))
-        yield Row(
-            "fused",
-            op,
-            workload.name,
-            replace(job, gradients=bool({*job.call.op.differentiable} - {*job.call.spec.frozen})),
-        )
+        yield Row("fused", op, workload.name, _with_usual_gradients(job))
 
 
 def unlisted() -> Iterator[Row]:
@@ -188,7 +183,11 @@ def unlisted() -> Iterator[Row]:
         case = ":".join(filter(None, (each.case, "mixed" if each.wide else None, each.upstream)))
         workload = Workload(case, each.sizes, each.params, each.dtype, each.layout)
         job = MixedJob(SPECS / f"{each.op}.yaml", workload, wide=each.wide)
-        yield Row("unlisted", each.op, case, replace(job, gradients=bool(job.call.op.differentiable)), each.upstream)
+        yield Row("unlisted", each.op, case, _with_usual_gradients(job), each.upstream)
+
+
+def _with_usual_gradients(job: Job) -> Job:
+    return replace(job, gradients=bool({*job.call.op.differentiable} - {*job.call.spec.frozen}))
 
 
 @functools.cache
