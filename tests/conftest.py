@@ -42,6 +42,7 @@ def why_no_adapter():
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "campaign: takes too long for `make test`, and runs under `-m campaign`")
     config.addinivalue_line("markers", "webgpu: needs WebGPU's software adapter, and is skipped without one")
     config.addinivalue_line("markers", "glslang: needs GLSL's reference compiler, and is skipped without it")
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")

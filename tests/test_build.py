@@ -5,17 +5,16 @@ import functools
 import shutil
 import subprocess
 import sys
-import types
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from example_specs import TEXTS, example, write_spec
+from paper_card import PaperCard, triton_text
 
 import codegen
 from codegen import SpecError
 from codegen.backends.triton import RESERVED
-from codegen.build.files import render
 from codegen.build.python_support import support_names
 from codegen.build.routes import route_spec
 from codegen.build.writer import MARK, BuildError, stale, write
@@ -25,17 +24,16 @@ from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
 from codegen.pipeline import choose_schedule, compile_op
 from codegen.runtime.executors import triton_emulator
+from codegen.runtime.passes import pass_of
+from codegen.schedule.device import DEFAULT_CARD
+from codegen.tiles.plan import Buffer
 
 ROOT = Path(__file__).parents[1]
 
 
 @functools.cache
 def routing_of(name):
-    return route_spec(read_spec(find_spec(name)), "triton")
-
-
-def triton_text(spec):
-    return render(spec, ["triton"])[f"{spec.name}/{spec.name}_triton.py"]
+    return route_spec(read_spec(find_spec(name)), "cuda")
 
 
 def route_taken(routing, workload, absent=()):
@@ -55,10 +53,10 @@ def route_taken(routing, workload, absent=()):
 @pytest.mark.parametrize(
     ("sizes", "dtype", "expected"),
     [
-        ({"B": (3,), "D": 64}, "float32", "dense"),
-        ({"B": (3, 5), "D": 64}, "bfloat16", "dense_half"),
-        ({"B": (3,), "D": 63}, "float16", "odd_rows_half"),
-        ({"B": (3,), "D": 64}, "float64", "general"),
+        ({"B": (3,), "D": 4096}, "float32", "llm"),
+        ({"B": (3, 5), "D": 4096}, "float32", "llm"),
+        ({"B": (3,), "D": 4095}, "float32", "any call"),
+        ({"B": (3,), "D": 4096}, "float64", "any call"),
     ],
 )
 def test_a_call_takes_the_route_that_assumes_most(sizes, dtype, expected):
@@ -66,29 +64,50 @@ def test_a_call_takes_the_route_that_assumes_most(sizes, dtype, expected):
         assert route_taken(routing_of("rms_norm"), Workload("", sizes, dtype=dtype), absent).name == expected
 
 
+@pytest.mark.parametrize(
+    ("sizes", "dtype", "expected"),
+    [
+        ({"B": (3,), "D": 64}, "float32", (64, 8, "int32", "fp32")),
+        ({"B": (3, 5), "D": 1000}, "bfloat16", (1024, 8, "int32", "fp32")),
+        ({"B": (3,), "D": 63}, "float16", (64, 1, "int32", "fp32")),
+        ({"B": (2**20,), "D": 4096}, "float64", (4096, 8, "int64", "fp64")),
+    ],
+)
+def test_a_triton_file_compiles_its_kernel_for_the_call(sizes, dtype, expected):
+    spec = routing_of("rms_norm").spec
+    with PaperCard(spec, DEFAULT_CARD) as paper:
+        (launch,) = paper.plan(pass_of(bind_workload(spec, Workload("", sizes, dtype=dtype)), "forward"))
+    block, vector, index, real = map(launch.arguments.get, ("BLOCK_D", "VECTOR", "INDEX", "real"))
+    assert (block, vector, index.name, real.name) == expected
+
+
 @pytest.fixture
 def launched(tmp_path):
-    """Gives a built op, and the list that gets the name of each kernel that it launches."""
+    """Gives a built op, and the list that gets the name and the arguments of each kernel that it launches."""
     triton = pytest.importorskip("triton")
 
     def build(spec):
+        def note(kernel, run, *args, **named):
+            launches.append((kernel.__name__, dict(zip(kernel.arg_names, args, strict=True))))
+            run(*args, **named)
+
         (tmp_path / "file.py").write_text(triton_text(spec))
-        module, names = triton_emulator.load_file(tmp_path / "file.py"), []
-        for name, kernel in vars(module).items():
+        module, launches = triton_emulator.load_file(tmp_path / "file.py"), []
+        for kernel in vars(module).values():
             if isinstance(kernel, triton.JITFunction):
-                kernel.run = lambda *args, name=name, run=kernel.run, **named: names.append(name) or run(*args, **named)
-        return getattr(module, spec.name), names
+                kernel.run = functools.partial(note, kernel, kernel.run)
+        return getattr(module, spec.name), launches
 
     return build
 
 
 @pytest.mark.parametrize("name", ["moments", "projection"])
-def test_mixed_dtypes_and_the_gradient_of_a_sum_take_fast_routes(tmp_path, launched, name):
+def test_mixed_dtypes_and_the_gradient_of_a_sum_keep_vectors_and_32_bits(tmp_path, launched, name):
     torch = pytest.importorskip("torch")
-    spec, shape = example(tmp_path, name), {"moments": (8,), "projection": (4, 8)}[name]
-    op, kernels = launched(spec)
+    spec, shape = example(tmp_path, name), {"moments": (8,), "projection": (8, 8)}[name]
+    op, launches = launched(spec)
     torch.manual_seed(0)
-    inputs = [torch.randn(3, 8).bfloat16().requires_grad_(), torch.randn(shape, requires_grad=True)]
+    inputs = [torch.randn(8, 8).bfloat16().requires_grad_(), torch.randn(shape, requires_grad=True)]
 
     def results(op):
         y = op(*inputs)
@@ -96,8 +115,8 @@ def test_mixed_dtypes_and_the_gradient_of_a_sum_take_fast_routes(tmp_path, launc
         return y, *torch.autograd.grad(y.sum(), inputs)
 
     torch.testing.assert_close(results(op), results(codegen.load(spec, "numpy")))
-    assert {"forward", "backward"} == {kernel.split("_")[1] for kernel in kernels}
-    assert not [kernel for kernel in kernels if "general" in kernel]
+    assert {"forward", "backward"} == {kernel.split("_")[1] for kernel, _ in launches}
+    assert {(each["VECTOR"], each["INDEX"].name) for _, each in launches} == {(8, "int32")}
 
 
 def test_a_strided_workload_takes_no_dense_calls():
@@ -116,22 +135,23 @@ def test_workloads_of_one_variant_are_told_apart_by_size():
 
 def test_equal_routes_and_equal_kernels_appear_once():
     spec = routing_of("softmax").spec
-    twice = route_spec(spec, "triton", [*spec.workloads.values(), replace(spec.workloads["short_rows"], name="again")])
+    twice = route_spec(spec, "cuda", [*spec.workloads.values(), replace(spec.workloads["short_rows"], name="again")])
     assert len(twice.choices[0].forward) == len(routing_of("softmax").choices[0].forward)
     texts = [kernel.text.replace(kernel.name, "") for kernel in twice.kernels]
     assert len(set(texts)) == len(texts) == len({kernel.name for kernel in twice.kernels})
 
 
-@pytest.mark.parametrize("target", ["triton", "cuda"])
-def test_a_bfloat16_route_is_what_compiling_it_gives(tmp_path, target):
-    (choice,) = route_spec(example(tmp_path, "lookup"), target).choices
-    route = next(each for each in choice.backward if "bfloat16" in each.variant.dtypes.values())
-    op = choice.passes.backward
-    direct = compile_op(op, route.variant, choose_schedule(op, route.variant, None, target, {}), target, "direct")
+def test_a_bfloat16_route_is_what_compiling_it_gives(tmp_path):
+    spec, workload = example(tmp_path, "lookup"), Workload("half", {"V": 64, "D": 64, "N": 64}, dtype="bfloat16")
+    (choice,) = route_spec(spec, "cuda", [workload]).choices
+    op, route = choice.passes.backward, choice.backward[0]
+    assert "bfloat16" in route.variant.dtypes.values()
+    schedule = choose_schedule(op, route.variant, bind_workload(spec, workload).values(op), "cuda", {})
+    direct = compile_op(op, route.variant, schedule, "cuda", "direct")
 
     def summary(program):
-        sources = [(s.text.replace(s.name, ""), s.template, s.kernel.parameters) for s in program.sources]
-        return program.plan.buffers, sources
+        sources = [(s.text.replace(s.name, ""), s.template, s.kernel.parameters) for s in program.sources.values()]
+        return [step for step in program.plan.steps if isinstance(step, Buffer)], sources
 
     assert summary(route.program) == summary(direct)
 
@@ -176,7 +196,7 @@ def test_files_are_clean_and_stand_alone(tmp_path):
 
 
 def test_the_support_code_and_the_kernels_helpers_share_no_name():
-    assert support_names() & RESERVED == {"triton"}
+    assert support_names() & RESERVED == {"triton", "tl"}
 
 
 AWKWARD = r'''
@@ -217,44 +237,37 @@ def test_a_file_refuses_cpu_tensors_outside_the_interpreter(tmp_path):
         triton_emulator.import_file(tmp_path / "copied_triton.py").copied(torch.ones(3))
 
 
-def test_tritons_own_launcher_accepts_the_arguments(tmp_path, monkeypatch):
+def test_tritons_own_launcher_accepts_the_arguments(monkeypatch):
     """It binds, specialises and compiles for an H100 as at a launch, and stops short of the card."""
     torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
-    card = types.SimpleNamespace(
-        get_current_device=lambda: 0,
-        get_current_stream=lambda device: 0,
-        get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 90, 32),
-    )
-    launches = []
-
-    def launch(kernel, *args):
-        grid, arguments = args[:3], [each.data_ptr() if torch.is_tensor(each) else each for each in args[9:]]
-        launches.append((kernel.name, grid, arguments))
-
-    for module in (triton.runtime.jit, triton.compiler.compiler):
-        monkeypatch.setattr(module, "driver", types.SimpleNamespace(active=card))
-    monkeypatch.setattr(triton.compiler.CompiledKernel, "_init_handles", lambda kernel: None)
-    monkeypatch.setattr(triton.compiler.CompiledKernel, "run", launch)
-    (tmp_path / "file.py").write_text(triton_text(routing_of("rms_norm").spec))
-    module = triton_emulator.import_file(tmp_path / "file.py")
-    module.triton = types.SimpleNamespace(knobs=types.SimpleNamespace(runtime=types.SimpleNamespace(interpret=True)))
 
     def without_address(argument):
         return None if isinstance(argument, int) and argument > 4096 else argument
 
     def calls():
-        launches.clear()
+        paper.launches.clear()
         x, weight = torch.ones(1, 8, dtype=torch.bfloat16), torch.ones(8)
-        y = module.rms_norm(x, weight)
-        assert launches[0][2][:3] == [each.data_ptr() for each in (x, weight, y)]
-        module.rms_norm(torch.ones(3, 2, 1, dtype=torch.float64, requires_grad=True)[::2]).sum().backward()
-        return [(name, grid, list(map(without_address, arguments))) for name, grid, arguments in launches]
+        y = paper.module.rms_norm(x, weight)
+        assert paper.launches[0][2][:3] == tuple(each.data_ptr() for each in (x, weight, y))
+        paper.module.rms_norm(torch.ones(3, 2, 1, dtype=torch.float64, requires_grad=True)[::2]).sum().backward()
+        return [(name, grid, list(map(without_address, arguments))) for name, grid, arguments in paper.launches]
 
-    first = calls()
-    assert [name for name, _, _ in first[:2]] == ["rms_norm_forward_dense", "rms_norm_forward_general"]
-    assert first[2][0].startswith("rms_norm_backward_general")
-    monkeypatch.setattr(triton.JITFunction, "run", None)  # a repeated call goes straight to the compiled kernels
-    assert calls() == first
+    with PaperCard(routing_of("rms_norm").spec, DEFAULT_CARD) as paper:
+        first = calls()
+        assert [name for name, _, _ in first[:2]] == ["rms_norm_forward"] * 2
+        assert first[2][0].startswith("rms_norm_backward")
+        monkeypatch.setattr(triton.JITFunction, "run", None)  # a repeated call goes straight to the compiled kernels
+        assert calls() == first
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("generated/*/*_triton.py")), ids=lambda path: path.parent.name)
+def test_a_triton_file_uses_no_private_name(path):
+    """Of PyTorch or of anything else. A named tuple's methods only look private."""
+    names = []
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Attribute | ast.alias | ast.ImportFrom):
+            names += next(vars(node)[key] for key in ("attr", "name", "module") if key in vars(node)).split(".")
+    assert {name for name in names if name[0] == "_" and not name.endswith("__")} <= {"_replace", "_asdict"}
 
 
 def files(version):

@@ -17,7 +17,7 @@ UNIT = np.concatenate([np.linspace(0, 1, 50001), np.geomspace(1e-30, 1, 5000)]).
 def with_triton(name, x):
     """A polynomial's text is plain arithmetic, which NumPy does in float32 as well."""
     text = BACKENDS["triton"].with_helpers(f"{name}\n")
-    scope = {"triton": types.SimpleNamespace(jit=lambda function: function)}
+    scope = {"triton": types.SimpleNamespace(jit=lambda function: function), "tl": np}
     exec(text[text.index("@triton.jit") :], scope)
     return scope[name](x)
 

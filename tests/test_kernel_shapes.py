@@ -134,7 +134,8 @@ def test_unpacking_bits_takes_no_division(target, tmp_path):
 def test_an_axis_that_is_a_multiple_of_a_size_keeps_32_bit_addresses(tmp_path):
     spec = spec_of(tmp_path, "x: float[R, P]", "y: float[R, 8 * P]", "y[r, k] = x[r, k // 8]")
     found = pass_of(bind_workload(spec, Workload("large", {"R": 4096, "P": 512})), "forward")
-    assert "<long long>" not in found.program("cuda").sources[0].text
+    (source,) = found.program("cuda").sources.values()
+    assert "<long long>" not in source.text
 
 
 def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):

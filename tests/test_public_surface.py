@@ -3,11 +3,13 @@
 import ast
 import inspect
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import click
 import numpy as np
 import pytest
+from paper_card import PaperCard
 
 import codegen
 from codegen.build.files import render
@@ -17,6 +19,7 @@ from codegen.host.workloads import bind_workload
 from codegen.runtime import planner
 from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
+from codegen.schedule.device import DEFAULT_CARD
 
 SPEC = Path(__file__).parent / "promised/row_scale.yaml"
 SIGNATURE = "x, weight=None, *, gain=1.0, shift=(0, 0), sign='plus'"
@@ -81,20 +84,39 @@ def test_the_header_keeps_its_declarations_in_their_order(built):
     assert " ".join(SPEC.with_suffix(".declarations.txt").read_text().split()) in " ".join(code.split())
 
 
-def test_a_tuned_file_of_format_1_takes_effect_in_a_build(built, tmp_path):
+@pytest.mark.parametrize("stage", ["training", "backward"])
+@pytest.mark.parametrize(
+    ("card", "rows", "dtype", "is_tuned"),
+    [
+        ("Example card", 512, "float32", True),
+        ("Example card", 1500, "float32", True),
+        ("Example card", 4096, "float32", False),
+        ("Example card", 512, "bfloat16", False),
+        ("Another card", 512, "float32", False),
+    ],
+)
+def test_a_tuned_file_of_format_1_takes_effect_in_a_triton_file(stage, card, rows, dtype, is_tuned):
+    spec = read_spec(SPEC)
+    call = bind_workload(spec, replace(spec.workloads["small"], sizes={"B": (rows,), "D": 256}, dtype=dtype))
+    with PaperCard(spec, replace(DEFAULT_CARD, name=card)) as paper:
+        (launch,) = paper.plan(pass_of(call, stage))
+    assert (launch.arguments["BLOCK_B"] == 32, launch.options["num_warps"] == 16) == (is_tuned, is_tuned)
+
+
+def test_a_tuned_file_of_format_1_takes_effect_in_a_cuda_file(built, tmp_path):
     (tmp_path / SPEC.name).write_bytes(SPEC.read_bytes())
-    untuned = render(read_spec(tmp_path / SPEC.name), ["triton"])
-    tuned_launch = r"row_scale_plus_(forward|backward)_small\w*, \(B \+ 31\) // 32,[^()]*num_warps=16"
-    assert re.findall(tuned_launch, built["row_scale/row_scale_triton.py"]) == ["forward", "backward"]
-    assert re.findall(tuned_launch, untuned["row_scale/row_scale_triton.py"]) == []
+    untuned = render(read_spec(tmp_path / SPEC.name), ["cuda"])
+    tuned_kernel = r"__launch_bounds__\(512\)\s+(?:void )?row_scale_plus_(forward|backward)_small"
+    assert re.findall(tuned_kernel, built["row_scale/row_scale.cu"]) == ["forward", "backward"]
+    assert re.findall(tuned_kernel, untuned["row_scale/row_scale.cu"]) == []
 
 
 @pytest.mark.parametrize("stage", ["training", "backward"])
 @pytest.mark.parametrize(("tuned", "expected"), [(True, ("cuda", True)), (False, ("triton", False))])
 def test_a_tuned_file_of_format_1_gives_load_its_target_and_schedule(monkeypatch, stage, tuned, expected):
-    monkeypatch.setattr(planner, "_card", lambda device: "Example card")
     monkeypatch.setattr(planner, "_can_run", lambda target: True)
     monkeypatch.setattr(planner, "_likely_faster", lambda *call: "triton")
     op = codegen.load(SPEC, tuned=tuned)
-    target, program = op._planner._choose(pass_of(bind_workload(op.spec, op.spec.workloads["small"]), stage), TORCH, 0)
-    assert (target, program.sources[0].threads == 16 * 32) == expected
+    one = pass_of(bind_workload(op.spec, op.spec.workloads["small"]), stage)
+    target, program = op._planner._choose(one, TORCH, 0, replace(DEFAULT_CARD, name="Example card"))
+    assert (target, one.staged(program).calls[0].source.threads == 16 * 32) == expected

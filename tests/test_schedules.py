@@ -1,7 +1,6 @@
 """How formulas of the kinds that users write are cut into kernels. Nothing here is compiled."""
 
 import pytest
-from codegen.schedule.narrowing import SMALL_PARAM, window_limits
 from running import SPECS, spec_of
 
 import codegen
@@ -15,6 +14,7 @@ from codegen.ir.walk import find
 from codegen.runtime import planner
 from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
+from codegen.schedule.device import DEFAULT_CARD
 from codegen.schedule.fusion import fuse
 from codegen.schedule.split import split_reductions
 from codegen.tiles.kernel import Var
@@ -35,7 +35,8 @@ def kernels(one):
 
 
 def shipped(name, stage):
-    return staged(read_spec(SPECS / f"{name}.yaml"), stage)
+    spec = read_spec(SPECS / f"{name}.yaml")
+    return pass_of(staged(spec).call, stage, absent=[f"d_{each}" for each in spec.frozen])
 
 
 def test_axes_that_are_one_run_of_memory_merge_and_take_the_product_of_their_blocks(tmp_path):
@@ -106,7 +107,7 @@ def test_a_scatter_adds_straight_into_a_wide_output():
 def test_untuned_products_go_to_triton_and_the_rest_to_cuda(name, target, monkeypatch):
     monkeypatch.setattr(planner, "_can_run", lambda target: True)
     op = codegen.load(name, tuned=False)
-    assert op._planner._choose(staged(op.spec), TORCH, 0)[0] == target
+    assert op._planner._choose(staged(op.spec), TORCH, 0, DEFAULT_CARD)[0] == target
 
 
 @pytest.mark.parametrize(("element", "targets"), [("tanh(x[m, k])", {"cuda"}), ("x[m, k]", {"cuda", "triton"})])
@@ -115,7 +116,9 @@ def test_passes_share_a_target_if_the_backward_computes_a_maximum_again(element,
     monkeypatch.setattr(planner, "_likely_faster", lambda one, *_: "triton" if one.stage == "backward" else "cuda")
     spec = spec_of(tmp_path, "x: float[M, K]", "y: float[M]", f"y[m] = max({element} for k in K)", "backward: [x]\n")
     choose = codegen.load(spec.path)._planner._choose
-    assert {choose(staged(spec, stage, M=8, K=8), TORCH, 0)[0] for stage in ("training", "backward")} == targets
+    assert {
+        choose(staged(spec, stage, M=8, K=8), TORCH, 0, DEFAULT_CARD)[0] for stage in ("training", "backward")
+    } == targets
 
 
 def test_a_loop_inside_a_kernel_never_runs_over_one_of_its_axes(tmp_path):
@@ -227,7 +230,10 @@ def test_a_written_scatter_by_data_keeps_its_atomics(tmp_path):
     assert kernels(staged(spec, N=2**20))[-1].stores[0].atomic
 
 
-def test_a_param_that_is_an_offset_and_a_length_gets_the_tighter_limit(tmp_path):
+@pytest.mark.parametrize(("p", "is_wide"), [(2, False), (2**30 - 1, True)])
+def test_a_param_that_is_an_offset_and_a_length_counts_as_both(p, is_wide, tmp_path):
     formula = "y[i] = sum(pad(x, 0)[2 * j + p] for j in p)"
     spec = spec_of(tmp_path, "x: float[N]", "y: float[N]", formula, "params:\n  p: int = 2\n")
-    assert window_limits(spec.op({}), ()) == {"p": SMALL_PARAM}
+    one = pass_of(bind_workload(spec, Workload("sample", {"N": 4096}, {"p": p})), "forward")
+    statements = all_statements(one.program("cuda").plan.launches[0].kernel.body)
+    assert any(each.var.wide for each in statements if isinstance(getattr(each, "var", 0), Var)) == is_wide

@@ -54,7 +54,8 @@ def test_shaders_agree_with_the_reference(path, target, route, name):
 
 @pytest.mark.parametrize("dialect", DIALECTS.values(), ids=list(DIALECTS))
 def test_every_function_has_a_spelling(dialect):
-    assert {*PRIMITIVES, *INTERNAL} - {*COMPOSITES, "cast"} <= {*FORMS, *dialect.forms}
+    on_the_host = {"gcd", "power_above", "power_below", "cdiv", "modular_inverse", "fit"}
+    assert {*PRIMITIVES, *INTERNAL} - {*COMPOSITES, *on_the_host, "cast"} <= {*FORMS, *dialect.forms}
 
 
 def test_a_function_without_a_spelling_is_refused_by_name(tmp_path, monkeypatch):
@@ -179,14 +180,15 @@ def test_doctor_denies_glsl_without_its_compiler(monkeypatch, tmp_path):
 
 
 @needs_adapter
-def test_built_shaders_bound_static_sizes_unless_a_workload_fixes_them(tmp_path):
+def test_built_shaders_bound_static_sizes_or_a_workload_fixes_them(tmp_path):
     more = "static: [D]\nworkloads:\n  wide: {N: 1, D: 20000}\n  narrow: {N: 1, D: 2}\n"
     spec = spec_of(tmp_path, "x: float[N, D]", "y: float[N, D]", "y[n, d] = x[n, d] + d * D // 7", more)
     x = np.zeros((1, 20000), np.float32)
-    with pytest.raises(codegen.CallError, match="these shaders need D <= 16384"):
-        BuiltRunner(spec.path, "wgsl")(x=x)
-    fixed = BuiltRunner(spec.path, "wgsl", ("wide",))
-    assert_close(fixed(x=x)[0], np.arange(20000) * 20000 // 7)
+    open_, fixed = BuiltRunner(spec.path, "wgsl"), BuiltRunner(spec.path, "wgsl", ("wide",))
+    with pytest.raises(codegen.CallError, match=r"these shaders need .*D \* D"):
+        open_(x=np.zeros((1, 50000), np.float32))
+    for shaders in (open_, fixed):
+        assert_close(shaders(x=x)[0], np.arange(20000) * 20000 // 7)
     with pytest.raises(codegen.CallError, match="these shaders need D == 20000"):
         fixed(x=x[:, :2])
     with pytest.raises(codegen.CallError, match="the workloads differ in sample's static sizes"):

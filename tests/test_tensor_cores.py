@@ -1,9 +1,11 @@
 """Matrix products: what their compiled code holds, and their results."""
 
 import functools
+import math
 import re
 
 import pytest
+from paper_card import PaperCard
 from running import SPECS, on_kernel_targets, spec_of
 from trials import verdict
 
@@ -13,6 +15,7 @@ from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
 from codegen.runtime.executors import compile_for, support
 from codegen.runtime.passes import pass_of
+from codegen.schedule.device import DEFAULT_CARD
 
 MMA = re.compile(r"\b(?:wgmma\.mma_async|mma)\.sync\.aligned\S*\.(f16|bf16|tf32)\b")
 ATOMIC = re.compile(r"\b(?:atom|red)\.")
@@ -67,6 +70,31 @@ def test_the_forward_and_both_gradients_run_on_tensor_cores_without_spills(make,
         assert set(MMA.findall(kernel.assembly)) == {operands}
         assert kernel.spilled_bytes == 0
         assert not ATOMIC.search(kernel.assembly)
+
+
+HUGE = {"linear": lambda: linear(2**19, 4096, 256, "bfloat16"), "conv2d": lambda: conv(2**11, 64, 128, 64, "bfloat16")}
+
+
+@on_kernel_targets
+@pytest.mark.parametrize("name", HUGE)
+def test_an_operand_of_2_to_the_31_elements_stays_on_tensor_cores(name, target):
+    call = HUGE[name]()
+    assert math.prod(call.inputs["x"].shape) == 2**31
+    for stage, count in (("training", 1), ("backward", 2)):
+        one = pass_of(call, stage)
+        for program in (one.program(target), one.late_program(target)):
+            assert len(products(one.staged(program))) == count
+    one = pass_of(call, "training")
+    (kernel,) = compiled(products(one.staged(one.program(target))), target)
+    assert set(MMA.findall(kernel.assembly)) == {"bf16"}
+
+
+@pytest.mark.parametrize("name", HUGE)
+def test_a_triton_file_multiplies_an_operand_of_2_to_the_31_elements_as_matrices(name):
+    call = HUGE[name]()
+    with PaperCard(call.spec, DEFAULT_CARD) as paper:
+        launches = [each for stage in ("training", "backward") for each in paper.plan(pass_of(call, stage))]
+    assert [each.arguments["INDEX"].name for each in launches if "dot(" in each.kernel.src] == ["int64"] * 3
 
 
 @on_kernel_targets

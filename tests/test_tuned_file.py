@@ -4,10 +4,17 @@ import sys
 from dataclasses import replace
 
 import pytest
+from running import SPECS
 
+import codegen
+from codegen.build.tuned_rows import _calls_like
 from codegen.frontend import read_spec
+from codegen.host.repeats import spared_gradients
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
+from codegen.runtime.arrays import TORCH
+from codegen.runtime.passes import Pass, pass_of
+from codegen.schedule.device import DEFAULT_CARD
 from codegen.schedule.tiling import Fusion, Schedule, Tiling
 from codegen.schedule.tuned import Entry, Problem, Tuned, TunedFileWarning, problem_of, read_tuned, save_tuned
 
@@ -91,6 +98,41 @@ def test_an_unusable_file_warns_and_is_kept_when_the_tuner_replaces_it(spec, cha
     save_tuned(spec, [entry(7)])
     assert read_tuned(spec).entries == (entry(7),)
     assert path.with_name("double.tuned.json.bak").read_text() == spoilt
+
+
+def passes_like(spec, entry):
+    calls = [call for choices in spec.combinations() for _, call in _calls_like(spec, choices, entry)]
+    if spec.name == "soft_margin_loss":  # which was also tuned on columns of a wider tensor
+        sizes, strides = {"S": (entry.problem.sizes[0][1],)}, {"x": (85,), "target": (85,)}
+        calls.append(bind_workload(spec, Workload("column", sizes, {"reduction": "none"}, "bfloat16", strides=strides)))
+    for call in calls:
+        for stage in ("forward", "training", "backward")[: 3 if call.op.differentiable else 1]:
+            yield pass_of(call, stage, absent=spared_gradients(spec))
+
+
+@pytest.mark.parametrize("name", sorted(path.name.partition(".")[0] for path in SPECS.glob("*.tuned.json")))
+def test_every_shipped_entry_takes_effect_in_load(name, monkeypatch):
+    """A kernel whose axes have merged since it was tuned is not compared."""
+    monkeypatch.setattr(Pass, "program", lambda one, target, schedule, card: schedule)
+    spec = read_spec(SPECS / f"{name}.yaml")
+    planners = {target: codegen.load(spec, target)._planner for target in ("triton", "cuda")}
+    entries = read_tuned(spec).entries
+    assert entries
+    for each in entries:
+        found = passes_like(spec, each)
+        one = next(one for one in found if problem_of(spec, one.call.choices, one.op, one.values) == each.problem)
+        _, schedule = planners[each.target]._choose(one, TORCH, 0, replace(DEFAULT_CARD, name=each.card))
+        taken, tuned = (
+            {(kernel, frozenset(dict(tiling.blocks))): unordered(tiling) for kernel, tiling in side.tilings}
+            for side in (schedule, each.schedule)
+        )
+        alike = taken.keys() & tuned.keys()
+        assert alike, each
+        assert {key: taken[key] for key in alike} == {key: tuned[key] for key in alike}
+
+
+def unordered(tiling):
+    return replace(tiling, blocks=tuple(sorted(tiling.blocks)), runs=tuple(sorted(tiling.runs)))
 
 
 WRITER = """

@@ -26,7 +26,7 @@ from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.reach import device_params
 from codegen.host.views import View
 from codegen.ir.walk import allow_deep_recursion
-from codegen.schedule import contraction
+from codegen.schedule import packing
 from codegen.schedule.tuned import problem_of
 
 torch = pytest.importorskip("torch")
@@ -190,9 +190,8 @@ def test_a_loss_is_float32_under_autocast(load, randn, compiled, whole):
 @pytest.mark.parametrize("target", ["triton", "cuda"])
 def test_a_float32_loss_keeps_its_products_in_16_bits(tmp_path, monkeypatch, target):
     op, dtypes = codegen.load(write_spec(tmp_path, "fit", OWN["fit"]), target, emulate=True), []
-    choose = contraction.operand_dtype
-    for module in [each for each in sys.modules.values() if vars(each).get("operand_dtype") is choose]:
-        monkeypatch.setattr(module, "operand_dtype", lambda *args: dtypes.append(choose(*args)) or dtypes[-1])
+    choose = packing.operands_of
+    monkeypatch.setattr(packing, "operands_of", lambda *args: dtypes.append(choose(*args)) or dtypes[-1])
     torch.manual_seed(0)
     x, weight = (torch.randn(16, 16).bfloat16().float().requires_grad_() for _ in range(2))
     with torch.autocast("cpu", torch.bfloat16):
@@ -201,7 +200,7 @@ def test_a_float32_loss_keeps_its_products_in_16_bits(tmp_path, monkeypatch, tar
     found = torch.autograd.grad(loss.sum() + scores.sum(), [x, weight])
     expected = torch.autograd.grad((x @ weight.T).square().mean(1).sum() + (x @ weight.T).sum(), [x, weight])
     torch.testing.assert_close(found, expected, rtol=2**-6, atol=2**-3)
-    assert set(dtypes) == {"bfloat16"}
+    assert {each.dtype for each in dtypes} == {"bfloat16"}
 
 
 def test_a_float32_loss_keeps_its_tuning():

@@ -1,4 +1,4 @@
-"""Holds a spec's kernels against the reference, by the default schedule, a random one, or the general route."""
+"""Holds a spec's kernels against the reference, by the default schedule, a random one, or a late plan."""
 
 import random
 from dataclasses import replace
@@ -10,7 +10,7 @@ from codegen.checker.routes import run_loaded
 from codegen.checker.trial import prepare
 from codegen.pipeline import neighbours
 from codegen.runtime.passes import Pass
-from codegen.schedule import search
+from codegen.schedule import joins
 
 _program = Pass.program
 
@@ -25,7 +25,7 @@ def at_random(seed):
     def program(one_pass, target):
         chance = random.Random(seed)
         # Test cases are small, so the fusions for long rows are reached by lowering the bar.
-        with mock.patch.object(search, "_LONGEST_UNSHARED", chance.choice([search._LONGEST_UNSHARED, 0])):
+        with mock.patch.object(joins, "_LONGEST_UNSHARED", chance.choice([joins._LONGEST_UNSHARED, 0])):
             return wander(one_pass, target, chance)
 
     def wander(one_pass, target, chance):

@@ -10,6 +10,7 @@
 namespace {
 
 constexpr int kInvalidContext = 201, kInvalidHandle = 400, kNotFound = 500;
+constexpr int kMultiprocessors = 16, kMajor = 75, kShared = 97;
 thread_local std::vector<long> contexts{0};
 std::atomic<long> launches;
 
@@ -22,7 +23,9 @@ int cuInit(unsigned) { return 0; }
 int cuDeviceGetCount(int* count) { return *count = 2, 0; }
 int cuDeviceGet(int* device, int number) { return *device = number, 0; }
 int cuDeviceGetName(char* name, int, int) { return strcpy(name, "Fake card"), 0; }
-int cuDeviceGetAttribute(int* value, int attribute, int) { return *value = attribute == 75 ? 9 : 0, 0; }
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+  return *value = attribute == kMajor ? 9 : attribute == kMultiprocessors ? 132 : attribute == kShared ? 232448 : 0, 0;
+}
 int cuDevicePrimaryCtxRetain(long* context, int device) { return *context = 100 + device, 0; }
 int cuCtxGetCurrent(long* context) { return *context = contexts.back(), 0; }
 int cuCtxPushCurrent(long context) { return contexts.push_back(context), 0; }
