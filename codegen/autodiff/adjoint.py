@@ -16,7 +16,7 @@ from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symb
 from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, positions_of, written_out
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
-from codegen.ir.reductions import Lifter, is_real_reduction, is_tiny, lift_reductions, names_in, not_empty
+from codegen.ir.reductions import Lifter, desugar, is_real_reduction, is_tiny, lift_reductions, names_in, not_empty
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import (
     all_of,
@@ -101,7 +101,7 @@ class _Adjoint:
         self.stand_ins: dict[str, WrittenCall] = {}  # those that pass on a gradient
         self.uses: dict[str, list[Scatter]] = defaultdict(list)  # the reads, with all that is known to hold there
         self.hints: list[Expr] = []  # tests that pass wherever the current definition has a gradient other than 0
-        self.is_product = False  # the current definition may be a matrix product
+        self.product: Expr | None = None  # the current definition's value, if it may be a matrix product
         self._find_active()
 
     def _find_active(self) -> None:
@@ -165,7 +165,7 @@ class _Adjoint:
             total = Definition(total.name, total.indices, total.element)
         self.upstream[name] = Upstream(total, used is TRUE)
         self.hints = tests_of_use(self.uses[name], definition) if used is None and not is_output else []
-        self.is_product = is_real_reduction(definition.value)
+        self.product = definition.value if is_real_reduction(definition.value) else None
 
         def arriving(at: Sequence[Expr]) -> Only:
             value = substitute(total.value, dict(zip(total.indices, at, strict=True)))
@@ -211,8 +211,19 @@ class _Adjoint:
         """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
         hints = [test for test in self.hints if test.free <= set(read.indices)]
         self.uses[load.tensor].append(replace(read, where=all_of([*hints, read.where])))
-        needed = [test for test in hints if self.is_product and (test.on_host or not test.free <= load.free)]
+        needed = self._for_other_factor(load, hints, read.indices, self.product) if self.product is not None else []
         self.reads[load.tensor].append(replace(read, where=all_of([*needed, read.where])))
+
+    def _for_other_factor(self, load: Load, hints: list[Expr], domain: Sequence[Index], product: Expr) -> list[Expr]:
+        """Tests of the load's own axes leave the sum, so what they rule out together with the rest is tested apart."""
+        inside = [test for test in hints if test.on_host or not test.free <= load.free]
+        lacked = load.free.difference(*(each.free for each in loads_in(product) if each is not load))
+        joint = [test for test in hints if test.free & lacked]
+        if len({test in inside for test in joint}) < 2:
+            return inside
+        test = all_of(joint)
+        somewhere = desugar(Reduce("any", tuple(index for index in domain if index in lacked & test.free), test))
+        return [*inside, self.lifter.lift(somewhere, "used", domain)]
 
     def _shared_sum(self, node: Expr, domain: tuple[Index, ...], where: Expr) -> list[Index]:
         """The axes that the node lacks, if one sum over them serves several of its reads.
