@@ -14,7 +14,7 @@ from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
 from codegen.runtime.executors import compile_for, support
-from codegen.runtime.passes import pass_of
+from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.device import DEFAULT_CARD
 
 MMA = re.compile(r"\b(?:wgmma\.mma_async|mma)\.sync\.aligned\S*\.(f16|bf16|tf32)\b")
@@ -141,6 +141,15 @@ def test_products_agree_with_the_reference(name, target):
     call = CALLS[name]()
     assert all(products(staged(call, stage, target)) for stage in ("training", "backward"))
     found = verdict(call.spec, Case(name, call.inputs, call.params), target)
+    assert found.status == "passed", found.detail
+
+
+@on_kernel_targets
+def test_a_late_product_stops_at_an_odd_number_of_columns(target, tmp_path):
+    formula = "y[m, n] = sum(a[m, k] * b[k, n] for k in K)"
+    spec = spec_of(tmp_path, "a: float[M, K]; b: float[K, N]", "y: float[M, N]", formula)
+    call = bind_workload(spec, Workload("product", {"M": 17, "K": 16, "N": 19}))
+    found = verdict(spec, Case("odd", call.inputs, call.params), target, Pass.late_program)
     assert found.status == "passed", found.detail
 
 

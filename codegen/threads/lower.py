@@ -153,7 +153,8 @@ class Threads:
         of_lanes = all(isinstance(self.patterns.origins.get(var), Lanes) for var in read if var.axes)
         for axis in self._dims(statement.var.axes) if of_lanes and value.type == Type.BOOL else ():
             run = self.placed[axis].run
-            if run > 1 and self.patterns.line(statement.value, axis, run) == (0, 1):
+            is_sure = not self.kernel.is_late or axis in self.layout.vector_axes  # `VECTOR` may be 1
+            if run > 1 and is_sure and self.patterns.line(statement.value, axis, run) == (0, 1):
                 value = rewrite(replace_nodes(value, {self.layout.within(axis, run): ZERO}), _without_zero)
         return value
 
