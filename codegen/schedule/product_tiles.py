@@ -18,6 +18,7 @@ from codegen.schedule.late import (
     over,
     pick,
     power_above,
+    power_below,
     times,
     when_compiled,
 )  # fmt: skip
@@ -53,7 +54,7 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
     is_full = either(not setting.has_sizes, is_long, area >= times(enough, m, n))
     named("m_most", m), named("n_most", n), named("area", area)
     side = named("side", pick(is_full, 128, pick(area >= times(enough, 64 * 64), 64, 32)))
-    side = least(side, pick(setting.device.shared_bytes >= 2**16, 128, 32))  # only after a launch was refused
+    side = least(side, most(power_below(over(setting.device.shared_bytes, 512)), 32))  # binds after a refused launch
     m, n = least(m, side), least(n, side)
     tiles = named("tiles", times(cdiv(rows, m), cdiv(columns, n), matrices))
     # Two smaller programs on a multiprocessor hide each other's epilogue, if there are tiles enough.
