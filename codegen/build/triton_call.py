@@ -90,7 +90,7 @@ class Call:
             order = order or axis_order(shape, like.strides)
             self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
 
-    def step(self, plan: Callable[[Any], None], device: torch.device, card: Card | None = None) -> Step:
+    def step(self, plan: Callable[[Any], object], device: torch.device, card: Card | None = None) -> Step:
         self.device, self.card = device, card or card_of(device)
         self.workspace: dict[str, View] = {}
         self.slots = {name: slot for slot, name in enumerate(self.views)}

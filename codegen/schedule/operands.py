@@ -30,7 +30,7 @@ def operands_of(factors: Collection[Expr], memory: Memory) -> Operands:
     models = without_autocast(memory.op, {name: name for name in given})  # whose dtype each has, or had
     used = [name for name in given if tensors[name].type == Type.FLOAT and (name in read or not read <= set(given))]
     floats = list(dict.fromkeys(str(models[name]) for name in used))
-    known = {dtype for name in floats if (dtype := variant.dtypes[name])}
+    known = {each for name in floats if (each := variant.dtypes[name])}
     if not floats or len(known) > 1 or known - set(HALVES) or not _has_only_small_integers(factors, given, memory):
         return Operands("float32", is_allowed)
     fits = all(_fits_in_float16(each, given) for each in factors)
