@@ -13,7 +13,7 @@ from codegen.host.declarations import computed_axes, declare, multiples, shown_s
 from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.python import SELECT, PythonPrinter, literal, tuple_of
 from codegen.ir import facts
-from codegen.ir.dtypes import DTYPES, type_of
+from codegen.ir.dtypes import DTYPES, model_of, type_of
 from codegen.ir.nodes import Const, Expr, Symbol, args_of, lift
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import operands
@@ -149,8 +149,8 @@ class _Binder(_Body):
         )
 
     def _allowed(self, tensor: Tensor) -> str:
-        if tensor.dtype.startswith("dtype("):
-            model = self.op.tensors[tensor.dtype[6:-1]]
+        if model_of(tensor.dtype):
+            model = self.op.tensors[model_of(tensor.dtype)]
             same = (
                 f"[call.views[{literal(model.name)}].dtype]"
                 if model.name not in self.assigned
@@ -214,8 +214,8 @@ class _Binder(_Body):
         inputs = self.op.inputs
         if dtype == "wide":
             return "call.wide"
-        if dtype.startswith("dtype("):
-            model = self.op.tensors[dtype[6:-1]]
+        if model_of(dtype):
+            model = self.op.tensors[model_of(dtype)]
             return f"{self.named(model.name)}.dtype" + (
                 "" if model.default is None else f" or {self._dtype(model.dtype)}"
             )

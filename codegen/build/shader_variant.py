@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from codegen.errors import CallError
 from codegen.ir import facts
-from codegen.ir.dtypes import DTYPES
+from codegen.ir.dtypes import DTYPES, model_of
 from codegen.ir.nodes import Type
 from codegen.ir.op import Op
 from codegen.schedule.variant import Values, Variant, variant_of, with_any_presence
@@ -24,8 +24,8 @@ def shader_variant(declared: Op, op: Op, workloads: Sequence[Values]) -> Variant
 
 def _dtype(declared: Op, op: Op, name: str) -> str:
     tensor = op.tensors.get(name) or declared.tensors[name]
-    if tensor.dtype.startswith("dtype("):
-        return _dtype(declared, op, tensor.dtype[6:-1])
+    if model_of(tensor.dtype):
+        return _dtype(declared, op, model_of(tensor.dtype))
     if tensor.dtype in DTYPES:
         return tensor.dtype
     is_given = any(each.name == name for each in declared.inputs)

@@ -18,7 +18,7 @@ from codegen.host.declarations import symbol_values
 from codegen.host.signature import FAMILIES
 from codegen.host.views import View, dense_strides
 from codegen.host.workloads import bind_workload, free_sizes
-from codegen.ir.dtypes import ITEM_SIZES, type_of
+from codegen.ir.dtypes import ITEM_SIZES, model_of, type_of
 from codegen.ir.nodes import Symbol, Type
 from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Setting, Spec, Workload
@@ -268,8 +268,8 @@ def _dtypes(op: Op, recipe: Recipe) -> dict[str, str]:
         else:
             found[tensor.name] = kind[sum(recipe.name.encode()) % len(kind)]
     for name in found:
-        while found[name].startswith("dtype("):
-            found[name] = found[found[name][6:-1]]
+        while model_of(found[name]):
+            found[name] = found[model_of(found[name])]
     return found
 
 

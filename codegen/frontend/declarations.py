@@ -13,7 +13,7 @@ from codegen.frontend.limits import MAX_AXES
 from codegen.frontend.settings import read_names, read_number, read_param, split_default
 from codegen.frontend.syntax import error_at, names_in, parse_expression, parse_statements, source, subscripts_of
 from codegen.frontend.text import Text, suggest
-from codegen.ir.dtypes import DTYPES
+from codegen.ir.dtypes import DTYPES, model_of
 from codegen.ir.nodes import Number
 from codegen.ir.spec import Param
 
@@ -31,7 +31,7 @@ class TensorType:
     @property
     def follows(self) -> str | None:
         """The input `x` of `dtype(x)`."""
-        return self.dtype[6:-1] if self.dtype.startswith("dtype(") else None
+        return model_of(self.dtype) or None
 
 
 @dataclass(frozen=True)

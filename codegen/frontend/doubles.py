@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from codegen.ir import facts
 from codegen.ir.casts import DOUBLE, SINGLE
+from codegen.ir.dtypes import model_of
 from codegen.ir.nodes import Apply, Const, Expr, Load, Rule, Type, args_of, eq, select
 from codegen.ir.op import Definition, Op, Tensor, expressions_of, written_out
 from codegen.ir.primitives import PRIMITIVES, apply
@@ -12,7 +13,7 @@ from codegen.ir.walk import postorder, rewrite
 
 def with_declared_doubles(op: Op) -> Op:
     def dtype_of(tensor: Tensor) -> str:
-        source = op.tensors.get(tensor.dtype.removeprefix("dtype(")[:-1]) if "(" in tensor.dtype else None
+        source = op.tensors.get(model_of(tensor.dtype))
         return dtype_of(source) if source else tensor.dtype
 
     casts = [args[0] for node in postorder(*expressions_of(op.all_definitions)) if (args := args_of(node, "cast"))]

@@ -17,7 +17,7 @@ from codegen.frontend.syntax import bind_arguments, error_at, location, source
 from codegen.frontend.text import suggest
 from codegen.ir import facts
 from codegen.ir.casts import DOUBLE
-from codegen.ir.dtypes import DTYPES
+from codegen.ir.dtypes import DTYPES, model_of
 from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
 from codegen.ir.op import Definition, Op, Scatter, Size, Tensor, WrittenCall, expressions_of
 from codegen.ir.primitives import apply
@@ -279,7 +279,7 @@ class Call:
             return None
         if output.dtype in DTYPES:
             return Const(DTYPES.index(output.dtype))
-        return self._dtype_code(output.dtype.removeprefix("dtype(").removesuffix(")"))
+        return self._dtype_code(model_of(output.dtype))
 
     def _targets(self) -> list[ast.Name]:
         left = self.statement.targets[0]

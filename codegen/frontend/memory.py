@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from codegen.errors import SpecError
 from codegen.frontend.declarations import Alternatives, Module, TensorType
 from codegen.frontend.text import Text, quote
+from codegen.ir.dtypes import model_of
 from codegen.ir.nodes import Load
 from codegen.ir.op import Op, Tensor
 from codegen.ir.walk import find
@@ -35,8 +36,8 @@ def read_inplace(module: Module, op: Op) -> dict[str, str]:
 
 def _stored_as(tensor: Tensor, op: Op) -> str:
     """A dtype, or the input whose dtype the caller picks."""
-    if tensor.dtype.startswith("dtype("):
-        return _stored_as(op.tensors[tensor.dtype[6:-1]], op)
+    if model_of(tensor.dtype):
+        return _stored_as(op.tensors[model_of(tensor.dtype)], op)
     if tensor in op.inputs:
         return f"dtype({tensor.name})" if tensor.dtype in ("float", "int", "any") else tensor.dtype
     if tensor.dtype == "float":

@@ -1,5 +1,6 @@
 """Which inputs take PyTorch's autocast type. The formula alone decides, so every call and every target agrees."""
 
+from codegen.ir.dtypes import model_of
 from codegen.ir.nodes import Expr, Index, Reduce, args_of
 from codegen.ir.op import Op, Tensor, expressions_of
 from codegen.ir.reductions import is_real_reduction
@@ -26,8 +27,8 @@ def widening_inputs(spec: Spec) -> tuple[str, ...]:
 
 
 def _is_free_float(op: Op, tensor: Tensor) -> bool:
-    if tensor.dtype.startswith("dtype("):
-        return _is_free_float(op, op.tensors[tensor.dtype[6:-1]])
+    if model_of(tensor.dtype):
+        return _is_free_float(op, op.tensors[model_of(tensor.dtype)])
     return tensor.dtype == "float"
 
 

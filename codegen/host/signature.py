@@ -8,6 +8,7 @@ from codegen.errors import CallError
 from codegen.host.layouts import layout_number, spread
 from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.views import View, axis_order, dense_strides, merge_axes, span_of
+from codegen.ir.dtypes import model_of
 
 FAMILIES = {
     "float": ("float32", "float16", "bfloat16", "float64"),
@@ -107,8 +108,8 @@ class Binding:
 
     def _check_dtype(self, declared: Declared) -> None:
         found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
+        while model_of(wanted):
+            source = model_of(wanted)
             if source in self.inputs and found != self.inputs[source].dtype:
                 raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
             wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
@@ -140,8 +141,8 @@ class Binding:
 
     def dtype_of(self, dtype: str) -> str:
         """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
+        if model_of(dtype):
+            source = next(each for each in self.signature.inputs if each.name == model_of(dtype))
             return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
         if dtype == "wide":
             return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"

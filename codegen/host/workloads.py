@@ -9,7 +9,7 @@ from codegen.host.declarations import declare, run_checks, symbol_values
 from codegen.host.python import host_value
 from codegen.host.signature import FAMILIES
 from codegen.host.views import View, dense_strides
-from codegen.ir.dtypes import DTYPES
+from codegen.ir.dtypes import DTYPES, model_of
 from codegen.ir.nodes import Symbol
 from codegen.ir.op import Op, Tensor
 from codegen.ir.spec import Spec, Workload
@@ -64,7 +64,7 @@ def bind_workload(
 
 
 def _input_dtype(op: Op, tensor: Tensor, dtype: str, chosen: Mapping[str, str]) -> str:
-    if tensor.dtype.startswith("dtype("):
-        return _input_dtype(op, op.tensors[tensor.dtype[6:-1]], dtype, chosen)
+    if model_of(tensor.dtype):
+        return _input_dtype(op, op.tensors[model_of(tensor.dtype)], dtype, chosen)
     allowed = FAMILIES.get(tensor.dtype, (tensor.dtype,))
     return chosen.get(tensor.name, dtype if dtype in allowed else allowed[0])

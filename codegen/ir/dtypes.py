@@ -24,6 +24,11 @@ def type_of(dtype: str) -> Type:
     return Type.FLOAT if dtype in FLOATS else Type.BOOL if dtype == "bool" else Type.INT
 
 
+def model_of(dtype: str) -> str:
+    """The tensor that a declared `dtype(x)` names. Empty for any other."""
+    return dtype.removeprefix("dtype(").removesuffix(")") if dtype.startswith("dtype(") else ""
+
+
 def integer_range(dtype: str) -> tuple[int, int]:
     bits = 8 * ITEM_SIZES[dtype]
     return (0, 2**bits - 1) if dtype.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)

@@ -174,8 +174,11 @@ class _Planner:
             yield [], tunable
         for when, word, shaped in [(True, "", tiling)] if finish else structures(cluster, tiling, self.target):
             name = "_".join(filter(None, [*stem, word])).replace(".", "_")
-            steps = list(steps_of(launched, shaped, fused, wider, self.target, name))
-            steps[-1] = replace(steps[-1], is_minor=is_large or any(map(is_part, cluster.rows)))
+            is_minor = is_large or any(map(is_part, cluster.rows))
+            steps = [
+                replace(step, is_minor=is_minor) if isinstance(step, Launch) else step
+                for step in steps_of(launched, shaped, fused, wider, self.target, name)
+            ]
             if finish is None or launched.part is None:
                 yield from (([when], step) for step in steps)
                 continue

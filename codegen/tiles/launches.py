@@ -14,6 +14,7 @@ from codegen.ir.walk import bind_symbols, conjuncts, fresh, product, tensors_rea
 from codegen.schedule.cluster import Cluster, Fused, is_part
 from codegen.schedule.memory import Memory
 from codegen.schedule.split import most_parts, split_reductions, tile_count
+from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import NARROW_SIZE, Variant, guards
@@ -62,7 +63,14 @@ def steps_of(
             assert dtype is not None
             named = facts.named_dtype(dtype) if isinstance(dtype, str) else dtype
             yield Buffer(element.tensor, named, product(buffer.shape))
-    kernel = lower(cluster, tiling, memory, target, fused.labels, name, _comment(cluster, fused, memory.op))
+    # Sums of one value over different axes have one outline, so a kernel's own results come first.
+    results = [store for store in cluster.stores if isinstance(store.value, Reduce)]
+    own = {
+        outline(store.value): name
+        for store in results
+        if (name := store.target.tensor.removesuffix("_parts")) in fused.sources
+    }
+    kernel = lower(cluster, tiling, memory, target, {**fused.labels, **own}, name, _comment(cluster, fused, memory.op))
     yield Launch(kernel, programs)
 
 

@@ -121,7 +121,7 @@ def box_iou_forward(
 
 
 @triton.jit
-def box_iou_backward_d_b_area(
+def d_b_area(
     a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, d_b_area_parts_ptr, B, G, P, a_stride_1, a_stride_2, b_stride_1, b_stride_2,
     d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides, b_strides, d_iou_strides, BLOCK_G: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -149,7 +149,7 @@ def box_iou_backward_d_b_area(
     part = program % parts
     n_inside = n < B
     g_inside = g < G
-    d_a_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
+    d_b_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
     b_offset = locate(n, B_sizes, b_strides)
     mask2 = n_inside & g_inside
     b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
@@ -180,14 +180,14 @@ def box_iou_backward_d_b_area(
         shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
         union = a_area + b_area - shared
         d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far, 1, keep_dims=True)
-    tl.store(d_b_area_parts_ptr + (part * (B * G) + n * G + g), d_a_area, mask=(parts > 1) & n_inside & g_inside)
-    tl.store(d_b_area_ptr + (n * G + g), d_a_area, mask=(parts == 1) & n_inside & g_inside)
+        d_b_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, 0.0)
+    d_b_area = tl.sum(d_b_area_so_far, 1, keep_dims=True)
+    tl.store(d_b_area_parts_ptr + (part * (B * G) + n * G + g), d_b_area, mask=(parts > 1) & n_inside & g_inside)
+    tl.store(d_b_area_ptr + (n * G + g), d_b_area, mask=(parts == 1) & n_inside & g_inside)
 
 
 @triton.jit
-def box_iou_backward_d_b_area_finish(
+def d_b_area2(
     d_b_area_ptr, d_b_area_parts_ptr, B, G, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -205,12 +205,12 @@ def box_iou_backward_d_b_area_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_b_area_parts = tl.load(d_b_area_parts_ptr + (part * (B * G) + n * G + g), mask=n_inside & g_inside & (part < parts), other=0)
         d_b_area_so_far += d_b_area_parts
-    d_b_area = tl.sum(d_b_area_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (n * G + g), d_b_area, mask=n_inside & g_inside)
+    d_b_area2 = tl.sum(d_b_area_so_far, 0, keep_dims=True)
+    tl.store(d_b_area_ptr + (n * G + g), d_b_area2, mask=n_inside & g_inside)
 
 
 @triton.jit
-def box_iou_backward_d_a_area(
+def d_a_area(
     a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, d_a_area_parts_ptr, B, G, P, a_stride_1, a_stride_2, b_stride_1, b_stride_2,
     d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides, b_strides, d_iou_strides, BLOCK_G: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -276,7 +276,7 @@ def box_iou_backward_d_a_area(
 
 
 @triton.jit
-def box_iou_backward_d_a_area_finish(
+def d_a_area2(
     d_a_area_ptr, d_a_area_parts_ptr, B, P, parts, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -294,12 +294,12 @@ def box_iou_backward_d_a_area_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_a_area_parts = tl.load(d_a_area_parts_ptr + (part * (B * P) + n * P + p), mask=n_inside & p_inside & (part < parts), other=0)
         d_a_area_so_far += d_a_area_parts
-    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_a_area_ptr + (n * P + p), d_a_area, mask=n_inside & p_inside)
+    d_a_area2 = tl.sum(d_a_area_so_far, 0, keep_dims=True)
+    tl.store(d_a_area_ptr + (n * P + p), d_a_area2, mask=n_inside & p_inside)
 
 
 @triton.jit
-def box_iou_backward_d_b_high_sum(
+def d_b_low_sum(
     a_ptr, b_ptr, d_iou_ptr, d_b_high_sum_ptr, d_b_low_sum_ptr, d_b_high_sum_parts_ptr, d_b_low_sum_parts_ptr, B, G, P,
     a_stride_1, a_stride_2, b_stride_1, b_stride_2, d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides,
     b_strides, d_iou_strides, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -404,7 +404,7 @@ def box_iou_backward_d_b_high_sum(
 
 
 @triton.jit
-def box_iou_backward_d_b_high_sum_finish(
+def d_b_low_sum2(
     d_b_high_sum_ptr, d_b_low_sum_ptr, d_b_high_sum_parts_ptr, d_b_low_sum_parts_ptr, B, G, parts,
     BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -429,14 +429,14 @@ def box_iou_backward_d_b_high_sum_finish(
         d_b_high_sum_so_far += d_b_high_sum_parts
         d_b_low_sum_parts = tl.load(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
         d_b_low_sum_so_far += d_b_low_sum_parts
-    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
+    d_b_high_sum, d_b_low_sum2 = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
     mask2 = n_inside & g_inside & k_inside
     tl.store(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask2)
-    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask2)
+    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum2, mask=mask2)
 
 
 @triton.jit
-def box_iou_backward_d_a_high_sum(
+def d_a_low_sum(
     a_ptr, b_ptr, d_iou_ptr, d_a_high_sum_ptr, d_a_low_sum_ptr, d_a_high_sum_parts_ptr, d_a_low_sum_parts_ptr, B, G, P,
     a_stride_1, a_stride_2, b_stride_1, b_stride_2, d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides,
     b_strides, d_iou_strides, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -542,7 +542,7 @@ def box_iou_backward_d_a_high_sum(
 
 
 @triton.jit
-def box_iou_backward_d_a_high_sum_finish(
+def d_a_low_sum2(
     d_a_high_sum_ptr, d_a_low_sum_ptr, d_a_high_sum_parts_ptr, d_a_low_sum_parts_ptr, B, P, parts,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -567,10 +567,10 @@ def box_iou_backward_d_a_high_sum_finish(
         d_a_high_sum_so_far += d_a_high_sum_parts
         d_a_low_sum_parts = tl.load(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
         d_a_low_sum_so_far += d_a_low_sum_parts
-    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 0, add_2, keep_dims=True)
+    d_a_high_sum, d_a_low_sum2 = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 0, add_2, keep_dims=True)
     mask2 = n_inside & p_inside & k_inside
     tl.store(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask2)
-    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask2)
+    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum2, mask=mask2)
 
 
 @triton.jit
@@ -774,10 +774,10 @@ def plan_backward(call):
             call.allocate("d_b_area_parts", d_b_area_parts * B * G, call.wide)
         call.allocate("d_b_area", B * G, call.wide)
         call.launch(
-            box_iou_backward_d_b_area, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts,
-            "a b d_iou d_b_area d_b_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
-            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_b_area_parts, B_sizes, a_strides, b_strides,
-            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+            d_b_area, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts, "a b d_iou d_b_area d_b_area_parts", B, G,
+            P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]),
+            known(d_iou.strides[-1]), d_b_area_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G,
+            BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
         )
         if d_b_area_parts > 1:
             VECTOR = math.gcd(8, G)
@@ -787,8 +787,8 @@ def plan_backward(call):
             BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
             BLOCK_PART = fit(d_b_area_parts, 1024 // (BLOCK_N * BLOCK_G))
             call.launch(
-                box_iou_backward_d_b_area_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G,
-                d_b_area_parts, BLOCK_G, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                d_b_area2, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G, d_b_area_parts,
+                BLOCK_G, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_a.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
@@ -815,11 +815,10 @@ def plan_backward(call):
             call.allocate("d_a_area_parts", d_a_area_parts * B * P, call.wide)
         call.allocate("d_a_area", B * P, call.wide)
         call.launch(
-            box_iou_backward_d_a_area, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts,
-            "a b d_iou d_a_area d_a_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
-            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_a_area_parts, B_sizes, a_strides, b_strides,
-            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
-            enable_fp_fusion=False,
+            d_a_area, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts, "a b d_iou d_a_area d_a_area_parts", B, G,
+            P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]),
+            known(d_iou.strides[-1]), d_a_area_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G,
+            BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
         )
         if d_a_area_parts > 1:
             VECTOR = math.gcd(8, P)
@@ -829,8 +828,8 @@ def plan_backward(call):
             BLOCK_N, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
             BLOCK_PART = fit(d_a_area_parts, 1024 // (BLOCK_N * BLOCK_P))
             call.launch(
-                box_iou_backward_d_a_area_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P,
-                d_a_area_parts, BLOCK_N, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
+                d_a_area2, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P, d_a_area_parts,
+                BLOCK_N, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_b.present:
         count = B * G * 2
@@ -855,7 +854,7 @@ def plan_backward(call):
         call.allocate("d_b_high_sum", B * G * 2, call.wide)
         call.allocate("d_b_low_sum", B * G * 2, call.wide)
         call.launch(
-            box_iou_backward_d_b_high_sum, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts,
+            d_b_low_sum, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts,
             "a b d_iou d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, P, a.strides[-2],
             a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
             d_b_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
@@ -870,7 +869,7 @@ def plan_backward(call):
             BLOCK_N, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 2)
             BLOCK_PART = fit(d_b_high_sum_parts, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
             call.launch(
-                box_iou_backward_d_b_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
+                d_b_low_sum2, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
                 "d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, d_b_high_sum_parts, BLOCK_G,
                 BLOCK_K, BLOCK_N, BLOCK_PART, INDEX, call.wide,
             )
@@ -898,7 +897,7 @@ def plan_backward(call):
         call.allocate("d_a_high_sum", B * P * 2, call.wide)
         call.allocate("d_a_low_sum", B * P * 2, call.wide)
         call.launch(
-            box_iou_backward_d_a_high_sum, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts,
+            d_a_low_sum, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts,
             "a b d_iou d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, G, P, a.strides[-2],
             a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
             d_a_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
@@ -913,7 +912,7 @@ def plan_backward(call):
             BLOCK_N, BLOCK_P, BLOCK_K = fill(min(wide, power_below(fewer)), B, P, 2)
             BLOCK_PART = fit(d_a_high_sum_parts, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
             call.launch(
-                box_iou_backward_d_a_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
+                d_a_low_sum2, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
                 "d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, P, d_a_high_sum_parts, BLOCK_K,
                 BLOCK_N, BLOCK_P, BLOCK_PART, INDEX, call.wide,
             )
@@ -1167,7 +1166,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -1231,6 +1231,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -1248,8 +1249,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -1314,11 +1317,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "e1e867727763",
+    "6ba640bc2a81",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

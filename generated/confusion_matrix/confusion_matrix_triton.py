@@ -58,7 +58,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def confusion_matrix_forward_best(
+def best(
     scores_ptr, best_ptr, C, N, S, scores_stride_0, scores_stride_1, S_sizes, scores_strides, BLOCK_C: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -187,7 +187,7 @@ def confusion_matrix_forward_counts2(
 
 
 @triton.jit
-def confusion_matrix_forward_best_top(
+def best_top(
     scores_ptr, best_top_parts_ptr, C, N, S, parts, scores_stride_0, scores_stride_1, S_sizes, scores_strides,
     BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -216,7 +216,7 @@ def confusion_matrix_forward_best_top(
 
 
 @triton.jit
-def confusion_matrix_forward_best_top_finish(
+def best_top2(
     best_top_ptr, best_top_parts_ptr, N, S, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
     BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -235,18 +235,18 @@ def confusion_matrix_forward_best_top_finish(
         part_inside = part < parts
         best_top_parts = tl.load(best_top_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
         best_top_so_far = maximum(best_top_so_far, tl.where(part_inside, best_top_parts, float("-inf")))
-    best_top = tl.reduce(best_top_so_far, 0, maximum, keep_dims=True)
-    tl.store(best_top_ptr + (n * S + s), best_top, mask=n_inside & s_inside)
+    best_top2 = tl.reduce(best_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(best_top_ptr + (n * S + s), best_top2, mask=n_inside & s_inside)
 
 
 @triton.jit
-def confusion_matrix_forward_best2(
+def best2(
     scores_ptr, best_top_ptr, best_parts_ptr, C, N, S, parts, scores_stride_0, scores_stride_1, S_sizes, scores_strides,
     BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # best[n, *s] = argmax(scores[n, c, *s] for c in C)
+    # best2[n, *s] = argmax(scores[n, c, *s] for c in C)
     C, N, S, parts = [tl.cast(each, INDEX) for each in (C, N, S, parts)]
     S, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (S, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -266,12 +266,12 @@ def confusion_matrix_forward_best2(
         c_inside = c < C
         scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
         best_so_far = tl.minimum(best_so_far, tl.where(c_inside & ((scores == best_top) | (scores != scores)), tl.cast(c, tl.int64), 9223372036854775806))
-    best = tl.min(best_so_far, 1, keep_dims=True)
-    tl.store(best_parts_ptr + (part * (N * S) + n * S + s), best, mask=mask2)
+    best2 = tl.min(best_so_far, 1, keep_dims=True)
+    tl.store(best_parts_ptr + (part * (N * S) + n * S + s), best2, mask=mask2)
 
 
 @triton.jit
-def confusion_matrix_forward_best_finish(
+def best3(
     best_ptr, best_parts_ptr, N, S, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_S: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -290,8 +290,8 @@ def confusion_matrix_forward_best_finish(
         part_inside = part < parts
         best_parts = tl.load(best_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
         best_so_far = tl.minimum(best_so_far, tl.where(part_inside, best_parts, 9223372036854775807))
-    best = tl.min(best_so_far, 0, keep_dims=True)
-    tl.store(best_ptr + (n * S + s), best, mask=n_inside & s_inside)
+    best3 = tl.min(best_so_far, 0, keep_dims=True)
+    tl.store(best_ptr + (n * S + s), best3, mask=n_inside & s_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -316,9 +316,8 @@ def plan_forward(call):
         BLOCK_C = fit(C, elements)
         call.allocate("best", N * S, "int64")
         call.launch(
-            confusion_matrix_forward_best, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "scores best", C, N, S,
-            scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
-            call.wide,
+            best, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "scores best", C, N, S, scores.strides[0], scores.strides[1],
+            S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
         )
         BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
         call.allocate("counts_total", C * C, "int64")
@@ -377,9 +376,9 @@ def plan_forward(call):
         best_top_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
         call.allocate("best_top_parts", best_top_parts * N * S, call.wide)
         call.launch(
-            confusion_matrix_forward_best_top, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts,
-            "scores best_top_parts", C, N, S, best_top_parts, scores.strides[0], scores.strides[1], S_sizes,
-            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
+            best_top, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts, "scores best_top_parts", C, N, S,
+            best_top_parts, scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S,
+            VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S)
         count = max(min(VECTOR, 4), 2)
@@ -389,8 +388,8 @@ def plan_forward(call):
         BLOCK_PART = fit(best_top_parts, 1024 // (BLOCK_N * BLOCK_S))
         call.allocate("best_top", N * S, call.wide)
         call.launch(
-            confusion_matrix_forward_best_top_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best_top best_top_parts", N,
-            S, best_top_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+            best_top2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best_top best_top_parts", N, S, best_top_parts, BLOCK_N,
+            BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
@@ -405,9 +404,9 @@ def plan_forward(call):
         best_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
         call.allocate("best_parts", best_parts * N * S, "int64")
         call.launch(
-            confusion_matrix_forward_best2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts,
-            "scores best_top best_parts", C, N, S, best_parts, scores.strides[0], scores.strides[1], S_sizes,
-            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
+            best2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts, "scores best_top best_parts", C, N, S, best_parts,
+            scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
+            call.wide,
         )
         VECTOR = math.gcd(8, S)
         wide = (128 if N * S >= call.card.multiprocessors * 1024 else 32) * 2
@@ -416,8 +415,8 @@ def plan_forward(call):
         BLOCK_PART = fit(best_parts, 1024 // (BLOCK_N * BLOCK_S))
         call.allocate("best", N * S, "int64")
         call.launch(
-            confusion_matrix_forward_best_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best best_parts", N, S,
-            best_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+            best3, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best best_parts", N, S, best_parts, BLOCK_N, BLOCK_PART,
+            BLOCK_S, VECTOR, INDEX, call.wide,
         )
         BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
         call.allocate("counts_total", C * C, "int64")
@@ -699,7 +698,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -778,6 +778,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -795,8 +796,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -861,11 +864,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Atomics(
-    "cb520c7e997b",
+    "10020159d658",
     Planner(check_params, bind),
     name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),

@@ -111,12 +111,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename T, typename Register>
@@ -136,13 +139,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>
@@ -584,7 +590,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_weight_packed(
 //     0.0) * weight[o, c, kh, kw] for c in CG for kh in KH for kw in KW)
 // y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
+__global__ void __launch_bounds__(128, 1) y_sum(
     Data<void> bias_ptr, Data<void> y_ptr, Data<Float> x_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ y_sum_parts_ptr, bool bias_present, Index C, Index CG, long long CG_inverse, Index H, Index KH,
     Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, long long OH_inverse, Index OW,
@@ -613,7 +619,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
   const Index count2 = N * OH * OW;
-  float sum_so_far[8][8] = {};
+  float y_sum_so_far[8][8] = {};
   const Index count5 = CG * KH * KW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
@@ -686,7 +692,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
         }
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(y_sum_so_far);
   }
   float bias[8];
   #pragma unroll
@@ -697,14 +703,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(y_sum_parts_ptr + (part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH * OW) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
+      store_one(y_sum_parts_ptr + (part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH * OW) + (m + m_slot * 16)), y_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(y_ptr + ((m + m_slot * 16) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * y_stride_1 + (m + m_slot * 16) / by_OW % by_OH * y_stride_2 + (m + m_slot * 16) % by_OW * y_stride_3), bias[o_inner_slot] + sum_so_far[m_slot][o_inner_slot], parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
+      store_one(y_ptr + ((m + m_slot * 16) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * y_stride_1 + (m + m_slot * 16) / by_OW % by_OH * y_stride_2 + (m + m_slot * 16) % by_OW * y_stride_3), bias[o_inner_slot] + y_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
     }
   }
 }
@@ -912,7 +918,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum(
 //     padding[1] - kw * dilation[1]) // stride[1] >= 0 and (w + padding[1] - kw * dilation[1]) // stride[1] <
 //     OW)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-__global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
+__global__ void __launch_bounds__(128, 1) d_x(
     const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr,
     bool d_x_present, int N) {
   const int program = blockIdx.x;
@@ -929,7 +935,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   const int c2_right = c2_right_lane * 4;
   const int c2 = c2_lane * 2;
   const int N_count = N * 3136;
-  float sum_so_far[8][8] = {};
+  float d_x_so_far[8][8] = {};
   int m_left_index2[4];
   int m_left_index4[4];
   int m_left_index6[4];
@@ -967,13 +973,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
         copy_async<4>(tiles.right(k_right_lane + k_right_slot * 8, c2_right_lane * 4 + 0), weight_ptr + ((k_right + k_right_slot * 8) % 64 * 576 + c2_right + (k_right + k_right_slot * 8) / 64 / 3 * 192 + (k_right + k_right_slot * 8) / 64 % 3 * 64));
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_x_so_far);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 8; c2_slot += 2) {
-      if (d_x_present && m + m_slot * 16 < N_count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &sum_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + m_slot * 16 < N_count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &d_x_so_far[m_slot][c2_slot]);
     }
   }
 }
@@ -985,7 +991,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
-__global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
+__global__ void __launch_bounds__(128, 1) d_weight_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_weight_sum_parts_ptr,
     int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1003,7 +1009,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
   const int o_right = o_right_lane * 4;
   const int o = o_lane * 2;
   const int part = program % by_parts;
-  float sum_so_far[8][8] = {};
+  float d_weight_sum_so_far[8][8] = {};
   int m_left_index3[4];
   int m_left_index4[4];
   #pragma unroll
@@ -1040,19 +1046,19 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
         copy_async<4>(tiles.right(k_right_lane + k_right_slot * 8, o_right_lane * 4 + 0), d_y_ptr + ((k_right + k_right_slot * 8) / 56 / 56 * 200704 + o_right + (k_right + k_right_slot * 8) / 56 % 56 * 3584 + (k_right + k_right_slot * 8) % 56 * 64));
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_weight_sum_so_far);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) {
-      if (m + m_slot * 16 < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + (m + m_slot * 16)] = sum_so_far[m_slot][o_slot];
+      if (m + m_slot * 16 < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + (m + m_slot * 16)] = d_weight_sum_so_far[m_slot][o_slot];
     }
   }
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(128) conv2d_backward_res56_d_weight_sum_finish(
+__global__ void __launch_bounds__(128) d_weight(
     float* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present,
     int parts) {
   const int program = blockIdx.x;
@@ -1061,7 +1067,7 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_weight_sum_finish
   const int m_lane = thread % 32;
   const int m = program % 5 * 128 + m_lane * 4;
   const int o = program / 5;
-  float d_weight_sum_so_far[4] = {};
+  float d_weight_so_far[4] = {};
   for (int part_start = 0; part_start < parts; part_start += 8) {
     const int part = part_start + part_lane;
     float d_weight_sum_parts[2][4];
@@ -1072,23 +1078,21 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_weight_sum_finish
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
-        d_weight_sum_so_far[m_slot] += d_weight_sum_parts[part_slot][m_slot];
-      }
+      for (int m_slot = 0; m_slot < 4; ++m_slot) d_weight_so_far[m_slot] += d_weight_sum_parts[part_slot][m_slot];
     }
   }
-  float d_weight_sum[4];
+  float d_weight[4];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    d_weight_sum[m_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[m_slot]);
+    d_weight[m_slot] = across_threads<Sum, 96, 128>(d_weight_so_far[m_slot]);
   }
-  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight_sum[0]);
+  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
 // d_bias[o] = d_bias_sum[o]
-__global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
+__global__ void __launch_bounds__(128) d_bias_sum(
     const float* __restrict__ d_y_ptr, float* __restrict__ d_bias_sum_parts_ptr, int N, int parts,
     long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1121,25 +1125,25 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(64) conv2d_backward_res56_d_bias_sum_finish(
+__global__ void __launch_bounds__(64) d_bias(
     float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int o = program * 4;
-  float d_bias_sum_so_far[4] = {};
+  float d_bias_so_far[4] = {};
   for (int part_start = 0; part_start < parts; part_start += 64) {
     const int part = part_start + thread;
     float d_bias_sum_parts[4];
     load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * 64 + o), part < parts);
     #pragma unroll
-    for (int o_slot = 0; o_slot < 4; ++o_slot) d_bias_sum_so_far[o_slot] += d_bias_sum_parts[o_slot];
+    for (int o_slot = 0; o_slot < 4; ++o_slot) d_bias_so_far[o_slot] += d_bias_sum_parts[o_slot];
   }
-  float d_bias_sum[4];
+  float d_bias[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_bias_sum[o_slot] = across_threads<Sum, 63, 64>(d_bias_sum_so_far[o_slot]);
+    d_bias[o_slot] = across_threads<Sum, 63, 64>(d_bias_so_far[o_slot]);
   }
-  if (d_bias_present && thread == 0) store<4>(d_bias_ptr + o, &d_bias_sum[0]);
+  if (d_bias_present && thread == 0) store<4>(d_bias_ptr + o, &d_bias[0]);
 }
 
 // A factor of a product is copied into an order in which it is read in vectors.
@@ -1188,7 +1192,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_y_packed(
 //     OW)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
+__global__ void __launch_bounds__(128, 1) d_x_sum(
     Data<void> d_x_ptr, Data<Float> d_y_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
     long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH,
@@ -1221,7 +1225,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
   const Index c2_outer = cell / by_n2_tiles / by_m_tiles;
   const Index count4 = count * count2 * N;
   const Index count6 = CG_count * stride_0 * stride_1;
-  float sum_so_far[8][8] = {};
+  float d_x_sum_so_far[8][8] = {};
   const Index count11 = count8 * count9 * OG;
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
@@ -1314,14 +1318,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
         }
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_x_sum_so_far);
   }
   const Index d_x_sum_parts_stride = CG_count * count * count24 * count2 * N * stride_0 * stride_1;
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + m_slot * 16) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 16 + n2_slot % 2))), sum_so_far[m_slot][n2_slot], parts > 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6);
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + m_slot * 16) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 16 + n2_slot % 2))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6);
     }
   }
   Index index17[8];
@@ -1338,14 +1342,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
       index18[m_slot][n2_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count / by_stride_1;
       index19[m_slot][n2_slot] = (m + m_slot * 16) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count % by_stride_1;
-      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index17[n2_slot] < C && index18[m_slot][n2_slot] < H && index19[m_slot][n2_slot] < W;
+      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index17[n2_slot] < C && index18[m_slot][n2_slot] < H && index19[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index17[n2_slot] * d_x_stride_1 + index18[m_slot][n2_slot] * d_x_stride_2 + index19[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? sum_so_far[m_slot][n2_slot] : 0.0f, mask4[m_slot][n2_slot]);
+      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index17[n2_slot] * d_x_stride_1 + index18[m_slot][n2_slot] * d_x_stride_2 + index19[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask4[m_slot][n2_slot]);
     }
   }
 }
@@ -1644,9 +1648,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
-// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight2[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
+__global__ void __launch_bounds__(128, 1) d_weight2(
     Data<void> d_weight_ptr, Data<Float> d_y_packed_ptr, Data<Float> x_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
     Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, long long OH_inverse, Index OW,
@@ -1675,7 +1679,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
   const Index count2 = CG * KH * KW;
-  float sum_so_far[8][8] = {};
+  float d_weight_so_far[8][8] = {};
   const Index count5 = N * OH * OW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
@@ -1726,13 +1730,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
         }
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_weight_so_far);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + o_inner_slot / 2 * 16 < OG);
+      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
     }
   }
   Index m_index3[8];
@@ -1748,21 +1752,21 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + m_slot * 16 < count2 && o_inner + o_inner_slot / 2 * 16 < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O && (m + m_slot * 16) % by_CG < CG && m_index3[m_slot] < KH && m_index4[m_slot] < KW;
+      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O && (m + m_slot * 16) % by_CG < CG && m_index3[m_slot] < KH && m_index4[m_slot] < KW;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), sum_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
+      store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
     }
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_finish(
+__global__ void __launch_bounds__(256) d_weight3(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_M,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, long long CG_inverse, Index KH, Index KW,
     long long KW_inverse, Index O, Index OG, Index count, Index d_weight_stride_0, Index d_weight_stride_1,
@@ -1782,16 +1786,16 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_fini
   const bool o_outer_inside = o_outer < count;
   const bool o_inner_inside = o_inner < OG;
   const bool m_inside = m < CG * KH * KW;
-  real d_weight_sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Index d_weight_sum_parts_stride = count * CG * KH * KW * OG;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_weight_sum_parts;
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
-    d_weight_sum_so_far += d_weight_sum_parts;
+    d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight_sum;
-  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight3;
+  d_weight3 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index m_index = m % by_CG;
@@ -1800,7 +1804,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_fini
   const Index m_index4 = m_index2 % by_KW;
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight3, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1809,9 +1813,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_fini
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
-// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight4[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_last(
+__global__ void __launch_bounds__(256) d_weight4(
     Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O,
@@ -1849,7 +1853,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   const bool o_outer_inside = o_outer < count;
   const bool o_inner_inside = o_inner < OG;
   const bool c_inside = c < CG;
-  real sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Index kh_index = kh * dilation_0;
@@ -1883,20 +1887,20 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      sum_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? sum_so_far + d_y[n_slot] * x[n_slot] : sum_so_far;
+      d_weight_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far + d_y[n_slot] * x[n_slot] : d_weight_so_far;
     }
   }
-  real sum;
-  sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
+  real d_weight4;
+  d_weight4 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
   const bool mask4 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight4, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask5 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_last_finish(
+__global__ void __launch_bounds__(256) d_weight5(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_C,
     Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, Index KH,
     Index KW, Index O, Index OG, Index c_tiles, long long c_tiles_inverse, Index count, Index d_weight_stride_0,
@@ -1925,20 +1929,20 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   const bool c_inside = c < CG;
   const bool kh_inside = kh < KH;
   const bool kw_inside = kw < KW;
-  real d_weight_sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Index d_weight_sum_parts_stride = count * CG * KH * KW * OG;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     const bool mask = o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && part < parts;
     real d_weight_sum_parts;
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask);
-    d_weight_sum_so_far += d_weight_sum_parts;
+    d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight_sum;
-  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight5;
+  d_weight5 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1947,9 +1951,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
-// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight6[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
+__global__ void __launch_bounds__(256) d_weight6(
     Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O,
@@ -1987,7 +1991,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
   const bool c_inside = c < CG;
   const bool kh_inside = kh < KH;
   const bool kw_inside = kw < KW;
-  real sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Index kh_index = kh * dilation_0;
@@ -2021,22 +2025,22 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      sum_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? sum_so_far + d_y[n_slot] * x[n_slot] : sum_so_far;
+      d_weight_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far + d_y[n_slot] * x[n_slot] : d_weight_so_far;
     }
   }
-  real sum;
-  sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight6;
+  d_weight6 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const bool mask4 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight6, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask5 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight6, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-// d_bias[o] = d_bias_sum[o]
+// d_bias2[o] = d_bias_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last(
+__global__ void __launch_bounds__(256) d_bias2(
     Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
     Index BLOCK_N, Index BLOCK_O, Index BLOCK_OH, Index BLOCK_OW, Index N, Index O, Index OH, Index OW, Index count,
     Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index d_bias_stride_0,
@@ -2051,7 +2055,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last(
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index o = program / by_parts * BLOCK_O + o_lane * VECTOR;
   const Index part = program % by_parts;
-  real d_bias_sum_so_far[8] = {};
+  real d_bias_so_far[8] = {};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   for (Index tile = part; tile < count * count2 * count4; tile += parts) {
@@ -2069,26 +2073,26 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last(
       load_data<VECTOR>(&d_y[o_slot], d_y_ptr + (n * d_y_stride_0 + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1) + oh * d_y_stride_2 + ow * d_y_stride_3), mask[o_slot]);
     }
     #pragma unroll
-    for (int o_slot = 0; o_slot < 8; ++o_slot) d_bias_sum_so_far[o_slot] += d_y[o_slot];
+    for (int o_slot = 0; o_slot < 8; ++o_slot) d_bias_so_far[o_slot] += d_y[o_slot];
   }
-  real d_bias_sum[8];
+  real d_bias2[8];
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; ++o_slot) {
-    d_bias_sum[o_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
+    d_bias2[o_slot] = across_some_threads<Sum, 256>(d_bias_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_bias_sum[o_slot], parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_bias2[o_slot], parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[o_slot], d_bias_present && parts == 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias2[o_slot], d_bias_present && parts == 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last_finish(
+__global__ void __launch_bounds__(256) d_bias3(
     Data<Float> d_bias_ptr, const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index BLOCK_O,
     Index BLOCK_PART, Index O, Index d_bias_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -2097,23 +2101,23 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last_
   const int o_lane = lane_of(thread, 1, BLOCK_O);
   const Index o = program * BLOCK_O + o_lane;
   const bool o_inside = o < O;
-  real d_bias_sum_so_far = real(0.0);
+  real d_bias_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_bias_sum_parts;
     load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * O + o), o_inside && part < parts);
-    d_bias_sum_so_far += d_bias_sum_parts;
+    d_bias_so_far += d_bias_sum_parts;
   }
-  real d_bias_sum;
-  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum, d_bias_present && o_inside && part_lane == 0);
+  real d_bias3;
+  d_bias3 = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_O);
+  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias3, d_bias_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-// d_bias[o] = d_bias_sum[o]
+// d_bias4[o] = d_bias_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum(
+__global__ void __launch_bounds__(256) d_bias4(
     Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
     Index BLOCK_N, Index BLOCK_O, Index BLOCK_OH, Index BLOCK_OW, Index N, Index O, Index OH, Index OW, Index count,
     Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index d_bias_stride_0,
@@ -2129,7 +2133,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum(
   const Index o = program / by_parts * BLOCK_O + o_lane;
   const Index part = program % by_parts;
   const bool o_inside = o < O;
-  real d_bias_sum_so_far = real(0.0);
+  real d_bias_so_far = real(0.0);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   for (Index tile = part; tile < count * count2 * count4; tile += parts) {
@@ -2147,12 +2151,12 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum(
       load_data<VECTOR>(&d_y[ow_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[ow_slot]);
     }
     #pragma unroll
-    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) d_bias_sum_so_far += d_y[ow_slot];
+    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) d_bias_so_far += d_y[ow_slot];
   }
-  real d_bias_sum;
-  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
-  store_one(d_bias_sum_parts_ptr + (part * O + o), d_bias_sum, parts > 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias_sum, d_bias_present && parts == 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  real d_bias4;
+  d_bias4 = across_some_threads<Sum, 256>(d_bias_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
+  store_one(d_bias_sum_parts_ptr + (part * O + o), d_bias4, parts > 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias4, d_bias_present && parts == 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -2738,9 +2742,9 @@ struct Call {
   Tensor bias{"bias", "[O]"};
   Tensor y{"y", "[N, O, OH, OW]"};
   Tensor d_y{"d_y", "[N, O, OH, OW]"};
-  Tensor d_x{"d_x", "[N, C, H, W]"};
-  Tensor d_weight{"d_weight", "[O, CG, KH, KW]"};
-  Tensor d_bias{"d_bias", "[O]"};
+  Tensor d_x_{"d_x", "[N, C, H, W]"};
+  Tensor d_weight_{"d_weight", "[O, CG, KH, KW]"};
+  Tensor d_bias_{"d_bias", "[O]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2845,7 +2849,7 @@ struct Call {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * cdiv(O, OG) * OG * (N * OH * OW), plan.real);
       }
-      launch_product(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product),
+      launch_product(plan, CODEGEN_TEMPLATE(y_sum),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                      VECTOR_, INDEX, cdiv(O, OG) * ((N * OH * OW + 127) / 128) * ((OG + 63) / 64) * y_sum_parts, 128,
                      bias, y, x_packed, weight_packed, y_sum_parts2, bias.present, C, CG,
@@ -2926,12 +2930,12 @@ struct Call {
   }
 
   void backward() {
-    lay_out(d_x, x.view.dtype, {N, C, H, W}, {&x});
-    take_gradient(plan, d_x, call.d_x, x);
-    lay_out(d_weight, weight.view.dtype, {O, CG, KH, KW}, {&weight});
-    take_gradient(plan, d_weight, call.d_weight, weight);
-    lay_out(d_bias, bias.view.dtype, {O}, {&bias});
-    take_gradient(plan, d_bias, call.d_bias, bias);
+    lay_out(d_x_, x.view.dtype, {N, C, H, W}, {&x});
+    take_gradient(plan, d_x_, call.d_x, x);
+    lay_out(d_weight_, weight.view.dtype, {O, CG, KH, KW}, {&weight});
+    take_gradient(plan, d_weight_, call.d_weight, weight);
+    lay_out(d_bias_, bias.view.dtype, {O}, {&bias});
+    take_gradient(plan, d_bias_, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2940,7 +2944,7 @@ struct Call {
     if (!ready(plan)) return;
 
     // res56
-    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && C == 64 && CG == 64 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) && C == 64 && CG == 64 &&
         H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.dilation[0] == 1 && params.dilation[1] == 1 &&
         params.groups == 1 && params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 &&
         params.stride[1] == 1 && x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 &&
@@ -2948,37 +2952,37 @@ struct Call {
         weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
         (!bias.present || bias.address % 16 == 0) && (!bias.present || bias.stride[0] == 1) && d_y.address % 16 == 0 &&
         (d_y.stride[0] == 200704 || N <= 1) && d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
-        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) &&
-        (!d_x.present || d_x.stride[1] == 1) && (!d_x.present || d_x.stride[2] == 3584) &&
-        (!d_x.present || d_x.stride[3] == 64) && (!d_weight.present || d_weight.address % 16 == 0) &&
-        (!d_weight.present || d_weight.stride[0] == 576) && (!d_weight.present || d_weight.stride[1] == 1) &&
-        (!d_weight.present || d_weight.stride[2] == 192) && (!d_weight.present || d_weight.stride[3] == 64) &&
-        (!d_bias.present || d_bias.address % 16 == 0) && (!d_bias.present || d_bias.stride[0] == 1) &&
+        (!d_x_.present || d_x_.address % 16 == 0) && (!d_x_.present || (d_x_.stride[0] == 200704 || N <= 1)) &&
+        (!d_x_.present || d_x_.stride[1] == 1) && (!d_x_.present || d_x_.stride[2] == 3584) &&
+        (!d_x_.present || d_x_.stride[3] == 64) && (!d_weight_.present || d_weight_.address % 16 == 0) &&
+        (!d_weight_.present || d_weight_.stride[0] == 576) && (!d_weight_.present || d_weight_.stride[1] == 1) &&
+        (!d_weight_.present || d_weight_.stride[2] == 192) && (!d_weight_.present || d_weight_.stride[3] == 64) &&
+        (!d_bias_.present || d_bias_.address % 16 == 0) && (!d_bias_.present || d_bias_.stride[0] == 1) &&
         N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
+        (!d_x_.present || d_x_.span < 2147483647) && (!d_weight_.present || d_weight_.span < 2147483647) &&
+        (!d_bias_.present || d_bias_.span < 2147483647) &&
         most(least(N * 196, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 &&
         N * 3136 <= 1073741824 && N * 3136 >= 32) {
       int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
       Buffer d_weight_sum_parts2, d_bias_sum_parts2;
-      if (d_x.present) {
-        launch(plan, conv2d_backward_res56_d_x_sum, (N * 3136 + 127) / 128, 128, weight, d_y, d_x, d_x.present, N);
+      if (d_x_.present) {
+        launch(plan, d_x, (N * 3136 + 127) / 128, 128, weight, d_y, d_x_, d_x_.present, N);
       }
       d_weight_sum_parts = most(least(N * 196, most(multiprocessors(plan) * 2 / 5, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
-      if (d_weight.present) {
-        launch(plan, conv2d_backward_res56_d_weight_sum, 5 * d_weight_sum_parts, 128, x, d_y, d_weight_sum_parts2, N,
-               d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv2d_backward_res56_d_weight_sum_finish, int64_t(5) * 64, 128, d_weight, d_weight_sum_parts2,
-               d_weight.present, d_weight_sum_parts);
+      if (d_weight_.present) {
+        launch(plan, d_weight_sum, 5 * d_weight_sum_parts, 128, x, d_y, d_weight_sum_parts2, N, d_weight_sum_parts,
+               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+        launch(plan, d_weight, int64_t(5) * 64, 128, d_weight_, d_weight_sum_parts2, d_weight_.present,
+               d_weight_sum_parts);
       }
       d_bias_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_bias.present) {
-        launch(plan, conv2d_backward_res56_d_bias_sum, 2 * d_bias_sum_parts, 128, d_y, d_bias_sum_parts2, N,
-               d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 64, d_bias, d_bias_sum_parts2, d_bias.present,
-               d_bias_sum_parts);
+      if (d_bias_.present) {
+        launch(plan, d_bias_sum, 2 * d_bias_sum_parts, 128, d_y, d_bias_sum_parts2, N, d_bias_sum_parts,
+               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+        launch(plan, d_bias, 16, 64, d_bias_, d_bias_sum_parts2, d_bias_.present, d_bias_sum_parts);
       }
       return;
     }
@@ -3007,7 +3011,7 @@ struct Call {
                  most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term9 * term10 * OG >= 16) || term11);
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
                   (CG * KH * KW >= 256 || OG >= 256)));
-    if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
+    if ((d_weight_.present || d_x_.present) && (is_product || is_product2)) {
       if (is_packed(d_y, {0, 2, 3, 1})) {
         d_y_packed = {d_y.view.data, d_y.view.dtype};
       } else {
@@ -3019,7 +3023,7 @@ struct Call {
         BLOCK_I3 = OW_block * 8;
         d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_y_packed),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
                         d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0], d_y.stride[1],
                         d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
@@ -3028,7 +3032,7 @@ struct Call {
                         floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
       }
     }
-    if (d_x.present) {
+    if (d_x_.present) {
       if (is_product) {
         if (is_packed(weight, {0, 2, 3, 1})) {
           weight_packed = {weight.view.data, weight.view.dtype};
@@ -3040,7 +3044,7 @@ struct Call {
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
@@ -3063,11 +3067,11 @@ struct Call {
         }
         const auto term18 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
         const auto term19 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
-        launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product),
-                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        launch_product(plan, CODEGEN_TEMPLATE(d_x_sum),
+                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
-                       128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C, CG, most(CG, 1),
+                       128, d_x_, d_y_packed, weight_packed, d_x_sum_parts2, d_x_.present, C, CG, most(CG, 1),
                        floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW, N, O, OG,
                        floor_quotient(4611686018427387904, OG) + 1, OH, OW, W, cdiv(H, params.stride[0]),
                        floor_quotient(params.padding[0] - 1, params.stride[0]),
@@ -3078,8 +3082,8 @@ struct Call {
                        floor_quotient(params.dilation[1], params.stride[1]), cdiv(W, params.stride[1]),
                        cdiv(C, most(CG, 1)), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
                        (term18 * term19 * OG + 31) / 32, term18, floor_quotient(4611686018427387904, term18) + 1,
-                       term19, floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0],
-                       d_x.stride[1], d_x.stride[2], d_x.stride[3], params.dilation[0],
+                       term19, floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x_.stride[0],
+                       d_x_.stride[1], d_x_.stride[2], d_x_.stride[3], params.dilation[0],
                        floor_quotient(4611686018427387904, params.dilation[0]) + 1, params.dilation[1],
                        floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
@@ -3103,11 +3107,11 @@ struct Call {
           BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_M * BLOCK_N2);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
-                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
+                       256, d_x_, d_x_sum_parts2, d_x_.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
                        most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
                        cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
+                       d_x_.stride[0], d_x_.stride[1], d_x_.stride[2], d_x_.stride[3],
                        cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
                        cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
@@ -3117,7 +3121,7 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x_, 1));
           BLOCK_C2_INNER = fit(most(CG, 1), 256, 16);
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(256, BLOCK_C2_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_C2_INNER), BLOCK_C2_OUTER);
@@ -3130,8 +3134,8 @@ struct Call {
                     BLOCK_C2_INNER) * 4;
           const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_channels_last),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                          term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x_, d_x_.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG, OH, OW, W,
                           cdiv(most(CG, 1), BLOCK_C2_INNER),
@@ -3143,8 +3147,8 @@ struct Call {
                           cdiv(C, most(CG, 1)), floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_remainder(params.dilation[0], params.stride[0]),
                           floor_quotient(params.dilation[0], params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
-                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
+                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                           params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
                           params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                           cdiv(params.stride[0], BLOCK_H_INNER),
@@ -3173,8 +3177,8 @@ struct Call {
                     * BLOCK_W_INNER) * 4;
           const auto term21 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          term21 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                          term21 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x_, d_x_.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
@@ -3185,8 +3189,8 @@ struct Call {
                           cdiv(W, params.stride[1]), floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_remainder(params.dilation[0], params.stride[0]),
                           floor_quotient(params.dilation[0], params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
-                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
+                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                           params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
                           params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                           cdiv(params.stride[0], BLOCK_H_INNER),
@@ -3204,7 +3208,7 @@ struct Call {
         }
       }
     }
-    if (d_weight.present) {
+    if (d_weight_.present) {
       if (is_product2) {
         if (is_packed(x, {0, 2, 3, 1})) {
           x_packed = {x.view.data, x.view.dtype};
@@ -3217,7 +3221,7 @@ struct Call {
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_x_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x,
                           x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
@@ -3233,20 +3237,20 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
-        launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product),
-                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        launch_product(plan, CODEGEN_TEMPLATE(d_weight2),
+                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C, CG,
+                       d_weight_, d_y_packed, x_packed, d_weight_sum_parts2, d_weight_.present, C, CG,
                        floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH,
                        floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-                       (N * OH * OW + 31) / 32, cdiv(O, OG), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
-                       d_weight.stride[3], params.dilation[0], params.dilation[1], (CG * KH * KW + 127) / 128,
-                       floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1, (OG + 63) / 64,
-                       floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
-                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
-                       params.stride[0], params.stride[1]);
+                       (N * OH * OW + 31) / 32, cdiv(O, OG), d_weight_.stride[0], d_weight_.stride[1],
+                       d_weight_.stride[2], d_weight_.stride[3], params.dilation[0], params.dilation[1],
+                       (CG * KH * KW + 127) / 128, floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1,
+                       (OG + 63) / 64, floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0],
+                       params.padding[1], d_weight_sum_parts,
+                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0], params.stride[1]);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(8, CG);
           count = CG * KH * KW;
@@ -3258,18 +3262,18 @@ struct Call {
                        floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
-          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product_finish), VECTOR_,
+          launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_,
                        cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
-                       d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
+                       d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
                        BLOCK_PART, CG, floor_quotient(4611686018427387904, CG) + 1, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight.stride[0],
-                       d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(CG * KH * KW, BLOCK_M),
+                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight_.stride[0],
+                       d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(CG * KH * KW, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(CG * KH * KW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight_, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
@@ -3292,16 +3296,16 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+          launch_instance(plan, CODEGEN_TEMPLATE(d_weight4),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                          256, x, d_y, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                           BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
                           W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
                           cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                           floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
-                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
+                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight_.stride[0],
+                          d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], d_y.stride[0], d_y.stride[1],
                           d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                           floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
@@ -3323,12 +3327,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
+                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -3357,16 +3361,16 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+          launch_instance(plan, CODEGEN_TEMPLATE(d_weight6),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                          256, x, d_y, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                           BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
                           W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
                           cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                           floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
-                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
+                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight_.stride[0],
+                          d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], d_y.stride[0], d_y.stride[1],
                           d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KH, BLOCK_KH),
                           floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
@@ -3387,12 +3391,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
+                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -3400,9 +3404,9 @@ struct Call {
         }
       }
     }
-    if (d_bias.present) {
+    if (d_bias_.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(d_bias, 0));
+        VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(d_bias_, 0));
         count = floor_quotient(256, fit(cdiv(O, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, 8), 1)) <=
                 1 ? int64_t(256) : 32, 16));
         BLOCK_OW = fit(OW, count, 16);
@@ -3416,23 +3420,22 @@ struct Call {
         if (d_bias_sum_parts > 1) {
           d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
+        launch_instance(plan, CODEGEN_TEMPLATE(d_bias2),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias_, d_bias_sum_parts2, d_bias_.present,
                         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                         floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias_.stride[0], d_y.stride[0],
                         d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
                         floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias_, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
-                       cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,
-                       d_bias.stride[0], d_bias_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(O, BLOCK_O), 256, d_bias_, d_bias_sum_parts2,
+                       d_bias_.present, BLOCK_O, BLOCK_PART, O, d_bias_.stride[0], d_bias_sum_parts);
         }
       } else {
         VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
@@ -3450,23 +3453,22 @@ struct Call {
         if (d_bias_sum_parts > 1) {
           d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
+        launch_instance(plan, CODEGEN_TEMPLATE(d_bias4),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias_, d_bias_sum_parts2, d_bias_.present,
                         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                         floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias_.stride[0], d_y.stride[0],
                         d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
                         floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias_, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
-                       cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,
-                       d_bias.stride[0], d_bias_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(O, BLOCK_O), 256, d_bias_, d_bias_sum_parts2,
+                       d_bias_.present, BLOCK_O, BLOCK_PART, O, d_bias_.stride[0], d_bias_sum_parts);
         }
       }
     }

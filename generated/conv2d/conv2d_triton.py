@@ -90,7 +90,7 @@ def conv2d_forward_weight_packed(
 
 
 @triton.jit
-def conv2d_forward_y_sum_product(
+def y_sum(
     bias_ptr, y_ptr, x_packed_ptr, weight_packed_ptr, y_sum_parts_ptr, N, bias_stride_0, parts,
     bias_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
@@ -127,7 +127,7 @@ def conv2d_forward_y_sum_product(
     m_inside = m < count2
     o_inner_right_inside = o_inner_right < OG
     o_inner_inside = o_inner < OG
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = CG * KH * KW
     o_outer_index = o_outer * CG
     o_outer_index2 = o_outer * OG
@@ -153,13 +153,13 @@ def conv2d_forward_y_sum_product(
         mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
-        sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
     index7 = o_outer_index2 + o_inner
     test7 = index7 < O_
     bias = tl.load(bias_ptr + index7 * bias_stride_0, mask=bias_present & o_inner_inside & test7, other=0).to(tl.float32)
-    tl.store(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    tl.store(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW
-    tl.store(y_ptr + (m_index // OH * y_stride_0 + index7 * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & test7)
+    tl.store(y_ptr + (m_index // OH * y_stride_0 + index7 * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & test7)
 
 
 @triton.jit
@@ -354,7 +354,7 @@ def conv2d_backward_d_y_packed(
 
 
 @triton.jit
-def conv2d_backward_d_x_sum_product(
+def d_x_sum(
     d_x_ptr, d_y_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
@@ -397,7 +397,7 @@ def conv2d_backward_d_x_sum_product(
     m_inside = m < count4
     n2_right_inside = n2_right < count6
     n2_inside = n2 < count6
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
+    d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
     count15 = tl.maximum(count8 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
@@ -439,9 +439,9 @@ def conv2d_backward_d_x_sum_product(
         mask2 = n2_right_inside & (k_right < count38) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index9 * (CG * KW) + index14 * CG + n2_right_index4), mask=mask2, other=0)
-        sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="bf16x6")
+        d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
     n2_index = n2 % CG_count
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
     index17 = c2_outer * CG_count + n2_index
@@ -449,7 +449,7 @@ def conv2d_backward_d_x_sum_product(
     index18 = m_index % count * stride_0 + n2_index2 // stride_1
     index19 = m % count2 * stride_1 + n2_index2 % stride_1
     mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index17 < C) & (index18 < H) & (index19 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index < CG, sum_so_far, 0.0), mask=mask4)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask4)
 
 
 @triton.jit
@@ -708,7 +708,7 @@ def conv2d_backward_d_x_sum(
 
 
 @triton.jit
-def conv2d_backward_d_weight_sum_product(
+def d_weight(
     d_weight_ptr, d_y_packed_ptr, x_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
@@ -745,7 +745,7 @@ def conv2d_backward_d_weight_sum_product(
     m_inside = m < count2
     o_inner_right_inside = o_inner_right < OG
     o_inner_inside = o_inner < OG
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH * OW
     o_outer_index2 = o_outer * OG
     m_left_index = m_left // CG
@@ -766,19 +766,19 @@ def conv2d_backward_d_weight_sum_product(
         mask = m_left_inside & (k_left < count4) & test5 & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & (k_right < count4) & test6, other=0)
-        sum_so_far = tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+        d_weight_so_far = tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index7 = o_outer_index2 + o_inner
     m_index = m % CG
     m_index2 = m // CG
     m_index3 = m_index2 // KW
     m_index4 = m_index2 % KW
     mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_) & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW)
-    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), sum_so_far, mask=mask4)
+    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
 
 
 @triton.jit
-def conv2d_backward_d_weight_sum_product_finish(
+def d_weight2(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, CG: tl.constexpr,
     KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -797,23 +797,23 @@ def conv2d_backward_d_weight_sum_product_finish(
     o_outer_inside = o_outer < tl.cdiv(O_, OG)
     o_inner_inside = o_inner < OG
     m_inside = m < count2
-    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
-        d_weight_sum_so_far += d_weight_sum_parts
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
     m_index2 = m // CG
     m_index3 = m_index2 // KW
     m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight2, mask=mask2)
 
 
 @triton.jit
-def conv2d_backward_d_weight_sum_channels_last(
+def d_weight3(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
@@ -831,7 +831,7 @@ def conv2d_backward_d_weight_sum_channels_last(
     #     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
     #     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
     #     else 0.0) for n in N for oh in OH for ow in OW)
-    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight3[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
@@ -854,7 +854,7 @@ def conv2d_backward_d_weight_sum_channels_last(
     o_outer_inside = o_outer < count
     o_inner_inside = o_inner < OG
     c_inside = c < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
     count3 = tl.cdiv(OH, BLOCK_OH)
     count5 = tl.cdiv(OW, BLOCK_OW)
     kh_index = kh * dilation_0
@@ -875,16 +875,16 @@ def conv2d_backward_d_weight_sum_channels_last(
         mask2 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
-        sum_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
+    d_weight3 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask=mask4)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight3, mask=mask4)
     mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask=mask5)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight3, mask=mask5)
 
 
 @triton.jit
-def conv2d_backward_d_weight_sum_channels_last_finish(
+def d_weight4(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
     BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
     BLOCK_PART: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr,
@@ -908,20 +908,20 @@ def conv2d_backward_d_weight_sum_channels_last_finish(
     c_inside = c < CG
     kh_inside = kh < KH
     kw_inside = kw < KW
-    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
         mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (part < parts)
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
-        d_weight_sum_so_far += d_weight_sum_parts
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight4 = tl.sum(d_weight_so_far, 0, keep_dims=True)
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask=mask2)
 
 
 @triton.jit
-def conv2d_backward_d_weight_sum(
+def d_weight5(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
@@ -939,7 +939,7 @@ def conv2d_backward_d_weight_sum(
     #     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
     #     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
     #     else 0.0) for n in N for oh in OH for ow in OW)
-    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight5[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
@@ -961,7 +961,7 @@ def conv2d_backward_d_weight_sum(
     c_inside = c < CG
     kh_inside = kh < KH
     kw_inside = kw < KW
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     count3 = tl.cdiv(OH, BLOCK_OH)
     count5 = tl.cdiv(OW, BLOCK_OW)
     kh_index = kh * dilation_0
@@ -982,16 +982,16 @@ def conv2d_backward_d_weight_sum(
         mask2 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
-        sum_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
+        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
+    d_weight5 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask=mask4)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight5, mask=mask4)
     mask5 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask=mask5)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask=mask5)
 
 
 @triton.jit
-def conv2d_backward_d_bias_sum_channels_last(
+def d_bias(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr,
     OH: tl.constexpr, OW: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
@@ -1005,7 +1005,7 @@ def conv2d_backward_d_bias_sum_channels_last(
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
     part = program % parts
     o_inside = o < O_
-    d_bias_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
+    d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
     count2 = tl.cdiv(OH, BLOCK_OH)
     count4 = tl.cdiv(OW, BLOCK_OW)
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
@@ -1014,14 +1014,14 @@ def conv2d_backward_d_bias_sum_channels_last(
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
         mask = o_inside & (n < N) & (oh < OH) & (ow < OW)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(tl.sum(tl.sum(d_bias_sum_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias_sum, mask=(parts > 1) & o_inside)
-    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & o_inside)
+        d_bias_so_far += d_y
+    d_bias = tl.sum(tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias, mask=(parts > 1) & o_inside)
+    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & o_inside)
 
 
 @triton.jit
-def conv2d_backward_d_bias_sum_channels_last_finish(
+def d_bias2(
     d_bias_ptr, d_bias_sum_parts_ptr, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_O: tl.constexpr,
     BLOCK_PART: tl.constexpr, O_: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -1030,17 +1030,17 @@ def conv2d_backward_d_bias_sum_channels_last_finish(
     program = tl.program_id(0).to(INDEX)
     o = program * BLOCK_O + tl.arange(0, BLOCK_O)[None, :]
     o_inside = o < O_
-    d_bias_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
+    d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * O_ + o), mask=o_inside & (part < parts), other=0)
-        d_bias_sum_so_far += d_bias_sum_parts
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias_sum, mask=d_bias_present & o_inside)
+        d_bias_so_far += d_bias_sum_parts
+    d_bias2 = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias2, mask=d_bias_present & o_inside)
 
 
 @triton.jit
-def conv2d_backward_d_bias_sum(
+def d_bias3(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH_OW: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr,
     OW: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_3: tl.constexpr,
@@ -1048,27 +1048,27 @@ def conv2d_backward_d_bias_sum(
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-    # d_bias[o] = d_bias_sum[o]
+    # d_bias3[o] = d_bias_sum[o]
     N, parts, O_, OH, OW = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OW)]
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None]
     part = program % parts
     o_inside = o < O_
-    d_bias_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OW], real)
+    d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OW], real)
     count2 = OH * OW
     count3 = tl.cdiv(count2, BLOCK_OH_OW)
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3, parts):
         n = tile // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
         oh_ow = tile % count3 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=o_inside & (n < N) & (oh_ow < count2), other=0).to(real)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(tl.sum(d_bias_sum_so_far, 2, keep_dims=True), 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias_sum, mask=(parts > 1) & o_inside)
-    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & o_inside)
+        d_bias_so_far += d_y
+    d_bias3 = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias3, mask=(parts > 1) & o_inside)
+    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias3, mask=d_bias_present & (parts == 1) & o_inside)
 
 
 @triton.jit
-def conv2d_backward_d_bias_sum2(
+def d_bias4(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr,
     OH: tl.constexpr, OW: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
@@ -1076,13 +1076,13 @@ def conv2d_backward_d_bias_sum2(
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-    # d_bias[o] = d_bias_sum[o]
+    # d_bias4[o] = d_bias_sum[o]
     N, parts, O_, OH, OW = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OW)]
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
     part = program % parts
     o_inside = o < O_
-    d_bias_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
+    d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
     count2 = tl.cdiv(OH, BLOCK_OH)
     count4 = tl.cdiv(OW, BLOCK_OW)
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
@@ -1091,10 +1091,10 @@ def conv2d_backward_d_bias_sum2(
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
         mask = o_inside & (n < N) & (oh < OH) & (ow < OW)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(tl.sum(tl.sum(d_bias_sum_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias_sum, mask=(parts > 1) & o_inside)
-    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & o_inside)
+        d_bias_so_far += d_y
+    d_bias4 = tl.sum(tl.sum(tl.sum(d_bias_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias4, mask=(parts > 1) & o_inside)
+    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias4, mask=d_bias_present & (parts == 1) & o_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1205,8 +1205,9 @@ def plan_forward(call):
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
         )
-        BLOCK_M = min(m_most, side)
-        BLOCK_O_INNER = min(n_most, side)
+        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_M = min(m_most, count3)
+        BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
             (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
@@ -1228,8 +1229,7 @@ def plan_forward(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * cdiv(O_, OG) * OG * (N * OH * OW), call.wide)
         call.launch(
-            conv2d_forward_y_sum_product,
-            cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * y_sum_parts,
+            y_sum, cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * y_sum_parts,
             "bias y x_packed weight_packed y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_K,
             BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1], padding[0],
             padding[1], stride[0], stride[1], y.strides[0], y.strides[1], y.strides[2], y.strides[3],
@@ -1290,7 +1290,7 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    dilation, stride, padding, KW, KH, CG, H, C, W, N, OH, O_, OG, OW, d_weight, d_x, d_y, weight, x, groups, d_bias = call[
+    dilation, stride, padding, KW, KH, CG, H, C, W, N, OH, O_, OG, OW, d_weight_, d_x, d_y, weight, x, groups, d_bias_ = call[
         "dilation stride padding KW KH CG H C W N OH O OG OW d_weight d_x d_y weight x groups d_bias"
     ]
     part = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
@@ -1311,7 +1311,7 @@ def plan_backward(call):
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
         >= 256 or OG >= 256)))
     )
-    if (d_weight.present or d_x.present) and (is_product or is_product2):
+    if (d_weight_.present or d_x.present) and (is_product or is_product2):
         if is_packed(d_y, (0, 2, 3, 1)):
             call.slots["d_y_packed"] = call.slots["d_y"]
         else:
@@ -1360,8 +1360,9 @@ def plan_backward(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_M = min(m_most, side)
-            BLOCK_N2 = min(n_most, side)
+            count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count5)
+            BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
             is_heavy = (
                 (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
@@ -1387,7 +1388,7 @@ def plan_backward(call):
                     call.wide,
                 )
             call.launch(
-                conv2d_backward_d_x_sum_product,
+                d_x_sum,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
                 "d_x d_y_packed weight_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2,
                 C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
@@ -1445,7 +1446,7 @@ def plan_backward(call):
                 dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
                 weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
             )
-    if d_weight.present:
+    if d_weight_.present:
         if is_product2:
             if is_packed(x, (0, 2, 3, 1)):
                 call.slots["x_packed"] = call.slots["x"]
@@ -1476,8 +1477,9 @@ def plan_backward(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_M = min(m_most, side)
-            BLOCK_O_INNER = min(n_most, side)
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count2)
+            BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
                 (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
@@ -1501,11 +1503,10 @@ def plan_backward(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
             call.launch(
-                conv2d_backward_d_weight_sum_product,
-                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "d_weight d_y_packed x_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
-                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_weight.strides[0], d_weight.strides[1],
-                d_weight.strides[2], d_weight.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
+                d_weight, cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                "d_weight d_y_packed x_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_weight_.strides[0], d_weight_.strides[1],
+                d_weight_.strides[2], d_weight_.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
                 stride[1], x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -1518,11 +1519,11 @@ def plan_backward(call):
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
-                    conv2d_backward_d_weight_sum_product_finish,
+                    d_weight2,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_M, BLOCK_O_INNER,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0], d_weight_.strides[1],
+                    d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
                 )
         elif call.layout == 1:
             BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
@@ -1548,11 +1549,11 @@ def plan_backward(call):
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                conv2d_backward_d_weight_sum_channels_last,
+                d_weight3,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
                 BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH,
-                OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                OW, W, d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
                 d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
                 padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
                 x.strides[3], INDEX, call.wide, num_warps=warps,
@@ -1567,11 +1568,11 @@ def plan_backward(call):
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_backward_d_weight_sum_channels_last_finish,
+                    d_weight4,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
+                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
                 )
         else:
             BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
@@ -1590,11 +1591,11 @@ def plan_backward(call):
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                conv2d_backward_d_weight_sum,
+                d_weight5,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
                 BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH,
-                OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                OW, W, d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
                 d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
                 padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
                 x.strides[3], INDEX, call.wide,
@@ -1609,13 +1610,13 @@ def plan_backward(call):
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_backward_d_weight_sum_channels_last_finish,
+                    d_weight4,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
+                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
                 )
-    if d_bias.present:
+    if d_bias_.present:
         if call.layout == 1:
             VECTOR = math.gcd(8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
@@ -1645,10 +1646,9 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
-                conv2d_backward_d_bias_sum_channels_last, cdiv(O_, BLOCK_O) * d_bias_sum_parts,
-                "d_y d_bias d_bias_sum_parts", N, d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O,
-                BLOCK_OH, BLOCK_OW, O_, OH, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX,
-                call.wide, num_warps=warps,
+                d_bias, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N, d_bias_.strides[0],
+                d_bias_sum_parts, d_bias_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OW, d_y.strides[0],
+                d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1658,8 +1658,8 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
-                    d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    d_bias2, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias_.strides[0], d_bias_sum_parts,
+                    d_bias_.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         elif d_y.strides[2] == OW * d_y.strides[3]:
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
@@ -1690,9 +1690,9 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
-                conv2d_backward_d_bias_sum, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N,
-                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O, BLOCK_OH_OW, O_, OH, OW,
-                d_y.strides[0], d_y.strides[1], d_y.strides[3], INDEX, call.wide, num_warps=warps,
+                d_bias3, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N, d_bias_.strides[0],
+                d_bias_sum_parts, d_bias_.present, BLOCK_N, BLOCK_O, BLOCK_OH_OW, O_, OH, OW, d_y.strides[0],
+                d_y.strides[1], d_y.strides[3], INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1702,8 +1702,8 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
-                    d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    d_bias2, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias_.strides[0], d_bias_sum_parts,
+                    d_bias_.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
@@ -1741,10 +1741,9 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
-                conv2d_backward_d_bias_sum2, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N,
-                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH,
-                OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX, call.wide,
-                num_warps=warps,
+                d_bias4, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N, d_bias_.strides[0],
+                d_bias_sum_parts, d_bias_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OW, d_y.strides[0],
+                d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1754,8 +1753,8 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
-                    d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    d_bias2, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias_.strides[0], d_bias_sum_parts,
+                    d_bias_.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
 
 
@@ -2058,7 +2057,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -2151,6 +2151,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -2168,8 +2169,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -2234,11 +2237,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Autocast(
-    "1595703b2d76",
+    "267cfbcbde97",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -111,12 +111,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename T, typename Register>
@@ -136,13 +139,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>
@@ -469,7 +475,7 @@ struct Pipeline {
 // z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
 // y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
+__global__ void __launch_bounds__(128, 1) features_sum(
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr,
     const Half* __restrict__ shift_ptr, Half* __restrict__ y_ptr, float* __restrict__ features_sum_ptr, int N) {
   const int program = blockIdx.x;
@@ -486,7 +492,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   const int o_right = o_right_lane;
   const int o = o_lane * 2;
   const int N_count = N * 3136;
-  float sum_so_far[8][8] = {};
+  float features_sum_so_far[8][8] = {};
   int m_left_index2[4];
   int m_left_index3[4];
   #pragma unroll
@@ -522,7 +528,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
         copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 32), weight_ptr + ((o_right + o_right_slot * 32) * 576 + k_right % 64 + k_right / 64 / 3 * 192 + k_right / 64 % 3 * 64));
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(features_sum_so_far);
   }
   float scale[8];
   #pragma unroll
@@ -547,14 +553,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) {
-      total[m_slot][o_slot] = sum_so_far[m_slot][o_slot] * scale[o_slot] + shift[o_slot];
+      total[m_slot][o_slot] = features_sum_so_far[m_slot][o_slot] * scale[o_slot] + shift[o_slot];
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) {
-      if (m + m_slot * 16 < N_count) features_sum_ptr[m_index2[m_slot] * 200704 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 3136 + m_index3[m_slot] * 56 + (m + m_slot * 16) % 56] = sum_so_far[m_slot][o_slot];
+      if (m + m_slot * 16 < N_count) features_sum_ptr[m_index2[m_slot] * 200704 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 3136 + m_index3[m_slot] * 56 + (m + m_slot * 16) % 56] = features_sum_so_far[m_slot][o_slot];
     }
   }
   float y_out[8][8];
@@ -647,13 +653,13 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_weight_packed(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+// features_sum2[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
 //     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
 //     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
 //     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
 //     kh in KH for kw in KW)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum_product(
+__global__ void __launch_bounds__(128, 1) features_sum2(
     float* __restrict__ features_sum_ptr, Data<Float> x_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ features_sum_parts_ptr, Index C, Index CG, long long CG_inverse, Index H, Index KH, Index KW,
     long long KW_inverse, Index N, Index O, Index OG, Index OH2, long long OH2_inverse, Index OW2,
@@ -682,7 +688,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
   const Index count2 = N * OH2 * OW2;
-  float sum_so_far[8][8] = {};
+  float features_sum_so_far[8][8] = {};
   const Index count5 = CG * KH * KW;
   const Divisor<Index> by_OW2 = {OW2, OW2_inverse};
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
@@ -755,27 +761,27 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
         }
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(features_sum_so_far);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(features_sum_parts_ptr + (part * (count6 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH2 * OW2) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
+      store_one(features_sum_parts_ptr + (part * (count6 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH2 * OW2) + (m + m_slot * 16)), features_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(features_sum_ptr + ((m + m_slot * 16) / by_OW2 / by_OH2 * features_sum_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * features_sum_stride_1 + (m + m_slot * 16) / by_OW2 % by_OH2 * features_sum_stride_2 + (m + m_slot * 16) % by_OW2 * features_sum_stride_3), sum_so_far[m_slot][o_inner_slot], parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
+      store_one(features_sum_ptr + ((m + m_slot * 16) / by_OW2 / by_OH2 * features_sum_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * features_sum_stride_1 + (m + m_slot * 16) / by_OW2 % by_OH2 * features_sum_stride_2 + (m + m_slot * 16) % by_OW2 * features_sum_stride_3), features_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
     }
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_product_finish(
+__global__ void __launch_bounds__(256) features_sum3(
     real* __restrict__ features_sum_ptr, const real* __restrict__ features_sum_parts_ptr, Index BLOCK_M,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index N, Index O, Index OG, Index OH2,
     long long OH2_inverse, Index OW2, long long OW2_inverse, Index count, Index features_sum_stride_0,
@@ -803,22 +809,22 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_pr
     load<1>(&features_sum_parts, features_sum_parts_ptr + (part * features_sum_parts_stride + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
     features_sum_so_far += features_sum_parts;
   }
-  real features_sum;
-  features_sum = across_some_threads<Sum, 256>(features_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real features_sum3;
+  features_sum3 = across_some_threads<Sum, 256>(features_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_OW2 = {OW2, OW2_inverse};
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Index m_index = m / by_OW2;
   const Index index = o_outer * OG + o_inner;
-  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum, o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
+  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum3, o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
 }
 
-// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+// features_sum4[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
 //     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
 //     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
 //     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
 //     kh in KH for kw in KW)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_channels_last(
+__global__ void __launch_bounds__(256) features_sum4(
     Data<Float> x_ptr, Data<Float> weight_ptr, real* __restrict__ features_sum_ptr, Index BLOCK_N, Index BLOCK_OH,
     Index BLOCK_OW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N,
     Index O, Index OG, Index OH2, Index OW2, Index W, Index count, Index features_sum_stride_0,
@@ -847,7 +853,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
   const bool o_inner_inside = o_inner < OG;
   const bool ow_inside = ow < OW2;
   const bool o_outer_inside = o_outer < count;
-  real sum_so_far[4] = {};
+  real features_sum_so_far[4] = {};
   const Index o_outer_index = o_outer * CG;
   const Index oh_index = oh * stride_0;
   const Index ow_index = ow * stride_1;
@@ -876,23 +882,23 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
           load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
         }
         #pragma unroll
-        for (int n_slot = 0; n_slot < 4; ++n_slot) sum_so_far[n_slot] += x[n_slot] * weight;
+        for (int n_slot = 0; n_slot < 4; ++n_slot) features_sum_so_far[n_slot] += x[n_slot] * weight;
       }
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && o_inner_inside && ow_inside && o_outer_inside && test6);
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && o_inner_inside && ow_inside && o_outer_inside && test6);
   }
 }
 
-// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+// features_sum5[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
 //     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
 //     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
 //     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
 //     kh in KH for kw in KW)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum(
+__global__ void __launch_bounds__(256) features_sum5(
     Data<Float> x_ptr, Data<Float> weight_ptr, real* __restrict__ features_sum_ptr, Index BLOCK_N, Index BLOCK_OH,
     Index BLOCK_OW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N,
     Index O, Index OG, Index OH2, Index OW2, Index W, Index count, Index features_sum_stride_0,
@@ -921,7 +927,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum(
   const bool o_inner_inside = o_inner < OG;
   const bool oh_inside = oh < OH2;
   const bool ow_inside = ow < OW2;
-  real sum_so_far[4] = {};
+  real features_sum_so_far[4] = {};
   const Index o_outer_index = o_outer * CG;
   const Index oh_index = oh * stride_0;
   const Index ow_index = ow * stride_1;
@@ -949,13 +955,13 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum(
           load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
         }
         #pragma unroll
-        for (int n_slot = 0; n_slot < 4; ++n_slot) sum_so_far[n_slot] += x[n_slot] * weight;
+        for (int n_slot = 0; n_slot < 4; ++n_slot) features_sum_so_far[n_slot] += x[n_slot] * weight;
       }
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test6);
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test6);
   }
 }
 
@@ -1108,7 +1114,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
 //     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum(
+__global__ void __launch_bounds__(128, 1) d_x(
     const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
     const Half* __restrict__ d_y_ptr, Half* __restrict__ d_x_ptr, const float* __restrict__ features_sum_packed_ptr,
     bool d_x_present, int N) {
@@ -1126,7 +1132,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   const int c2_right = c2_right_lane * 8;
   const int c2 = c2_lane * 2;
   const int N_count = N * 3136;
-  float sum_so_far[8][8] = {};
+  float d_x_so_far[8][8] = {};
   int m_left_index3[4];
   int m_left_index5[4];
   int m_left_index6[4];
@@ -1194,13 +1200,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
         }
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_x_so_far);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 8; c2_slot += 2) {
-      if (d_x_present && m + m_slot * 16 < N_count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &sum_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + m_slot * 16 < N_count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &d_x_so_far[m_slot][c2_slot]);
     }
   }
 }
@@ -1259,7 +1265,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
 //     ow] != 0.0)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum(
+__global__ void __launch_bounds__(128, 1) d_weight_sum(
     const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1277,7 +1283,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
   const int o_right = o_right_lane * 8;
   const int o = o_lane * 2;
   const int part = program % by_parts;
-  float sum_so_far[8][8] = {};
+  float d_weight_sum_so_far[8][8] = {};
   int m_left_index3[8];
   int m_left_index4[8];
   #pragma unroll
@@ -1314,20 +1320,20 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_weight_sum_so_far);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) {
-      if (m + m_slot * 16 < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + (m + m_slot * 16)] = sum_so_far[m_slot][o_slot];
+      if (m + m_slot * 16 < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + (m + m_slot * 16)] = d_weight_sum_so_far[m_slot][o_slot];
     }
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight_sum_finish(
+__global__ void __launch_bounds__(128) d_weight(
     Half* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present,
     int parts) {
   const int program = blockIdx.x;
@@ -1336,7 +1342,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight
   const int m_lane = thread % 32;
   const int m = program % 5 * 128 + m_lane * 4;
   const int o = program / 5;
-  float d_weight_sum_so_far[4] = {};
+  float d_weight_so_far[4] = {};
   for (int part_start = 0; part_start < parts; part_start += 8) {
     const int part = part_start + part_lane;
     float d_weight_sum_parts[2][4];
@@ -1347,17 +1353,15 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
-        d_weight_sum_so_far[m_slot] += d_weight_sum_parts[part_slot][m_slot];
-      }
+      for (int m_slot = 0; m_slot < 4; ++m_slot) d_weight_so_far[m_slot] += d_weight_sum_parts[part_slot][m_slot];
     }
   }
-  float d_weight_sum[4];
+  float d_weight[4];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    d_weight_sum[m_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[m_slot]);
+    d_weight[m_slot] = across_threads<Sum, 96, 128>(d_weight_so_far[m_slot]);
   }
-  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight_sum[0]);
+  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1372,7 +1376,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight
 // d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
 // d_shift[o] = d_shift_sum[o]
 template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum(
+__global__ void __launch_bounds__(128) d_shift_sum(
     const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
     const float* __restrict__ features_sum_ptr, float* __restrict__ d_scale_sum_parts_ptr,
     float* __restrict__ d_shift_sum_parts_ptr, int N, int parts, long long parts_inverse) {
@@ -1422,38 +1426,38 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
 
 // Combines the partial results in a fixed order.
 template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum_finish(
+__global__ void __launch_bounds__(128) d_shift(
     Half* __restrict__ d_scale_ptr, Half* __restrict__ d_shift_ptr, const float* __restrict__ d_scale_sum_parts_ptr,
     const float* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int o = program * 4;
-  float d_scale_sum_so_far[4] = {};
-  float d_shift_sum_so_far[4] = {};
+  float d_scale_so_far[4] = {};
+  float d_shift_so_far[4] = {};
   for (int part_start = 0; part_start < parts; part_start += 128) {
     const int part = part_start + thread;
     const bool part_inside = part < parts;
     float d_scale_sum_parts[4];
     load<4>(&d_scale_sum_parts[0], d_scale_sum_parts_ptr + (part * 64 + o), part_inside);
     #pragma unroll
-    for (int o_slot = 0; o_slot < 4; ++o_slot) d_scale_sum_so_far[o_slot] += d_scale_sum_parts[o_slot];
+    for (int o_slot = 0; o_slot < 4; ++o_slot) d_scale_so_far[o_slot] += d_scale_sum_parts[o_slot];
     float d_shift_sum_parts[4];
     load<4>(&d_shift_sum_parts[0], d_shift_sum_parts_ptr + (part * 64 + o), part_inside);
     #pragma unroll
-    for (int o_slot = 0; o_slot < 4; ++o_slot) d_shift_sum_so_far[o_slot] += d_shift_sum_parts[o_slot];
+    for (int o_slot = 0; o_slot < 4; ++o_slot) d_shift_so_far[o_slot] += d_shift_sum_parts[o_slot];
   }
-  float d_scale_sum[4];
+  float d_scale[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_scale_sum[o_slot] = across_threads<Sum, 127, 128>(d_scale_sum_so_far[o_slot]);
+    d_scale[o_slot] = across_threads<Sum, 127, 128>(d_scale_so_far[o_slot]);
   }
-  float d_shift_sum[4];
+  float d_shift[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_shift_sum[o_slot] = across_threads<Sum, 127, 128>(d_shift_sum_so_far[o_slot]);
+    d_shift[o_slot] = across_threads<Sum, 127, 128>(d_shift_so_far[o_slot]);
   }
-  if (d_scale_present && thread == 0) store<4>(d_scale_ptr + o, &d_scale_sum[0]);
-  if (d_shift_present && thread == 0) store<4>(d_shift_ptr + o, &d_shift_sum[0]);
+  if (d_scale_present && thread == 0) store<4>(d_scale_ptr + o, &d_scale[0]);
+  if (d_shift_present && thread == 0) store<4>(d_shift_ptr + o, &d_shift[0]);
 }
 
 // A factor of a product is copied into an order in which it is read in vectors.
@@ -1544,7 +1548,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_features_sum_p
 //     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_product(
+__global__ void __launch_bounds__(128, 1) d_x_sum(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<void> d_x_ptr, Data<Float> d_y_packed_ptr,
     const float* __restrict__ features_sum_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
@@ -1577,7 +1581,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
   const Index c2_outer = cell / by_n2_tiles / by_m_tiles;
   const Index count4 = count * count2 * N;
   const Index count6 = CG_count * stride_0 * stride_1;
-  float sum_so_far[8][8] = {};
+  float d_x_sum_so_far[8][8] = {};
   const Index count11 = count8 * count9 * OG;
   const Index c2_outer_index = c2_outer * OG;
   const Divisor<Index> by_OG = {OG, OG_inverse};
@@ -1702,14 +1706,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
         }
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_x_sum_so_far);
   }
   const Index d_x_sum_parts_stride = CG_count * count * count16 * count2 * N * stride_0 * stride_1;
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + m_slot * 16) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 16 + n2_slot % 2))), sum_so_far[m_slot][n2_slot], parts > 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6);
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + m_slot * 16) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 16 + n2_slot % 2))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6);
     }
   }
   Index index13[8];
@@ -1726,14 +1730,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
       index14[m_slot][n2_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count / by_stride_1;
       index15[m_slot][n2_slot] = (m + m_slot * 16) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count % by_stride_1;
-      mask6[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + n2_slot / 2 * 16 < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
+      mask6[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index13[n2_slot] * d_x_stride_1 + index14[m_slot][n2_slot] * d_x_stride_2 + index15[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? sum_so_far[m_slot][n2_slot] : 0.0f, mask6[m_slot][n2_slot]);
+      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index13[n2_slot] * d_x_stride_1 + index14[m_slot][n2_slot] * d_x_stride_2 + index15[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask6[m_slot][n2_slot]);
     }
   }
 }
@@ -2145,9 +2149,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
 //     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
 //     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
 //     ow] != 0.0)
-// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight2[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_sum_product(
+__global__ void __launch_bounds__(128, 1) d_weight2(
     Data<void> d_weight_ptr, Data<Float> x_packed_ptr, Data<Float> factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
     Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, Index OH2, long long OH2_inverse,
@@ -2176,7 +2180,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
   const Index count2 = CG * KH * KW;
-  float sum_so_far[8][8] = {};
+  float d_weight_so_far[8][8] = {};
   const Index count5 = N * OH2 * OW2;
   const Divisor<Index> by_OW2 = {OW2, OW2_inverse};
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
@@ -2227,13 +2231,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
         }
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.multiply(d_weight_so_far);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)), sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
+      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
     }
   }
   Index index6[8];
@@ -2261,14 +2265,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(d_weight_ptr + (index6[o_inner_slot] * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), sum_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
+      store_one(d_weight_ptr + (index6[o_inner_slot] * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
     }
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_product_finish(
+__global__ void __launch_bounds__(256) d_weight3(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_M,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, long long CG_inverse, Index KH, Index KW,
     long long KW_inverse, Index O, Index OG, Index count, Index d_weight_stride_0, Index d_weight_stride_1,
@@ -2288,16 +2292,16 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_p
   const bool o_outer_inside = o_outer < count;
   const bool o_inner_inside = o_inner < OG;
   const bool m_inside = m < CG * KH * KW;
-  real d_weight_sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Index d_weight_sum_parts_stride = count * CG * KH * KW * OG;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_weight_sum_parts;
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
-    d_weight_sum_so_far += d_weight_sum_parts;
+    d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight_sum;
-  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight3;
+  d_weight3 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index m_index = m % by_CG;
@@ -2306,7 +2310,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_p
   const Index m_index4 = m_index2 % by_KW;
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight3, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2321,9 +2325,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_p
 //     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
 //     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
 //     ow] != 0.0)
-// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight4[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_channels_last(
+__global__ void __launch_bounds__(256) d_weight4(
     Data<Float> x_ptr, Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr,
     const real* __restrict__ features_sum_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
@@ -2364,7 +2368,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
   const bool o_outer_inside = o_outer < count;
   const bool o_inner_inside = o_inner < OG;
   const bool c_inside = c < CG;
-  real sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Index index = o_outer * OG + o_inner;
   const bool test2 = index < O;
   const bool mask3 = o_outer_inside && o_inner_inside && test2;
@@ -2413,20 +2417,20 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
       const real chosen = test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
       const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-      sum_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? sum_so_far + chosen2 * x[n_slot] : sum_so_far;
+      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
     }
   }
-  real sum;
-  sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
+  real d_weight4;
+  d_weight4 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
   const bool mask6 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight4, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask7 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test2;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
+__global__ void __launch_bounds__(256) d_weight5(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_C,
     Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, Index KH,
     Index KW, Index O, Index OG, Index c_tiles, long long c_tiles_inverse, Index count, Index d_weight_stride_0,
@@ -2455,20 +2459,20 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
   const bool c_inside = c < CG;
   const bool kh_inside = kh < KH;
   const bool kw_inside = kw < KW;
-  real d_weight_sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Index d_weight_sum_parts_stride = count * CG * KH * KW * OG;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     const bool mask = o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && part < parts;
     real d_weight_sum_parts;
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask);
-    d_weight_sum_so_far += d_weight_sum_parts;
+    d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight_sum;
-  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight5;
+  d_weight5 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2483,9 +2487,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
 //     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
 //     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
 //     ow] != 0.0)
-// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight6[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
+__global__ void __launch_bounds__(256) d_weight6(
     Data<Float> x_ptr, Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr,
     const real* __restrict__ features_sum_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
@@ -2526,7 +2530,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
   const bool c_inside = c < CG;
   const bool kh_inside = kh < KH;
   const bool kw_inside = kw < KW;
-  real sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
   const Index index = o_outer * OG + o_inner;
   const bool test2 = index < O;
   const bool mask3 = o_outer_inside && o_inner_inside && test2;
@@ -2575,15 +2579,15 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
       const real chosen = test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
       const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-      sum_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? sum_so_far + chosen2 * x[n_slot] : sum_so_far;
+      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
     }
   }
-  real sum;
-  sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight6;
+  d_weight6 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const bool mask6 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight6, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask7 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test2;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight6, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2596,9 +2600,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
 //     d_z[n, o, oh, ow] != 0.0)
 // d_scale[o] = d_scale_sum[o]
 // d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-// d_shift[o] = d_shift_sum[o]
+// d_shift2[o] = d_shift_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_channels_last(
+__global__ void __launch_bounds__(256) d_shift2(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const real* __restrict__ features_sum_ptr,
     Data<Float> d_scale_ptr, Data<Float> d_shift_ptr, real* __restrict__ d_scale_sum_parts_ptr,
     real* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, Index BLOCK_N, Index BLOCK_O,
@@ -2617,8 +2621,8 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
   const Index o = program / by_parts * BLOCK_O + o_lane;
   const Index part = program % by_parts;
   const bool o_inside = o < O;
-  real d_scale_sum_so_far = real(0.0);
-  real d_shift_sum_so_far = real(0.0);
+  real d_scale_so_far = real(0.0);
+  real d_shift_so_far = real(0.0);
   real scale;
   load_data<1>(&scale, scale_ptr + o * scale_stride_0, o_inside);
   real shift;
@@ -2648,25 +2652,25 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
       const real d_z = test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
       const bool mask3 = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_z != real(0.0));
-      d_scale_sum_so_far = mask3 ? d_scale_sum_so_far + d_z * features_sum[n_slot] : d_scale_sum_so_far;
-      d_shift_sum_so_far = mask3 ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
+      d_scale_so_far = mask3 ? d_scale_so_far + d_z * features_sum[n_slot] : d_scale_so_far;
+      d_shift_so_far = mask3 ? d_shift_so_far + d_z : d_shift_so_far;
     }
   }
-  real d_scale_sum;
-  d_scale_sum = across_some_threads<Sum, 256>(d_scale_sum_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
-  real d_shift_sum;
-  d_shift_sum = across_some_threads<Sum, 256>(d_shift_sum_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
+  real d_shift2;
+  d_shift2 = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
   const bool mask4 = parts > 1 && o_inside;
-  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift2, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool test4 = parts == 1;
-  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift2, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_channels_last_finish(
+__global__ void __launch_bounds__(256) d_shift3(
     Data<Float> d_scale_ptr, Data<Float> d_shift_ptr, const real* __restrict__ d_scale_sum_parts_ptr,
     const real* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, Index BLOCK_O,
     Index BLOCK_PART, Index O, Index d_scale_stride_0, Index d_shift_stride_0, Index parts) {
@@ -2676,24 +2680,24 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
   const int o_lane = lane_of(thread, 1, BLOCK_O);
   const Index o = program * BLOCK_O + o_lane;
   const bool o_inside = o < O;
-  real d_scale_sum_so_far = real(0.0);
-  real d_shift_sum_so_far = real(0.0);
+  real d_scale_so_far = real(0.0);
+  real d_shift_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     const bool mask = o_inside && part < parts;
     real d_scale_sum_parts;
     load<1>(&d_scale_sum_parts, d_scale_sum_parts_ptr + (part * O + o), mask);
-    d_scale_sum_so_far += d_scale_sum_parts;
+    d_scale_so_far += d_scale_sum_parts;
     real d_shift_sum_parts;
     load<1>(&d_shift_sum_parts, d_shift_sum_parts_ptr + (part * O + o), mask);
-    d_shift_sum_so_far += d_shift_sum_parts;
+    d_shift_so_far += d_shift_sum_parts;
   }
-  real d_scale_sum;
-  d_scale_sum = across_some_threads<Sum, 256>(d_scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  real d_shift_sum;
-  d_shift_sum = across_some_threads<Sum, 256>(d_shift_sum_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  store_one(d_scale_ptr + o * unit_stride<VECTOR>(d_scale_stride_0), d_scale_sum, d_scale_present && o_inside && part_lane == 0);
-  store_one(d_shift_ptr + o * unit_stride<VECTOR>(d_shift_stride_0), d_shift_sum, d_shift_present && o_inside && part_lane == 0);
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_O);
+  real d_shift3;
+  d_shift3 = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_PART - 1) * BLOCK_O);
+  store_one(d_scale_ptr + o * unit_stride<VECTOR>(d_scale_stride_0), d_scale, d_scale_present && o_inside && part_lane == 0);
+  store_one(d_shift_ptr + o * unit_stride<VECTOR>(d_shift_stride_0), d_shift3, d_shift_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2706,9 +2710,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
 //     d_z[n, o, oh, ow] != 0.0)
 // d_scale[o] = d_scale_sum[o]
 // d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-// d_shift[o] = d_shift_sum[o]
+// d_shift4[o] = d_shift_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
+__global__ void __launch_bounds__(256) d_shift4(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const real* __restrict__ features_sum_ptr,
     Data<Float> d_scale_ptr, Data<Float> d_shift_ptr, real* __restrict__ d_scale_sum_parts_ptr,
     real* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, Index BLOCK_N, Index BLOCK_O,
@@ -2727,8 +2731,8 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
   const Index o = program / by_parts * BLOCK_O + o_lane;
   const Index part = program % by_parts;
   const bool o_inside = o < O;
-  real d_scale_sum_so_far = real(0.0);
-  real d_shift_sum_so_far = real(0.0);
+  real d_scale_so_far = real(0.0);
+  real d_shift_so_far = real(0.0);
   real scale;
   load_data<1>(&scale, scale_ptr + o * scale_stride_0, o_inside);
   real shift;
@@ -2762,20 +2766,20 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
       const real d_z = test[ow_slot] ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
       const bool mask3 = (n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2) & (d_z != real(0.0));
-      d_scale_sum_so_far = mask3 ? d_scale_sum_so_far + d_z * features_sum[ow_slot] : d_scale_sum_so_far;
-      d_shift_sum_so_far = mask3 ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
+      d_scale_so_far = mask3 ? d_scale_so_far + d_z * features_sum[ow_slot] : d_scale_so_far;
+      d_shift_so_far = mask3 ? d_shift_so_far + d_z : d_shift_so_far;
     }
   }
-  real d_scale_sum;
-  d_scale_sum = across_some_threads<Sum, 256>(d_scale_sum_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
-  real d_shift_sum;
-  d_shift_sum = across_some_threads<Sum, 256>(d_shift_sum_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
+  real d_shift4;
+  d_shift4 = across_some_threads<Sum, 256>(d_shift_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
   const bool mask4 = parts > 1 && o_inside;
-  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift_sum, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift4, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool test4 = parts == 1;
-  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift4, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -3369,12 +3373,12 @@ struct Call {
   Tensor scale{"scale", "[O]"};
   Tensor shift{"shift", "[O]"};
   Tensor y{"y", "[N, O, OH, OW]"};
-  Tensor features_sum{"features_sum", "[N, O, OH2, OW2]"};
+  Tensor features_sum_{"features_sum", "[N, O, OH2, OW2]"};
   Tensor d_y{"d_y", "[N, O, OH, OW]"};
-  Tensor d_x{"d_x", "[N, C, H, W]"};
-  Tensor d_weight{"d_weight", "[O, CG, KH, KW]"};
+  Tensor d_x_{"d_x", "[N, C, H, W]"};
+  Tensor d_weight_{"d_weight", "[O, CG, KH, KW]"};
   Tensor d_scale{"d_scale", "[O]"};
-  Tensor d_shift{"d_shift", "[O]"};
+  Tensor d_shift_{"d_shift", "[O]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -3416,8 +3420,8 @@ struct Call {
     require(OW2 - OW >= 0 || OW <= 0 || N <= 0 || OH <= 0 || O <= 0,
             "conv2d_scale_silu.yaml:20: z[n, o, oh, ow] may read outside z",
             {{"OW2", double(OW2)}, {"OW", double(OW)}, {"N", double(N)}, {"OH", double(OH)}, {"O", double(O)}});
-    lay_out(features_sum, plan.wide, {N, O, OH2, OW2});
-    take_saved(plan, features_sum);
+    lay_out(features_sum_, plan.wide, {N, O, OH2, OW2});
+    take_saved(plan, features_sum_);
   }
 
   void forward() {
@@ -3437,13 +3441,13 @@ struct Call {
         weight.stride[0] == 576 && weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
         scale.address % 16 == 0 && scale.stride[0] == 1 && shift.address % 16 == 0 && shift.stride[0] == 1 &&
         y.address % 16 == 0 && (y.stride[0] == 200704 || N <= 1) && y.stride[1] == 1 && y.stride[2] == 3584 &&
-        y.stride[3] == 64 && features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
-        features_sum.stride[1] == 3136 && features_sum.stride[2] == 56 && features_sum.stride[3] == 1 &&
+        y.stride[3] == 64 && features_sum_.address % 16 == 0 && (features_sum_.stride[0] == 200704 || N <= 1) &&
+        features_sum_.stride[1] == 3136 && features_sum_.stride[2] == 56 && features_sum_.stride[3] == 1 &&
         N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
-        shift.span < 2147483647 && y.span < 2147483647 && features_sum.span < 2147483647 && N * 3136 <= 1073741824 &&
+        shift.span < 2147483647 && y.span < 2147483647 && features_sum_.span < 2147483647 && N * 3136 <= 1073741824 &&
         N * 3136 >= 32) {
-      launch(plan, conv2d_scale_silu_forward_res56<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift,
-             y, features_sum, N);
+      launch(plan, features_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift, y, features_sum_,
+             N);
       return;
     }
 
@@ -3502,22 +3506,22 @@ struct Call {
       if (features_sum_parts > 1) {
         features_sum_parts2 = plan.workspace.take(features_sum_parts * cdiv(O, OG) * OG * (N * OH2 * OW2), plan.real);
       }
-      launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product),
+      launch_product(plan, CODEGEN_TEMPLATE(features_sum2),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                      VECTOR_, INDEX,
                      cdiv(O, OG) * ((N * OH2 * OW2 + 127) / 128) * ((OG + 63) / 64) * features_sum_parts, 128,
-                     features_sum, x_packed, weight_packed, features_sum_parts2, C, CG,
+                     features_sum_, x_packed, weight_packed, features_sum_parts2, C, CG,
                      floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
                      floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH2,
                      floor_quotient(4611686018427387904, OH2) + 1, OW2, floor_quotient(4611686018427387904, OW2) + 1, W,
-                     (CG * KH * KW + 31) / 32, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
-                     features_sum.stride[2], features_sum.stride[3], (N * OH2 * OW2 + 127) / 128,
+                     (CG * KH * KW + 31) / 32, cdiv(O, OG), features_sum_.stride[0], features_sum_.stride[1],
+                     features_sum_.stride[2], features_sum_.stride[3], (N * OH2 * OW2 + 127) / 128,
                      floor_quotient(4611686018427387904, (N * OH2 * OW2 + 127) / 128) + 1, (OG + 63) / 64,
                      floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
                      features_sum_parts, floor_quotient(4611686018427387904, features_sum_parts) + 1, params.stride[0],
                      params.stride[1]);
       if (features_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
+        VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum_, 3));
         count = N * OH2 * OW2;
         count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
         count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
@@ -3526,12 +3530,12 @@ struct Call {
         BLOCK_PART = fit(features_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count3,
                      BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M), 16);
         BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
-        launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product_finish), VECTOR_,
+        launch_plain(plan, CODEGEN_TEMPLATE(features_sum3), VECTOR_,
                      cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
-                     features_sum, features_sum_parts2, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, N, O, OG,
+                     features_sum_, features_sum_parts2, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, N, O, OG,
                      OH2, floor_quotient(4611686018427387904, OH2) + 1, OW2,
-                     floor_quotient(4611686018427387904, OW2) + 1, cdiv(O, OG), features_sum.stride[0],
-                     features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
+                     floor_quotient(4611686018427387904, OW2) + 1, cdiv(O, OG), features_sum_.stride[0],
+                     features_sum_.stride[1], features_sum_.stride[2], features_sum_.stride[3],
                      cdiv(N * OH2 * OW2, BLOCK_M),
                      floor_quotient(4611686018427387904, cdiv(N * OH2 * OW2, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
                      floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, features_sum_parts);
@@ -3545,12 +3549,12 @@ struct Call {
         BLOCK_O_INNER = fit(OG, count, 16);
         BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_O_INNER * BLOCK_OW * BLOCK_O_OUTER) * 4;
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_channels_last),
-                        shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
+        launch_instance(plan, CODEGEN_TEMPLATE(features_sum4), shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_,
+                        INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, x, weight, features_sum, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
-                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
-                        features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
+                        256, x, weight, features_sum_, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
+                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum_.stride[0], features_sum_.stride[1],
+                        features_sum_.stride[2], features_sum_.stride[3], cdiv(OG, BLOCK_O_INNER),
                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                         cdiv(cdiv(O, OG), BLOCK_O_OUTER),
                         floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
@@ -3566,12 +3570,12 @@ struct Call {
         BLOCK_O_INNER = fit(OG, count, 16);
         BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * BLOCK_OW) * 4;
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum),
-                        shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
+        launch_instance(plan, CODEGEN_TEMPLATE(features_sum5), shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_,
+                        INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, x, weight, features_sum, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
-                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
-                        features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
+                        256, x, weight, features_sum_, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
+                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum_.stride[0], features_sum_.stride[1],
+                        features_sum_.stride[2], features_sum_.stride[3], cdiv(OG, BLOCK_O_INNER),
                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                         cdiv(cdiv(O, OG), BLOCK_O_OUTER),
                         floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
@@ -3582,7 +3586,7 @@ struct Call {
       }
     }
     if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum, 3));
+      VECTOR_ = gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum_, 3));
       OW_block = fit(cdiv(OW, 8), 2, 16);
       BLOCK_O = fit(O, floor_quotient(256, OW_block), 16);
       BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_O * 2), 16);
@@ -3591,14 +3595,15 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_y_channels_last),
                       shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, scale, shift,
-                      y, features_sum, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
-                      features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                      cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
+                      y, features_sum_, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
+                      features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
+                      features_sum_.stride[3], cdiv(O, BLOCK_O),
+                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
                       floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
                       floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, scale.stride[0], shift.stride[0],
                       y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum, 3)), vector_of(y, 3));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum_, 3)), vector_of(y, 3));
       OW_block = fit(cdiv(OW, 8), 256, 16);
       BLOCK_OH = fit(OH, floor_quotient(256, OW_block), 16);
       BLOCK_O = fit(O, floor_quotient(floor_quotient(256, OW_block), BLOCK_OH), 16);
@@ -3607,9 +3612,10 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_y),
                       shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, scale, shift,
-                      y, features_sum, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
-                      features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                      cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
+                      y, features_sum_, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
+                      features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
+                      features_sum_.stride[3], cdiv(O, BLOCK_O),
+                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
                       floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
                       floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, scale.stride[0], shift.stride[0],
                       y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
@@ -3617,14 +3623,14 @@ struct Call {
   }
 
   void backward() {
-    lay_out(d_x, x.view.dtype, {N, C, H, W}, {&x});
-    take_gradient(plan, d_x, call.d_x, x);
-    lay_out(d_weight, weight.view.dtype, {O, CG, KH, KW}, {&weight});
-    take_gradient(plan, d_weight, call.d_weight, weight);
+    lay_out(d_x_, x.view.dtype, {N, C, H, W}, {&x});
+    take_gradient(plan, d_x_, call.d_x, x);
+    lay_out(d_weight_, weight.view.dtype, {O, CG, KH, KW}, {&weight});
+    take_gradient(plan, d_weight_, call.d_weight, weight);
     lay_out(d_scale, scale.view.dtype, {O}, {&scale});
     take_gradient(plan, d_scale, call.d_scale, scale);
-    lay_out(d_shift, shift.view.dtype, {O}, {&shift});
-    take_gradient(plan, d_shift, call.d_shift, shift);
+    lay_out(d_shift_, shift.view.dtype, {O}, {&shift});
+    take_gradient(plan, d_shift_, call.d_shift, shift);
     if (!call.d_x && !call.d_weight && !call.d_scale && !call.d_shift) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -3633,7 +3639,7 @@ struct Call {
     if (!ready(plan)) return;
 
     // res56
-    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) &&
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}) &&
         C == 64 && CG == 64 && H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.groups == 1 &&
         params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 && params.stride[1] == 1 &&
         x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 && x.stride[2] == 3584 &&
@@ -3641,53 +3647,52 @@ struct Call {
         weight.stride[2] == 192 && weight.stride[3] == 64 && scale.address % 16 == 0 && scale.stride[0] == 1 &&
         shift.address % 16 == 0 && shift.stride[0] == 1 && d_y.address % 16 == 0 &&
         (d_y.stride[0] == 200704 || N <= 1) && d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
-        features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
-        features_sum.stride[1] == 3136 && features_sum.stride[2] == 56 && features_sum.stride[3] == 1 &&
-        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) &&
-        (!d_x.present || d_x.stride[1] == 1) && (!d_x.present || d_x.stride[2] == 3584) &&
-        (!d_x.present || d_x.stride[3] == 64) && (!d_weight.present || d_weight.address % 16 == 0) &&
-        (!d_weight.present || d_weight.stride[0] == 576) && (!d_weight.present || d_weight.stride[1] == 1) &&
-        (!d_weight.present || d_weight.stride[2] == 192) && (!d_weight.present || d_weight.stride[3] == 64) &&
+        features_sum_.address % 16 == 0 && (features_sum_.stride[0] == 200704 || N <= 1) &&
+        features_sum_.stride[1] == 3136 && features_sum_.stride[2] == 56 && features_sum_.stride[3] == 1 &&
+        (!d_x_.present || d_x_.address % 16 == 0) && (!d_x_.present || (d_x_.stride[0] == 200704 || N <= 1)) &&
+        (!d_x_.present || d_x_.stride[1] == 1) && (!d_x_.present || d_x_.stride[2] == 3584) &&
+        (!d_x_.present || d_x_.stride[3] == 64) && (!d_weight_.present || d_weight_.address % 16 == 0) &&
+        (!d_weight_.present || d_weight_.stride[0] == 576) && (!d_weight_.present || d_weight_.stride[1] == 1) &&
+        (!d_weight_.present || d_weight_.stride[2] == 192) && (!d_weight_.present || d_weight_.stride[3] == 64) &&
         (!d_scale.present || d_scale.address % 16 == 0) && (!d_scale.present || d_scale.stride[0] == 1) &&
-        (!d_shift.present || d_shift.address % 16 == 0) && (!d_shift.present || d_shift.stride[0] == 1) &&
+        (!d_shift_.present || d_shift_.address % 16 == 0) && (!d_shift_.present || d_shift_.stride[0] == 1) &&
         N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
-        shift.span < 2147483647 && d_y.span < 2147483647 && features_sum.span < 2147483647 &&
-        (!d_x.present || d_x.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
-        (!d_scale.present || d_scale.span < 2147483647) && (!d_shift.present || d_shift.span < 2147483647) &&
+        shift.span < 2147483647 && d_y.span < 2147483647 && features_sum_.span < 2147483647 &&
+        (!d_x_.present || d_x_.span < 2147483647) && (!d_weight_.present || d_weight_.span < 2147483647) &&
+        (!d_scale.present || d_scale.span < 2147483647) && (!d_shift_.present || d_shift_.span < 2147483647) &&
         N * 200704 <= 1073741824 &&
         most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 && N * 3136 >= 32) {
       Buffer features_sum_packed, factor_packed, d_weight_sum_parts2, d_scale_sum_parts2, d_shift_sum_parts;
       int64_t d_weight_sum_parts = 0, d_scale_sum_parts = 0;
       features_sum_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_FLOAT32);
-      if (d_x.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed, N * 98, 128, features_sum,
+      if (d_x_.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed, N * 98, 128, features_sum_,
                features_sum_packed);
-        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
-               shift, d_y, d_x, features_sum_packed, d_x.present, N);
+        launch(plan, d_x<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale, shift, d_y, d_x_,
+               features_sum_packed, d_x_.present, N);
       }
       factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
-      if (d_weight.present) {
+      if (d_weight_.present) {
         launch(plan, conv2d_scale_silu_backward_res56_factor_packed<__nv_bfloat16>, N * 392, 128, scale, shift, d_y,
-               features_sum, factor_packed);
+               features_sum_, factor_packed);
       }
       d_weight_sum_parts = most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
-      if (d_weight.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
-               factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
-               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,
-               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
+      if (d_weight_.present) {
+        launch(plan, d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x, factor_packed, d_weight_sum_parts2, N,
+               d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+        launch(plan, d_weight<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight_, d_weight_sum_parts2, d_weight_.present,
+               d_weight_sum_parts);
       }
       d_scale_sum_parts = most(least(N * 49, multiprocessors(plan) * 8 / 4), 1);
       d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_scale.present || d_shift.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 4 * d_scale_sum_parts, 128, scale,
-               shift, d_y, features_sum, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
+      if (d_scale.present || d_shift_.present) {
+        launch(plan, d_shift_sum<__nv_bfloat16>, 4 * d_scale_sum_parts, 128, scale, shift, d_y, features_sum_,
+               d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
                floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 128, d_scale, d_shift,
-               d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts);
+        launch(plan, d_shift<__nv_bfloat16>, 16, 128, d_scale, d_shift_, d_scale_sum_parts2, d_shift_sum_parts,
+               d_scale.present, d_shift_.present, d_scale_sum_parts);
       }
       return;
     }
@@ -3717,7 +3722,7 @@ struct Call {
     const auto term13 = term12 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
     is_product = plan.real == CODEGEN_FLOAT32 && ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 &&
                  most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term12 * OG >= 16) || term13);
-    if (d_x.present) {
+    if (d_x_.present) {
       if (is_product) {
         if (is_packed(d_y, {0, 2, 3, 1})) {
           d_y_packed = {d_y.view.data, d_y.view.dtype};
@@ -3730,7 +3735,7 @@ struct Call {
           BLOCK_I3 = OW_block * 8;
           d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_y_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
                           d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0],
@@ -3739,10 +3744,10 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
                           floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
         }
-        if (is_packed(features_sum, {0, 2, 3, 1})) {
-          features_sum_packed = {features_sum.view.data, features_sum.view.dtype};
+        if (is_packed(features_sum_, {0, 2, 3, 1})) {
+          features_sum_packed = {features_sum_.view.data, features_sum_.view.dtype};
         } else {
-          VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
+          VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum_, 3));
           OW2_block = fit(cdiv(OW2, 8), 2, 16);
           BLOCK_I1 = fit(O, floor_quotient(256, OW2_block), 16);
           BLOCK_I2 = fit(OH2, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3750,12 +3755,12 @@ struct Call {
           BLOCK_I3 = OW2_block * 8;
           features_sum_packed = plan.workspace.take(N * OH2 * OW2 * O, plan.real);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_features_sum_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(OH2, BLOCK_I2) * cdiv(OW2, BLOCK_I3) * cdiv(O, BLOCK_I1), 256,
-                          features_sum, features_sum_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH2, OW2,
-                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
-                          features_sum.stride[3], cdiv(O, BLOCK_I1),
+                          features_sum_, features_sum_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH2, OW2,
+                          features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
+                          features_sum_.stride[3], cdiv(O, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH2, BLOCK_I2),
                           floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_I2)) + 1, cdiv(OW2, BLOCK_I3),
                           floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_I3)) + 1);
@@ -3770,7 +3775,7 @@ struct Call {
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_weight_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
@@ -3791,15 +3796,15 @@ struct Call {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * (most(CG, 1) * params.stride[0] * params.stride[1]),
                                                plan.real);
         }
-        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
         const auto term18 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-        launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product),
-                       term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        launch_product(plan, CODEGEN_TEMPLATE(d_x_sum),
+                       term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift_.present || d_shift_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
-                       128, scale, shift, d_x, d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2,
-                       d_x.present, C, CG, most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW,
-                       N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OH2, OW, OW2, W,
+                       128, scale, shift, d_x_, d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2,
+                       d_x_.present, C, CG, most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH,
+                       KW, N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OH2, OW, OW2, W,
                        cdiv(H, params.stride[0]), floor_quotient(params.padding[0] - 1, params.stride[0]),
                        floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(C, most(CG, 1)),
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
@@ -3807,8 +3812,8 @@ struct Call {
                        cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                        floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])) + 1,
                        cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
-                       floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0], d_x.stride[1],
-                       d_x.stride[2], d_x.stride[3],
+                       floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x_.stride[0],
+                       d_x_.stride[1], d_x_.stride[2], d_x_.stride[3],
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
                        floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
                        (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64,
@@ -3830,11 +3835,11 @@ struct Call {
           BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_M * BLOCK_N2);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
-                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
+                       256, d_x_, d_x_sum_parts2, d_x_.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
                        most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
                        cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
+                       d_x_.stride[0], d_x_.stride[1], d_x_.stride[2], d_x_.stride[3],
                        cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
                        cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
@@ -3844,7 +3849,7 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x_, 1));
           BLOCK_C2_INNER = fit(most(CG, 1), 256, 16);
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(256, BLOCK_C2_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_C2_INNER), BLOCK_C2_OUTER);
@@ -3857,9 +3862,9 @@ struct Call {
                     BLOCK_C2_INNER) * 4;
           const auto term19 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_channels_last),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX, term19 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
-                          d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
+                          d_y, features_sum_, d_x_, d_x_.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
                           OH, OH2, OW, OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
@@ -3867,10 +3872,10 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
                           cdiv(H, params.stride[0]), cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)),
                           floor_quotient(params.padding[0] - 1, params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
-                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
-                          features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
+                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
+                          features_sum_.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
@@ -3896,9 +3901,9 @@ struct Call {
                     * BLOCK_W_INNER) * 4;
           const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX, term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
-                          d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
+                          d_y, features_sum_, d_x_, d_x_.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
                           OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
@@ -3906,10 +3911,10 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
                           cdiv(C, most(CG, 1)), cdiv(H, params.stride[0]), cdiv(W, params.stride[1]),
                           floor_quotient(params.padding[0] - 1, params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
-                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
-                          features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
+                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
+                          features_sum_.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
@@ -3926,7 +3931,7 @@ struct Call {
     }
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
                   (CG * KH * KW >= 256 || OG >= 256)));
-    if (d_weight.present) {
+    if (d_weight_.present) {
       if (is_product2) {
         if (is_packed(x, {0, 2, 3, 1})) {
           x_packed = {x.view.data, x.view.dtype};
@@ -3939,7 +3944,7 @@ struct Call {
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_x_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
@@ -3947,7 +3952,7 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
                           x.stride[2], x.stride[3]);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
+        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum_, 3));
         OW2_block = fit(cdiv(OW2, 8), 256, 16);
         BLOCK_OH = fit(OH2, floor_quotient(256, OW2_block), 16);
         count = floor_quotient(floor_quotient(256, OW2_block), BLOCK_OH);
@@ -3955,17 +3960,17 @@ struct Call {
         BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * OW2_block);
         BLOCK_OW = OW2_block * 8;
-        const auto term21 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term21 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
         factor_packed = plan.workspace.take(N * cdiv(O, OG) * OG * OH2 * OW2,
-                                            term21 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                            term21 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift_.present || d_shift_.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
-                        INDEX,
+                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                        VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, scale, shift, d_y, features_sum, factor_packed, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-                        BLOCK_O_OUTER, N, O, OG, OH, OH2, OW, OW2, cdiv(O, OG), d_y.stride[0], d_y.stride[1],
-                        d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
-                        features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
+                        256, scale, shift, d_y, features_sum_, factor_packed, BLOCK_N, BLOCK_OH, BLOCK_OW,
+                        BLOCK_O_INNER, BLOCK_O_OUTER, N, O, OG, OH, OH2, OW, OW2, cdiv(O, OG), d_y.stride[0],
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum_.stride[0], features_sum_.stride[1],
+                        features_sum_.stride[2], features_sum_.stride[3], cdiv(OG, BLOCK_O_INNER),
                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                         cdiv(cdiv(O, OG), BLOCK_O_OUTER),
                         floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
@@ -3979,17 +3984,17 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
-        const auto term22 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
-        launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product),
-                       term22 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        const auto term22 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(d_weight2),
+                       term22 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift_.present || d_shift_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight, x_packed, factor_packed, d_weight_sum_parts2, d_weight.present, C, CG,
+                       d_weight_, x_packed, factor_packed, d_weight_sum_parts2, d_weight_.present, C, CG,
                        floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH, OH2,
                        floor_quotient(4611686018427387904, OH2) + 1, OW, OW2,
                        floor_quotient(4611686018427387904, OW2) + 1, W, (N * OH2 * OW2 + 31) / 32, cdiv(O, OG),
-                       d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
+                       d_weight_.stride[0], d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3],
                        (CG * KH * KW + 127) / 128, floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1,
                        (OG + 63) / 64, floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0],
                        params.padding[1], d_weight_sum_parts,
@@ -4005,18 +4010,18 @@ struct Call {
                        floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
-          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product_finish), VECTOR_,
+          launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_,
                        cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
-                       d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
+                       d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
                        BLOCK_PART, CG, floor_quotient(4611686018427387904, CG) + 1, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight.stride[0],
-                       d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(CG * KH * KW, BLOCK_M),
+                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight_.stride[0],
+                       d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(CG * KH * KW, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(CG * KH * KW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight_, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
@@ -4039,19 +4044,19 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+          launch_instance(plan, CODEGEN_TEMPLATE(d_weight4),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, scale, shift, d_y, features_sum, d_weight, d_weight_sum_parts2, d_weight.present,
+                          256, x, scale, shift, d_y, features_sum_, d_weight_, d_weight_sum_parts2, d_weight_.present,
                           BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
                           H, KH, KW, N, O, OG, OH, OH2, OW, OW2, W, cdiv(CG, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), cdiv(N, BLOCK_N),
                           cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
                           cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
-                          d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
-                          features_sum.stride[2], features_sum.stride[3], cdiv(KW, BLOCK_KW),
+                          d_weight_.stride[0], d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3],
+                          d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum_.stride[0],
+                          features_sum_.stride[1], features_sum_.stride[2], features_sum_.stride[3], cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                           floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER),
@@ -4072,12 +4077,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last_finish), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
+                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -4106,19 +4111,19 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+          launch_instance(plan, CODEGEN_TEMPLATE(d_weight6),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
                           VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, scale, shift, d_y, features_sum, d_weight, d_weight_sum_parts2, d_weight.present,
+                          256, x, scale, shift, d_y, features_sum_, d_weight_, d_weight_sum_parts2, d_weight_.present,
                           BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
                           H, KH, KW, N, O, OG, OH, OH2, OW, OW2, W, cdiv(CG, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), cdiv(N, BLOCK_N),
                           cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
                           cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
-                          d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
-                          features_sum.stride[2], features_sum.stride[3], cdiv(KH, BLOCK_KH),
+                          d_weight_.stride[0], d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3],
+                          d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum_.stride[0],
+                          features_sum_.stride[1], features_sum_.stride[2], features_sum_.stride[3], cdiv(KH, BLOCK_KH),
                           floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                           floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, params.padding[0],
@@ -4138,12 +4143,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last_finish), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
+                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -4151,7 +4156,7 @@ struct Call {
         }
       }
     }
-    if (d_scale.present || d_shift.present) {
+    if (d_scale.present || d_shift_.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = 8;
         count = floor_quotient(256, fit(O, floor_quotient(multiprocessors(plan) * 1024, most(O, 1)) <= 1 ? int64_t(256)
@@ -4169,30 +4174,29 @@ struct Call {
           d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * O, plan.real);
           d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
-                        INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum, d_scale,
-                        d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, BLOCK_N,
-                        BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N), cdiv(OH2, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, d_scale.stride[0],
-                        d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                        d_scale_sum_parts, floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0],
-                        shift.stride[0]);
+        launch_instance(plan, CODEGEN_TEMPLATE(d_shift2),
+                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                        VECTOR_, INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum_,
+                        d_scale, d_shift_, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present,
+                        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N),
+                        cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
+                        cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
+                        d_scale.stride[0], d_shift_.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        d_y.stride[3], features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
+                        features_sum_.stride[3], d_scale_sum_parts,
+                        floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0], shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
+          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift_, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last_finish), VECTOR_,
-                       cdiv(O, BLOCK_O), 256, d_scale, d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present,
-                       d_shift.present, BLOCK_O, BLOCK_PART, O, d_scale.stride[0], d_shift.stride[0],
-                       d_scale_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(d_shift3), VECTOR_, cdiv(O, BLOCK_O), 256, d_scale, d_shift_,
+                       d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present, BLOCK_O, BLOCK_PART, O,
+                       d_scale.stride[0], d_shift_.stride[0], d_scale_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
+        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum_, 3));
         count = least(most(power_below(most(N * OH2 * cdiv(OW2, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(O, 1)))), 4), 256);
         OW2_block = fit(cdiv(OW2, 8), count, 16);
@@ -4208,27 +4212,26 @@ struct Call {
           d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * O, plan.real);
           d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
-                        INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum, d_scale,
-                        d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, BLOCK_N,
-                        BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N), cdiv(OH2, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, d_scale.stride[0],
-                        d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                        d_scale_sum_parts, floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0],
-                        shift.stride[0]);
+        launch_instance(plan, CODEGEN_TEMPLATE(d_shift4),
+                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                        VECTOR_, INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum_,
+                        d_scale, d_shift_, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present,
+                        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N),
+                        cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
+                        cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
+                        d_scale.stride[0], d_shift_.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        d_y.stride[3], features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
+                        features_sum_.stride[3], d_scale_sum_parts,
+                        floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0], shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
+          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift_, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last_finish), VECTOR_,
-                       cdiv(O, BLOCK_O), 256, d_scale, d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present,
-                       d_shift.present, BLOCK_O, BLOCK_PART, O, d_scale.stride[0], d_shift.stride[0],
-                       d_scale_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(d_shift3), VECTOR_, cdiv(O, BLOCK_O), 256, d_scale, d_shift_,
+                       d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present, BLOCK_O, BLOCK_PART, O,
+                       d_scale.stride[0], d_shift_.stride[0], d_scale_sum_parts);
         }
       }
     }

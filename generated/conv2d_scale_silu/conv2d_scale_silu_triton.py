@@ -107,7 +107,7 @@ def conv2d_scale_silu_forward_weight_packed(
 
 
 @triton.jit
-def conv2d_scale_silu_forward_features_sum_product(
+def features_sum(
     features_sum_ptr, x_packed_ptr, weight_packed_ptr, features_sum_parts_ptr, N, parts, BLOCK_K: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
     KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr,
@@ -141,7 +141,7 @@ def conv2d_scale_silu_forward_features_sum_product(
     m_inside = m < count2
     o_inner_right_inside = o_inner_right < OG
     o_inner_inside = o_inner < OG
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    features_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = CG * KH * KW
     o_outer_index = o_outer * CG
     o_outer_index2 = o_outer * OG
@@ -167,15 +167,15 @@ def conv2d_scale_silu_forward_features_sum_product(
         mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
-        sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="bf16x6")
-    tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+        features_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), features_sum_so_far, input_precision="bf16x6")
+    tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW2
     index7 = o_outer_index2 + o_inner
-    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index7 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (index7 < O_))
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index7 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (index7 < O_))
 
 
 @triton.jit
-def conv2d_scale_silu_forward_features_sum_product_finish(
+def features_sum2(
     features_sum_ptr, features_sum_parts_ptr, N, parts, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr,
     OW2: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
@@ -198,14 +198,14 @@ def conv2d_scale_silu_forward_features_sum_product_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         features_sum_parts = tl.load(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
         features_sum_so_far += features_sum_parts
-    features_sum = tl.sum(features_sum_so_far, 0, keep_dims=True)
+    features_sum2 = tl.sum(features_sum_so_far, 0, keep_dims=True)
     m_index = m // OW2
     index = o_outer * OG + o_inner
-    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum, mask=o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum2, mask=o_outer_inside & o_inner_inside & m_inside & (index < O_))
 
 
 @triton.jit
-def conv2d_scale_silu_forward_features_sum_channels_last(
+def features_sum3(
     x_ptr, weight_ptr, features_sum_ptr, N, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
@@ -216,7 +216,7 @@ def conv2d_scale_silu_forward_features_sum_channels_last(
     weight_stride_3: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
     x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+    # features_sum3[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
     #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
     #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
     #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
@@ -240,7 +240,7 @@ def conv2d_scale_silu_forward_features_sum_channels_last(
     o_inner_inside = o_inner < OG
     ow_inside = ow < OW2
     o_outer_inside = o_outer < count
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_O_INNER, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
+    features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_O_INNER, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     ow_index = ow * stride_1
@@ -265,13 +265,13 @@ def conv2d_scale_silu_forward_features_sum_channels_last(
                 mask = n_inside & oh_inside & ow_inside & o_outer_inside & kh_inside & kw_inside & c_inside & (index < C) & test2 & test3 & test4 & test5
                 weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_inner_inside & o_outer_inside & kh_inside & kw_inside & c_inside & test6, other=0).to(real)
                 x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-                sum_so_far += tl.where(kh_inside & kw_inside & c_inside, x * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum, mask=n_inside & oh_inside & o_inner_inside & ow_inside & o_outer_inside & test6)
+                features_sum_so_far += tl.where(kh_inside & kw_inside & c_inside, x * weight, 0.0)
+    features_sum3 = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum3, mask=n_inside & oh_inside & o_inner_inside & ow_inside & o_outer_inside & test6)
 
 
 @triton.jit
-def conv2d_scale_silu_forward_features_sum(
+def features_sum4(
     x_ptr, weight_ptr, features_sum_ptr, N, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
@@ -282,7 +282,7 @@ def conv2d_scale_silu_forward_features_sum(
     weight_stride_3: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
     x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+    # features_sum4[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
     #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
     #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
     #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
@@ -306,7 +306,7 @@ def conv2d_scale_silu_forward_features_sum(
     o_inner_inside = o_inner < OG
     oh_inside = oh < OH2
     ow_inside = ow < OW2
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     ow_index = ow * stride_1
@@ -330,9 +330,9 @@ def conv2d_scale_silu_forward_features_sum(
                 mask = n_inside & o_outer_inside & oh_inside & ow_inside & c_inside & kh_inside & kw_inside & test & test2 & test3 & (index5 >= 0) & (index5 < W)
                 weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test6, other=0).to(real)
                 x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-                sum_so_far += tl.where(c_inside & kh_inside & kw_inside, x * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
+                features_sum_so_far += tl.where(c_inside & kh_inside & kw_inside, x * weight, 0.0)
+    features_sum4 = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum4, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
 
 
 @triton.jit
@@ -414,7 +414,7 @@ def conv2d_scale_silu_backward_features_sum_packed(
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_x_sum_product(
+def d_x_sum(
     scale_ptr, shift_ptr, d_x_ptr, d_y_packed_ptr, features_sum_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N,
     parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
@@ -461,7 +461,7 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     m_inside = m < count4
     n2_right_inside = n2_right < count6
     n2_inside = n2 < count6
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
+    d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
     count12 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
@@ -507,9 +507,9 @@ def conv2d_scale_silu_backward_d_x_sum_product(
         total = features_sum_packed * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(test12, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
-        sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test9 & (chosen != 0.0), chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test9 & (chosen != 0.0), chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
     n2_index = n2 % CG_count
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
     index13 = c2_outer * CG_count + n2_index
@@ -517,7 +517,7 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     index14 = m_index % count * stride_0 + n2_index2 // stride_1
     index15 = m % count2 * stride_1 + n2_index2 % stride_1
     mask6 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, sum_so_far, 0.0), mask=mask6)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask6)
 
 
 @triton.jit
@@ -836,7 +836,7 @@ def conv2d_scale_silu_backward_factor_packed(
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_weight_sum_product(
+def d_weight(
     d_weight_ptr, x_packed_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
@@ -878,7 +878,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
     m_inside = m < count2
     o_inner_right_inside = o_inner_right < OG
     o_inner_inside = o_inner < OG
-    sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH2 * OW2
     m_left_index = m_left // CG
     m_left_index2 = m_left_index // KW
@@ -898,19 +898,19 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
         mask = m_left_inside & (k_left < count4) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & (k_right < count4), other=0)
-        sum_so_far = tl.dot(x_packed.to(FLOAT), factor_packed.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+        d_weight_so_far = tl.dot(x_packed.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m % CG
     m_index2 = m // CG
     m_index3 = m_index2 // KW
     m_index4 = m_index2 % KW
     mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_) & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW)
-    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), sum_so_far, mask=mask4)
+    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_weight_sum_product_finish(
+def d_weight2(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, CG: tl.constexpr,
     KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -929,23 +929,23 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish(
     o_outer_inside = o_outer < tl.cdiv(O_, OG)
     o_inner_inside = o_inner < OG
     m_inside = m < count2
-    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
-        d_weight_sum_so_far += d_weight_sum_parts
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
     m_index2 = m // CG
     m_index3 = m_index2 // KW
     m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight2, mask=mask2)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_weight_sum_channels_last(
+def d_weight3(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
@@ -971,7 +971,7 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
     #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
     #     ow] != 0.0)
-    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight3[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
@@ -993,7 +993,7 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     o_outer_inside = o_outer < count
     o_inner_inside = o_inner < OG
     c_inside = c < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
     index = o_outer * OG + o_inner
     test2 = index < O_
     mask3 = o_outer_inside & o_inner_inside & test2
@@ -1022,16 +1022,16 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-        sum_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
+    d_weight3 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
     mask6 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask=mask6)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight3, mask=mask6)
     mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test2
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask=mask7)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight3, mask=mask7)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
+def d_weight4(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
     BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
     BLOCK_PART: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr,
@@ -1055,20 +1055,20 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
     c_inside = c < CG
     kh_inside = kh < KH
     kw_inside = kw < KW
-    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
         mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (part < parts)
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
-        d_weight_sum_so_far += d_weight_sum_parts
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight4 = tl.sum(d_weight_so_far, 0, keep_dims=True)
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask=mask2)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_weight_sum(
+def d_weight5(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
@@ -1094,7 +1094,7 @@ def conv2d_scale_silu_backward_d_weight_sum(
     #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
     #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
     #     ow] != 0.0)
-    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight5[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
@@ -1115,7 +1115,7 @@ def conv2d_scale_silu_backward_d_weight_sum(
     c_inside = c < CG
     kh_inside = kh < KH
     kw_inside = kw < KW
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     index = o_outer * OG + o_inner
     test2 = index < O_
     mask3 = o_outer_inside & o_inner_inside & test2
@@ -1144,16 +1144,16 @@ def conv2d_scale_silu_backward_d_weight_sum(
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-        sum_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
+        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
+    d_weight5 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
     mask6 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask=mask6)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight5, mask=mask6)
     mask7 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test2
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask=mask7)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask=mask7)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_scale_sum_channels_last(
+def d_shift(
     scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr,
     d_shift_sum_parts_ptr, N, d_scale_stride_0, d_shift_stride_0, parts, scale_stride_0, shift_stride_0,
     d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr,
@@ -1179,8 +1179,8 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
     part = program % parts
     o_inside = o < O_
-    d_scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
-    d_shift_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
+    d_scale_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
+    d_shift_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
     shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
     count2 = tl.cdiv(OH2, BLOCK_OH)
@@ -1199,20 +1199,20 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
         d_z = tl.where(test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
-        d_scale_sum_so_far += tl.where(mask3, d_z * features_sum, 0.0)
-        d_shift_sum_so_far += tl.where(mask3, d_z, 0.0)
-    d_scale_sum = tl.sum(tl.sum(tl.sum(d_scale_sum_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    d_shift_sum = tl.sum(tl.sum(tl.sum(d_shift_sum_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+        d_scale_so_far += tl.where(mask3, d_z * features_sum, 0.0)
+        d_shift_so_far += tl.where(mask3, d_z, 0.0)
+    d_scale = tl.sum(tl.sum(tl.sum(d_scale_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+    d_shift = tl.sum(tl.sum(tl.sum(d_shift_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & o_inside
-    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale_sum, mask=mask4)
-    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift_sum, mask=mask4)
+    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale, mask=mask4)
+    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift, mask=mask4)
     test4 = parts == 1
-    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, mask=d_scale_present & test4 & o_inside)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, mask=d_shift_present & test4 & o_inside)
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & test4 & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift, mask=d_shift_present & test4 & o_inside)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_scale_sum_channels_last_finish(
+def d_shift2(
     d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr, d_shift_sum_parts_ptr, d_scale_stride_0, d_shift_stride_0, parts,
     d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_PART: tl.constexpr,
     O_: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -1222,22 +1222,22 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last_finish(
     program = tl.program_id(0).to(INDEX)
     o = program * BLOCK_O + tl.arange(0, BLOCK_O)[None, :]
     o_inside = o < O_
-    d_scale_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
-    d_shift_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
+    d_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
+    d_shift_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         mask = o_inside & (part < parts)
         d_scale_sum_parts = tl.load(d_scale_sum_parts_ptr + (part * O_ + o), mask=mask, other=0)
-        d_scale_sum_so_far += d_scale_sum_parts
+        d_scale_so_far += d_scale_sum_parts
         d_shift_sum_parts = tl.load(d_shift_sum_parts_ptr + (part * O_ + o), mask=mask, other=0)
-        d_shift_sum_so_far += d_shift_sum_parts
-    d_scale_sum, d_shift_sum = tl.reduce((d_scale_sum_so_far, d_shift_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, mask=d_scale_present & o_inside)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, mask=d_shift_present & o_inside)
+        d_shift_so_far += d_shift_sum_parts
+    d_scale, d_shift2 = tl.reduce((d_scale_so_far, d_shift_so_far), 0, add_2, keep_dims=True)
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift2, mask=d_shift_present & o_inside)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_scale_sum(
+def d_shift3(
     scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr,
     d_shift_sum_parts_ptr, N, d_scale_stride_0, d_shift_stride_0, parts, scale_stride_0, shift_stride_0,
     d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr,
@@ -1257,14 +1257,14 @@ def conv2d_scale_silu_backward_d_scale_sum(
     #     d_z[n, o, oh, ow] != 0.0)
     # d_scale[o] = d_scale_sum[o]
     # d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-    # d_shift[o] = d_shift_sum[o]
+    # d_shift3[o] = d_shift_sum[o]
     N, parts, O_, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OH2, OW, OW2)]
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
     part = program % parts
     o_inside = o < O_
-    d_scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
-    d_shift_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
+    d_scale_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
+    d_shift_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
     shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
     count2 = tl.cdiv(OH2, BLOCK_OH)
@@ -1283,16 +1283,16 @@ def conv2d_scale_silu_backward_d_scale_sum(
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
         d_z = tl.where(test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
-        d_scale_sum_so_far += tl.where(mask3, d_z * features_sum, 0.0)
-        d_shift_sum_so_far += tl.where(mask3, d_z, 0.0)
-    d_scale_sum = tl.sum(tl.sum(tl.sum(d_scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
-    d_shift_sum = tl.sum(tl.sum(tl.sum(d_shift_sum_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
+        d_scale_so_far += tl.where(mask3, d_z * features_sum, 0.0)
+        d_shift_so_far += tl.where(mask3, d_z, 0.0)
+    d_scale = tl.sum(tl.sum(tl.sum(d_scale_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
+    d_shift3 = tl.sum(tl.sum(tl.sum(d_shift_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & o_inside
-    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale_sum, mask=mask4)
-    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift_sum, mask=mask4)
+    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale, mask=mask4)
+    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift3, mask=mask4)
     test4 = parts == 1
-    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, mask=d_scale_present & test4 & o_inside)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, mask=d_shift_present & test4 & o_inside)
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & test4 & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift3, mask=d_shift_present & test4 & o_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1306,7 +1306,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    CG, KH, KW, OH2, stride, O_, OG, N, OW2, padding, x, W, C, H, weight, features_sum, OW, OH, scale, shift, y = call[
+    CG, KH, KW, OH2, stride, O_, OG, N, OW2, padding, x, W, C, H, weight, features_sum_, OW, OH, scale, shift, y = call[
         "CG KH KW OH2 stride O OG N OW2 padding x W C H weight features_sum OW OH scale shift y"
     ]
     part = max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH, padding[0], padding[1]) <= 1073741824
@@ -1355,8 +1355,9 @@ def plan_forward(call):
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
         )
-        BLOCK_M = min(m_most, side)
-        BLOCK_O_INNER = min(n_most, side)
+        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_M = min(m_most, count3)
+        BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
             (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
@@ -1372,16 +1373,15 @@ def plan_forward(call):
         if features_sum_parts > 1:
             call.allocate("features_sum_parts", features_sum_parts * cdiv(O_, OG) * OG * (N * OH2 * OW2), call.wide)
         call.launch(
-            conv2d_scale_silu_forward_features_sum_product,
-            cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
+            features_sum, cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
             "features_sum x_packed weight_packed features_sum_parts", N, features_sum_parts, BLOCK_K, BLOCK_M,
-            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
-            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum_.strides[0], features_sum_.strides[1],
+            features_sum_.strides[2], features_sum_.strides[3], padding[0], padding[1], stride[0], stride[1],
             x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
             num_stages=STAGES,
         )
         if features_sum_parts > 1:
-            VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
+            VECTOR = math.gcd(8, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2])
             count = N * OH2 * OW2
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
@@ -1390,11 +1390,11 @@ def plan_forward(call):
             BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
             BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
             call.launch(
-                conv2d_scale_silu_forward_features_sum_product_finish,
+                features_sum2,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                 "features_sum features_sum_parts", N, features_sum_parts, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
-                BLOCK_PART, O_, OG, OH2, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], INDEX, call.wide,
+                BLOCK_PART, O_, OG, OH2, OW2, features_sum_.strides[0], features_sum_.strides[1],
+                features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
             )
     elif call.layout == 1:
         is_strided = CG > 1
@@ -1403,13 +1403,13 @@ def plan_forward(call):
         )
         warps = 2 if is_strided else 4
         call.launch(
-            conv2d_scale_silu_forward_features_sum_channels_last,
+            features_sum3,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
             "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
-            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-            weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], x.strides[0], x.strides[1],
-            x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
+            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum_.strides[0],
+            features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0], padding[1],
+            stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
+            x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
         )
     else:
         is_strided = stride[1] > 1
@@ -1418,17 +1418,17 @@ def plan_forward(call):
         )
         warps = 2 if is_strided else 4
         call.launch(
-            conv2d_scale_silu_forward_features_sum,
+            features_sum4,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
             "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
-            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-            weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], x.strides[0], x.strides[1],
-            x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
+            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum_.strides[0],
+            features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0], padding[1],
+            stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
+            x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
         )
     if call.layout == 1:
-        VECTOR = math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
-        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
+        VECTOR = math.gcd(8, OW2, OW, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2])
+        vector = min(VECTOR, 16 // itemsize(features_sum_)) if features_sum_.strides[3] == 1 else 1
         BLOCK_O = fit(O_, max(vector, 4) * 8)
         elements = vector * max(vector, 4) * 128 // BLOCK_O
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
@@ -1436,16 +1436,16 @@ def plan_forward(call):
             conv2d_scale_silu_forward_y_channels_last,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
-            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            O_, OH, OH2, OW, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
+            features_sum_.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
             call.wide == "float32" and itemsize(y) == 2,
         )
     else:
         VECTOR = (
-            math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+            math.gcd(8, OW2, OW, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
             y.strides[0], y.strides[1], y.strides[2])
         )
-        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
+        vector = min(VECTOR, 16 // itemsize(features_sum_)) if features_sum_.strides[3] == 1 else 1
         is_small = N * O_ * OH * OW < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = fill(vector * factor * 128, N, O_, OH, OW)
@@ -1453,14 +1453,14 @@ def plan_forward(call):
             conv2d_scale_silu_forward_y_channels_last,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
-            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            O_, OH, OH2, OW, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
+            features_sum_.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
             call.wide == "float32" and itemsize(y) == 2,
         )
 
 
 def plan_backward(call):
-    KW, padding, stride, KH, OG, H, CG, C, W, N, OH2, O_, OW2, d_x, d_y, OW, OH, features_sum, weight, x, scale, shift, d_weight, d_scale, d_shift = call[
+    KW, padding, stride, KH, OG, H, CG, C, W, N, OH2, O_, OW2, d_x, d_y, OW, OH, features_sum_, weight, x, scale, shift, d_weight_, d_scale, d_shift_ = call[
         "KW padding stride KH OG H CG C W N OH2 O OW2 d_x d_y OW OH features_sum weight x scale shift d_weight d_scale d_shift"
     ]
     part = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * stride[0] * 3
@@ -1495,11 +1495,11 @@ def plan_backward(call):
                     N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH, OW, d_y.strides[0], d_y.strides[1],
                     d_y.strides[2], d_y.strides[3], INDEX, call.wide,
                 )
-            if is_packed(features_sum, (0, 2, 3, 1)):
+            if is_packed(features_sum_, (0, 2, 3, 1)):
                 call.slots["features_sum_packed"] = call.slots["features_sum"]
             else:
-                VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
-                vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
+                VECTOR = math.gcd(8, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2])
+                vector = min(VECTOR, 16 // itemsize(features_sum_)) if features_sum_.strides[3] == 1 else 1
                 BLOCK_I1 = fit(O_, max(vector, 4) * 8)
                 elements = vector * max(vector, 4) * 128 // BLOCK_I1
                 BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH2, OW2)
@@ -1508,8 +1508,8 @@ def plan_backward(call):
                     conv2d_scale_silu_backward_features_sum_packed,
                     cdiv(N, BLOCK_I0) * cdiv(OH2, BLOCK_I2) * cdiv(OW2, BLOCK_I3) * cdiv(O_, BLOCK_I1),
                     "features_sum features_sum_packed", N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH2, OW2,
-                    features_sum.strides[0], features_sum.strides[1], features_sum.strides[2], features_sum.strides[3],
-                    INDEX, call.wide,
+                    features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
+                    features_sum_.strides[3], INDEX, call.wide,
                 )
             if is_packed(weight, (0, 2, 3, 1)):
                 call.slots["weight_packed"] = call.slots["weight"]
@@ -1531,10 +1531,10 @@ def plan_backward(call):
                 cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
                 cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
             factors = (
-                x.dtype if part11 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
-                d_shift.dtype == x.dtype) else "float32"
+                x.dtype if part11 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or
+                d_shift_.dtype == x.dtype) else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
@@ -1547,8 +1547,9 @@ def plan_backward(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_M = min(m_most, side)
-            BLOCK_N2 = min(n_most, side)
+            count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count5)
+            BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
             is_heavy = (
                 (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
@@ -1568,19 +1569,19 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part13 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part14 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part13 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part14 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
             call.launch(
-                conv2d_scale_silu_backward_d_x_sum_product,
+                d_x_sum,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
                 "scale shift d_x d_y_packed features_sum_packed weight_packed d_x_sum_parts", N, d_x_sum_parts,
                 scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
                 OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
                 padding[1], stride[0], stride[1],
-                x.dtype if part13 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part13 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype) else "float32",
                 INDEX,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
-                part14 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
+                part14 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -1615,10 +1616,10 @@ def plan_backward(call):
                 BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
                 BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
                 d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
+                d_y.strides[3], features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
+                features_sum_.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
                 weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
             )
         else:
             BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
@@ -1634,16 +1635,16 @@ def plan_backward(call):
                 BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
                 BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
                 d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
+                d_y.strides[3], features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
+                features_sum_.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
                 weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
             )
     is_product2 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
         >= 256 or OG >= 256)))
     )
-    if d_weight.present:
+    if d_weight_.present:
         if is_product2:
             if is_packed(x, (0, 2, 3, 1)):
                 call.slots["x_packed"] = call.slots["x"]
@@ -1661,8 +1662,8 @@ def plan_backward(call):
                     x.strides[3], INDEX, call.wide,
                 )
             VECTOR = (
-                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2])
+                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum_.strides[0],
+                features_sum_.strides[1], features_sum_.strides[2])
             )
             is_small = N * cdiv(O_, OG) * OG * OH2 * OW2 < 1048576
             factor = 1 if is_small or VECTOR != 4 else 2 if VECTOR > 1 else 4
@@ -1673,28 +1674,28 @@ def plan_backward(call):
             BLOCK_OW = blocks[4]
             factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
             BLOCK_N = blocks[0] * factor2
-            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
             call.allocate(
                 "factor_packed", N * cdiv(O_, OG) * OG * OH2 * OW2,
-                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype) else "float32",
             )
             call.launch(
                 conv2d_scale_silu_backward_factor_packed,
                 cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
                 "scale shift d_y features_sum factor_packed", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_OH,
                 BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, O_, OG, OH, OH2, OW, OW2, d_y.strides[0], d_y.strides[1],
-                d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                d_y.strides[2], d_y.strides[3], features_sum_.strides[0], features_sum_.strides[1],
+                features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
             )
             VECTOR = math.gcd(8, C, CG, OW2)
             in_vectors = VECTOR > 1
             count = CG * KH * KW
             m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
-            part18 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part18 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
             factors = (
-                x.dtype if part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
-                d_shift.dtype == x.dtype) else "float32"
+                x.dtype if part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or
+                d_shift_.dtype == x.dtype) else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
@@ -1705,8 +1706,9 @@ def plan_backward(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_M = min(m_most, side)
-            BLOCK_O_INNER = min(n_most, side)
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count2)
+            BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
                 (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
@@ -1723,18 +1725,17 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part19 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part20 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part19 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part20 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
             call.launch(
-                conv2d_scale_silu_backward_d_weight_sum_product,
-                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "d_weight x_packed factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
-                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
-                d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
+                d_weight, cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                "d_weight x_packed factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight_.strides[0],
+                d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], padding[0], padding[1], stride[0],
                 stride[1],
-                x.dtype if part19 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part19 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype) else "float32",
                 INDEX,
-                part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -1747,11 +1748,11 @@ def plan_backward(call):
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
-                    conv2d_scale_silu_backward_d_weight_sum_product_finish,
+                    d_weight2,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_M, BLOCK_O_INNER,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0], d_weight_.strides[1],
+                    d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
                 )
         elif call.layout == 1:
             BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
@@ -1770,16 +1771,17 @@ def plan_backward(call):
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                conv2d_scale_silu_backward_d_weight_sum_channels_last,
+                d_weight3,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                 "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
-                scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                scale.strides[0], shift.strides[0], d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
                 BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], d_y.strides[0],
-                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
+                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0],
+                padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
+                call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
@@ -1791,11 +1793,11 @@ def plan_backward(call):
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
+                    d_weight4,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
+                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
                 )
         else:
             BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
@@ -1814,16 +1816,17 @@ def plan_backward(call):
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                conv2d_scale_silu_backward_d_weight_sum,
+                d_weight5,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                 "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
-                scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                scale.strides[0], shift.strides[0], d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
                 BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], d_y.strides[0],
-                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
+                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0],
+                padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
+                call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
@@ -1835,13 +1838,13 @@ def plan_backward(call):
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
+                    d_weight4,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
+                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
                 )
-    if d_scale.present or d_shift.present:
+    if d_scale.present or d_shift_.present:
         if call.layout == 1:
             count = N * OH2 * OW2
             wide = (128 if O_ >= call.card.multiprocessors * 1024 else 32) * 2
@@ -1863,13 +1866,13 @@ def plan_backward(call):
                 call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
                 call.allocate("d_shift_sum_parts", d_scale_sum_parts * O_, call.wide)
             call.launch(
-                conv2d_scale_silu_backward_d_scale_sum_channels_last, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
+                d_shift, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
                 "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
-                d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
-                d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
+                d_scale.present, d_shift_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
+                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
             )
             if d_scale_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1879,14 +1882,14 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
-                    "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
-                    d_scale_sum_parts, d_scale.present, d_shift.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    d_shift2, cdiv(O_, BLOCK_O), "d_scale d_shift d_scale_sum_parts d_shift_sum_parts",
+                    d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, d_scale.present, d_shift_.present,
+                    BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
             VECTOR = (
-                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2])
+                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum_.strides[0],
+                features_sum_.strides[1], features_sum_.strides[2])
             )
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             width = power_above(OW2)
@@ -1917,13 +1920,13 @@ def plan_backward(call):
                 call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
                 call.allocate("d_shift_sum_parts", d_scale_sum_parts * O_, call.wide)
             call.launch(
-                conv2d_scale_silu_backward_d_scale_sum, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
+                d_shift3, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
                 "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
-                d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
-                d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
+                d_scale.present, d_shift_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
+                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
                 num_warps=warps,
             )
             if d_scale_sum_parts > 1:
@@ -1934,9 +1937,9 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
-                    "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
-                    d_scale_sum_parts, d_scale.present, d_shift.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    d_shift2, cdiv(O_, BLOCK_O), "d_scale d_shift d_scale_sum_parts d_shift_sum_parts",
+                    d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, d_scale.present, d_shift_.present,
+                    BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
 
 
@@ -2256,7 +2259,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -2339,6 +2343,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -2356,8 +2361,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -2422,11 +2429,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Autocast(
-    "a929b5e35879",
+    "9c90d6ce1b56",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

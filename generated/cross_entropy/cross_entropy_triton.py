@@ -72,7 +72,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def cross_entropy_forward(
+def total(
     logits_ptr, label_ptr, loss_ptr, top_max_ptr, total_ptr, B, V, ignore_index: tl.int64, logits_stride_1, B_sizes,
     label_strides, logits_strides, loss_strides, top_max_strides, total_strides, BLOCK_B: tl.constexpr,
     BLOCK_V: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
@@ -116,7 +116,7 @@ def cross_entropy_forward(
 
 
 @triton.jit
-def cross_entropy_forward_top_max(
+def top_max(
     logits_ptr, top_max_parts_ptr, B, V, logits_stride_1, parts, B_sizes, logits_strides, BLOCK_B: tl.constexpr,
     BLOCK_V: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -140,7 +140,7 @@ def cross_entropy_forward_top_max(
 
 
 @triton.jit
-def cross_entropy_forward_top_max_finish(
+def top_max2(
     top_max_ptr, top_max_parts_ptr, B, parts, B_sizes, top_max_strides, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -156,20 +156,20 @@ def cross_entropy_forward_top_max_finish(
         part_inside = part < parts
         top_max_parts = tl.load(top_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
-    top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
+    top_max2 = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max2, mask=b_inside)
 
 
 @triton.jit
-def cross_entropy_forward_total(
+def total2(
     logits_ptr, top_max_ptr, total_parts_ptr, B, V, logits_stride_1, parts, B_sizes, logits_strides, top_max_strides,
     BLOCK_B: tl.constexpr, BLOCK_V: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
     ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # top[*b] = detach(top_max[*b])
-    # total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
-    # surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
+    # total2[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
+    # surprise[*b] = log(total2[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
     #     top[*b])
     # loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
     #     nan)
@@ -187,12 +187,12 @@ def cross_entropy_forward_total(
         v_inside = v < V
         logits = tl.load(logits_ptr + (logits_offset + v * logits_stride_1), mask=b_inside & v_inside, other=0).to(real)
         total_so_far += tl.where(v_inside, maybe_rough_exp(logits - top_max, ROUGH), 0.0)
-    total = tl.sum(total_so_far, 1, keep_dims=True)
-    tl.store(total_parts_ptr + (part * B + b), total, mask=b_inside)
+    total2 = tl.sum(total_so_far, 1, keep_dims=True)
+    tl.store(total_parts_ptr + (part * B + b), total2, mask=b_inside)
 
 
 @triton.jit
-def cross_entropy_forward_total_finish(
+def total3(
     logits_ptr, label_ptr, loss_ptr, top_max_ptr, total_ptr, total_parts_ptr, B, V, ignore_index: tl.int64,
     logits_stride_1, parts, B_sizes, label_strides, logits_strides, loss_strides, top_max_strides, total_strides,
     BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -208,14 +208,14 @@ def cross_entropy_forward_total_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         total_so_far += total_parts
-    total = tl.sum(total_so_far, 0, keep_dims=True)
+    total3 = tl.sum(total_so_far, 0, keep_dims=True)
     label = tl.load(label_ptr + locate(b, B_sizes, label_strides), mask=b_inside, other=0).to(tl.int64)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
     logits = tl.load(logits_ptr + (locate(b, B_sizes, logits_strides) + label * logits_stride_1), mask=b_inside & b_test2 & b_test3, other=0).to(real)
-    product = (libdevice.log(total) - (logits - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
-    tl.store(total_ptr + locate(b, B_sizes, total_strides), total, mask=b_inside)
+    product = (libdevice.log(total3) - (logits - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
+    tl.store(total_ptr + locate(b, B_sizes, total_strides), total3, mask=b_inside)
     tl.store(loss_ptr + locate(b, B_sizes, loss_strides), tl.where(label == ignore_index, 0.0, product), mask=b_inside)
 
 
@@ -261,11 +261,11 @@ def check_params(params):
 
 
 def plan_forward(call):
-    V, logits, ignore_index, loss, label, top_max, total, B_shape = call[
+    V, logits, ignore_index, loss, label, top_max_, total_, B_shape = call[
         "V logits ignore_index loss label top_max total *B"
     ]
     B_sizes, logits_strides, label_strides, loss_strides, top_max_strides, total_strides = merge_axes(
-        B_shape, [logits.strides, label.strides, loss.strides, top_max.strides, total.strides],
+        B_shape, [logits.strides, label.strides, loss.strides, top_max_.strides, total_.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -282,9 +282,9 @@ def plan_forward(call):
         BLOCK_V = width if fits else blocks[1]
         warps = min(row_warps if fits else 8, call.card.most_warps)
         call.launch(
-            cross_entropy_forward, cdiv(B, BLOCK_B), "logits label loss top_max total", B, V, ignore_index,
-            logits.strides[-1], B_sizes, label_strides, logits_strides, loss_strides, top_max_strides, total_strides,
-            BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
+            total, cdiv(B, BLOCK_B), "logits label loss top_max total", B, V, ignore_index, logits.strides[-1], B_sizes,
+            label_strides, logits_strides, loss_strides, top_max_strides, total_strides, BLOCK_B, BLOCK_V, VECTOR,
+            INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
         )
     else:
         VECTOR = math.gcd(8, V, *logits_strides)
@@ -294,9 +294,8 @@ def plan_forward(call):
         top_max_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("top_max_parts", top_max_parts * B, call.wide)
         call.launch(
-            cross_entropy_forward_top_max, cdiv(B, BLOCK_B) * top_max_parts, "logits top_max_parts", B, V,
-            logits.strides[-1], top_max_parts, B_sizes, logits_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide,
-            num_warps=8,
+            top_max, cdiv(B, BLOCK_B) * top_max_parts, "logits top_max_parts", B, V, logits.strides[-1], top_max_parts,
+            B_sizes, logits_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -305,8 +304,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
         call.launch(
-            cross_entropy_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
-            top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            top_max2, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes, top_max_strides, BLOCK_B,
+            BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, V, *logits_strides)
         vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[-1] == 1 else 1
@@ -315,9 +314,9 @@ def plan_forward(call):
         total_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("total_parts", total_parts * B, call.wide)
         call.launch(
-            cross_entropy_forward_total, cdiv(B, BLOCK_B) * total_parts, "logits top_max total_parts", B, V,
-            logits.strides[-1], total_parts, B_sizes, logits_strides, top_max_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX,
-            call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=8,
+            total2, cdiv(B, BLOCK_B) * total_parts, "logits top_max total_parts", B, V, logits.strides[-1], total_parts,
+            B_sizes, logits_strides, top_max_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(loss) == 2, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -326,18 +325,18 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
         call.launch(
-            cross_entropy_forward_total_finish, cdiv(B, BLOCK_B), "logits label loss top_max total total_parts", B, V,
-            ignore_index, logits.strides[-1], total_parts, B_sizes, label_strides, logits_strides, loss_strides,
-            top_max_strides, total_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            total3, cdiv(B, BLOCK_B), "logits label loss top_max total total_parts", B, V, ignore_index,
+            logits.strides[-1], total_parts, B_sizes, label_strides, logits_strides, loss_strides, top_max_strides,
+            total_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
 def plan_backward(call):
-    V, logits, d_logits, ignore_index, label, d_loss, top_max, total, B_shape = call[
+    V, logits, d_logits, ignore_index, label, d_loss, top_max_, total_, B_shape = call[
         "V logits d_logits ignore_index label d_loss top_max total *B"
     ]
     B_sizes, logits_strides, label_strides, d_loss_strides, top_max_strides, total_strides, d_logits_strides = merge_axes(
-        B_shape, [logits.strides, label.strides, d_loss.strides, top_max.strides, total.strides, d_logits.strides],
+        B_shape, [logits.strides, label.strides, d_loss.strides, top_max_.strides, total_.strides, d_logits.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -592,7 +591,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -683,6 +683,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -700,8 +701,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -766,11 +769,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Autocast(
-    "49287daa8ab7",
+    "800bfb9291d4",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

@@ -111,12 +111,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename T, typename Register>
@@ -136,13 +139,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>
@@ -319,7 +325,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
+__global__ void __launch_bounds__(128) claim(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
@@ -390,7 +396,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
+__global__ void __launch_bounds__(256) count(
     const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
     const float* __restrict__ mask_ptr, long long* __restrict__ owner_ptr, const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr, float* __restrict__ error_parts_ptr,
@@ -400,9 +406,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
   const int g_lane = thread / 16;
   const int p_lane = thread % 16;
   const int g = g_lane;
-  float objectness_sum_part_so_far = 0.0f;
-  float error_part_so_far = 0.0f;
-  float count_part_so_far = 0.0f;
+  float objectness_sum_so_far = 0.0f;
+  float error_so_far = 0.0f;
+  float count_so_far = 0.0f;
   const int P_count2 = (P + 15) >> 4;
   const Divisor<int> by_P_count2 = {P_count2, P_count2_inverse};
   for (int tile = program; tile < B * P_count2; tile += parts) {
@@ -431,7 +437,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     const bool test3 = owner >= 0;
     const float obj_targets = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(obj_targets * logf(min_value) + (1.0f - obj_targets) * log1pf(-min_value)), objectness_sum_part_so_far);
+    objectness_sum_so_far = choose(p_inside, objectness_sum_so_far + -(obj_targets * logf(min_value) + (1.0f - obj_targets) * log1pf(-min_value)), objectness_sum_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
@@ -439,18 +445,18 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
     const float total2 = choose(test3, fabsf(boxes[0] - truth[0]) * obj_targets, 0.0f) + choose(test3, fabsf(boxes[1] - truth[1]) * obj_targets, 0.0f);
     const float total4 = total2 + choose(test3, fabsf(boxes[2] - truth[2]) * obj_targets, 0.0f) + choose(test3, fabsf(boxes[3] - truth[3]) * obj_targets, 0.0f);
-    error_part_so_far = p_inside ? error_part_so_far + total4 : error_part_so_far;
-    count_part_so_far = p_inside ? count_part_so_far + obj_targets : count_part_so_far;
+    error_so_far = p_inside ? error_so_far + total4 : error_so_far;
+    count_so_far = p_inside ? count_so_far + obj_targets : count_so_far;
   }
-  float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 15, 256>(objectness_sum_part_so_far);
-  float error_part;
-  error_part = across_threads<Sum, 15, 256>(error_part_so_far);
-  float count_part;
-  count_part = across_threads<Sum, 15, 256>(count_part_so_far);
-  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
+  float objectness_sum;
+  objectness_sum = across_threads<Sum, 15, 256>(objectness_sum_so_far);
+  float error;
+  error = across_threads<Sum, 15, 256>(error_so_far);
+  float count2;
+  count2 = across_threads<Sum, 15, 256>(count_so_far);
+  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum;
+  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error;
+  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count2;
 }
 
 // Combines the partial results in a fixed order.
@@ -459,9 +465,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_sum(
+// count2 = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count2 if count2 > 0.0 else 0.0) + lambda_obj * objectness
+__global__ void __launch_bounds__(256) count2(
     float* __restrict__ loss_ptr, float* __restrict__ count_ptr, const float* __restrict__ objectness_sum_parts_ptr,
     const float* __restrict__ error_parts_ptr, const float* __restrict__ count_parts_ptr, int B, int P, int parts,
     float lambda_box, float lambda_obj) {
@@ -493,15 +499,15 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
-  float count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
+  float count2;
+  count2 = across_threads<Sum, 255, 256>(count_so_far);
   float error;
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
   const float objectness = objectness_sum / float(B * P);
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
-  if (thread == 0) count_ptr[0] = count;
+  const float loss = lambda_box * choose(count2 > 0.0f, error / count2, 0.0f) + lambda_obj * objectness;
+  if (thread == 0) count_ptr[0] = count2;
   if (thread == 0) loss_ptr[0] = loss;
 }
 
@@ -516,8 +522,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
+// claim2[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+__global__ void __launch_bounds__(256) claim2(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
@@ -574,12 +580,12 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  int claim[4];
+  int claim2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+    claim2[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  if (thread == 0) store<4>(claim_ptr + (b * G + g), &claim[0]);
+  if (thread == 0) store<4>(claim_ptr + (b * G + g), &claim2[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -593,17 +599,17 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
+// count3 = sum(matched[b, p] for b in B for p in P)
+__global__ void __launch_bounds__(64) count3(
     const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
     const float* __restrict__ mask_ptr, long long* __restrict__ owner_ptr, const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr, float* __restrict__ error_parts_ptr,
     float* __restrict__ count_parts_ptr, int B, int G, int P, long long P_count2_inverse, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  float objectness_sum_part_so_far = 0.0f;
-  float error_part_so_far = 0.0f;
-  float count_part_so_far = 0.0f;
+  float objectness_sum_so_far = 0.0f;
+  float error_so_far = 0.0f;
+  float count_so_far = 0.0f;
   const int P_count2 = (P + 255) >> 8;
   const Divisor<int> by_P_count2 = {P_count2, P_count2_inverse};
   for (int tile = program; tile < B * P_count2; tile += parts) {
@@ -646,7 +652,7 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
       test3[p_slot] = owner[p_slot] >= 0;
       obj_targets[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = choose(p + p_slot * 64 < P, objectness_sum_part_so_far + -(obj_targets[p_slot] * logf(min_value) + (1.0f - obj_targets[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
+      objectness_sum_so_far = choose(p + p_slot * 64 < P, objectness_sum_so_far + -(obj_targets[p_slot] * logf(min_value) + (1.0f - obj_targets[p_slot]) * log1pf(-min_value)), objectness_sum_so_far);
     }
     float boxes[4][4];
     #pragma unroll
@@ -662,19 +668,19 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
       const float total2 = choose(test3[p_slot], fabsf(boxes[p_slot][0] - truth[p_slot][0]) * obj_targets[p_slot], 0.0f) + choose(test3[p_slot], fabsf(boxes[p_slot][1] - truth[p_slot][1]) * obj_targets[p_slot], 0.0f);
       const float total4 = total2 + choose(test3[p_slot], fabsf(boxes[p_slot][2] - truth[p_slot][2]) * obj_targets[p_slot], 0.0f) + choose(test3[p_slot], fabsf(boxes[p_slot][3] - truth[p_slot][3]) * obj_targets[p_slot], 0.0f);
-      error_part_so_far = p + p_slot * 64 < P ? error_part_so_far + total4 : error_part_so_far;
-      count_part_so_far = p + p_slot * 64 < P ? count_part_so_far + obj_targets[p_slot] : count_part_so_far;
+      error_so_far = p + p_slot * 64 < P ? error_so_far + total4 : error_so_far;
+      count_so_far = p + p_slot * 64 < P ? count_so_far + obj_targets[p_slot] : count_so_far;
     }
   }
-  float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 63, 64>(objectness_sum_part_so_far);
-  float error_part;
-  error_part = across_threads<Sum, 63, 64>(error_part_so_far);
-  float count_part;
-  count_part = across_threads<Sum, 63, 64>(count_part_so_far);
-  if (thread == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (thread == 0) error_parts_ptr[program] = error_part;
-  if (thread == 0) count_parts_ptr[program] = count_part;
+  float objectness_sum;
+  objectness_sum = across_threads<Sum, 63, 64>(objectness_sum_so_far);
+  float error;
+  error = across_threads<Sum, 63, 64>(error_so_far);
+  float count2;
+  count2 = across_threads<Sum, 63, 64>(count_so_far);
+  if (thread == 0) objectness_sum_parts_ptr[program] = objectness_sum;
+  if (thread == 0) error_parts_ptr[program] = error;
+  if (thread == 0) count_parts_ptr[program] = count2;
 }
 
 // Combines the partial results in a fixed order.
@@ -683,9 +689,9 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_sum(
+// count4 = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count4 if count4 > 0.0 else 0.0) + lambda_obj * objectness
+__global__ void __launch_bounds__(512) count4(
     float* __restrict__ loss_ptr, float* __restrict__ count_ptr, const float* __restrict__ objectness_sum_parts_ptr,
     const float* __restrict__ error_parts_ptr, const float* __restrict__ count_parts_ptr, int B, int P, int parts,
     float lambda_box, float lambda_obj) {
@@ -718,15 +724,15 @@ __global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_s
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
-  float count;
-  count = across_threads<Sum, 511, 512>(count_so_far);
+  float count4;
+  count4 = across_threads<Sum, 511, 512>(count_so_far);
   float error;
   error = across_threads<Sum, 511, 512>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 511, 512>(objectness_sum_so_far);
   const float objectness = objectness_sum / float(B * P);
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
-  if (thread == 0) count_ptr[0] = count;
+  const float loss = lambda_box * choose(count4 > 0.0f, error / count4, 0.0f) + lambda_obj * objectness;
+  if (thread == 0) count_ptr[0] = count4;
   if (thread == 0) loss_ptr[0] = loss;
 }
 
@@ -741,9 +747,9 @@ __global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_s
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+// claim3[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_claim(
+__global__ void __launch_bounds__(256) claim3(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, long long* __restrict__ claim_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
     Index g_tiles, long long g_tiles_inverse, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
@@ -829,14 +835,14 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim_top[g_slot] = across_some_threads<Maximum, 256>(claim_best[g_slot], BLOCK_P - 1);
   }
-  Index claim[4];
+  Index claim3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
+    claim3[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim3[g_slot];
   }
 }
 
@@ -851,14 +857,14 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim(
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count = sum(matched[b, p] for b in B for p in P)
+// count5 = sum(matched[b, p] for b in B for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_owner(
+__global__ void __launch_bounds__(256) count5(
     Data<Float> boxes_ptr, Data<Float> scores_ptr, Data<Float> truth_ptr, Data<Float> mask_ptr,
     long long* __restrict__ owner_ptr, const long long* __restrict__ claim_ptr,
     real* __restrict__ objectness_sum_parts_ptr, real* __restrict__ error_parts_ptr, real* __restrict__ count_parts_ptr,
     Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1,
-    Index boxes_stride_2, Index count, Index count2, long long count2_inverse, Index mask_stride_0, Index mask_stride_1,
+    Index boxes_stride_2, Index count5, Index count2, long long count2_inverse, Index mask_stride_0, Index mask_stride_1,
     Index owner_stride_0, Index owner_stride_1, Index parts, Index scores_stride_0, Index scores_stride_1,
     Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
   const Index program = blockIdx.x;
@@ -866,11 +872,11 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
   const int g_lane = lane_of(thread, BLOCK_P * BLOCK_B, BLOCK_G / 4);
   const int b_lane = lane_of(thread, BLOCK_P, BLOCK_B);
   const int p_lane = lane_of(thread, 1, BLOCK_P);
-  real objectness_sum_part_so_far = real(0.0);
-  real error_part_so_far = real(0.0);
-  real count_part_so_far = real(0.0);
+  real objectness_sum_so_far = real(0.0);
+  real error_so_far = real(0.0);
+  real count_so_far = real(0.0);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
-  for (Index tile = program; tile < count * count2; tile += parts) {
+  for (Index tile = program; tile < count5 * count2; tile += parts) {
     const Index b = tile / by_count2 * BLOCK_B + b_lane;
     const Index p = tile % by_count2 * BLOCK_P + p_lane;
     const bool b_inside = b < B;
@@ -902,7 +908,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
     const bool test3 = owner >= 0;
     const real obj_targets = test3 ? real(1.0) : real(0.0);
     const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
-    objectness_sum_part_so_far = choose(mask4, objectness_sum_part_so_far + -(obj_targets * log(min_value) + (real(1.0) - obj_targets) * log1p(-min_value)), objectness_sum_part_so_far);
+    objectness_sum_so_far = choose(mask4, objectness_sum_so_far + -(obj_targets * log(min_value) + (real(1.0) - obj_targets) * log1p(-min_value)), objectness_sum_so_far);
     const bool mask5 = b_inside && p_inside && test3;
     real boxes_0;
     load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask4);
@@ -922,18 +928,18 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
     load_data<1>(&truth_3, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask5);
     const real total2 = choose(test3, fabs(boxes_0 - truth_0) * obj_targets, real(0.0)) + choose(test3, fabs(boxes_1 - truth_1) * obj_targets, real(0.0));
     const real total4 = total2 + choose(test3, fabs(boxes_2 - truth_2) * obj_targets, real(0.0)) + choose(test3, fabs(boxes_3 - truth_3) * obj_targets, real(0.0));
-    error_part_so_far = mask4 ? error_part_so_far + total4 : error_part_so_far;
-    count_part_so_far = mask4 ? count_part_so_far + obj_targets : count_part_so_far;
+    error_so_far = mask4 ? error_so_far + total4 : error_so_far;
+    count_so_far = mask4 ? count_so_far + obj_targets : count_so_far;
   }
-  real objectness_sum_part;
-  objectness_sum_part = across_some_threads<Sum, 256>(objectness_sum_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
-  real error_part;
-  error_part = across_some_threads<Sum, 256>(error_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
-  real count_part;
-  count_part = across_some_threads<Sum, 256>(count_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
-  store_one(objectness_sum_parts_ptr + program, objectness_sum_part, g_lane == 0 && b_lane == 0 && p_lane == 0);
-  store_one(error_parts_ptr + program, error_part, g_lane == 0 && b_lane == 0 && p_lane == 0);
-  store_one(count_parts_ptr + program, count_part, g_lane == 0 && b_lane == 0 && p_lane == 0);
+  real objectness_sum;
+  objectness_sum = across_some_threads<Sum, 256>(objectness_sum_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
+  real error;
+  error = across_some_threads<Sum, 256>(error_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
+  real count4;
+  count4 = across_some_threads<Sum, 256>(count_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
+  store_one(objectness_sum_parts_ptr + program, objectness_sum, g_lane == 0 && b_lane == 0 && p_lane == 0);
+  store_one(error_parts_ptr + program, error, g_lane == 0 && b_lane == 0 && p_lane == 0);
+  store_one(count_parts_ptr + program, count4, g_lane == 0 && b_lane == 0 && p_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -942,10 +948,10 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+// count6 = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count6 if count6 > 0.0 else 0.0) + lambda_obj * objectness
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum(
+__global__ void __launch_bounds__(256) count6(
     Data<Float> loss_ptr, real* __restrict__ count_ptr, const real* __restrict__ objectness_sum_parts_ptr,
     const real* __restrict__ error_parts_ptr, const real* __restrict__ count_parts_ptr, Index B, Index P, Index parts,
     double lambda_box, double lambda_obj) {
@@ -978,22 +984,22 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum(
     #pragma unroll
     for (int part_slot = 0; part_slot < 8; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
-  real count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
+  real count6;
+  count6 = across_threads<Sum, 255, 256>(count_so_far);
   real error;
   error = across_threads<Sum, 255, 256>(error_so_far);
   real objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
   const real objectness = objectness_sum / real(B * P);
-  const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * objectness;
-  store_one(count_ptr, count, part_lane == 0);
+  const real loss = real(lambda_box) * choose(count6 > real(0.0), error / count6, real(0.0)) + real(lambda_obj) * objectness;
+  store_one(count_ptr, count6, part_lane == 0);
   store_one(loss_ptr, loss, part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // .
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
+__global__ void __launch_bounds__(256) claim_top(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
     Index count, Index g_tiles, long long g_tiles_inverse, Index parts, long long parts_inverse, Index truth_stride_0,
@@ -1087,7 +1093,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_claim_top_finish(
+__global__ void __launch_bounds__(256) claim_top2(
     real* __restrict__ claim_top_ptr, const real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -1108,9 +1114,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top_finish(
     load<1>(&claim_top_parts, claim_top_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
     claim_top_so_far = maximum(claim_top_so_far, part_inside ? claim_top_parts : real(-infinity()));
   }
-  real claim_top;
-  claim_top = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  store_one(claim_top_ptr + (b * G + g), claim_top, b_inside && g_inside && part_lane == 0);
+  real claim_top2;
+  claim_top2 = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  store_one(claim_top_ptr + (b * G + g), claim_top2, b_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1125,9 +1131,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top_finish(
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+// claim4[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_claim2(
+__global__ void __launch_bounds__(256) claim4(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, const real* __restrict__ claim_top_ptr,
     long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P,
     Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index g_tiles,
@@ -1215,20 +1221,20 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim2(
       claim_so_far[g_slot] = minimum(claim_so_far[g_slot], p_inside & ((chosen == claim_top[g_slot]) | (chosen != chosen)) ? static_cast<long long>(p) : 9223372036854775806LL);
     }
   }
-  long long claim[4];
+  long long claim4[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
+    claim4[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim4[g_slot];
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_claim_finish(
+__global__ void __launch_bounds__(256) claim5(
     long long* __restrict__ claim_ptr, const long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -1249,15 +1255,15 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_finish(
     load<1>(&claim_parts, claim_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
     claim_so_far = minimum(claim_so_far, part_inside ? claim_parts : 9223372036854775807LL);
   }
-  long long claim;
-  claim = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim;
+  long long claim5;
+  claim5 = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim5;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_owner2(
+__global__ void __launch_bounds__(256) owner(
     Data<Float> mask_ptr, const long long* __restrict__ claim_ptr, long long* __restrict__ owner_parts_ptr, Index B,
     Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index count, Index mask_stride_0,
     Index mask_stride_1, Index p_tiles, long long p_tiles_inverse, Index parts, long long parts_inverse) {
@@ -1298,7 +1304,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner2(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_owner_finish(
+__global__ void __launch_bounds__(256) owner2(
     long long* __restrict__ owner_ptr, const long long* __restrict__ owner_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_P, Index BLOCK_PART, Index P, Index owner_stride_0, Index owner_stride_1, Index p_tiles,
     long long p_tiles_inverse, Index parts) {
@@ -1320,9 +1326,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner_finish(
     load<1>(&owner_parts, owner_parts_ptr + (part * (B * P) + b * P + p), b_inside && p_inside && part_inside);
     owner_so_far = maximum(owner_so_far, part_inside ? owner_parts : -1);
   }
-  long long owner;
-  owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
-  if (b_inside && p_inside && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
+  long long owner2;
+  owner2 = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
+  if (b_inside && p_inside && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner2;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1336,25 +1342,25 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner_finish(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+// count7 = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count7 if count7 > 0.0 else 0.0) + lambda_obj * objectness
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum2(
+__global__ void __launch_bounds__(256) count7(
     Data<Float> boxes_ptr, Data<Float> scores_ptr, Data<Float> truth_ptr, const long long* __restrict__ owner_ptr,
     real* __restrict__ objectness_sum_parts_ptr, real* __restrict__ error_parts_ptr, real* __restrict__ count_parts_ptr,
     Index B, Index BLOCK_B, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1,
-    Index boxes_stride_2, Index count, Index count2, long long count2_inverse, Index owner_stride_0,
+    Index boxes_stride_2, Index count7, Index count2, long long count2_inverse, Index owner_stride_0,
     Index owner_stride_1, Index parts, Index scores_stride_0, Index scores_stride_1, Index truth_stride_0,
     Index truth_stride_1, Index truth_stride_2) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_P, BLOCK_B / 4);
   const int p_lane = lane_of(thread, 1, BLOCK_P);
-  real count_so_far = real(0.0);
-  real error_so_far = real(0.0);
   real objectness_sum_so_far = real(0.0);
+  real error_so_far = real(0.0);
+  real count_so_far = real(0.0);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
-  for (Index tile = program; tile < count * count2; tile += parts) {
+  for (Index tile = program; tile < count7 * count2; tile += parts) {
     const Index b = tile / by_count2 * BLOCK_B + b_lane;
     const Index p = tile % by_count2 * BLOCK_P + p_lane;
     const bool p_inside = p < P;
@@ -1370,7 +1376,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum2(
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       test[b_slot] = owner[b_slot] >= 0;
       obj_targets[b_slot] = test[b_slot] ? real(1.0) : real(0.0);
-      count_so_far = b + b_slot * (BLOCK_B / 4) < B && p_inside ? count_so_far + obj_targets[b_slot] : count_so_far;
+      objectness_sum_so_far = b + b_slot * (BLOCK_B / 4) < B && p_inside ? objectness_sum_so_far + obj_targets[b_slot] : objectness_sum_so_far;
       mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && p_inside && test[b_slot] && owner[b_slot] < static_cast<long long>(G);
     }
     real boxes_0[4];
@@ -1427,52 +1433,52 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum2(
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       const real min_value = minimum(maximum(scores[b_slot], real(1e-06)), real(0.999999));
-      objectness_sum_so_far = choose(b + b_slot * (BLOCK_B / 4) < B && p_inside, objectness_sum_so_far + -(obj_targets[b_slot] * log(min_value) + (real(1.0) - obj_targets[b_slot]) * log1p(-min_value)), objectness_sum_so_far);
+      count_so_far = choose(b + b_slot * (BLOCK_B / 4) < B && p_inside, count_so_far + -(obj_targets[b_slot] * log(min_value) + (real(1.0) - obj_targets[b_slot]) * log1p(-min_value)), count_so_far);
     }
   }
-  real count4;
-  count4 = across_some_threads<Sum, 256>(count_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
-  real error;
-  error = across_some_threads<Sum, 256>(error_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
   real objectness_sum;
   objectness_sum = across_some_threads<Sum, 256>(objectness_sum_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
-  store_one(objectness_sum_parts_ptr + program, count4, b_lane == 0 && p_lane == 0);
+  real error;
+  error = across_some_threads<Sum, 256>(error_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
+  real count4;
+  count4 = across_some_threads<Sum, 256>(count_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
+  store_one(objectness_sum_parts_ptr + program, objectness_sum, b_lane == 0 && p_lane == 0);
   store_one(error_parts_ptr + program, error, b_lane == 0 && p_lane == 0);
-  store_one(count_parts_ptr + program, objectness_sum, b_lane == 0 && p_lane == 0);
+  store_one(count_parts_ptr + program, count4, b_lane == 0 && p_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum_finish(
+__global__ void __launch_bounds__(256) count8(
     Data<Float> loss_ptr, real* __restrict__ count_ptr, const real* __restrict__ objectness_sum_parts_ptr,
     const real* __restrict__ error_parts_ptr, const real* __restrict__ count_parts_ptr, Index B, Index P, Index parts,
     double lambda_box, double lambda_obj) {
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, 1, 256);
-  real objectness_sum_so_far = real(0.0);
-  real error_so_far = real(0.0);
   real count_so_far = real(0.0);
+  real error_so_far = real(0.0);
+  real count_so_far2 = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += 256) {
     const Index part = part_start + part_lane;
     const bool part_inside = part < parts;
     real objectness_sum_parts;
     load<1>(&objectness_sum_parts, objectness_sum_parts_ptr + part, part_inside);
-    objectness_sum_so_far += objectness_sum_parts;
+    count_so_far += objectness_sum_parts;
     real error_parts;
     load<1>(&error_parts, error_parts_ptr + part, part_inside);
     error_so_far += error_parts;
     real count_parts;
     load<1>(&count_parts, count_parts_ptr + part, part_inside);
-    count_so_far += count_parts;
+    count_so_far2 += count_parts;
   }
-  real objectness_sum;
-  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
+  real count8;
+  count8 = across_threads<Sum, 255, 256>(count_so_far);
   real error;
   error = across_threads<Sum, 255, 256>(error_so_far);
-  real count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
-  const real total = real(lambda_box) * choose(objectness_sum > real(0.0), error / objectness_sum, real(0.0)) + real(lambda_obj) * (count / real(B * P));
-  store_one(count_ptr, objectness_sum, part_lane == 0);
+  real count2;
+  count2 = across_threads<Sum, 255, 256>(count_so_far2);
+  const real total = real(lambda_box) * choose(count8 > real(0.0), error / count8, real(0.0)) + real(lambda_obj) * (count2 / real(B * P));
+  store_one(count_ptr, count8, part_lane == 0);
   store_one(loss_ptr, total, part_lane == 0);
 }
 
@@ -1487,7 +1493,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum_fin
 // greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
 // greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
 // d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
-__global__ void __launch_bounds__(128) detection_loss_backward_small_greedy_match_d_truth(
+__global__ void __launch_bounds__(128) d_truth(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, const float* __restrict__ d_loss_ptr,
     const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr, float* __restrict__ d_truth_ptr,
     bool d_truth_present, int G, int P, long long g_tiles_inverse, float lambda_box) {
@@ -1520,17 +1526,17 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small_greedy_matc
     const float negated = -(d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference));
     d_target[k_slot] = d_error != 0.0f && test3 ? negated : 0.0f;
   }
-  float greedy_match_d_truth[2][4];
+  float d_truth[2][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      greedy_match_d_truth[g_slot][k_slot] = across_threads<Sum, 63, 128>(p_inside && owner == static_cast<long long>(g + g_slot * 2) ? d_target[k_slot] : 0.0f);
+      d_truth[g_slot][k_slot] = across_threads<Sum, 63, 128>(p_inside && owner == static_cast<long long>(g + g_slot * 2) ? d_target[k_slot] : 0.0f);
     }
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (d_truth_present && p_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + (g + g_slot * 2) * 4), &greedy_match_d_truth[g_slot][0]);
+    if (d_truth_present && p_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + (g + g_slot * 2) * 4), &d_truth[g_slot][0]);
   }
 }
 
@@ -1604,7 +1610,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small_d_boxes(
 // greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
 // greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
 // d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
-__global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_match_d_truth(
+__global__ void __launch_bounds__(128) greedy_match_d_truth(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, const float* __restrict__ d_loss_ptr,
     const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr,
     float* __restrict__ greedy_match_d_truth_parts_ptr, int B, int G, int P, long long g_tiles_inverse, int parts,
@@ -1667,7 +1673,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_matc
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_match_d_truth_finish(
+__global__ void __launch_bounds__(128) d_truth2(
     float* __restrict__ d_truth_ptr, const float* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present,
     int B, int G, long long g_tiles_inverse, int parts) {
   const int program = blockIdx.x;
@@ -1678,22 +1684,20 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_matc
   const int g = program % by_g_tiles * 8 + g_lane;
   const int b = program / by_g_tiles;
   const bool g_inside = g < G;
-  float greedy_match_d_truth_so_far[4] = {};
+  float d_truth_so_far[4] = {};
   for (int part_start = 0; part_start < parts; part_start += 16) {
     const int part = part_start + part_lane;
     float greedy_match_d_truth_parts[4];
     load<4>(&greedy_match_d_truth_parts[0], greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4), g_inside && part < parts);
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      greedy_match_d_truth_so_far[k_slot] += greedy_match_d_truth_parts[k_slot];
-    }
+    for (int k_slot = 0; k_slot < 4; ++k_slot) d_truth_so_far[k_slot] += greedy_match_d_truth_parts[k_slot];
   }
-  float greedy_match_d_truth[4];
+  float d_truth2[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    greedy_match_d_truth[k_slot] = across_threads<Sum, 120, 128>(greedy_match_d_truth_so_far[k_slot]);
+    d_truth2[k_slot] = across_threads<Sum, 120, 128>(d_truth_so_far[k_slot]);
   }
-  if (d_truth_present && g_inside && part_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + g * 4), &greedy_match_d_truth[0]);
+  if (d_truth_present && g_inside && part_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + g * 4), &d_truth2[0]);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -1797,9 +1801,9 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
 //     owner[b, p] >= 0 else 0.0
 // greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
 // greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
-// d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
+// d_truth3[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth(
+__global__ void __launch_bounds__(256) d_truth3(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, Data<Float> d_loss_ptr, const long long* __restrict__ owner_ptr,
     const real* __restrict__ count_ptr, Data<Float> d_truth_ptr, real* __restrict__ greedy_match_d_truth_parts_ptr,
     bool d_truth_present, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_P, Index G, Index P,
@@ -1823,7 +1827,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_tr
   const Index part = program % by_parts;
   const bool b_inside = b < B;
   const bool k_inside = k < 4;
-  real greedy_match_d_truth_so_far[4] = {};
+  real d_truth_so_far[4] = {};
   real count2;
   load<1>(&count2, count_ptr);
   real d_loss;
@@ -1846,27 +1850,27 @@ __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_tr
     const real d_target = test2 && test3 ? negated : real(0.0);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      greedy_match_d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? greedy_match_d_truth_so_far[g_slot] + d_target : greedy_match_d_truth_so_far[g_slot];
+      d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? d_truth_so_far[g_slot] + d_target : d_truth_so_far[g_slot];
     }
   }
-  real greedy_match_d_truth[4];
+  real d_truth3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    greedy_match_d_truth[g_slot] = across_some_threads<Sum, 256>(greedy_match_d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
+    d_truth3[g_slot] = across_some_threads<Sum, 256>(d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), greedy_match_d_truth[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+    store_one(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth3[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth[g_slot], d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth3[g_slot], d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth_finish(
+__global__ void __launch_bounds__(256) d_truth4(
     Data<Float> d_truth_ptr, const real* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present, Index B,
     Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_PART, Index G, Index d_truth_stride_0,
     Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
@@ -1885,16 +1889,16 @@ __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_tr
   const bool b_inside = b < B;
   const bool g_inside = g < G;
   const bool k_inside = k < 4;
-  real greedy_match_d_truth_so_far = real(0.0);
+  real d_truth_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real greedy_match_d_truth_parts;
     load<1>(&greedy_match_d_truth_parts, greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), b_inside && g_inside && k_inside && part < parts);
-    greedy_match_d_truth_so_far += greedy_match_d_truth_parts;
+    d_truth_so_far += greedy_match_d_truth_parts;
   }
-  real greedy_match_d_truth;
-  greedy_match_d_truth = across_some_threads<Sum, 256>(greedy_match_d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
-  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth, d_truth_present && b_inside && g_inside && k_inside && part_lane == 0);
+  real d_truth4;
+  d_truth4 = across_some_threads<Sum, 256>(d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth4, d_truth_present && b_inside && g_inside && k_inside && part_lane == 0);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -2496,12 +2500,12 @@ struct Call {
   Tensor truth{"truth", "[B, G, 4]"};
   Tensor mask{"mask", "[B, G]"};
   Tensor loss{"loss", "[]"};
-  Tensor owner{"owner", "[B, P]"};
-  Tensor count{"count", "[]"};
+  Tensor owner_{"owner", "[B, P]"};
+  Tensor count_{"count", "[]"};
   Tensor d_loss{"d_loss", "[]"};
   Tensor d_boxes{"d_boxes", "[B, P, 4]"};
   Tensor d_scores{"d_scores", "[B, P]"};
-  Tensor d_truth{"d_truth", "[B, G, 4]"};
+  Tensor d_truth_{"d_truth", "[B, G, 4]"};
 
   void bind() {
     need(call.boxes, "the input boxes");
@@ -2513,10 +2517,10 @@ struct Call {
     need(call.mask, "the input mask");
     take_input(plan, mask, call.mask, kFloats, {B, G});
     require(P >= 1, "greedy_match.yaml:15: `argmax` has no value over the empty axis `P`", {{"P", double(P)}});
-    lay_out(owner, CODEGEN_INT64, {B, P});
-    lay_out(count, plan.wide, {});
-    take_saved(plan, owner);
-    take_saved(plan, count);
+    lay_out(owner_, CODEGEN_INT64, {B, P});
+    lay_out(count_, plan.wide, {});
+    take_saved(plan, owner_);
+    take_saved(plan, count_);
   }
 
   void forward() {
@@ -2531,56 +2535,54 @@ struct Call {
                              truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
                              (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
                              (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
-                             loss.address % 16 == 0 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
-                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 && G % 4 == 0 && P % 4 == 0 &&
-                             B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
-                             scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
-                             loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
-                             B * G <= 1073741824 && B * P <= 1073741824;
+                             loss.address % 16 == 0 && owner_.address % 16 == 0 && (owner_.stride[0] == P || B <= 1) &&
+                             (owner_.stride[1] == 1 || P <= 1) && count_.address % 16 == 0 && G % 4 == 0 &&
+                             P % 4 == 0 && B <= 1073741824 && P <= 1073741824 && G <= 1073741824 &&
+                             boxes.span < 2147483647 && scores.span < 2147483647 && truth.span < 2147483647 &&
+                             mask.span < 2147483647 && loss.span < 2147483647 && owner_.span < 2147483647 &&
+                             count_.span < 2147483647 && B * G <= 1073741824 && B * P <= 1073741824;
 
     // small
     if (may_be_fast && P <= 64 && G <= 64 && (P + 15) / 16 * B <= 1073741824 && P <= 733 && G >= 16 && P >= 16) {
-      Buffer claim, objectness_sum_parts, error_parts, count_parts;
+      Buffer claim_, objectness_sum_parts, error_parts, count_parts;
       int64_t owner_parts = 0;
-      claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes, truth, claim, G, P,
+      claim_ = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, claim, B * ((G + 3) / 4), 128, boxes, truth, claim_, G, P,
              floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       owner_parts = most(least(B * ((P + 15) / 16), multiprocessors(plan) * 8), 1);
       objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes, scores, truth, mask, owner, claim,
-             objectness_sum_parts, error_parts, count_parts, B, G, P,
-             floor_quotient(4611686018427387904, (P + 15) / 16) + 1, owner_parts);
-      launch(plan, detection_loss_forward_small_objectness_sum, 1, 256, loss, count, objectness_sum_parts, error_parts,
-             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
+      launch(plan, count, owner_parts, 256, boxes, scores, truth, mask, owner_, claim_, objectness_sum_parts, error_parts,
+             count_parts, B, G, P, floor_quotient(4611686018427387904, (P + 15) / 16) + 1, owner_parts);
+      launch(plan, count2, 1, 256, loss, count_, objectness_sum_parts, error_parts, count_parts, B, P, owner_parts,
+             params.lambda_box, params.lambda_obj);
       return;
     }
 
     // dense
     if (may_be_fast && (P + 255) / 256 * B <= 1073741824 && P >= 64) {
-      Buffer claim, objectness_sum_parts, error_parts, count_parts;
+      Buffer claim_, objectness_sum_parts, error_parts, count_parts;
       int64_t owner_parts = 0;
-      claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
+      claim_ = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, claim2, B * ((G + 3) / 4), 256, boxes, truth, claim_, G, P,
              floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       owner_parts = most(least(B * ((P + 255) / 256), multiprocessors(plan) * 8), 1);
       objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes, scores, truth, mask, owner, claim,
-             objectness_sum_parts, error_parts, count_parts, B, G, P,
-             floor_quotient(4611686018427387904, (P + 255) / 256) + 1, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 512, loss, count, objectness_sum_parts, error_parts,
-             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
+      launch(plan, count3, owner_parts, 64, boxes, scores, truth, mask, owner_, claim_, objectness_sum_parts, error_parts,
+             count_parts, B, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1, owner_parts);
+      launch(plan, count4, 1, 512, loss, count_, objectness_sum_parts, error_parts, count_parts, B, P, owner_parts,
+             params.lambda_box, params.lambda_obj);
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, count_ = 0, programs = 0,
-            owner_parts = 0, claim_top_parts = 0, count2 = 0, BLOCK_PART = 0, claim_parts = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, count_2 = 0, programs = 0,
+            owner_parts = 0, claim_top_parts = 0, count2_ = 0, BLOCK_PART = 0, claim_parts = 0,
             objectness_sum_parts2 = 0;
-    Buffer claim, objectness_sum_parts, error_parts, count_parts, claim_top_parts2, claim_top, claim_parts2,
+    Buffer claim_, objectness_sum_parts, error_parts, count_parts, claim_top_parts2, claim_top_, claim_parts2,
            owner_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8) && !(G > 4096 && B * P * 11 < multiprocessors(plan) *
@@ -2591,17 +2593,16 @@ struct Call {
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
-      claim = plan.workspace.take(B * G, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P,
-                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
+      claim_ = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(claim3), shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim_, B, BLOCK_B, BLOCK_G,
+                      BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
                       truth.stride[2]);
       VECTOR_ = 8;
-      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_P = fit(P, count_, 16);
-      G_block = fit(cdiv(G, 4), floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_P), 16) * BLOCK_P), 16);
+      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1)) <= 1 ? int64_t(256) : 32;
+      BLOCK_P = fit(P, count_2, 16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, fit(B, floor_quotient(count_2, BLOCK_P), 16) * BLOCK_P), 16);
       BLOCK_G = G_block * 4;
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       programs = multiprocessors(plan) * 8;
@@ -2609,17 +2610,16 @@ struct Call {
       objectness_sum_parts = plan.workspace.take(owner_parts, plan.real);
       error_parts = plan.workspace.take(owner_parts, plan.real);
       count_parts = plan.workspace.take(owner_parts, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX, owner_parts, 256, boxes,
-                      scores, truth, mask, owner, claim, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B,
-                      BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B),
-                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, mask.stride[0],
-                      mask.stride[1], owner.stride[0], owner.stride[1], owner_parts, scores.stride[0], scores.stride[1],
+      launch_instance(plan, CODEGEN_TEMPLATE(count5), shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_,
+                      INDEX, owner_parts, 256, boxes, scores, truth, mask, owner_, claim_, objectness_sum_parts,
+                      error_parts, count_parts, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
+                      boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
+                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, mask.stride[0], mask.stride[1],
+                      owner_.stride[0], owner_.stride[1], owner_parts, scores.stride[0], scores.stride[1],
                       truth.stride[0], truth.stride[1], truth.stride[2]);
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum), VECTOR_, 1, 256, loss, count,
-                   objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box,
-                   params.lambda_obj);
+      launch_plain(plan, CODEGEN_TEMPLATE(count6), VECTOR_, 1, 256, loss, count_, objectness_sum_parts, error_parts,
+                   count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
     } else {
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
@@ -2631,23 +2631,23 @@ struct Call {
       claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
                         BLOCK_G), 1)), 1)), 1);
       claim_top_parts2 = plan.workspace.take(claim_top_parts * B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts, 256, boxes, truth, claim_top_parts2, B,
-                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(claim_top), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts,
+                   256, boxes, truth, claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0],
+                   boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
                    floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-      BLOCK_G = fit(G, count2, 16);
-      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
+      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2_, 16);
+      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count2_, BLOCK_G), 16) * BLOCK_G),
+                   16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      claim_top = plan.workspace.take(B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top_finish), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top, claim_top_parts2, B, BLOCK_B, BLOCK_G,
-                   BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                   claim_top_parts);
+      claim_top_ = plan.workspace.take(B * G, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(claim_top2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top_,
+                   claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
                 4), 1)))), 4), 256), 16);
@@ -2658,22 +2658,22 @@ struct Call {
       claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
                     1)), 1)), 1);
       claim_parts2 = plan.workspace.take(claim_parts * B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim2), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256, boxes, truth, claim_top, claim_parts2, B,
-                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(claim4), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256,
+                   boxes, truth, claim_top_, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0],
+                   boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
                    floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-      BLOCK_G = fit(G, count2, 16);
-      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
+      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2_, 16);
+      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count2_, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      claim = plan.workspace.take(B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_finish), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
+      claim_ = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(claim5), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_,
+                   claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
       VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
       G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * P, 1)))), 4), 256), 16);
@@ -2684,21 +2684,19 @@ struct Call {
       owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
                     1)), 1)), 1);
       owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner2), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, claim, owner_parts2, B, BLOCK_B,
-                   BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0], mask.stride[1], cdiv(P, BLOCK_P),
-                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
-                   floor_quotient(4611686018427387904, owner_parts) + 1);
-      VECTOR_ = gcd(gcd(8, P), vector_of(owner, 1));
-      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
-      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-      BLOCK_P = fit(P, count2, 16);
-      BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P), 16);
+      launch_plain(plan, CODEGEN_TEMPLATE(owner), VECTOR_, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask,
+                   claim_, owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
+                   mask.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
+                   owner_parts, floor_quotient(4611686018427387904, owner_parts) + 1);
+      VECTOR_ = gcd(gcd(8, P), vector_of(owner_, 1));
+      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
+      count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
+      BLOCK_P = fit(P, count2_, 16);
+      BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2_, BLOCK_P), 16) * BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner_finish), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, owner, owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P,
-                   owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
-                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(owner2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, owner_,
+                   owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P, owner_.stride[0], owner_.stride[1],
+                   cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P) * 4;
@@ -2707,16 +2705,15 @@ struct Call {
       objectness_sum_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
       error_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
       count_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum2), VECTOR_, objectness_sum_parts2, 256,
-                   boxes, scores, truth, owner, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B, BLOCK_P, G,
-                   P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
-                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner.stride[0], owner.stride[1],
+      launch_plain(plan, CODEGEN_TEMPLATE(count7), VECTOR_, objectness_sum_parts2, 256, boxes, scores, truth, owner_,
+                   objectness_sum_parts, error_parts, count_parts, B, BLOCK_B, BLOCK_P, G, P, boxes.stride[0],
+                   boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
+                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_.stride[0], owner_.stride[1],
                    objectness_sum_parts2, scores.stride[0], scores.stride[1], truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum_finish), VECTOR_, 1, 256, loss, count,
-                   objectness_sum_parts, error_parts, count_parts, B, P, objectness_sum_parts2, params.lambda_box,
-                   params.lambda_obj);
+      launch_plain(plan, CODEGEN_TEMPLATE(count8), VECTOR_, 1, 256, loss, count_, objectness_sum_parts, error_parts,
+                   count_parts, B, P, objectness_sum_parts2, params.lambda_box, params.lambda_obj);
     }
   }
 
@@ -2725,51 +2722,50 @@ struct Call {
     take_gradient(plan, d_boxes, call.d_boxes, boxes);
     lay_out(d_scores, scores.view.dtype, {B, P}, {&scores});
     take_gradient(plan, d_scores, call.d_scores, scores);
-    lay_out(d_truth, truth.view.dtype, {B, G, 4}, {&truth});
-    take_gradient(plan, d_truth, call.d_truth, truth);
+    lay_out(d_truth_, truth.view.dtype, {B, G, 4}, {&truth});
+    take_gradient(plan, d_truth_, call.d_truth, truth);
     if (!call.d_boxes && !call.d_scores && !call.d_truth) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_loss, "the upstream gradient d_loss");
     lay_out(d_loss, boxes.view.dtype, {});
     take_like(plan, d_loss, call.d_loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}) &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth_}) &&
                              boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
                              (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 && scores.address % 16 == 0 &&
                              (scores.stride[0] == P || B <= 1) && (scores.stride[1] == 1 || P <= 1) &&
                              truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
                              (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
                              (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
-                             d_loss.address % 16 == 0 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
-                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 &&
-                             (!d_boxes.present || d_boxes.address % 16 == 0) &&
+                             d_loss.address % 16 == 0 && owner_.address % 16 == 0 &&
+                             (owner_.stride[0] == P || B <= 1) && (owner_.stride[1] == 1 || P <= 1) &&
+                             count_.address % 16 == 0 && (!d_boxes.present || d_boxes.address % 16 == 0) &&
                              (!d_boxes.present || (d_boxes.stride[0] == P * 4 || B <= 1)) &&
                              (!d_boxes.present || (d_boxes.stride[1] == 4 || P <= 1)) &&
                              (!d_boxes.present || d_boxes.stride[2] == 1) &&
                              (!d_scores.present || d_scores.address % 16 == 0) &&
                              (!d_scores.present || (d_scores.stride[0] == P || B <= 1)) &&
                              (!d_scores.present || (d_scores.stride[1] == 1 || P <= 1)) &&
-                             (!d_truth.present || d_truth.address % 16 == 0) &&
-                             (!d_truth.present || (d_truth.stride[0] == G * 4 || B <= 1)) &&
-                             (!d_truth.present || (d_truth.stride[1] == 4 || G <= 1)) &&
-                             (!d_truth.present || d_truth.stride[2] == 1) && G % 4 == 0 && P % 4 == 0 &&
+                             (!d_truth_.present || d_truth_.address % 16 == 0) &&
+                             (!d_truth_.present || (d_truth_.stride[0] == G * 4 || B <= 1)) &&
+                             (!d_truth_.present || (d_truth_.stride[1] == 4 || G <= 1)) &&
+                             (!d_truth_.present || d_truth_.stride[2] == 1) && G % 4 == 0 && P % 4 == 0 &&
                              B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
                              scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
-                             d_loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
+                             d_loss.span < 2147483647 && owner_.span < 2147483647 && count_.span < 2147483647 &&
                              (!d_boxes.present || d_boxes.span < 2147483647) &&
                              (!d_scores.present || d_scores.span < 2147483647) &&
-                             (!d_truth.present || d_truth.span < 2147483647) && B * P <= 1073741824;
+                             (!d_truth_.present || d_truth_.span < 2147483647) && B * P <= 1073741824;
 
     // small
     if (may_be_fast && P <= 64 && P <= 733 && P >= 16) {
-      if (d_truth.present) {
-        launch(plan, detection_loss_backward_small_greedy_match_d_truth, B * ((G + 3) / 4), 128, boxes, truth, d_loss,
-               owner, count, d_truth, d_truth.present, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1,
-               params.lambda_box);
+      if (d_truth_.present) {
+        launch(plan, d_truth, B * ((G + 3) / 4), 128, boxes, truth, d_loss, owner_, count_, d_truth_, d_truth_.present, G,
+               P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.lambda_box);
       }
       if (d_boxes.present || d_scores.present) {
         launch(plan, detection_loss_backward_small_d_boxes, (B + 1) / 2 * ((P + 63) / 64), 128, boxes, scores, truth,
-               d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
+               d_loss, owner_, count_, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
                floor_quotient(4611686018427387904, (P + 63) / 64) + 1, params.lambda_box, params.lambda_obj);
       }
       return;
@@ -2784,20 +2780,19 @@ struct Call {
       greedy_match_d_truth_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G +
                                    31) / 32), 1)), 1)), 1);
       greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, CODEGEN_FLOAT32);
-      if (d_truth.present) {
-        launch(plan, detection_loss_backward_dense_greedy_match_d_truth, B * ((G + 31) / 32) * greedy_match_d_truth_parts,
-               128, boxes, truth, d_loss, owner, count, greedy_match_d_truth_parts2, B, G, P,
+      if (d_truth_.present) {
+        launch(plan, greedy_match_d_truth, B * ((G + 31) / 32) * greedy_match_d_truth_parts, 128, boxes, truth, d_loss,
+               owner_, count_, greedy_match_d_truth_parts2, B, G, P,
                floor_quotient(4611686018427387904, (G + 31) / 32) + 1, greedy_match_d_truth_parts,
                floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1, params.lambda_box);
-        launch(plan, detection_loss_backward_dense_greedy_match_d_truth_finish, B * ((G + 7) / 8), 128, d_truth,
-               greedy_match_d_truth_parts2, d_truth.present, B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1,
-               greedy_match_d_truth_parts);
+        launch(plan, d_truth2, B * ((G + 7) / 8), 128, d_truth_, greedy_match_d_truth_parts2, d_truth_.present, B, G,
+               floor_quotient(4611686018427387904, (G + 7) / 8) + 1, greedy_match_d_truth_parts);
       }
       d_boxes_parts = most(least(1, most(floor_quotient(multiprocessors(plan) * 2, most(B * ((P + 511) / 512), 1)), 1)),
                       1);
       if (d_boxes.present || d_scores.present) {
         launch(plan, detection_loss_backward_dense_d_boxes, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes, scores,
-               truth, d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
+               truth, d_loss, owner_, count_, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
                floor_quotient(4611686018427387904, (P + 511) / 512) + 1, d_boxes_parts,
                floor_quotient(4611686018427387904, d_boxes_parts) + 1, params.lambda_box, params.lambda_obj);
       }
@@ -2805,16 +2800,16 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
-            programs = 0, greedy_match_d_truth_parts = 0, count2 = 0, BLOCK_PART = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, count_2 = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
+            programs = 0, greedy_match_d_truth_parts = 0, count2_ = 0, BLOCK_PART = 0;
     Buffer greedy_match_d_truth_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    if (d_truth.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_truth, 2));
-      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_K = fit(4, count_, 16);
-      G_block = fit(cdiv(G, 4), floor_quotient(count_, BLOCK_K), 16);
-      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, BLOCK_K), G_block), 16) *
+    if (d_truth_.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_truth_, 2));
+      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
+      BLOCK_K = fit(4, count_2, 16);
+      G_block = fit(cdiv(G, 4), floor_quotient(count_2, BLOCK_K), 16);
+      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_2, BLOCK_K), G_block), 16) *
                 G_block * BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P * BLOCK_K);
       BLOCK_G = G_block * 4;
@@ -2825,31 +2820,30 @@ struct Call {
       if (greedy_match_d_truth_parts > 1) {
         greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+      launch_instance(plan, CODEGEN_TEMPLATE(d_truth3),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth_}), VECTOR_,
                       INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts, 256,
-                      boxes, truth, d_loss, owner, count, d_truth, greedy_match_d_truth_parts2, d_truth.present, B,
+                      boxes, truth, d_loss, owner_, count_, d_truth_, greedy_match_d_truth_parts2, d_truth_.present, B,
                       BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2],
-                      cdiv(P, BLOCK_P), d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
+                      cdiv(P, BLOCK_P), d_truth_.stride[0], d_truth_.stride[1], d_truth_.stride[2], cdiv(G, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner.stride[0], owner.stride[1],
+                      floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner_.stride[0], owner_.stride[1],
                       greedy_match_d_truth_parts, floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1,
                       truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box);
       if (greedy_match_d_truth_parts > 1) {
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
-        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
-        count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-        BLOCK_K = fit(4, count2, 16);
-        BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
-        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2,
+        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth_, 2));
+        count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
+        count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
+        BLOCK_K = fit(4, count2_, 16);
+        BLOCK_G = fit(G, floor_quotient(count2_, BLOCK_K), 16);
+        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2_,
                      BLOCK_K), BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
-        launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth_finish), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, greedy_match_d_truth_parts2,
-                     d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1],
-                     d_truth.stride[2], cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                     cdiv(4, BLOCK_K), floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1,
-                     greedy_match_d_truth_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(d_truth4), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
+                     256, d_truth_, greedy_match_d_truth_parts2, d_truth_.present, B, BLOCK_B, BLOCK_G, BLOCK_K,
+                     BLOCK_PART, G, d_truth_.stride[0], d_truth_.stride[1], d_truth_.stride[2], cdiv(G, BLOCK_G),
+                     floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
+                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, greedy_match_d_truth_parts);
       }
     }
     if (d_boxes.present || d_scores.present) {
@@ -2857,11 +2851,11 @@ struct Call {
       BLOCK_P = fit(P, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_d_boxes),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner, count,
+                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth_}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner_, count_,
                       d_boxes, d_scores, d_boxes.present, d_scores.present, B, BLOCK_B, BLOCK_P, G, P, boxes.stride[0],
                       boxes.stride[1], boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1], d_boxes.stride[2],
-                      d_scores.stride[0], d_scores.stride[1], owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
+                      d_scores.stride[0], d_scores.stride[1], owner_.stride[0], owner_.stride[1], cdiv(P, BLOCK_P),
                       floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, scores.stride[0], scores.stride[1],
                       truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
     }

@@ -72,7 +72,7 @@ def sparse_divide(a, b):
 
 
 @triton.jit
-def detection_loss_forward_claim(
+def claim(
     boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
     truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -133,7 +133,7 @@ def detection_loss_forward_claim(
 
 
 @triton.jit
-def detection_loss_forward_owner(
+def count(
     boxes_ptr, scores_ptr, truth_ptr, mask_ptr, owner_ptr, claim_ptr, objectness_sum_parts_ptr, error_parts_ptr,
     count_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, mask_stride_0, mask_stride_1,
     owner_stride_0, owner_stride_1, parts, scores_stride_0, scores_stride_1, truth_stride_0, truth_stride_1,
@@ -157,9 +157,9 @@ def detection_loss_forward_owner(
     program = tl.program_id(0).to(INDEX)
     g = tl.arange(0, BLOCK_G).to(INDEX)[:, None, None]
     g_inside = g < G
-    objectness_sum_part_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
-    error_part_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
-    count_part_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
+    objectness_sum_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
+    error_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
+    count_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
     count2 = tl.cdiv(P, BLOCK_P)
     for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
         b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
@@ -176,7 +176,7 @@ def detection_loss_forward_owner(
         test3 = owner >= 0
         obj_targets = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
-        objectness_sum_part_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
+        objectness_sum_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
         mask5 = b_inside & p_inside & test3
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask4, other=0).to(real)
         truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask5, other=0).to(real)
@@ -188,18 +188,18 @@ def detection_loss_forward_owner(
         truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask5, other=0).to(real)
         total2 = tl.where(test3, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
         total4 = total2 + tl.where(test3, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
-        error_part_so_far += tl.where(mask4, total4, 0.0)
-        count_part_so_far += tl.where(mask4, obj_targets, 0.0)
-    objectness_sum_part = tl.sum(objectness_sum_part_so_far)
-    error_part = tl.sum(error_part_so_far)
-    count_part = tl.sum(count_part_so_far)
-    tl.store(objectness_sum_parts_ptr + program, objectness_sum_part)
-    tl.store(error_parts_ptr + program, error_part)
-    tl.store(count_parts_ptr + program, count_part)
+        error_so_far += tl.where(mask4, total4, 0.0)
+        count_so_far += tl.where(mask4, obj_targets, 0.0)
+    objectness_sum = tl.sum(objectness_sum_so_far)
+    error = tl.sum(error_so_far)
+    count4 = tl.sum(count_so_far)
+    tl.store(objectness_sum_parts_ptr + program, objectness_sum)
+    tl.store(error_parts_ptr + program, error)
+    tl.store(count_parts_ptr + program, count4)
 
 
 @triton.jit
-def detection_loss_forward_owner_looped(
+def count2(
     boxes_ptr, scores_ptr, truth_ptr, mask_ptr, owner_ptr, claim_ptr, objectness_sum_parts_ptr, error_parts_ptr,
     count_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, mask_stride_0, mask_stride_1,
     owner_stride_0, owner_stride_1, parts, scores_stride_0, scores_stride_1, truth_stride_0, truth_stride_1,
@@ -217,13 +217,13 @@ def detection_loss_forward_owner_looped(
     #     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
     # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
     #     owner[b, p] >= 0)
-    # count = sum(matched[b, p] for b in B for p in P)
+    # count2 = sum(matched[b, p] for b in B for p in P)
     B, G, P, boxes_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_2, parts)]
     truth_stride_2 = tl.cast(truth_stride_2, INDEX)
     program = tl.program_id(0).to(INDEX)
-    objectness_sum_part_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
-    error_part_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
-    count_part_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
+    objectness_sum_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
+    error_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
+    count_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
     count2 = tl.cdiv(P, BLOCK_P)
     for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
         b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
@@ -245,7 +245,7 @@ def detection_loss_forward_owner_looped(
         test3 = owner >= 0
         obj_targets = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
-        objectness_sum_part_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
+        objectness_sum_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
         mask5 = b_inside & p_inside & test3
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask4, other=0).to(real)
         truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask5, other=0).to(real)
@@ -257,18 +257,18 @@ def detection_loss_forward_owner_looped(
         truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask5, other=0).to(real)
         total2 = tl.where(test3, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
         total4 = total2 + tl.where(test3, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
-        error_part_so_far += tl.where(mask4, total4, 0.0)
-        count_part_so_far += tl.where(mask4, obj_targets, 0.0)
-    objectness_sum_part = tl.sum(objectness_sum_part_so_far)
-    error_part = tl.sum(error_part_so_far)
-    count_part = tl.sum(count_part_so_far)
-    tl.store(objectness_sum_parts_ptr + program, objectness_sum_part)
-    tl.store(error_parts_ptr + program, error_part)
-    tl.store(count_parts_ptr + program, count_part)
+        error_so_far += tl.where(mask4, total4, 0.0)
+        count_so_far += tl.where(mask4, obj_targets, 0.0)
+    objectness_sum = tl.sum(objectness_sum_so_far)
+    error = tl.sum(error_so_far)
+    count4 = tl.sum(count_so_far)
+    tl.store(objectness_sum_parts_ptr + program, objectness_sum)
+    tl.store(error_parts_ptr + program, error)
+    tl.store(count_parts_ptr + program, count4)
 
 
 @triton.jit
-def detection_loss_forward_objectness_sum(
+def count3(
     loss_ptr, count_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, lambda_box_ptr, lambda_obj_ptr, B,
     P, parts, lambda_box: tl.float64, lambda_obj: tl.float64, lambda_box_present: tl.constexpr,
     lambda_obj_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -279,8 +279,8 @@ def detection_loss_forward_objectness_sum(
     # objectness = objectness_sum / float(B * P)
     # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
     #     owner[b, p] >= 0)
-    # count = sum(matched[b, p] for b in B for p in P)
-    # loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+    # count3 = sum(matched[b, p] for b in B for p in P)
+    # loss = lambda_box * (error / count3 if count3 > 0.0 else 0.0) + lambda_obj * objectness
     B, P, parts = [tl.cast(each, INDEX) for each in (B, P, parts)]
     lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
     lambda_obj = tl.load(lambda_obj_ptr).to(tl.float64) if lambda_obj_present else lambda_obj
@@ -297,15 +297,15 @@ def detection_loss_forward_objectness_sum(
         error_so_far += error_parts
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
         objectness_sum_so_far += objectness_sum_parts
-    count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
+    count3, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
     objectness = divide(objectness_sum, (B * P).to(real))
-    loss = lambda_box * tl.where(count > 0.0, divide(error, count), 0.0) + lambda_obj * objectness
-    tl.store(count_ptr, count)
+    loss = lambda_box * tl.where(count3 > 0.0, divide(error, count3), 0.0) + lambda_obj * objectness
+    tl.store(count_ptr, count3)
     tl.store(loss_ptr, loss)
 
 
 @triton.jit
-def detection_loss_forward_claim_top(
+def claim_top(
     boxes_ptr, truth_ptr, claim_top_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, parts,
     truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -353,7 +353,7 @@ def detection_loss_forward_claim_top(
 
 
 @triton.jit
-def detection_loss_forward_claim_top_finish(
+def claim_top2(
     claim_top_ptr, claim_top_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -372,12 +372,12 @@ def detection_loss_forward_claim_top_finish(
         part_inside = part < parts
         claim_top_parts = tl.load(claim_top_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_top_so_far = maximum(claim_top_so_far, tl.where(part_inside, claim_top_parts, float("-inf")))
-    claim_top = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
-    tl.store(claim_top_ptr + (b * G + g), claim_top, mask=b_inside & g_inside)
+    claim_top2 = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(claim_top_ptr + (b * G + g), claim_top2, mask=b_inside & g_inside)
 
 
 @triton.jit
-def detection_loss_forward_claim2(
+def claim2(
     boxes_ptr, truth_ptr, claim_top_ptr, claim_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2,
     parts, truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -394,7 +394,7 @@ def detection_loss_forward_claim2(
     #     in 2)
     # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
     # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+    # claim2[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
     B, G, P, boxes_stride_0 = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_0)]
     boxes_stride_2, parts, truth_stride_0 = [tl.cast(each, INDEX) for each in (boxes_stride_2, parts, truth_stride_0)]
     truth_stride_2 = tl.cast(truth_stride_2, INDEX)
@@ -433,12 +433,12 @@ def detection_loss_forward_claim2(
         overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
         chosen = tl.where(overlap != overlap, -1.0, overlap)
         claim_so_far = tl.minimum(claim_so_far, tl.where(p_inside & ((chosen == claim_top) | (chosen != chosen)), tl.cast(p, tl.int64), 9223372036854775806))
-    claim = tl.min(claim_so_far, 1, keep_dims=True)
-    tl.store(claim_parts_ptr + (part * (B * G) + b * G + g), claim, mask=g_inside)
+    claim2 = tl.min(claim_so_far, 1, keep_dims=True)
+    tl.store(claim_parts_ptr + (part * (B * G) + b * G + g), claim2, mask=g_inside)
 
 
 @triton.jit
-def detection_loss_forward_claim_finish(
+def claim3(
     claim_ptr, claim_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -457,12 +457,12 @@ def detection_loss_forward_claim_finish(
         part_inside = part < parts
         claim_parts = tl.load(claim_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_so_far = tl.minimum(claim_so_far, tl.where(part_inside, claim_parts, 9223372036854775807))
-    claim = tl.min(claim_so_far, 0, keep_dims=True)
-    tl.store(claim_ptr + (b * G + g), claim, mask=b_inside & g_inside)
+    claim3 = tl.min(claim_so_far, 0, keep_dims=True)
+    tl.store(claim_ptr + (b * G + g), claim3, mask=b_inside & g_inside)
 
 
 @triton.jit
-def detection_loss_forward_owner2(
+def owner(
     mask_ptr, claim_ptr, owner_parts_ptr, B, G, P, mask_stride_0, mask_stride_1, parts, BLOCK_G: tl.constexpr,
     BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -488,7 +488,7 @@ def detection_loss_forward_owner2(
 
 
 @triton.jit
-def detection_loss_forward_owner_finish(
+def owner2(
     owner_ptr, owner_parts_ptr, B, P, owner_stride_0, owner_stride_1, parts, BLOCK_B: tl.constexpr,
     BLOCK_P: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -507,12 +507,12 @@ def detection_loss_forward_owner_finish(
         part_inside = part < parts
         owner_parts = tl.load(owner_parts_ptr + (part * (B * P) + b * P + p), mask=b_inside & p_inside & part_inside, other=0)
         owner_so_far = tl.maximum(owner_so_far, tl.where(part_inside, owner_parts, -1))
-    owner = tl.max(owner_so_far, 0, keep_dims=True)
-    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=b_inside & p_inside)
+    owner2 = tl.max(owner_so_far, 0, keep_dims=True)
+    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner2, mask=b_inside & p_inside)
 
 
 @triton.jit
-def detection_loss_forward_objectness_sum2(
+def count4(
     boxes_ptr, scores_ptr, truth_ptr, owner_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, B, G, P,
     boxes_stride_0, boxes_stride_1, boxes_stride_2, owner_stride_0, owner_stride_1, parts, scores_stride_0,
     scores_stride_1, truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_P: tl.constexpr,
@@ -529,14 +529,14 @@ def detection_loss_forward_objectness_sum2(
     # objectness = objectness_sum / float(B * P)
     # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
     #     owner[b, p] >= 0)
-    # count = sum(matched[b, p] for b in B for p in P)
-    # loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+    # count4 = sum(matched[b, p] for b in B for p in P)
+    # loss = lambda_box * (error / count4 if count4 > 0.0 else 0.0) + lambda_obj * objectness
     B, G, P, boxes_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_2, parts)]
     truth_stride_2 = tl.cast(truth_stride_2, INDEX)
     program = tl.program_id(0).to(INDEX)
-    count_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
-    error_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
     objectness_sum_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
+    error_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
+    count_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
     count2 = tl.cdiv(P, BLOCK_P)
     for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
         b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
@@ -547,7 +547,7 @@ def detection_loss_forward_objectness_sum2(
         owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=mask, other=0)
         test = owner >= 0
         obj_targets = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
-        count_so_far += tl.where(mask, obj_targets, 0.0)
+        objectness_sum_so_far += tl.where(mask, obj_targets, 0.0)
         mask2 = b_inside & p_inside & test & (owner < tl.cast(G, tl.int64))
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask, other=0).to(real)
         truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
@@ -562,17 +562,17 @@ def detection_loss_forward_objectness_sum2(
         error_so_far += tl.where(mask, total3, 0.0)
         scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask, other=0).to(real)
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
-        objectness_sum_so_far += tl.where(mask, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
-    count4 = tl.sum(count_so_far)
-    error = tl.sum(error_so_far)
+        count_so_far += tl.where(mask, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
     objectness_sum = tl.sum(objectness_sum_so_far)
-    tl.store(objectness_sum_parts_ptr + program, count4)
+    error = tl.sum(error_so_far)
+    count4 = tl.sum(count_so_far)
+    tl.store(objectness_sum_parts_ptr + program, objectness_sum)
     tl.store(error_parts_ptr + program, error)
-    tl.store(count_parts_ptr + program, objectness_sum)
+    tl.store(count_parts_ptr + program, count4)
 
 
 @triton.jit
-def detection_loss_forward_objectness_sum_finish(
+def count5(
     loss_ptr, count_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, lambda_box_ptr, lambda_obj_ptr, B,
     P, parts, lambda_box: tl.float64, lambda_obj: tl.float64, lambda_box_present: tl.constexpr,
     lambda_obj_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -582,26 +582,26 @@ def detection_loss_forward_objectness_sum_finish(
     lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
     lambda_obj = tl.load(lambda_obj_ptr).to(tl.float64) if lambda_obj_present else lambda_obj
     lambda_box, lambda_obj = [tl.cast(each, real) for each in (lambda_box, lambda_obj)]
-    objectness_sum_so_far = tl.zeros([1024], real)
-    error_so_far = tl.zeros([1024], real)
     count_so_far = tl.zeros([1024], real)
+    error_so_far = tl.zeros([1024], real)
+    count_so_far2 = tl.zeros([1024], real)
     for part_start in range(0, parts, 1024):
         part = part_start + tl.arange(0, 1024)
         part_inside = part < parts
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
-        objectness_sum_so_far += objectness_sum_parts
+        count_so_far += objectness_sum_parts
         error_parts = tl.load(error_parts_ptr + part, mask=part_inside, other=0)
         error_so_far += error_parts
         count_parts = tl.load(count_parts_ptr + part, mask=part_inside, other=0)
-        count_so_far += count_parts
-    objectness_sum, error, count = tl.reduce((objectness_sum_so_far, error_so_far, count_so_far), 0, add_3)
-    total = lambda_box * tl.where(objectness_sum > 0.0, divide(error, objectness_sum), 0.0) + lambda_obj * divide(count, (B * P).to(real))
-    tl.store(count_ptr, objectness_sum)
+        count_so_far2 += count_parts
+    count5, error, count2 = tl.reduce((count_so_far, error_so_far, count_so_far2), 0, add_3)
+    total = lambda_box * tl.where(count5 > 0.0, divide(error, count5), 0.0) + lambda_obj * divide(count2, (B * P).to(real))
+    tl.store(count_ptr, count5)
     tl.store(loss_ptr, total)
 
 
 @triton.jit
-def detection_loss_backward_greedy_match_d_truth(
+def d_truth(
     boxes_ptr, truth_ptr, d_loss_ptr, owner_ptr, count_ptr, d_truth_ptr, greedy_match_d_truth_parts_ptr, lambda_box_ptr,
     B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2,
     owner_stride_0, owner_stride_1, parts, truth_stride_0, truth_stride_1, truth_stride_2, lambda_box: tl.float64,
@@ -637,7 +637,7 @@ def detection_loss_backward_greedy_match_d_truth(
     b_inside = b < B
     g_inside = g < G
     k_inside = k < 4
-    greedy_match_d_truth_so_far = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P, BLOCK_K], real)
+    d_truth_so_far = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P, BLOCK_K], real)
     count2 = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(real)
     d_error = tl.where(count2 > 0.0, divide(d_loss * lambda_box, count2), 0.0)
@@ -653,14 +653,14 @@ def detection_loss_backward_greedy_match_d_truth(
         difference = boxes - truth
         negated = -(d_error * obj_targets * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)))
         d_target = tl.where(test2 & test3, negated, 0.0)
-        greedy_match_d_truth_so_far += tl.where(p_inside & (owner == tl.cast(g, tl.int64)), d_target, 0.0)
-    greedy_match_d_truth = tl.sum(greedy_match_d_truth_so_far, 2, keep_dims=True)
-    tl.store(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), greedy_match_d_truth, mask=(parts > 1) & b_inside & g_inside & k_inside)
-    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), greedy_match_d_truth, mask=d_truth_present & (parts == 1) & b_inside & g_inside & k_inside)
+        d_truth_so_far += tl.where(p_inside & (owner == tl.cast(g, tl.int64)), d_target, 0.0)
+    d_truth = tl.sum(d_truth_so_far, 2, keep_dims=True)
+    tl.store(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), d_truth, mask=(parts > 1) & b_inside & g_inside & k_inside)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth, mask=d_truth_present & (parts == 1) & b_inside & g_inside & k_inside)
 
 
 @triton.jit
-def detection_loss_backward_greedy_match_d_truth_finish(
+def d_truth2(
     d_truth_ptr, greedy_match_d_truth_parts_ptr, B, G, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2, parts,
     d_truth_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -677,13 +677,13 @@ def detection_loss_backward_greedy_match_d_truth_finish(
     b_inside = b < B
     g_inside = g < G
     k_inside = k < 4
-    greedy_match_d_truth_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_G, BLOCK_K], real)
+    d_truth_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_G, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         greedy_match_d_truth_parts = tl.load(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), mask=b_inside & g_inside & k_inside & (part < parts), other=0)
-        greedy_match_d_truth_so_far += greedy_match_d_truth_parts
-    greedy_match_d_truth = tl.sum(greedy_match_d_truth_so_far, 0, keep_dims=True)
-    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), greedy_match_d_truth, mask=d_truth_present & b_inside & g_inside & k_inside)
+        d_truth_so_far += greedy_match_d_truth_parts
+    d_truth2 = tl.sum(d_truth_so_far, 0, keep_dims=True)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth2, mask=d_truth_present & b_inside & g_inside & k_inside)
 
 
 @triton.jit
@@ -756,7 +756,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    P, B, G, boxes, truth, mask, owner, scores, lambda_box, lambda_obj = call[
+    P, B, G, boxes, truth, mask, owner_, scores, lambda_box, lambda_obj = call[
         "P B G boxes truth mask owner scores lambda_box lambda_obj"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -777,9 +777,9 @@ def plan_forward(call):
         warps = min(row_warps if fits else 8, call.card.most_warps)
         call.allocate("claim", B * G, "int64")
         call.launch(
-            detection_loss_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
-            boxes.strides[0], boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2],
-            BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+            claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P, boxes.strides[0],
+            boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G,
+            BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
         )
         wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
         fewer = max(B * P // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
@@ -792,11 +792,10 @@ def plan_forward(call):
             call.allocate("error_parts", owner_parts, call.wide)
             call.allocate("count_parts", owner_parts, call.wide)
             call.launch(
-                detection_loss_forward_owner, owner_parts,
-                "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts", B, G, P,
-                boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
-                owner.strides[0], owner.strides[1], owner_parts, scores.strides[0], scores.strides[1], truth.strides[0],
-                truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
+                count, owner_parts, "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts",
+                B, G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
+                owner_.strides[0], owner_.strides[1], owner_parts, scores.strides[0], scores.strides[1],
+                truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
             )
         else:
             owner_parts = max(min(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1)
@@ -804,17 +803,15 @@ def plan_forward(call):
             call.allocate("error_parts", owner_parts, call.wide)
             call.allocate("count_parts", owner_parts, call.wide)
             call.launch(
-                detection_loss_forward_owner_looped, owner_parts,
-                "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts", B, G, P,
-                boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
-                owner.strides[0], owner.strides[1], owner_parts, scores.strides[0], scores.strides[1], truth.strides[0],
-                truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
+                count2, owner_parts, "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts",
+                B, G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
+                owner_.strides[0], owner_.strides[1], owner_parts, scores.strides[0], scores.strides[1],
+                truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
             )
         call.launch(
-            detection_loss_forward_objectness_sum, 1,
-            "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, owner_parts,
-            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX, call.wide,
-            num_warps=8,
+            count3, 1, "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P,
+            owner_parts, lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX,
+            call.wide, num_warps=8,
         )
     else:
         BLOCK_G = min(4, power_above(G))
@@ -823,20 +820,20 @@ def plan_forward(call):
         claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_top_parts", claim_top_parts * B * G, call.wide)
         call.launch(
-            detection_loss_forward_claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B,
-            G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0],
-            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B, G, P, boxes.strides[0],
+            boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0], truth.strides[1], truth.strides[2],
+            BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
-        count = max(min(VECTOR, 4), 2)
-        wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        count_ = max(min(VECTOR, 4), 2)
+        wide = (128 if B * G >= call.card.multiprocessors * (count_ * 128) * 4 else 32) * count_
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
         BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
         BLOCK_PART = fit(claim_top_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim_top", B * G, call.wide)
         call.launch(
-            detection_loss_forward_claim_top_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts",
-            B, G, claim_top_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+            claim_top2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts", B, G, claim_top_parts,
+            BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
@@ -844,9 +841,9 @@ def plan_forward(call):
         claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_parts", claim_parts * B * G, "int64")
         call.launch(
-            detection_loss_forward_claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B,
-            G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1],
-            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B, G, P, boxes.strides[0],
+            boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1], truth.strides[2],
+            BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
         wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
@@ -855,8 +852,8 @@ def plan_forward(call):
         BLOCK_PART = fit(claim_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim", B * G, "int64")
         call.launch(
-            detection_loss_forward_claim_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G,
-            claim_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+            claim3, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G, claim_parts, BLOCK_B, BLOCK_G,
+            BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, G, mask.strides[0])
         BLOCK_P = min(4, power_above(P))
@@ -866,17 +863,17 @@ def plan_forward(call):
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(B * cdiv(P, BLOCK_P), 1), 1)), 1)
         call.allocate("owner_parts", owner_parts * B * P, "int64")
         call.launch(
-            detection_loss_forward_owner2, B * cdiv(P, BLOCK_P) * owner_parts, "mask claim owner_parts", B, G, P,
-            mask.strides[0], mask.strides[1], owner_parts, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=8,
+            owner, B * cdiv(P, BLOCK_P) * owner_parts, "mask claim owner_parts", B, G, P, mask.strides[0],
+            mask.strides[1], owner_parts, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=8,
         )
-        VECTOR = math.gcd(8, P, owner.strides[0])
+        VECTOR = math.gcd(8, P, owner_.strides[0])
         wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
         fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
         BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
         BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
         call.launch(
-            detection_loss_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "owner owner_parts", B, P,
-            owner.strides[0], owner.strides[1], owner_parts, BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
+            owner2, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "owner owner_parts", B, P, owner_.strides[0],
+            owner_.strides[1], owner_parts, BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         width = power_above(P)
         fits = width <= 2048
@@ -884,43 +881,41 @@ def plan_forward(call):
         blocks = fill(1024, B, P)
         BLOCK_B = power_below(row_warps * 256 // width) if fits else blocks[0]
         BLOCK_P = width if fits else blocks[1]
-        count = row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        programs = call.card.multiprocessors * max(32 // count, 2)
+        count_ = row_warps if fits else 8
+        warps = min(count_, call.card.most_warps)
+        programs = call.card.multiprocessors * max(32 // count_, 2)
         objectness_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1)
         call.allocate("objectness_sum_parts", objectness_sum_parts, call.wide)
         call.allocate("error_parts", objectness_sum_parts, call.wide)
         call.allocate("count_parts", objectness_sum_parts, call.wide)
         call.launch(
-            detection_loss_forward_objectness_sum2, objectness_sum_parts,
-            "boxes scores truth owner objectness_sum_parts error_parts count_parts", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], owner.strides[0], owner.strides[1], objectness_sum_parts,
-            scores.strides[0], scores.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B,
-            BLOCK_P, INDEX, call.wide, num_warps=warps,
+            count4, objectness_sum_parts, "boxes scores truth owner objectness_sum_parts error_parts count_parts", B, G,
+            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], owner_.strides[0], owner_.strides[1],
+            objectness_sum_parts, scores.strides[0], scores.strides[1], truth.strides[0], truth.strides[1],
+            truth.strides[2], BLOCK_B, BLOCK_P, INDEX, call.wide, num_warps=warps,
         )
         call.launch(
-            detection_loss_forward_objectness_sum_finish, 1,
-            "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, objectness_sum_parts,
-            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX, call.wide,
-            num_warps=8,
+            count5, 1, "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P,
+            objectness_sum_parts, lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views),
+            INDEX, call.wide, num_warps=8,
         )
 
 
 def plan_backward(call):
-    d_truth, boxes, truth, B, G, P, owner, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
+    d_truth_, boxes, truth, B, G, P, owner_, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
         "d_truth boxes truth B G P owner lambda_box d_boxes d_scores scores lambda_obj"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    if d_truth.present:
+    if d_truth_.present:
         VECTOR = (
             math.gcd(8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1],
-            d_truth.strides[0], d_truth.strides[1])
+            d_truth_.strides[0], d_truth_.strides[1])
         )
-        count = B * G * 4
+        count_ = B * G * 4
         vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
-        wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
-        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
+        wide = (128 if count_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if count_ <= wide * 15 else wide
+        fewer = max(count_ // (call.card.multiprocessors * 2), floordiv(512, P), 4)
         elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
         BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
         elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
@@ -937,27 +932,25 @@ def plan_backward(call):
         if greedy_match_d_truth_parts > 1:
             call.allocate("greedy_match_d_truth_parts", greedy_match_d_truth_parts * B * G * 4, call.wide)
         call.launch(
-            detection_loss_backward_greedy_match_d_truth,
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts,
+            d_truth, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts,
             "boxes truth d_loss owner count d_truth greedy_match_d_truth_parts lambda_box", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], d_truth.strides[0], d_truth.strides[1], d_truth.strides[2],
-            owner.strides[0], owner.strides[1], greedy_match_d_truth_parts, truth.strides[0], truth.strides[1],
-            truth.strides[2], lambda_box, d_truth.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
+            boxes.strides[1], boxes.strides[2], d_truth_.strides[0], d_truth_.strides[1], d_truth_.strides[2],
+            owner_.strides[0], owner_.strides[1], greedy_match_d_truth_parts, truth.strides[0], truth.strides[1],
+            truth.strides[2], lambda_box, d_truth_.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
             BLOCK_P, VECTOR, INDEX, call.wide,
         )
         if greedy_match_d_truth_parts > 1:
-            VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
-            count = B * G * 4
-            count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // greedy_match_d_truth_parts, 4)
+            VECTOR = math.gcd(8, 1 * 4, d_truth_.strides[0], d_truth_.strides[1])
+            count_ = B * G * 4
+            count2_ = max(min(VECTOR, 4), 2)
+            wide = (128 if count_ >= call.card.multiprocessors * (count2_ * 128) * 4 else 32) * count2_
+            fewer = max(count_ // (call.card.multiprocessors * 2), 512 // greedy_match_d_truth_parts, 4)
             BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 4)
             BLOCK_PART = fit(greedy_match_d_truth_parts, 1024 // (BLOCK_B * BLOCK_G * BLOCK_K))
             call.launch(
-                detection_loss_backward_greedy_match_d_truth_finish,
-                cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth greedy_match_d_truth_parts", B, G,
-                d_truth.strides[0], d_truth.strides[1], d_truth.strides[2], greedy_match_d_truth_parts, d_truth.present,
-                BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                d_truth2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth greedy_match_d_truth_parts",
+                B, G, d_truth_.strides[0], d_truth_.strides[1], d_truth_.strides[2], greedy_match_d_truth_parts,
+                d_truth_.present, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_boxes.present or d_scores.present:
         VECTOR = (
@@ -971,7 +964,7 @@ def plan_backward(call):
             detection_loss_backward_d_boxes, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "boxes scores truth d_loss owner count d_boxes d_scores lambda_box lambda_obj", B, G, P, boxes.strides[0],
             boxes.strides[1], boxes.strides[2], d_boxes.strides[0], d_boxes.strides[1], d_boxes.strides[2],
-            d_scores.strides[0], d_scores.strides[1], owner.strides[0], owner.strides[1], scores.strides[0],
+            d_scores.strides[0], d_scores.strides[1], owner_.strides[0], owner_.strides[1], scores.strides[0],
             scores.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], lambda_box, lambda_obj,
             d_boxes.present, d_scores.present, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_B,
             BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
@@ -1229,7 +1222,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -1312,6 +1306,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -1329,8 +1324,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -1395,11 +1392,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Autocast(
-    "80056198832d",
+    "075567f54d55",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

@@ -89,7 +89,7 @@ def dropout_add_forward(
 
 
 @triton.jit
-def dropout_add_backward(
+def d_bias(
     seed_ptr, d_y_ptr, d_x_ptr, d_residual_ptr, d_bias_ptr, d_bias_sum_parts_ptr, p_ptr, B, D, d_bias_stride_0,
     d_residual_stride_1, d_x_stride_1, d_y_stride_1, parts, one_over_1_minus_p: tl.float64, p: tl.float64, B_sizes,
     d_residual_strides, d_x_strides, d_y_strides, d_bias_present: tl.constexpr, d_residual_present: tl.constexpr,
@@ -111,7 +111,7 @@ def dropout_add_backward(
     d = program // parts * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     part = program % parts
     d_inside = d < D
-    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
+    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     seed = tl.load(seed_ptr).to(tl.int64)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
@@ -122,14 +122,14 @@ def dropout_add_backward(
         d_x = tl.where(kept, product, 0.0)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         tl.store(d_residual_ptr + (locate(b, B_sizes, d_residual_strides, VECTOR) + d * d_residual_stride_1), d_y, mask=d_residual_present & d_inside & b_inside)
-        d_bias_sum_so_far += tl.where(b_inside & kept, product, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * D + d), d_bias_sum, mask=(parts > 1) & d_inside)
-    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & d_inside)
+        d_bias_so_far += tl.where(b_inside & kept, product, 0.0)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * D + d), d_bias, mask=(parts > 1) & d_inside)
+    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & d_inside)
 
 
 @triton.jit
-def dropout_add_backward_finish(
+def d_bias2(
     d_bias_ptr, d_bias_sum_parts_ptr, D, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -139,13 +139,13 @@ def dropout_add_backward_finish(
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     d_inside = d < D
-    d_bias_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
+    d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
-        d_bias_sum_so_far += d_bias_sum_parts
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias_sum, mask=d_bias_present & d_inside)
+        d_bias_so_far += d_bias_sum_parts
+    d_bias2 = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias2, mask=d_bias_present & d_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -179,7 +179,7 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_y, x, d_bias, d_residual, d_x, p, residual, B_shape = call["D d_y x d_bias d_residual d_x p residual *B"]
+    D, d_y, x, d_bias_, d_residual, d_x, p, residual, B_shape = call["D d_y x d_bias d_residual d_x p residual *B"]
     B_sizes, _, _, d_y_strides, d_x_strides, d_residual_strides = merge_axes(
         B_shape, [x.strides, residual.strides, d_y.strides, d_x.strides, d_residual.strides], sort=False,
     )
@@ -205,9 +205,9 @@ def plan_backward(call):
     if d_bias_sum_parts > 1:
         call.allocate("d_bias_sum_parts", d_bias_sum_parts * D, call.wide)
     call.launch(
-        dropout_add_backward, cdiv(D, BLOCK_D) * d_bias_sum_parts, "seed d_y d_x d_residual d_bias d_bias_sum_parts p",
-        B, D, d_bias.strides[0], d_residual.strides[-1], d_x.strides[-1], known(d_y.strides[-1]), d_bias_sum_parts,
-        quotient(1.0, 1.0 - p), p, B_sizes, d_residual_strides, d_x_strides, known(d_y_strides), d_bias.present,
+        d_bias, cdiv(D, BLOCK_D) * d_bias_sum_parts, "seed d_y d_x d_residual d_bias d_bias_sum_parts p", B, D,
+        d_bias_.strides[0], d_residual.strides[-1], d_x.strides[-1], known(d_y.strides[-1]), d_bias_sum_parts,
+        quotient(1.0, 1.0 - p), p, B_sizes, d_residual_strides, d_x_strides, known(d_y_strides), d_bias_.present,
         d_residual.present, d_x.present, ("p" in call.views), BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
         num_warps=warps,
     )
@@ -219,8 +219,8 @@ def plan_backward(call):
         BLOCK_D = fit(D, min(wide, power_below(fewer)))
         BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_D)
         call.launch(
-            dropout_add_backward_finish, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias.strides[0],
-            d_bias_sum_parts, d_bias.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            d_bias2, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias_.strides[0], d_bias_sum_parts,
+            d_bias_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -485,7 +485,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -568,6 +569,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -585,8 +587,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -651,11 +655,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Repeats(
-    "1e244c2016a9",
+    "86f8a54db927",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

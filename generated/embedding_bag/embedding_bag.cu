@@ -125,12 +125,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename Register>
@@ -159,13 +162,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>
@@ -299,7 +305,7 @@ struct Divisor {
 // y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
 //     in L if 0 <= ids[*b, l] and ids[*b, l] < V)
 // y[*b, d] = y_sum[*b, d]
-__global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
+__global__ void __launch_bounds__(128) y(
     const float* __restrict__ table_ptr, const long long* __restrict__ ids_ptr, const float* __restrict__ weight_ptr,
     float* __restrict__ y_ptr, bool weight_present, int B, int D, int L, int V, long long d_tiles_inverse) {
   const int program = blockIdx.x;
@@ -310,7 +316,7 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
   const int b = program / by_d_tiles * 4 + b_lane;
   const int d = program % by_d_tiles * 128 + d_lane * 4;
   const bool b_inside = b < B;
-  float y_sum_so_far[4] = {};
+  float y_so_far[4] = {};
   for (int l_start = 0; l_start < L; l_start += 2) {
     const int l = l_start;
     float weight[2];
@@ -333,22 +339,22 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
     for (int l_slot = 0; l_slot < 2; ++l_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 4; ++d_slot) {
-        y_sum_so_far[d_slot] = test[l_slot] && test2[l_slot] ? y_sum_so_far[d_slot] + (weight_present ? weight[l_slot] : 1.0f) * table[l_slot][d_slot] : y_sum_so_far[d_slot];
+        y_so_far[d_slot] = test[l_slot] && test2[l_slot] ? y_so_far[d_slot] + (weight_present ? weight[l_slot] : 1.0f) * table[l_slot][d_slot] : y_so_far[d_slot];
       }
     }
   }
-  float y_sum[4];
+  float y[4];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) y_sum[d_slot] = y_sum_so_far[d_slot];
-  if (b_inside && d < D) store<4>(y_ptr + (b * D + d), &y_sum[0]);
+  for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = y_so_far[d_slot];
+  if (b_inside && d < D) store<4>(y_ptr + (b * D + d), &y[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
 //     in L if 0 <= ids[*b, l] and ids[*b, l] < V)
-// y[*b, d] = y_sum[*b, d]
+// y2[*b, d] = y_sum[*b, d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) embedding_bag_forward(
+__global__ void __launch_bounds__(256) y2(
     Data<Float> table_ptr, Data<void> ids_ptr, Data<Float> weight_ptr, Data<Float> y_ptr,
     real* __restrict__ y_sum_parts_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index BLOCK_L,
     Index D, Index L, Index V, Index count, Index d_tiles, long long d_tiles_inverse, Index ids_stride_1, Index parts,
@@ -367,7 +373,7 @@ __global__ void __launch_bounds__(256) embedding_bag_forward(
   const Index d = cell % by_d_tiles * BLOCK_D + d_lane * VECTOR;
   const Index part = program % by_parts;
   const bool b_inside = b < B;
-  real y_sum_so_far[8] = {};
+  real y_so_far[8] = {};
   const Index weight_offset = find<Index>(b, B_sizes, weight_strides);
   const Index ids_offset = find<Index>(b, B_sizes, ids_strides);
   for (Index tile = part; tile < count; tile += parts) {
@@ -386,28 +392,28 @@ __global__ void __launch_bounds__(256) embedding_bag_forward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      y_sum_so_far[d_slot] = l_inside && test && test2 ? y_sum_so_far[d_slot] + (weight_present ? weight : real(1.0)) * table[d_slot] : y_sum_so_far[d_slot];
+      y_so_far[d_slot] = l_inside && test && test2 ? y_so_far[d_slot] + (weight_present ? weight : real(1.0)) * table[d_slot] : y_so_far[d_slot];
     }
   }
-  real y_sum[8];
+  real y2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    y_sum[d_slot] = across_some_threads<Sum, 256>(y_sum_so_far[d_slot], (BLOCK_L - 1) * (BLOCK_D / 8 * BLOCK_B));
+    y2[d_slot] = across_some_threads<Sum, 256>(y_so_far[d_slot], (BLOCK_L - 1) * (BLOCK_D / 8 * BLOCK_B));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(y_sum_parts_ptr + (part * (B * D) + b * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &y_sum[d_slot], parts > 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
+    store_data<VECTOR>(y_sum_parts_ptr + (part * (B * D) + b * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &y2[d_slot], parts > 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
   }
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y_sum[d_slot], parts == 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
+    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y2[d_slot], parts == 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) embedding_bag_forward_finish(
+__global__ void __launch_bounds__(256) y3(
     Data<Float> y_ptr, const real* __restrict__ y_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D,
     Index BLOCK_PART, Index D, Index d_tiles, long long d_tiles_inverse, Index parts, Index y_stride_1,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes y_strides) {
@@ -421,17 +427,17 @@ __global__ void __launch_bounds__(256) embedding_bag_forward_finish(
   const Index d = program % by_d_tiles * BLOCK_D + d_lane;
   const bool b_inside = b < B;
   const bool d_inside = d < D;
-  real y_sum_so_far = real(0.0);
+  real y_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real y_sum_parts;
     load<1>(&y_sum_parts, y_sum_parts_ptr + (part * (B * D) + b * D + d), b_inside && d_inside && part < parts);
-    y_sum_so_far += y_sum_parts;
+    y_so_far += y_sum_parts;
   }
-  real y_sum;
-  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_B));
+  real y3;
+  y3 = across_some_threads<Sum, 256>(y_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y_sum, b_inside && d_inside && part_lane == 0);
+  store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y3, b_inside && d_inside && part_lane == 0);
 }
 
 // d_table[v: V, d: D] = 0.0
@@ -615,7 +621,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_table_total_scat
 //     for d in D)
 // d_weight[*b, l] = d_weight_sum[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum(
+__global__ void __launch_bounds__(256) d_weight_sum(
     Data<Float> table_ptr, Data<void> ids_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_D,
     Index BLOCK_L, Index D, Index L, Index V, Index count, Index d_weight_stride_1, Index d_y_stride_1,
@@ -1247,7 +1253,7 @@ struct Call {
   Tensor table{"table", "[V, D]"};
   Tensor ids{"ids", "[*B, L]"};
   Tensor weight{"weight", "[*B, L]"};
-  Tensor y{"y", "[*B, D]"};
+  Tensor y_{"y", "[*B, D]"};
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_table{"d_table", "[V, D]"};
   Tensor d_weight{"d_weight", "[*B, L]"};
@@ -1261,23 +1267,23 @@ struct Call {
   }
 
   void forward() {
-    lay_out(y, table.view.dtype, {B, D});
+    lay_out(y_, table.view.dtype, {B, D});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
-    take_result(plan, y, call.y);
-    merge(B, {&ids, &weight, &y});
+    take_result(plan, y_, call.y);
+    merge(B, {&ids, &weight, &y_});
     if (!ready(plan)) return;
 
     // recommender
-    if (all_are(CODEGEN_FLOAT32, {&table, &weight, &y}) && all_are(CODEGEN_INT64, {&ids}) && B.rank == 1 &&
+    if (all_are(CODEGEN_FLOAT32, {&table, &weight, &y_}) && all_are(CODEGEN_INT64, {&ids}) && B.rank == 1 &&
         table.address % 16 == 0 && (table.stride[0] == D || V <= 1) && (table.stride[1] == 1 || D <= 1) &&
         ids.address % 16 == 0 && (ids.group_stride[0] == L || B <= 1) && (ids.stride[1] == 1 || L <= 1) &&
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.group_stride[0] == L || B <= 1)) &&
-        (!weight.present || (weight.stride[1] == 1 || L <= 1)) && y.address % 16 == 0 &&
-        (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && D % 4 == 0 && L % 4 == 0 &&
+        (!weight.present || (weight.stride[1] == 1 || L <= 1)) && y_.address % 16 == 0 &&
+        (y_.group_stride[0] == D || B <= 1) && (y_.stride[1] == 1 || D <= 1) && D % 4 == 0 && L % 4 == 0 &&
         V <= 1073741824 && D <= 1073741824 && B <= 1073741824 && L <= 1073741824 && table.span < 2147483647 &&
-        ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) && y.span < 2147483647 && D >= 32) {
-      launch(plan, embedding_bag_forward_recommender, (B + 3) / 4 * ((D + 127) / 128), 128, table, ids, weight, y,
-             weight.present, B, D, L, V, floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
+        ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) && y_.span < 2147483647 && D >= 32) {
+      launch(plan, y, (B + 3) / 4 * ((D + 127) / 128), 128, table, ids, weight, y_, weight.present, B, D, L, V,
+             floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
       return;
     }
 
@@ -1286,7 +1292,7 @@ struct Call {
             y_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer y_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(table, 1)), vector_of(y, 1));
+    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(table, 1)), vector_of(y_, 1));
     count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
     D_block = fit(cdiv(D, 8), count, 16);
     BLOCK_L = fit(L, floor_quotient(256, fit(B, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -1299,23 +1305,23 @@ struct Call {
     if (y_sum_parts > 1) {
       y_sum_parts2 = plan.workspace.take(y_sum_parts * B * D, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_forward), shared_dtype({&table, &weight, &y}), VECTOR_, INDEX,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, 256, table, ids, weight, y, y_sum_parts2,
+    launch_instance(plan, CODEGEN_TEMPLATE(y2), shared_dtype({&table, &weight, &y_}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, 256, table, ids, weight, y_, y_sum_parts2,
                     weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(L, BLOCK_L), cdiv(D, BLOCK_D),
                     floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, ids.stride[1], y_sum_parts,
                     floor_quotient(4611686018427387904, y_sum_parts) + 1, table.stride[0], table.stride[1],
-                    weight.stride[1], y.stride[1], B.size, ids.group_stride, weight.group_stride, y.group_stride);
+                    weight.stride[1], y_.stride[1], B.size, ids.group_stride, weight.group_stride, y_.group_stride);
     if (y_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, D), vector_of(y, 1));
+      VECTOR_ = gcd(gcd(8, D), vector_of(y_, 1));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * D, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_D = fit(D, count2, 16);
       BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_D), 16) * BLOCK_D), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_D);
-      launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_forward_finish), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
-                   256, y, y_sum_parts2, B, BLOCK_B, BLOCK_D, BLOCK_PART, D, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, y_sum_parts, y.stride[1], B.size,
-                   y.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(y3), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, y_, y_sum_parts2, B,
+                   BLOCK_B, BLOCK_D, BLOCK_PART, D, cdiv(D, BLOCK_D),
+                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, y_sum_parts, y_.stride[1], B.size,
+                   y_.group_stride);
     }
   }
 
@@ -1404,11 +1410,10 @@ struct Call {
       if (d_weight_sum_parts > 1) {
         d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * B * L, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_weight_sum),
-                      shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts, 256, table, ids, d_y, d_weight,
-                      d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(D, BLOCK_D),
-                      d_weight.stride[1], d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
+      launch_instance(plan, CODEGEN_TEMPLATE(d_weight_sum), shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts, 256, table, ids, d_y,
+                      d_weight, d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V,
+                      cdiv(D, BLOCK_D), d_weight.stride[1], d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
                       floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, d_weight_sum_parts,
                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, table.stride[0], table.stride[1],
                       B.size, d_weight.group_stride, d_y.group_stride, ids.group_stride);

@@ -42,7 +42,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def embedding_bag_forward(
+def y(
     table_ptr, ids_ptr, weight_ptr, y_ptr, y_sum_parts_ptr, B, D, L, V, ids_stride_1, parts, table_stride_0,
     table_stride_1, weight_stride_1, y_stride_1, B_sizes, ids_strides, weight_strides, y_strides,
     weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_L: tl.constexpr,
@@ -62,7 +62,7 @@ def embedding_bag_forward(
     part = program % parts
     b_inside = b < B
     d_inside = d < D
-    y_sum_so_far = tl.zeros([BLOCK_L, BLOCK_B, BLOCK_D], real)
+    y_so_far = tl.zeros([BLOCK_L, BLOCK_B, BLOCK_D], real)
     weight_offset = locate(b, B_sizes, weight_strides)
     ids_offset = locate(b, B_sizes, ids_strides)
     for tile in range(part, tl.cdiv(L, BLOCK_L), parts):
@@ -73,14 +73,14 @@ def embedding_bag_forward(
         test = ids >= 0
         test2 = ids < tl.cast(V, tl.int64)
         table = tl.load(table_ptr + (ids * table_stride_0 + d * table_stride_1), mask=b_inside & d_inside & l_inside & test & test2, other=0).to(real)
-        y_sum_so_far += tl.where(l_inside & test & test2, tl.where(weight_present, weight, 1.0) * table, 0.0)
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    tl.store(y_sum_parts_ptr + (part * (B * D) + b * D + d), y_sum, mask=(parts > 1) & b_inside & d_inside)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y_sum, mask=(parts == 1) & b_inside & d_inside)
+        y_so_far += tl.where(l_inside & test & test2, tl.where(weight_present, weight, 1.0) * table, 0.0)
+    y = tl.sum(y_so_far, 0, keep_dims=True)
+    tl.store(y_sum_parts_ptr + (part * (B * D) + b * D + d), y, mask=(parts > 1) & b_inside & d_inside)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y, mask=(parts == 1) & b_inside & d_inside)
 
 
 @triton.jit
-def embedding_bag_forward_finish(
+def y2(
     y_ptr, y_sum_parts_ptr, B, D, parts, y_stride_1, B_sizes, y_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -93,13 +93,13 @@ def embedding_bag_forward_finish(
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
     b_inside = b < B
     d_inside = d < D
-    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_D], real)
+    y_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * D) + b * D + d), mask=b_inside & d_inside & (part < parts), other=0)
-        y_sum_so_far += y_sum_parts
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y_sum, mask=b_inside & d_inside)
+        y_so_far += y_sum_parts
+    y2 = tl.sum(y_so_far, 0, keep_dims=True)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y2, mask=b_inside & d_inside)
 
 
 @triton.jit
@@ -175,7 +175,7 @@ def embedding_bag_backward_d_table_total_scatter(
 
 
 @triton.jit
-def embedding_bag_backward_d_weight_sum(
+def d_weight_sum(
     table_ptr, ids_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, D, L, V, d_weight_stride_1, d_y_stride_1,
     ids_stride_1, parts, table_stride_0, table_stride_1, B_sizes, d_weight_strides, d_y_strides, ids_strides,
     d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_L: tl.constexpr,
@@ -288,8 +288,8 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, table, L, V, ids, weight, y, B_shape = call["D table L V ids weight y *B"]
-    B_sizes, ids_strides, weight_strides, y_strides = merge_axes(B_shape, [ids.strides, weight.strides, y.strides])
+    D, table, L, V, ids, weight, y_, B_shape = call["D table L V ids weight y *B"]
+    B_sizes, ids_strides, weight_strides, y_strides = merge_axes(B_shape, [ids.strides, weight.strides, y_.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, table.strides[0], *y_strides)
@@ -309,10 +309,9 @@ def plan_forward(call):
     if y_sum_parts > 1:
         call.allocate("y_sum_parts", y_sum_parts * B * D, call.wide)
     call.launch(
-        embedding_bag_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, "table ids weight y y_sum_parts", B,
-        D, L, V, ids.strides[-1], y_sum_parts, table.strides[0], table.strides[1], weight.strides[-1], y.strides[-1],
-        B_sizes, ids_strides, weight_strides, y_strides, weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX,
-        call.wide,
+        y, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, "table ids weight y y_sum_parts", B, D, L, V,
+        ids.strides[-1], y_sum_parts, table.strides[0], table.strides[1], weight.strides[-1], y_.strides[-1], B_sizes,
+        ids_strides, weight_strides, y_strides, weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX, call.wide,
     )
     if y_sum_parts > 1:
         VECTOR = math.gcd(8, D, *y_strides)
@@ -322,8 +321,8 @@ def plan_forward(call):
         BLOCK_B, BLOCK_D = fill(min(wide, power_below(fewer)), B, D)
         BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_D))
         call.launch(
-            embedding_bag_forward_finish, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "y y_sum_parts", B, D, y_sum_parts,
-            y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            y2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "y y_sum_parts", B, D, y_sum_parts, y_.strides[-1], B_sizes,
+            y_strides, BLOCK_B, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -390,7 +389,7 @@ def plan_backward(call):
         if d_weight_sum_parts > 1:
             call.allocate("d_weight_sum_parts", d_weight_sum_parts * B * L, call.wide)
         call.launch(
-            embedding_bag_backward_d_weight_sum, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts,
+            d_weight_sum, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts,
             "table ids d_y d_weight d_weight_sum_parts", B, D, L, V, d_weight.strides[-1], known(d_y.strides[-1]),
             ids.strides[-1], d_weight_sum_parts, table.strides[0], table.strides[1], B_sizes, d_weight_strides,
             known(d_y_strides), ids_strides, d_weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX, call.wide,
@@ -658,7 +657,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -752,6 +752,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -769,8 +770,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -835,11 +838,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Atomics(
-    "68dd823e9fc0",
+    "8a3a821ba3c5",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

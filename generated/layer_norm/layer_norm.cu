@@ -118,12 +118,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename T, typename Register>
@@ -143,13 +146,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>
@@ -285,7 +291,7 @@ struct Divisor {
 // scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
-__global__ void __launch_bounds__(256) layer_norm_forward_llm(
+__global__ void __launch_bounds__(256) scale_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
     float* __restrict__ y_ptr, float* __restrict__ centre_sum_ptr, float* __restrict__ scale_sum_ptr, bool bias_present,
     bool weight_present, int D, float eps) {
@@ -339,11 +345,11 @@ __global__ void __launch_bounds__(256) layer_norm_forward_llm(
 
 // centre_sum[*b] = sum(x[*b, d] for d in D)
 // centre[*b] = centre_sum[*b] / float(D)
-// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
+// scale_sum2[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
+// scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
 // y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_forward(
+__global__ void __launch_bounds__(256) scale_sum2(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
     real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_ptr, bool bias_present, bool weight_present,
     Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index bias_stride_0, Index weight_stride_0, Index x_stride_1,
@@ -385,11 +391,11 @@ __global__ void __launch_bounds__(256) layer_norm_forward(
       scale_sum_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
-  real scale_sum;
-  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  real scale_sum2;
+  scale_sum2 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
   store_one(centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), centre_sum, b_inside && d_lane == 0);
-  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum, b_inside && d_lane == 0);
-  const real scale = rsqrt(scale_sum / D_float + real(eps));
+  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum2, b_inside && d_lane == 0);
+  const real scale = rsqrt(scale_sum2 / D_float + real(eps));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   for (Index d_start3 = 0; d_start3 < D; d_start3 += BLOCK_D) {
     const Index d3 = d_start3 + d_lane * VECTOR;
@@ -423,7 +429,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre_sum[*b] = sum(x[*b, d] for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_forward_centre_sum(
+__global__ void __launch_bounds__(256) centre_sum(
     Data<Float> x_ptr, real* __restrict__ centre_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
     Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes x_strides) {
@@ -454,7 +460,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_centre_sum(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_forward_centre_sum_finish(
+__global__ void __launch_bounds__(256) centre_sum2(
     real* __restrict__ centre_sum_ptr, const real* __restrict__ centre_sum_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides) {
   const Index program = blockIdx.x;
@@ -470,16 +476,16 @@ __global__ void __launch_bounds__(256) layer_norm_forward_centre_sum_finish(
     load<1>(&centre_sum_parts, centre_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     centre_sum_so_far += centre_sum_parts;
   }
-  real centre_sum;
-  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(centre_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides)), centre_sum, b_inside && part_lane == 0);
+  real centre_sum2;
+  centre_sum2 = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(centre_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides)), centre_sum2, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[*b] = centre_sum[*b] / float(D)
-// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
+// scale_sum3[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_forward_scale_sum(
+__global__ void __launch_bounds__(256) scale_sum3(
     Data<Float> x_ptr, const real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_parts_ptr, Index B,
     Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index parts, long long parts_inverse, Index x_stride_1,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides, READ_IN_PLACE Axes x_strides) {
@@ -509,14 +515,14 @@ __global__ void __launch_bounds__(256) layer_norm_forward_scale_sum(
       scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
-  real scale_sum;
-  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum, b_inside && d_lane == 0);
+  real scale_sum3;
+  scale_sum3 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum3, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_forward_scale_sum_finish(
+__global__ void __launch_bounds__(256) scale_sum4(
     real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes scale_sum_strides) {
   const Index program = blockIdx.x;
@@ -532,9 +538,9 @@ __global__ void __launch_bounds__(256) layer_norm_forward_scale_sum_finish(
     load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     scale_sum_so_far += scale_sum_parts;
   }
-  real scale_sum;
-  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum, b_inside && part_lane == 0);
+  real scale_sum4;
+  scale_sum4 = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum4, b_inside && part_lane == 0);
 }
 
 // centre[*b] = centre_sum[*b] / float(D)
@@ -605,7 +611,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_y(
 //     d_centre_sum[*b]
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-__global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
+__global__ void __launch_bounds__(256) d_bias_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr,
     const float* __restrict__ centre_sum_ptr, const float* __restrict__ scale_sum_ptr, float* __restrict__ d_x_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, float* __restrict__ d_bias_sum_parts_ptr, bool d_x_present,
@@ -613,8 +619,8 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int d = thread * 4;
-  float d_weight_sum_part_so_far[16] = {};
-  float d_bias_sum_part_so_far[16] = {};
+  float d_weight_sum_so_far[16] = {};
+  float d_bias_sum_so_far[16] = {};
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
@@ -693,17 +699,17 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_weight_sum_part_so_far[d_slot] += d_y[d_slot] * difference[d_slot] * scale;
-      d_bias_sum_part_so_far[d_slot] += d_y[d_slot];
+      d_weight_sum_so_far[d_slot] += d_y[d_slot] * difference[d_slot] * scale;
+      d_bias_sum_so_far[d_slot] += d_y[d_slot];
     }
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (program * D + (d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (program * D + (d + d_slot / 4 * 1024)), &d_weight_sum_so_far[d_slot]);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_bias_sum_parts_ptr + (program * D + (d + d_slot / 4 * 1024)), &d_bias_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_bias_sum_parts_ptr + (program * D + (d + d_slot / 4 * 1024)), &d_bias_sum_so_far[d_slot]);
   }
 }
 
@@ -712,7 +718,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
 // d_weight[d] = d_weight_sum[d]
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
 // d_bias[d] = d_bias_sum[d]
-__global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
+__global__ void __launch_bounds__(64) d_bias(
     float* __restrict__ d_weight_ptr, float* __restrict__ d_bias_ptr, const float* __restrict__ d_weight_sum_parts_ptr,
     const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, int D, int parts) {
   const int program = blockIdx.x;
@@ -720,8 +726,8 @@ __global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
   const int part_lane = thread / 2;
   const int d_lane = thread % 2;
   const int d = program * 8 + d_lane * 4;
-  float d_weight_sum_so_far[4] = {};
-  float d_bias_sum_so_far[4] = {};
+  float d_weight_so_far[4] = {};
+  float d_bias_so_far[4] = {};
   for (int part_start = 0; part_start < parts; part_start += 32) {
     const int part = part_start + part_lane;
     bool mask[4];
@@ -730,24 +736,24 @@ __global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
     float d_weight_sum_parts[4];
     load<4>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (part * D + d), mask[0]);
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) d_weight_sum_so_far[d_slot] += d_weight_sum_parts[d_slot];
+    for (int d_slot = 0; d_slot < 4; ++d_slot) d_weight_so_far[d_slot] += d_weight_sum_parts[d_slot];
     float d_bias_sum_parts[4];
     load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * D + d), mask[0]);
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) d_bias_sum_so_far[d_slot] += d_bias_sum_parts[d_slot];
+    for (int d_slot = 0; d_slot < 4; ++d_slot) d_bias_so_far[d_slot] += d_bias_sum_parts[d_slot];
   }
-  float d_weight_sum[4];
+  float d_weight[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    d_weight_sum[d_slot] = across_threads<Sum, 62, 64>(d_weight_sum_so_far[d_slot]);
+    d_weight[d_slot] = across_threads<Sum, 62, 64>(d_weight_so_far[d_slot]);
   }
-  float d_bias_sum[4];
+  float d_bias[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    d_bias_sum[d_slot] = across_threads<Sum, 62, 64>(d_bias_sum_so_far[d_slot]);
+    d_bias[d_slot] = across_threads<Sum, 62, 64>(d_bias_so_far[d_slot]);
   }
-  if (d_weight_present && d < D && part_lane == 0) store<4>(d_weight_ptr + d, &d_weight_sum[0]);
-  if (d_bias_present && d < D && part_lane == 0) store<4>(d_bias_ptr + d, &d_bias_sum[0]);
+  if (d_weight_present && d < D && part_lane == 0) store<4>(d_weight_ptr + d, &d_weight[0]);
+  if (d_bias_present && d < D && part_lane == 0) store<4>(d_bias_ptr + d, &d_bias[0]);
 }
 
 // centre[*b] = centre_sum[*b] / float(D)
@@ -860,9 +866,9 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale(
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_weight[d] = d_weight_sum[d]
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-// d_bias[d] = d_bias_sum[d]
+// d_bias2[d] = d_bias_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
+__global__ void __launch_bounds__(256) d_bias2(
     Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
     const real* __restrict__ scale_sum_ptr, Data<Float> d_weight_ptr, Data<Float> d_bias_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
@@ -877,8 +883,8 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index d = program / by_parts * BLOCK_D + d_lane * VECTOR;
   const Index part = program % by_parts;
-  real d_weight_sum_so_far[8] = {};
-  real d_bias_sum_so_far[8] = {};
+  real d_weight_so_far[8] = {};
+  real d_bias_so_far[8] = {};
   const real D_float = real(D);
   for (Index tile = part; tile < count; tile += parts) {
     const Index b = tile * BLOCK_B + b_lane;
@@ -903,19 +909,19 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
     const real scale = rsqrt(scale_sum / D_float + real(eps));
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_weight_sum_so_far[d_slot] = b_inside ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * (x[d_slot] - centre) * scale : d_weight_sum_so_far[d_slot];
-      d_bias_sum_so_far[d_slot] += d_y[d_slot];
+      d_weight_so_far[d_slot] = b_inside ? d_weight_so_far[d_slot] + d_y[d_slot] * (x[d_slot] - centre) * scale : d_weight_so_far[d_slot];
+      d_bias_so_far[d_slot] += d_y[d_slot];
     }
   }
-  real d_weight_sum[8];
+  real d_weight[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_weight[d_slot] = across_some_threads<Sum, 256>(d_weight_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
-  real d_bias_sum[8];
+  real d_bias2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_bias_sum[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_bias2[d_slot] = across_some_threads<Sum, 256>(d_bias_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   bool mask2[8];
   #pragma unroll
@@ -924,26 +930,26 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot], mask2[d_slot] && b_lane == 0);
+    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight[d_slot], mask2[d_slot] && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot], mask2[d_slot] && b_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias2[d_slot], mask2[d_slot] && b_lane == 0);
   }
   const bool test2 = parts == 1;
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight_sum[d_slot], d_weight_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight[d_slot], d_weight_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[d_slot], d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias2[d_slot], d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum_finish(
+__global__ void __launch_bounds__(256) d_bias3(
     Data<Float> d_weight_ptr, Data<Float> d_bias_ptr, const real* __restrict__ d_weight_sum_parts_ptr,
     const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, Index BLOCK_D,
     Index BLOCK_PART, Index D, Index d_bias_stride_0, Index d_weight_stride_0, Index parts) {
@@ -953,24 +959,24 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum_finish(
   const int d_lane = lane_of(thread, 1, BLOCK_D);
   const Index d = program * BLOCK_D + d_lane;
   const bool d_inside = d < D;
-  real d_weight_sum_so_far = real(0.0);
-  real d_bias_sum_so_far = real(0.0);
+  real d_weight_so_far = real(0.0);
+  real d_bias_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     const bool mask = d_inside && part < parts;
     real d_weight_sum_parts;
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * D + d), mask);
-    d_weight_sum_so_far += d_weight_sum_parts;
+    d_weight_so_far += d_weight_sum_parts;
     real d_bias_sum_parts;
     load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * D + d), mask);
-    d_bias_sum_so_far += d_bias_sum_parts;
+    d_bias_so_far += d_bias_sum_parts;
   }
-  real d_weight_sum;
-  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  real d_bias_sum;
-  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum, d_weight_present && d_inside && part_lane == 0);
-  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum, d_bias_present && d_inside && part_lane == 0);
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  real d_bias3;
+  d_bias3 = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && d_inside && part_lane == 0);
+  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias3, d_bias_present && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -979,7 +985,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum_finish(
 // d_centre_sum2[*b] = sum(d_y[*b, d] * weight[d] for d in D)
 // d_centre_sum3[*b] = sum(x[*b, d] - centre[*b] for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_backward_d_scale2(
+__global__ void __launch_bounds__(256) d_centre_sum3(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
     real* __restrict__ d_scale_parts_ptr, real* __restrict__ d_centre_sum2_parts_ptr,
     real* __restrict__ d_centre_sum3_parts_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
@@ -1041,7 +1047,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale2(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_backward_d_scale_finish(
+__global__ void __launch_bounds__(256) d_centre_sum3_2(
     real* __restrict__ d_scale_ptr, real* __restrict__ d_centre_sum2_ptr, real* __restrict__ d_centre_sum3_ptr,
     const real* __restrict__ d_scale_parts_ptr, const real* __restrict__ d_centre_sum2_parts_ptr,
     const real* __restrict__ d_centre_sum3_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_PART, Index parts) {
@@ -1071,11 +1077,11 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale_finish(
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
   real d_centre_sum2;
   d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  real d_centre_sum3;
-  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  real d_centre_sum3_2;
+  d_centre_sum3_2 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * BLOCK_B);
   store_one(d_scale_ptr + b, d_scale, b_inside && part_lane == 0);
   store_one(d_centre_sum2_ptr + b, d_centre_sum2, b_inside && part_lane == 0);
-  store_one(d_centre_sum3_ptr + b, d_centre_sum3, b_inside && part_lane == 0);
+  store_one(d_centre_sum3_ptr + b, d_centre_sum3_2, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1089,10 +1095,10 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale_finish(
 //     d_centre_sum[*b]
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_weight[d] = d_weight_sum[d]
-// d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-// d_bias[d] = d_bias_sum[d]
+// d_bias_sum2[d] = sum(d_y[*b, d] for b in B)
+// d_bias[d] = d_bias_sum2[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum2(
+__global__ void __launch_bounds__(256) d_bias_sum2(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
     const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr, const real* __restrict__ d_scale_ptr,
     const real* __restrict__ d_centre_sum2_ptr, const real* __restrict__ d_centre_sum3_ptr,
@@ -1175,10 +1181,10 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum2(
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
-  real d_bias_sum[8];
+  real d_bias_sum2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_bias_sum[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_bias_sum2[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
@@ -1186,7 +1192,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum2(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum2[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -1722,29 +1728,29 @@ struct Call {
   Tensor weight{"weight", "[D]"};
   Tensor bias{"bias", "[D]"};
   Tensor y{"y", "[*B, D]"};
-  Tensor centre_sum{"centre_sum", "[*B]"};
-  Tensor scale_sum{"scale_sum", "[*B]"};
+  Tensor centre_sum_{"centre_sum", "[*B]"};
+  Tensor scale_sum_{"scale_sum", "[*B]"};
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_x{"d_x", "[*B, D]"};
   Tensor d_weight{"d_weight", "[D]"};
-  Tensor d_bias{"d_bias", "[D]"};
+  Tensor d_bias_{"d_bias", "[D]"};
 
   void bind() {
     need(call.x, "the input x");
     take_input(plan, x, call.x, kFloats, {B, D});
     take_input(plan, weight, call.weight, kFloats, {D});
     take_input(plan, bias, call.bias, kFloats, {D});
-    lay_out(centre_sum, plan.wide, {B});
-    lay_out(scale_sum, plan.wide, {B});
-    take_saved(plan, centre_sum);
-    take_saved(plan, scale_sum);
+    lay_out(centre_sum_, plan.wide, {B});
+    lay_out(scale_sum_, plan.wide, {B});
+    take_saved(plan, centre_sum_);
+    take_saved(plan, scale_sum_);
   }
 
   void forward() {
     lay_out(y, x.view.dtype, {B, D}, {&x});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
-    merge(B, {&x, &y, &centre_sum, &scale_sum});
+    merge(B, {&x, &y, &centre_sum_, &scale_sum_});
     if (!ready(plan)) return;
 
     // llm
@@ -1753,13 +1759,13 @@ struct Call {
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
         (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || D <= 1)) &&
         y.address % 16 == 0 && (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) &&
-        centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) && scale_sum.address % 16 == 0 &&
-        (scale_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        centre_sum_.address % 16 == 0 && (centre_sum_.group_stride[0] == 1 || B <= 1) && scale_sum_.address % 16 == 0 &&
+        (scale_sum_.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
         x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum.span < 2147483647 &&
-        scale_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
-      launch(plan, layer_norm_forward_llm, B, 256, x, weight, bias, y, centre_sum, scale_sum, bias.present,
-             weight.present, D, params.eps);
+        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum_.span < 2147483647 &&
+        scale_sum_.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, scale_sum, B, 256, x, weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present, D,
+             params.eps);
       return;
     }
 
@@ -1775,11 +1781,10 @@ struct Call {
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_forward), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B), 256, x, weight, bias, y, centre_sum, scale_sum, bias.present,
-                      weight.present, B, BLOCK_B, BLOCK_D, D, bias.stride[0], weight.stride[0], x.stride[1],
-                      y.stride[1], params.eps, B.size, centre_sum.group_stride, scale_sum.group_stride, x.group_stride,
-                      y.group_stride);
+      launch_instance(plan, CODEGEN_TEMPLATE(scale_sum2), shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B), 256, x, weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present,
+                      B, BLOCK_B, BLOCK_D, D, bias.stride[0], weight.stride[0], x.stride[1], y.stride[1], params.eps,
+                      B.size, centre_sum_.group_stride, scale_sum_.group_stride, x.group_stride, y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
@@ -1789,17 +1794,16 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       centre_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       centre_sum_parts2 = plan.workspace.take(centre_sum_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum), VECTOR_, cdiv(B, BLOCK_B) * centre_sum_parts,
-                   256, x, centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(centre_sum), VECTOR_, cdiv(B, BLOCK_B) * centre_sum_parts, 256, x,
+                   centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
                    floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(centre_sum, 0));
+      VECTOR_ = gcd(gcd(8, B), vector_of(centre_sum_, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
-                   centre_sum, centre_sum_parts2, B, BLOCK_B, BLOCK_PART, centre_sum_parts, B.size,
-                   centre_sum.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(centre_sum2), VECTOR_, cdiv(B, BLOCK_B), 256, centre_sum_, centre_sum_parts2,
+                   B, BLOCK_B, BLOCK_PART, centre_sum_parts, B.size, centre_sum_.group_stride);
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
@@ -1808,28 +1812,27 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       scale_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
-                   256, x, centre_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum3), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts, 256, x, centre_sum_,
+                   scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
                    floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[1], B.size,
-                   centre_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
+                   centre_sum_.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum_, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
-                   scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
-                   scale_sum.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum4), VECTOR_, cdiv(B, BLOCK_B), 256, scale_sum_, scale_sum_parts2, B,
+                   BLOCK_B, BLOCK_PART, scale_sum_parts, B.size, scale_sum_.group_stride);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(bias, 0)), vector_of(y,
                 1));
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
-                   weight, bias, y, centre_sum, scale_sum, bias.present, weight.present, B, BLOCK_B, BLOCK_D, D,
+                   weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present, B, BLOCK_B, BLOCK_D, D,
                    bias.stride[0], cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                   weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, centre_sum.group_stride,
-                   scale_sum.group_stride, x.group_stride, y.group_stride);
+                   weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, centre_sum_.group_stride,
+                   scale_sum_.group_stride, x.group_stride, y.group_stride);
     }
   }
 
@@ -1838,45 +1841,45 @@ struct Call {
     take_gradient(plan, d_x, call.d_x, x);
     lay_out(d_weight, weight.view.dtype, {D}, {&weight});
     take_gradient(plan, d_weight, call.d_weight, weight);
-    lay_out(d_bias, bias.view.dtype, {D}, {&bias});
-    take_gradient(plan, d_bias, call.d_bias, bias);
+    lay_out(d_bias_, bias.view.dtype, {D}, {&bias});
+    take_gradient(plan, d_bias_, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, D});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &centre_sum, &scale_sum, &d_x});
+    merge(B, {&x, &d_y, &centre_sum_, &scale_sum_, &d_x});
     if (!ready(plan)) return;
 
     // llm
-    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && B.rank == 1 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}) && B.rank == 1 &&
         x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
         (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || D <= 1)) &&
         d_y.address % 16 == 0 && (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-        centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) && scale_sum.address % 16 == 0 &&
-        (scale_sum.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        centre_sum_.address % 16 == 0 && (centre_sum_.group_stride[0] == 1 || B <= 1) && scale_sum_.address % 16 == 0 &&
+        (scale_sum_.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
         (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
         (!d_weight.present || d_weight.address % 16 == 0) &&
-        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && (!d_bias.present || d_bias.address % 16 == 0) &&
-        (!d_bias.present || (d_bias.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && (!d_bias_.present || d_bias_.address % 16 == 0) &&
+        (!d_bias_.present || (d_bias_.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
         x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum.span < 2147483647 &&
-        scale_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum_.span < 2147483647 &&
+        scale_sum_.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias_.present || d_bias_.span < 2147483647) &&
         D <= 4096 && most(least(B, multiprocessors(plan) * 2), 1) * D <= 1073741824 && D >= 1024) {
       int64_t d_scale_parts = 0;
       Buffer d_weight_sum_parts, d_bias_sum_parts;
       d_scale_parts = most(least(B, multiprocessors(plan) * 2), 1);
       d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
       d_bias_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_weight.present || d_bias.present) {
-        launch(plan, layer_norm_backward_llm_d_scale, d_scale_parts, 256, x, weight, d_y, centre_sum, scale_sum, d_x,
-               d_weight_sum_parts, d_bias_sum_parts, d_x.present, weight.present, B, D, d_scale_parts, params.eps);
+      if (d_x.present || d_weight.present || d_bias_.present) {
+        launch(plan, d_bias_sum, d_scale_parts, 256, x, weight, d_y, centre_sum_, scale_sum_, d_x, d_weight_sum_parts,
+               d_bias_sum_parts, d_x.present, weight.present, B, D, d_scale_parts, params.eps);
       }
-      if (d_weight.present || d_bias.present) {
-        launch(plan, layer_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_bias, d_weight_sum_parts,
-               d_bias_sum_parts, d_bias.present, d_weight.present, D, d_scale_parts);
+      if (d_weight.present || d_bias_.present) {
+        launch(plan, d_bias, (D + 7) / 8, 64, d_weight, d_bias_, d_weight_sum_parts, d_bias_sum_parts, d_bias_.present,
+               d_weight.present, D, d_scale_parts);
       }
       return;
     }
@@ -1885,7 +1888,7 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_weight_sum_parts = 0,
             count = 0, BLOCK_PART = 0, d_scale_parts = 0;
     Buffer d_weight_sum_parts2, d_bias_sum_parts, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale,
-           d_centre_sum2, d_centre_sum3;
+           d_centre_sum2, d_centre_sum3_;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       if (d_x.present) {
@@ -1896,15 +1899,15 @@ struct Call {
         BLOCK_B = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B), 256, x, weight, d_y, centre_sum, scale_sum, d_x, d_x.present, weight.present,
-                        B, BLOCK_B, BLOCK_D, D, d_x.stride[1], d_y.stride[1], weight.stride[0], x.stride[1], params.eps,
-                        B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride, scale_sum.group_stride,
-                        x.group_stride);
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B), 256, x, weight, d_y, centre_sum_, scale_sum_, d_x, d_x.present,
+                        weight.present, B, BLOCK_B, BLOCK_D, D, d_x.stride[1], d_y.stride[1], weight.stride[0],
+                        x.stride[1], params.eps, B.size, centre_sum_.group_stride, d_x.group_stride, d_y.group_stride,
+                        scale_sum_.group_stride, x.group_stride);
       }
-      if (d_weight.present || d_bias.present) {
+      if (d_weight.present || d_bias_.present) {
         VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight, 0)),
-                  vector_of(d_bias, 0));
+                  vector_of(d_bias_, 0));
         BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
                   8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1915,22 +1918,22 @@ struct Call {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
           d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * D, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, centre_sum, scale_sum, d_weight, d_bias,
-                        d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, B, BLOCK_B, BLOCK_D, D,
-                        cdiv(B, BLOCK_B), d_bias.stride[0], d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
+        launch_instance(plan, CODEGEN_TEMPLATE(d_bias2),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}), VECTOR_, INDEX,
+                        cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, centre_sum_, scale_sum_, d_weight, d_bias_,
+                        d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present, d_weight.present, B, BLOCK_B, BLOCK_D,
+                        D, cdiv(B, BLOCK_B), d_bias_.stride[0], d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], params.eps, B.size,
-                        centre_sum.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
+                        centre_sum_.group_stride, d_y.group_stride, scale_sum_.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
+          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias_, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_D = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
-                       d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present,
-                       BLOCK_D, BLOCK_PART, D, d_bias.stride[0], d_weight.stride[0], d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight, d_bias_,
+                       d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present, d_weight.present, BLOCK_D, BLOCK_PART, D,
+                       d_bias_.stride[0], d_weight.stride[0], d_weight_sum_parts);
         }
       }
     } else {
@@ -1944,11 +1947,11 @@ struct Call {
       d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
       d_centre_sum2_parts = plan.workspace.take(d_scale_parts * B, plan.real);
       d_centre_sum3_parts = plan.workspace.take(d_scale_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256,
-                   x, weight, d_y, centre_sum, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, weight.present,
-                   B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(d_centre_sum3), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256, x, weight,
+                   d_y, centre_sum_, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, weight.present, B,
+                   BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
                    floor_quotient(4611686018427387904, d_scale_parts) + 1, weight.stride[0], x.stride[1], B.size,
-                   centre_sum.group_stride, d_y.group_stride, x.group_stride);
+                   centre_sum_.group_stride, d_y.group_stride, x.group_stride);
       VECTOR_ = gcd(8, B);
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
@@ -1956,10 +1959,10 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       d_scale = plan.workspace.take(B, plan.real);
       d_centre_sum2 = plan.workspace.take(B, plan.real);
-      d_centre_sum3 = plan.workspace.take(B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale,
-                   d_centre_sum2, d_centre_sum3, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, B, BLOCK_B,
-                   BLOCK_PART, d_scale_parts);
+      d_centre_sum3_ = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(d_centre_sum3_2), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale, d_centre_sum2,
+                   d_centre_sum3_, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, B, BLOCK_B, BLOCK_PART,
+                   d_scale_parts);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
                 1));
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
@@ -1970,21 +1973,21 @@ struct Call {
                            1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
       d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * D, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum2), VECTOR_,
-                   cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight, d_y, centre_sum, scale_sum, d_x, d_scale,
-                   d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts, d_x.present, weight.present, B,
-                   BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(d_bias_sum2), VECTOR_, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight,
+                   d_y, centre_sum_, scale_sum_, d_x, d_scale, d_centre_sum2, d_centre_sum3_, d_weight_sum_parts2,
+                   d_bias_sum_parts, d_x.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
+                   d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
                    floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, weight.stride[0], x.stride[1],
-                   params.eps, B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride,
-                   scale_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
+                   params.eps, B.size, centre_sum_.group_stride, d_x.group_stride, d_y.group_stride,
+                   scale_sum_.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias_, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
-                   d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, BLOCK_D,
-                   BLOCK_PART, D, d_bias.stride[0], d_weight.stride[0], d_weight_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight, d_bias_,
+                   d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present, d_weight.present, BLOCK_D, BLOCK_PART, D,
+                   d_bias_.stride[0], d_weight.stride[0], d_weight_sum_parts);
     }
   }
 };

@@ -69,7 +69,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def linear_none_forward_y_sum_product(
+def y_sum(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, B_sizes, x_strides, y_strides, bias_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
@@ -135,15 +135,15 @@ def linear_none_forward_y_sum_product_finish(
 
 
 @triton.jit
-def linear_none_forward_y_sum(
+def y_sum2(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, B_sizes, x_strides, y_strides, bias_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = bias[n] + y_sum[*b, n]
+    # y_sum2[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = bias[n] + y_sum2[*b, n]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -162,15 +162,15 @@ def linear_none_forward_y_sum(
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
-    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    y_sum2 = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    y = bias + y_sum
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
+    y = bias + y_sum2
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum2, mask=(parts > 1) & n_inside & b_inside)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=(parts == 1) & n_inside & b_inside)
 
 
 @triton.jit
-def linear_none_backward_d_x_sum_product(
+def d_x(
     weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_y_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -194,7 +194,7 @@ def linear_none_backward_d_x_sum_product(
     b_inside = b < B
     k_right_inside = k_right < K
     k_inside = k < K
-    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+    d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
     d_y_offset = locate(b_left, B_sizes, d_y_strides, VECTOR)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
@@ -202,13 +202,13 @@ def linear_none_backward_d_x_sum_product(
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
         d_y = tl.load(d_y_ptr + (d_y_offset + n_left * d_y_stride_1), mask=b_left_inside & (n_left < N), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
-        d_x_sum_so_far = tl.dot(d_y.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum_so_far, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+        d_x_so_far = tl.dot(d_y.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_none_backward_d_x_sum_product_finish(
+def d_x2(
     d_x_ptr, d_x_sum_parts_ptr, B, K, d_x_stride_1, parts, B_sizes, d_x_strides, d_x_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -222,24 +222,24 @@ def linear_none_backward_d_x_sum_product_finish(
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
     b_inside = b < B
     k_inside = k < K
-    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K], real)
+    d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), mask=b_inside & k_inside & (part < parts), other=0)
-        d_x_sum_so_far += d_x_sum_parts
-    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x_sum, mask=d_x_present & b_inside & k_inside)
+        d_x_so_far += d_x_sum_parts
+    d_x2 = tl.sum(d_x_so_far, 0, keep_dims=True)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x2, mask=d_x_present & b_inside & k_inside)
 
 
 @triton.jit
-def linear_none_backward_d_x_sum(
+def d_x3(
     weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_y_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
+    # d_x3[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -249,21 +249,21 @@ def linear_none_backward_d_x_sum(
     part = program % parts
     b_inside = b < B
     k_inside = k < K
-    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     d_y_offset = locate(b, B_sizes, d_y_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
         n_inside = n < N
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
-        d_x_sum_so_far += tl.where(n_inside, d_y * weight, 0.0)
-    d_x_sum = tl.sum(d_x_sum_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+        d_x_so_far += tl.where(n_inside, d_y * weight, 0.0)
+    d_x3 = tl.sum(d_x_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x3, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x3, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_none_backward_d_weight_sum_product(
+def d_weight(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_1,
     parts, x_stride_1, B_sizes, d_y_strides, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -287,20 +287,20 @@ def linear_none_backward_d_weight_sum_product(
     n_inside = n < N
     k_right_inside = k_right < K
     k_inside = k < K
-    d_weight_sum_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b_start = tile * BLOCK_B
         b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         d_y = tl.load(d_y_ptr + (locate(b_left, B_sizes, d_y_strides, VECTOR) + n_left * d_y_stride_1), mask=n_left_inside & (b_left < B), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
-        d_weight_sum_so_far = tl.dot(d_y.to(FLOAT), x.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum_so_far, mask=(parts > 1) & n_inside & k_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
+        d_weight_so_far = tl.dot(d_y.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
 
 @triton.jit
-def linear_none_backward_d_weight_sum_product_finish(
+def d_weight2(
     d_weight_ptr, d_weight_sum_parts_ptr, K, N, d_weight_stride_0, d_weight_stride_1, parts,
     d_weight_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -314,24 +314,24 @@ def linear_none_backward_d_weight_sum_product_finish(
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
     n_inside = n < N
     k_inside = k < K
-    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_K], real)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), mask=n_inside & k_inside & (part < parts), other=0)
-        d_weight_sum_so_far += d_weight_sum_parts
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & n_inside & k_inside)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight2, mask=d_weight_present & n_inside & k_inside)
 
 
 @triton.jit
-def linear_none_backward_d_weight_sum(
+def d_weight3(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_1,
     parts, x_stride_1, B_sizes, d_y_strides, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
+    # d_weight3[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -342,20 +342,20 @@ def linear_none_backward_d_weight_sum(
     part = program % parts
     k_inside = k < K
     n_inside = n < N
-    d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = b < B
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_weight_sum_so_far += tl.where(b_inside, d_y * x, 0.0)
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum, mask=(parts > 1) & k_inside & n_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+        d_weight_so_far += tl.where(b_inside, d_y * x, 0.0)
+    d_weight3 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight3, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight3, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
 @triton.jit
-def linear_none_backward_d_bias_sum(
+def d_bias(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1, parts, B_sizes, d_y_strides,
     d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -369,18 +369,18 @@ def linear_none_backward_d_bias_sum(
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
     n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
+    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & (b < B), other=0).to(real)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias_sum, mask=(parts > 1) & n_inside)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & n_inside)
+        d_bias_so_far += d_y
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 @triton.jit
-def linear_none_backward_d_bias_sum_finish(
+def d_bias2(
     d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -390,26 +390,26 @@ def linear_none_backward_d_bias_sum_finish(
     program = tl.program_id(0).to(INDEX)
     n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
+    d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * N + n), mask=n_inside & (part < parts), other=0)
-        d_bias_sum_so_far += d_bias_sum_parts
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & n_inside)
+        d_bias_so_far += d_bias_sum_parts
+    d_bias2 = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias2, mask=d_bias_present & n_inside)
 
 
 @triton.jit
-def linear_relu_forward_y_sum_product(
+def y_sum3(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_test_stride_1, B_sizes, x_strides, y_strides, y_sum_test_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
+    # y_sum3[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = relu(bias[n] + y_sum3[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum3[*b, n] <= 0.0
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -457,7 +457,7 @@ def linear_relu_forward_y_sum_product_finish(
     program = tl.program_id(0).to(INDEX)
     n_tiles = tl.cdiv(N, BLOCK_N)
     b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+    n = program % n_tiles * BLOCK_N + tl.max_contiguous(tl.arange(0, BLOCK_N), 8 if BLOCK_N > 8 else BLOCK_N)[None, None, :]
     n_inside = n < N
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     b_inside = b < B
@@ -474,16 +474,16 @@ def linear_relu_forward_y_sum_product_finish(
 
 
 @triton.jit
-def linear_relu_forward_y_sum(
+def y_sum4(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_test_stride_1, B_sizes, x_strides, y_strides, y_sum_test_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
+    # y_sum4[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = relu(bias[n] + y_sum4[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum4[*b, n] <= 0.0
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -497,17 +497,17 @@ def linear_relu_forward_y_sum(
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
-        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+        k = tile * BLOCK_K + tl.max_contiguous(tl.arange(0, BLOCK_K), 8 if BLOCK_K > 8 else BLOCK_K)[None, None, :]
         k_inside = k < K
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
-    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    y_sum4 = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    total = bias + y_sum
+    total = bias + y_sum4
     y = maximum(total, 0.0)
     y_sum_test = total <= 0.0
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum4, mask=(parts > 1) & n_inside & b_inside)
     mask5 = (parts == 1) & n_inside & b_inside
     tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
     tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask5)
@@ -539,7 +539,7 @@ def linear_relu_backward_factor_packed(
 
 
 @triton.jit
-def linear_relu_backward_d_x_sum_product(
+def d_x4(
     weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -547,7 +547,7 @@ def linear_relu_backward_d_x_sum_product(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x[*b, k] = d_x_sum[*b, k]
+    # d_x4[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -564,20 +564,20 @@ def linear_relu_backward_d_x_sum_product(
     b_inside = b < B
     k_right_inside = k_right < K
     k_inside = k < K
-    sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+    d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
         n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
-        sum_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), sum_so_far, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), sum_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+        d_x_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_relu_backward_d_x_sum(
+def d_x5(
     weight_ptr, d_y_ptr, y_sum_test_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts,
     weight_stride_0, weight_stride_1, y_sum_test_stride_1, B_sizes, d_x_strides, d_y_strides, y_sum_test_strides,
     d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr,
@@ -586,7 +586,7 @@ def linear_relu_backward_d_x_sum(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x[*b, k] = d_x_sum[*b, k]
+    # d_x5[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -596,7 +596,7 @@ def linear_relu_backward_d_x_sum(
     part = program % parts
     b_inside = b < B
     k_inside = k < K
-    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     y_sum_test_offset = locate(b, B_sizes, y_sum_test_strides)
     d_y_offset = locate(b, B_sizes, d_y_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
@@ -607,14 +607,14 @@ def linear_relu_backward_d_x_sum(
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
         d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-        d_x_sum_so_far += tl.where(n_inside & (d_y_sum != 0.0), d_y_sum * weight, 0.0)
-    d_x_sum = tl.sum(d_x_sum_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+        d_x_so_far += tl.where(n_inside & (d_y_sum != 0.0), d_y_sum * weight, 0.0)
+    d_x5 = tl.sum(d_x_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x5, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x5, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_relu_backward_d_weight_sum_product(
+def d_weight4(
     x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
     parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -622,7 +622,7 @@ def linear_relu_backward_d_weight_sum_product(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight[n, k] = d_weight_sum[n, k]
+    # d_weight4[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -639,20 +639,20 @@ def linear_relu_backward_d_weight_sum_product(
     n_inside = n < N
     k_right_inside = k_right < K
     k_inside = k < K
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b_start = tile * BLOCK_B
         b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
-        sum_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), sum_so_far, mask=(parts > 1) & n_inside & k_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), sum_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
+        d_weight_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
 
 @triton.jit
-def linear_relu_backward_d_weight_sum(
+def d_weight5(
     x_ptr, d_y_ptr, y_sum_test_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
     d_y_stride_1, parts, x_stride_1, y_sum_test_stride_1, B_sizes, d_y_strides, x_strides, y_sum_test_strides,
     d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -661,7 +661,7 @@ def linear_relu_backward_d_weight_sum(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight[n, k] = d_weight_sum[n, k]
+    # d_weight5[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -672,7 +672,7 @@ def linear_relu_backward_d_weight_sum(
     part = program % parts
     k_inside = k < K
     n_inside = n < N
-    d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = b < B
@@ -681,50 +681,50 @@ def linear_relu_backward_d_weight_sum(
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
         d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-        d_weight_sum_so_far += tl.where(b_inside & (d_y_sum != 0.0), d_y_sum * x, 0.0)
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum, mask=(parts > 1) & k_inside & n_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+        d_weight_so_far += tl.where(b_inside & (d_y_sum != 0.0), d_y_sum * x, 0.0)
+    d_weight5 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight5, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight5, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
 @triton.jit
-def linear_relu_backward_d_bias_sum(
+def d_bias3(
     d_y_ptr, y_sum_test_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1, parts,
     y_sum_test_stride_1, B_sizes, d_y_strides, y_sum_test_strides, d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_N: tl.constexpr, STAGES: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias[n] = d_bias_sum[n]
+    # d_bias3[n] = d_bias_sum[n]
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
     n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
+    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
     for tile in tl.range(part, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
         y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
-        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias_sum, mask=(parts > 1) & n_inside)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & n_inside)
+        d_bias_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
+    d_bias3 = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias3, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias3, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 @triton.jit
-def linear_sigmoid_forward_y_sum_product(
+def y_sum5(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # y_sum5[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = sigmoid(bias[n] + y_sum5[*b, n])
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -759,7 +759,7 @@ def linear_sigmoid_forward_y_sum_product(
 
 
 @triton.jit
-def linear_sigmoid_forward_y_sum_product_finish(
+def y_sum6(
     bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, N, bias_stride_0, parts, y_stride_1, y_sum_stride_1, B_sizes,
     y_strides, y_sum_strides, bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
@@ -778,23 +778,23 @@ def linear_sigmoid_forward_y_sum_product_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
         y_sum_so_far += y_sum_parts
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
+    y_sum6 = tl.sum(y_sum_so_far, 0, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     mask3 = b_inside & n_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=mask3)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH)), mask=mask3)
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum6, mask=mask3)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum6), ROUGH)), mask=mask3)
 
 
 @triton.jit
-def linear_sigmoid_forward_y_sum(
+def y_sum7(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # y_sum7[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = sigmoid(bias[n] + y_sum7[*b, n])
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -813,12 +813,12 @@ def linear_sigmoid_forward_y_sum(
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
-    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    y_sum7 = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    y = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
+    y = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-(bias + y_sum7), ROUGH))
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum7, mask=(parts > 1) & n_inside & b_inside)
     mask5 = (parts == 1) & n_inside & b_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=mask5)
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum7, mask=mask5)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
 
 
@@ -845,7 +845,7 @@ def linear_sigmoid_backward_factor_packed(
 
 
 @triton.jit
-def linear_sigmoid_backward_d_x_sum_product(
+def d_x6(
     weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
@@ -854,7 +854,7 @@ def linear_sigmoid_backward_d_x_sum_product(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
+    # d_x6[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -871,20 +871,20 @@ def linear_sigmoid_backward_d_x_sum_product(
     b_inside = b < B
     k_right_inside = k_right < K
     k_inside = k < K
-    sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+    d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
         n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
-        sum_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), sum_so_far, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), sum_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+        d_x_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_sigmoid_backward_d_x_sum(
+def d_x7(
     weight_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, bias_stride_0, d_x_stride_1,
     d_y_stride_1, parts, weight_stride_0, weight_stride_1, y_sum_stride_1, B_sizes, d_x_strides, d_y_strides,
     y_sum_strides, bias_present: tl.constexpr, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
@@ -894,7 +894,7 @@ def linear_sigmoid_backward_d_x_sum(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
+    # d_x7[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -904,7 +904,7 @@ def linear_sigmoid_backward_d_x_sum(
     part = program % parts
     b_inside = b < B
     k_inside = k < K
-    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     d_y_offset = locate(b, B_sizes, d_y_strides)
     y_sum_offset = locate(b, B_sizes, y_sum_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
@@ -917,14 +917,14 @@ def linear_sigmoid_backward_d_x_sum(
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
         y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
         d_y_sum = d_y * (y * (1.0 - y))
-        d_x_sum_so_far += tl.where(n_inside, d_y_sum * weight, 0.0)
-    d_x_sum = tl.sum(d_x_sum_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+        d_x_so_far += tl.where(n_inside, d_y_sum * weight, 0.0)
+    d_x7 = tl.sum(d_x_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x7, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x7, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_sigmoid_backward_d_weight_sum_product(
+def d_weight6(
     x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
     parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
@@ -933,7 +933,7 @@ def linear_sigmoid_backward_d_weight_sum_product(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
+    # d_weight6[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -950,20 +950,20 @@ def linear_sigmoid_backward_d_weight_sum_product(
     n_inside = n < N
     k_right_inside = k_right < K
     k_inside = k < K
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b_start = tile * BLOCK_B
         b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
-        sum_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), sum_so_far, mask=(parts > 1) & n_inside & k_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), sum_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
+        d_weight_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
 
 @triton.jit
-def linear_sigmoid_backward_d_weight_sum(
+def d_weight7(
     x_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, bias_stride_0,
     d_weight_stride_0, d_weight_stride_1, d_y_stride_1, parts, x_stride_1, y_sum_stride_1, B_sizes, d_y_strides,
     x_strides, y_sum_strides, bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
@@ -974,7 +974,7 @@ def linear_sigmoid_backward_d_weight_sum(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
+    # d_weight7[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -985,7 +985,7 @@ def linear_sigmoid_backward_d_weight_sum(
     part = program % parts
     k_inside = k < K
     n_inside = n < N
-    d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
@@ -996,14 +996,14 @@ def linear_sigmoid_backward_d_weight_sum(
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
         y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
         d_y_sum = d_y * (y * (1.0 - y))
-        d_weight_sum_so_far += tl.where(b_inside, d_y_sum * x, 0.0)
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum, mask=(parts > 1) & k_inside & n_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+        d_weight_so_far += tl.where(b_inside, d_y_sum * x, 0.0)
+    d_weight7 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight7, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight7, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
 @triton.jit
-def linear_sigmoid_backward_d_bias_sum(
+def d_bias4(
     bias_ptr, d_y_ptr, y_sum_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, bias_stride_0, d_bias_stride_0, d_y_stride_1,
     parts, y_sum_stride_1, B_sizes, d_y_strides, y_sum_strides, bias_present: tl.constexpr,
     d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
@@ -1012,14 +1012,14 @@ def linear_sigmoid_backward_d_bias_sum(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-    # d_bias[n] = d_bias_sum[n]
+    # d_bias4[n] = d_bias_sum[n]
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
     n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
+    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
@@ -1028,10 +1028,10 @@ def linear_sigmoid_backward_d_bias_sum(
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
         y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
         y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
-        d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias_sum, mask=(parts > 1) & n_inside)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & n_inside)
+        d_bias_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
+    d_bias4 = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias4, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias4, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1085,8 +1085,9 @@ def plan_forward_none(call):
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
         )
-        BLOCK_B = min(m_most, side)
-        BLOCK_N = min(n_most, side)
+        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_B = min(m_most, count)
+        BLOCK_N = min(n_most, count)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         is_heavy = (
             (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
@@ -1099,9 +1100,9 @@ def plan_forward_none(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_none_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1],
-            x.strides[-1], y.strides[-1], B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts", B, K, N,
+            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1], B_sizes,
+            x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
             x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
             num_stages=STAGES,
         )
@@ -1140,10 +1141,9 @@ def plan_forward_none(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_none_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts",
-            B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
-            B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-            num_warps=warps,
+            y_sum2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts", B, K, N,
+            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1], B_sizes,
+            x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
@@ -1160,12 +1160,12 @@ def plan_forward_none(call):
 
 
 def plan_backward_none(call):
-    d_x, N, K, weight, x, d_y, d_weight, d_bias, B_shape = call["d_x N K weight x d_y d_weight d_bias *B"]
-    B_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x.strides])
+    d_x_, N, K, weight, x, d_y, d_weight_, d_bias_, B_shape = call["d_x N K weight x d_y d_weight d_bias *B"]
+    B_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x_.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
-    if d_x.present:
+    if d_x_.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
             in_vectors = VECTOR > 1
@@ -1180,8 +1180,9 @@ def plan_backward_none(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_B = min(m_most, side)
-            BLOCK_K = min(n_most, side)
+            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_B = min(m_most, count)
+            BLOCK_K = min(n_most, count)
             tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
             is_heavy = (
                 (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
@@ -1196,11 +1197,11 @@ def plan_backward_none(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_none_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
-                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
-                BLOCK_K, BLOCK_N, weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32",
-                VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                d_x, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_y d_x d_x_sum_parts", B, K, N,
+                d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes,
+                d_x_strides, known(d_y_strides), d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", VECTOR, INDEX,
+                num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1210,9 +1211,9 @@ def plan_backward_none(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
+                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
+                    call.wide,
                 )
         else:
             width = power_above(N)
@@ -1236,10 +1237,10 @@ def plan_backward_none(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_none_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
-                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
-                BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
+                d_x3, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_y d_x d_x_sum_parts", B, K, N,
+                d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes,
+                d_x_strides, known(d_y_strides), d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
+                num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1249,11 +1250,11 @@ def plan_backward_none(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
+                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
+                    call.wide,
                 )
-    if d_weight.present:
+    if d_weight_.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
             in_vectors = VECTOR > 1
@@ -1268,8 +1269,9 @@ def plan_backward_none(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_N = min(m_most, side)
-            BLOCK_K = min(n_most, side)
+            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_N = min(m_most, count)
+            BLOCK_K = min(n_most, count)
             tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
             is_heavy = (
                 (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
@@ -1284,23 +1286,22 @@ def plan_backward_none(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_none_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
-                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX,
-                num_warps=warps, num_stages=STAGES,
+                d_weight, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, "x d_y d_weight d_weight_sum_parts",
+                B, K, N, d_weight_.strides[0], d_weight_.strides[1], known(d_y.strides[-1]), d_weight_sum_parts,
+                x.strides[-1], B_sizes, known(d_y_strides), x_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                VECTOR = math.gcd(8, K, d_weight_.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
+                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, N, *d_y_strides)
@@ -1320,24 +1321,24 @@ def plan_backward_none(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_none_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight3, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
                 known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
-                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+                d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                VECTOR = math.gcd(8, K, d_weight_.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
+                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias.present:
+    if d_bias_.present:
         VECTOR = math.gcd(8, N, *d_y_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
@@ -1352,9 +1353,9 @@ def plan_backward_none(call):
         if d_bias_sum_parts > 1:
             call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
         call.launch(
-            linear_none_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", B, N,
-            d_bias.strides[0], known(d_y.strides[-1]), d_bias_sum_parts, B_sizes, known(d_y_strides), d_bias.present,
-            BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
+            d_bias, cdiv(N, BLOCK_N) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", B, N, d_bias_.strides[0],
+            known(d_y.strides[-1]), d_bias_sum_parts, B_sizes, known(d_y_strides), d_bias_.present, BLOCK_B, BLOCK_N,
+            VECTOR, INDEX, call.wide,
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
@@ -1364,8 +1365,8 @@ def plan_backward_none(call):
             BLOCK_N = fit(N, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
             call.launch(
-                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
-                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                d_bias2, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias_.strides[0], d_bias_sum_parts,
+                d_bias_.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
 
 
@@ -1403,8 +1404,9 @@ def plan_forward_relu(call):
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
         )
-        BLOCK_B = min(m_most, side)
-        BLOCK_N = min(n_most, side)
+        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_B = min(m_most, count)
+        BLOCK_N = min(n_most, count)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         is_heavy = (
             (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
@@ -1417,12 +1419,11 @@ def plan_forward_relu(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_relu_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
-            num_stages=STAGES,
+            y_sum3, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_test y_sum_parts", B, K,
+            N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            y_sum_test.strides[-1], B_sizes, x_strides, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K,
+            BLOCK_N, x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+            num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
@@ -1460,10 +1461,10 @@ def plan_forward_relu(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_relu_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+            y_sum4, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_test y_sum_parts", B, K,
+            N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            y_sum_test.strides[-1], B_sizes, x_strides, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K,
+            BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
@@ -1481,11 +1482,11 @@ def plan_forward_relu(call):
 
 
 def plan_backward_relu(call):
-    N, y_sum_test, d_y, d_weight, d_x, x, weight, bias, d_bias, K, B_shape = call[
+    N, y_sum_test, d_y, d_weight_, d_x_, x, weight, bias, d_bias_, K, B_shape = call[
         "N y_sum_test d_y d_weight d_x x weight bias d_bias K *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_test_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, y_sum_test.strides, d_x.strides],
+        B_shape, [x.strides, d_y.strides, y_sum_test.strides, d_x_.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1493,24 +1494,24 @@ def plan_backward_relu(call):
         call.wide == "float32" and (len(B_sizes) == 1 and y_sum_test_strides[-1] == N * y_sum_test.strides[-1] and
         (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1]))
     )
-    if (d_weight.present or d_x.present) and is_product:
+    if (d_weight_.present or d_x_.present) and is_product:
         VECTOR = math.gcd(8, *y_sum_test_strides, *d_y_strides)
         vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
         factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
         BLOCK_B_N = power_below(vector * factor * 128)
-        part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+        part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
         call.allocate("factor_packed", B * N, x.dtype if part else "float32")
         call.launch(
             linear_relu_backward_factor_packed, cdiv(B * N, BLOCK_B_N), "d_y y_sum_test factor_packed", B, N,
             known(d_y.strides[-1]), y_sum_test.strides[-1], BLOCK_B_N, INDEX, call.wide,
         )
     is_product2 = call.wide == "float32"
-    if d_x.present:
+    if d_x_.present:
         if is_product2:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
             factors = x.dtype if part2 else "float32"
             is_single = factors == "float32"
             BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
@@ -1521,8 +1522,9 @@ def plan_backward_relu(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_B = min(m_most, side)
-            BLOCK_K = min(n_most, side)
+            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_B = min(m_most, count)
+            BLOCK_K = min(n_most, count)
             tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
             is_heavy = (
                 (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
@@ -1538,12 +1540,12 @@ def plan_backward_relu(call):
             )
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
             call.launch(
-                linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part3 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                d_x4, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B,
+                K, N, d_x_.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides,
+                d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part3 else "float32", VECTOR, INDEX,
+                num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1553,9 +1555,9 @@ def plan_backward_relu(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
+                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
+                    call.wide,
                 )
         else:
             width = power_above(N)
@@ -1580,11 +1582,10 @@ def plan_backward_relu(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_relu_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_y y_sum_test d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]),
-                d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum_test.strides[-1], B_sizes, d_x_strides,
-                known(d_y_strides), y_sum_test_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
-                num_warps=warps,
+                d_x5, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_y y_sum_test d_x d_x_sum_parts", B,
+                K, N, d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1],
+                y_sum_test.strides[-1], B_sizes, d_x_strides, known(d_y_strides), y_sum_test_strides, d_x_.present,
+                BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1594,16 +1595,16 @@ def plan_backward_relu(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
+                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
+                    call.wide,
                 )
-    if d_weight.present:
+    if d_weight_.present:
         if is_product2:
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
             factors = x.dtype if part4 else "float32"
             is_single = factors == "float32"
             BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
@@ -1614,8 +1615,9 @@ def plan_backward_relu(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_N = min(m_most, side)
-            BLOCK_K = min(n_most, side)
+            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_N = min(m_most, count)
+            BLOCK_K = min(n_most, count)
             tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
             is_heavy = (
                 (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
@@ -1631,24 +1633,24 @@ def plan_backward_relu(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
             call.launch(
-                linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                d_weight4, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N,
                 x.dtype if part5 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                VECTOR = math.gcd(8, K, d_weight_.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
+                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
@@ -1668,25 +1670,25 @@ def plan_backward_relu(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_relu_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y y_sum_test d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight5, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y y_sum_test d_weight d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
                 known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum_test.strides[-1], B_sizes,
-                known(d_y_strides), x_strides, y_sum_test_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
+                known(d_y_strides), x_strides, y_sum_test_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
                 INDEX, call.wide,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                VECTOR = math.gcd(8, K, d_weight_.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
+                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias.present:
+    if d_bias_.present:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_test_strides)
         STAGES = 1
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
@@ -1705,10 +1707,10 @@ def plan_backward_relu(call):
         if d_bias_sum_parts > 1:
             call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
         call.launch(
-            linear_relu_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
-            "d_y y_sum_test d_bias d_bias_sum_parts", B, N, d_bias.strides[0], known(d_y.strides[-1]), d_bias_sum_parts,
-            y_sum_test.strides[-1], B_sizes, known(d_y_strides), y_sum_test_strides, d_bias.present, BLOCK_B, BLOCK_N,
-            STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
+            d_bias3, cdiv(N, BLOCK_N) * d_bias_sum_parts, "d_y y_sum_test d_bias d_bias_sum_parts", B, N,
+            d_bias_.strides[0], known(d_y.strides[-1]), d_bias_sum_parts, y_sum_test.strides[-1], B_sizes,
+            known(d_y_strides), y_sum_test_strides, d_bias_.present, BLOCK_B, BLOCK_N, STAGES, VECTOR, INDEX, call.wide,
+            num_warps=warps,
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
@@ -1718,8 +1720,8 @@ def plan_backward_relu(call):
             BLOCK_N = fit(N, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
             call.launch(
-                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
-                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                d_bias2, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias_.strides[0], d_bias_sum_parts,
+                d_bias_.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
 
 
@@ -1738,8 +1740,8 @@ def check_sigmoid(call):
 
 
 def plan_forward_sigmoid(call):
-    K, weight, x, N, bias, y, y_sum, B_shape = call["K weight x N bias y y_sum *B"]
-    B_sizes, x_strides, y_strides, y_sum_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum.strides])
+    K, weight, x, N, bias, y, y_sum_, B_shape = call["K weight x N bias y y_sum *B"]
+    B_sizes, x_strides, y_strides, y_sum_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum_.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
@@ -1757,8 +1759,9 @@ def plan_forward_sigmoid(call):
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
         )
-        BLOCK_B = min(m_most, side)
-        BLOCK_N = min(n_most, side)
+        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_B = min(m_most, count)
+        BLOCK_N = min(n_most, count)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         is_heavy = (
             (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
@@ -1771,10 +1774,9 @@ def plan_forward_sigmoid(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_sigmoid_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            y_sum5, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum y_sum_parts", B, K, N,
+            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            y_sum_.strides[-1], B_sizes, x_strides, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
             x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
             call.wide == "float32" and itemsize(y) == 2, num_warps=warps, num_stages=STAGES,
         )
@@ -1786,10 +1788,9 @@ def plan_forward_sigmoid(call):
             BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
-                linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
-                B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2,
+                y_sum6, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum y_sum_parts", B, N, bias.strides[0],
+                y_sum_parts, y.strides[-1], y_sum_.strides[-1], B_sizes, y_strides, y_sum_strides, bias.present,
+                BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
             )
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
@@ -1814,11 +1815,10 @@ def plan_forward_sigmoid(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_sigmoid_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+            y_sum7, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum y_sum_parts", B, K, N,
+            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            y_sum_.strides[-1], B_sizes, x_strides, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
@@ -1828,43 +1828,45 @@ def plan_forward_sigmoid(call):
             BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
-                linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
-                B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2,
+                y_sum6, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum y_sum_parts", B, N, bias.strides[0],
+                y_sum_parts, y.strides[-1], y_sum_.strides[-1], B_sizes, y_strides, y_sum_strides, bias.present,
+                BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
             )
 
 
 def plan_backward_sigmoid(call):
-    d_weight, d_x, N, d_y, x, weight, bias, d_bias, y_sum, K, B_shape = call[
+    d_weight_, d_x_, N, d_y, x, weight, bias, d_bias_, y_sum_, K, B_shape = call[
         "d_weight d_x N d_y x weight bias d_bias y_sum K *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, y_sum.strides, d_x.strides],
+        B_shape, [x.strides, d_y.strides, y_sum_.strides, d_x_.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
-    if (d_weight.present or d_x.present) and is_product:
+    if (d_weight_.present or d_x_.present) and is_product:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
         BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
-        part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-        call.allocate("factor_packed", B * N, x.dtype if part else "float32")
+        part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+        call.allocate(
+            "factor_packed", B * N,
+            x.dtype if part and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32",
+        )
         call.launch(
             linear_sigmoid_backward_factor_packed, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias d_y y_sum factor_packed",
-            B, N, bias.strides[0], known(d_y.strides[-1]), y_sum.strides[-1], B_sizes, known(d_y_strides),
+            B, N, bias.strides[0], known(d_y.strides[-1]), y_sum_.strides[-1], B_sizes, known(d_y_strides),
             y_sum_strides, bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+            call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
         )
-    if d_x.present:
+    if d_x_.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part2 else "float32"
+            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            factors = x.dtype if part2 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32"
             is_single = factors == "float32"
             BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N > BLOCK_N * 32
@@ -1874,8 +1876,9 @@ def plan_backward_sigmoid(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_B = min(m_most, side)
-            BLOCK_K = min(n_most, side)
+            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_B = min(m_most, count)
+            BLOCK_K = min(n_most, count)
             tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
             is_heavy = (
                 (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
@@ -1889,14 +1892,14 @@ def plan_backward_sigmoid(call):
             )
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part4 = x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
             call.launch(
-                linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part3 else "float32", VECTOR, INDEX,
-                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
-                num_warps=warps, num_stages=STAGES,
+                d_x6, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B,
+                K, N, d_x_.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides,
+                d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part3 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32", VECTOR, INDEX,
+                part4 and (not d_bias_.present or d_bias_.dtype == x.dtype), num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1906,9 +1909,9 @@ def plan_backward_sigmoid(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
+                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
+                    call.wide,
                 )
         else:
             width = power_above(N)
@@ -1933,12 +1936,11 @@ def plan_backward_sigmoid(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_sigmoid_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight bias d_y y_sum d_x d_x_sum_parts", B, K, N, bias.strides[0], d_x.strides[-1],
-                known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum.strides[-1], B_sizes,
-                d_x_strides, known(d_y_strides), y_sum_strides, bias.present, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+                d_x7, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight bias d_y y_sum d_x d_x_sum_parts", B,
+                K, N, bias.strides[0], d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0],
+                weight.strides[1], y_sum_.strides[-1], B_sizes, d_x_strides, known(d_y_strides), y_sum_strides,
+                bias.present, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
+                call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
                 num_warps=warps,
             )
             if d_x_sum_parts > 1:
@@ -1949,17 +1951,17 @@ def plan_backward_sigmoid(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
+                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
+                    call.wide,
                 )
-    if d_weight.present:
+    if d_weight_.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part4 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part4 else "float32"
+            part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            factors = x.dtype if part5 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32"
             is_single = factors == "float32"
             BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = B > BLOCK_B * 32
@@ -1969,8 +1971,9 @@ def plan_backward_sigmoid(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            BLOCK_N = min(m_most, side)
-            BLOCK_K = min(n_most, side)
+            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_N = min(m_most, count)
+            BLOCK_K = min(n_most, count)
             tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
             is_heavy = (
                 (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
@@ -1984,26 +1987,26 @@ def plan_backward_sigmoid(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part6 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part7 = x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
             call.launch(
-                linear_sigmoid_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part5 else "float32", VECTOR, INDEX,
-                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
-                num_warps=warps, num_stages=STAGES,
+                d_weight6, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part6 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32", VECTOR, INDEX,
+                part7 and (not d_bias_.present or d_bias_.dtype == x.dtype), num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                VECTOR = math.gcd(8, K, d_weight_.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
+                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
@@ -2023,26 +2026,26 @@ def plan_backward_sigmoid(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_sigmoid_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x bias d_y y_sum d_weight d_weight_sum_parts", B, K, N, bias.strides[0], d_weight.strides[0],
-                d_weight.strides[1], known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum.strides[-1],
-                B_sizes, known(d_y_strides), x_strides, y_sum_strides, bias.present, d_weight.present, BLOCK_B, BLOCK_K,
-                BLOCK_N, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+                d_weight7, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x bias d_y y_sum d_weight d_weight_sum_parts", B, K, N, bias.strides[0], d_weight_.strides[0],
+                d_weight_.strides[1], known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum_.strides[-1],
+                B_sizes, known(d_y_strides), x_strides, y_sum_strides, bias.present, d_weight_.present, BLOCK_B,
+                BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                VECTOR = math.gcd(8, K, d_weight_.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
+                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias.present:
+    if d_bias_.present:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
@@ -2057,11 +2060,11 @@ def plan_backward_sigmoid(call):
         if d_bias_sum_parts > 1:
             call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
         call.launch(
-            linear_sigmoid_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
-            "bias d_y y_sum d_bias d_bias_sum_parts", B, N, bias.strides[0], d_bias.strides[0], known(d_y.strides[-1]),
-            d_bias_sum_parts, y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides, bias.present,
-            d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+            d_bias4, cdiv(N, BLOCK_N) * d_bias_sum_parts, "bias d_y y_sum d_bias d_bias_sum_parts", B, N,
+            bias.strides[0], d_bias_.strides[0], known(d_y.strides[-1]), d_bias_sum_parts, y_sum_.strides[-1], B_sizes,
+            known(d_y_strides), y_sum_strides, bias.present, d_bias_.present, BLOCK_B, BLOCK_N, VECTOR, INDEX,
+            call.wide,
+            call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
@@ -2071,8 +2074,8 @@ def plan_backward_sigmoid(call):
             BLOCK_N = fit(N, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
             call.launch(
-                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
-                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                d_bias2, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias_.strides[0], d_bias_sum_parts,
+                d_bias_.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
 
 
@@ -2311,7 +2314,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -2409,6 +2413,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -2426,8 +2431,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -2492,11 +2499,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Autocast(
-    "e16c3153eb5d",
+    "131d352d66c0",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

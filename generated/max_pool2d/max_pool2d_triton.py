@@ -47,7 +47,7 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def max_pool2d_forward_channels_last(
+def y(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -85,7 +85,7 @@ def max_pool2d_forward_channels_last(
     oh_inside = oh < OH
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
     ow_inside = ow < OW
-    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
+    c = program % c_tiles * BLOCK_C + tl.max_contiguous(tl.arange(0, BLOCK_C), 8 if BLOCK_C > 8 else BLOCK_C)[None, None, None, None, None, :]
     c_inside = c < C
     index3 = oh * stride + i - padding
     index5 = ow * stride + j - padding
@@ -93,15 +93,15 @@ def max_pool2d_forward_channels_last(
     mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test7
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
     chosen = tl.where(test7, x, float("-inf"))
-    y_max = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
-    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i * window + j, 224), 4, keep_dims=True), 2, keep_dims=True)
+    y = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i * window + j, 224), 4, keep_dims=True), 2, keep_dims=True)
     mask4 = n_inside & oh_inside & ow_inside & c_inside
     tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask4)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask4)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask4)
 
 
 @triton.jit
-def max_pool2d_forward_channels_last_looped(
+def y2(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -111,7 +111,7 @@ def max_pool2d_forward_channels_last_looped(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y2[n, c, oh, ow] = y_max[n, c, oh, ow]
     # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
     #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
     #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -132,7 +132,7 @@ def max_pool2d_forward_channels_last_looped(
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
-    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
+    c = program % c_tiles * BLOCK_C + tl.max_contiguous(tl.arange(0, BLOCK_C), 8 if BLOCK_C > 8 else BLOCK_C)[None, None, None, None, None, :]
     n_inside = n < N
     oh_inside = oh < OH
     ow_inside = ow < OW
@@ -140,7 +140,7 @@ def max_pool2d_forward_channels_last_looped(
     y_max_min_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], 224, INDEX)
     oh_index = oh * stride
     ow_index = ow * stride
-    y_max_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
+    y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
     for i_start2 in range(0, window, BLOCK_I):
         i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
         i_inside2 = i2 < window
@@ -153,8 +153,8 @@ def max_pool2d_forward_channels_last_looped(
             test14 = test10 & (index9 >= 0) & (index9 < W)
             mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test14
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
-    y_max = tl.reduce(tl.reduce(y_max_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
+    y2 = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
         i_inside = i < window
@@ -169,15 +169,15 @@ def max_pool2d_forward_channels_last_looped(
             mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
             chosen = tl.where(test7, x, float("-inf"))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i_index + j, 224))
+            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y2) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 4, keep_dims=True), 2, keep_dims=True)
     mask5 = n_inside & oh_inside & ow_inside & c_inside
     tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y2, mask=mask5)
 
 
 @triton.jit
-def max_pool2d_forward(
+def y3(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -187,7 +187,7 @@ def max_pool2d_forward(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y3[n, c, oh, ow] = y_max[n, c, oh, ow]
     # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
     #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
     #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -202,7 +202,7 @@ def max_pool2d_forward(
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
     i = tl.arange(0, BLOCK_I).to(INDEX)[None, None, None, :, None, None]
     i_inside = i < window
-    j = tl.arange(0, BLOCK_J).to(INDEX)[None, None, None, None, None, :]
+    j = tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J).to(INDEX)[None, None, None, None, None, :]
     j_inside = j < window
     n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
     n_inside = n < N
@@ -218,15 +218,15 @@ def max_pool2d_forward(
     mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test7
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
     chosen = tl.where(test7, x, float("-inf"))
-    y_max = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
-    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
+    y3 = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y3) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
     mask4 = n_inside & c_inside & oh_inside & ow_inside
     tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask4)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask4)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y3, mask=mask4)
 
 
 @triton.jit
-def max_pool2d_forward_looped(
+def y4(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -236,7 +236,7 @@ def max_pool2d_forward_looped(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y4[n, c, oh, ow] = y_max[n, c, oh, ow]
     # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
     #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
     #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -260,21 +260,21 @@ def max_pool2d_forward_looped(
     y_max_min_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], 224, INDEX)
     oh_index = oh * stride
     ow_index = ow * stride
-    y_max_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
+    y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
     for i_start2 in range(0, window, BLOCK_I):
         i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
         i_inside2 = i2 < window
         index7 = oh_index + i2 - padding
         test10 = (index7 >= 0) & (index7 < H)
         for j_start2 in tl.range(0, window, BLOCK_J, num_stages=STAGES):
-            j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
+            j2 = j_start2 + tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J)[None, None, None, None, None, :]
             j_inside2 = j2 < window
             index9 = ow_index + j2 - padding
             test14 = test10 & (index9 >= 0) & (index9 < W)
             mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test14
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
-    y_max = tl.reduce(tl.reduce(y_max_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
+    y4 = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
         i_inside = i < window
@@ -282,22 +282,22 @@ def max_pool2d_forward_looped(
         index3 = oh_index + i - padding
         test3 = (index3 >= 0) & (index3 < H)
         for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
+            j = j_start + tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J)[None, None, None, None, None, :]
             j_inside = j < window
             index5 = ow_index + j - padding
             test7 = test3 & (index5 >= 0) & (index5 < W)
             mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
             chosen = tl.where(test7, x, float("-inf"))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i_index + j, 224))
+            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y4) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 5, keep_dims=True), 3, keep_dims=True)
     mask5 = n_inside & c_inside & oh_inside & ow_inside
     tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y4, mask=mask5)
 
 
 @triton.jit
-def max_pool2d_backward_channels_last(
+def d_x(
     d_y_ptr, y_max_min_ptr, d_x_ptr, C, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3,
     d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, y_max_min_stride_0, y_max_min_stride_1, y_max_min_stride_2,
     y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
@@ -337,7 +337,7 @@ def max_pool2d_backward_channels_last(
     h_outer_inside = h_outer < count
     w_outer_inside = w_outer < count2
     c_inside = c < C
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, BLOCK_C], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, BLOCK_C], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
     i_count = tl.cdiv(count4 + stride + window - padding, stride)
@@ -371,16 +371,16 @@ def max_pool2d_backward_channels_last(
             index19 = j_index + w_inner + padding - count4 - stride
             index9 = index3 + j_index + w_inner + count8 + padding - count4 - count9
             mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count10 - stride == y_max_min)
-            sum_so_far += tl.where(mask2, d_y, 0.0)
-    sum = tl.sum(tl.sum(sum_so_far, 5, keep_dims=True), 2, keep_dims=True)
+            d_x_so_far += tl.where(mask2, d_y, 0.0)
+    d_x = tl.sum(tl.sum(d_x_so_far, 5, keep_dims=True), 2, keep_dims=True)
     index20 = h_outer * stride + h_inner
     index21 = w_outer * stride + w_inner
     mask3 = n_inside & h_outer_inside & (h_inner < stride) & w_outer_inside & (w_inner < stride) & c_inside & (index20 < H) & (index21 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), sum, mask=mask3)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x, mask=mask3)
 
 
 @triton.jit
-def max_pool2d_backward(
+def d_x2(
     d_y_ptr, y_max_min_ptr, d_x_ptr, C, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3,
     d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, y_max_min_stride_0, y_max_min_stride_1, y_max_min_stride_2,
     y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
@@ -393,7 +393,7 @@ def max_pool2d_backward(
     #     padding - i) // stride < OH and (w + padding - j) % stride == 0 and (w + padding - j) // stride >= 0 and
     #     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
     #     padding - j) // stride])
-    # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
+    # d_x2[n, c, h, w] = d_x_sum[n, c, h, w]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
     window = tl.cast(window, INDEX)
     program = tl.program_id(0).to(INDEX)
@@ -414,7 +414,7 @@ def max_pool2d_backward(
     c_inside = c < C
     h_outer_inside = h_outer < count
     w_outer_inside = w_outer < count2
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
     i_count = tl.cdiv(count4 + stride + window - padding, stride)
@@ -448,16 +448,16 @@ def max_pool2d_backward(
             index19 = j_index + w_inner + padding - count4 - stride
             index9 = index3 + j_index + w_inner + count8 + padding - count4 - count9
             mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count10 - stride == y_max_min)
-            sum_so_far += tl.where(mask2, d_y, 0.0)
-    sum = tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 3, keep_dims=True)
+            d_x_so_far += tl.where(mask2, d_y, 0.0)
+    d_x2 = tl.sum(tl.sum(d_x_so_far, 6, keep_dims=True), 3, keep_dims=True)
     index20 = h_outer * stride + h_inner
     index21 = w_outer * stride + w_inner
     mask3 = n_inside & c_inside & h_outer_inside & (h_inner < stride) & w_outer_inside & (w_inner < stride) & (index20 < H) & (index21 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), sum, mask=mask3)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x2, mask=mask3)
 
 
 @triton.jit
-def max_pool2d_inference_channels_last(
+def y5(
     x_ptr, y_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_stride_0, y_stride_1,
     y_stride_2, y_stride_3, BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr,
@@ -466,7 +466,7 @@ def max_pool2d_inference_channels_last(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y5[n, c, oh, ow] = y_max[n, c, oh, ow]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
     window = tl.cast(window, INDEX)
     C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
@@ -484,7 +484,7 @@ def max_pool2d_inference_channels_last(
     oh_inside = oh < OH
     ow_inside = ow < OW
     c_inside = c < C
-    y_max_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
+    y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
     oh_index = oh * stride
     ow_index = ow * stride
     for i_start in range(0, window, BLOCK_I):
@@ -499,13 +499,13 @@ def max_pool2d_inference_channels_last(
             test7 = test3 & (index4 >= 0) & (index4 < W)
             mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
-            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
-    y_max = tl.reduce(tl.reduce(y_max_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=n_inside & oh_inside & ow_inside & c_inside)
+            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
+    y5 = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y5, mask=n_inside & oh_inside & ow_inside & c_inside)
 
 
 @triton.jit
-def max_pool2d_inference(
+def y6(
     x_ptr, y_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_stride_0, y_stride_1,
     y_stride_2, y_stride_3, BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, STAGES: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr,
@@ -514,7 +514,7 @@ def max_pool2d_inference(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y6[n, c, oh, ow] = y_max[n, c, oh, ow]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
     window = tl.cast(window, INDEX)
     program = tl.program_id(0).to(INDEX)
@@ -529,7 +529,7 @@ def max_pool2d_inference(
     c_inside = c < C
     oh_inside = oh < OH
     ow_inside = ow < OW
-    y_max_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
+    y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
     oh_index = oh * stride
     ow_index = ow * stride
     for i_start in range(0, window, BLOCK_I):
@@ -544,9 +544,9 @@ def max_pool2d_inference(
             test7 = test3 & (index4 >= 0) & (index4 < W)
             mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
-            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
-    y_max = tl.reduce(tl.reduce(y_max_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=n_inside & c_inside & oh_inside & ow_inside)
+            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
+    y6 = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y6, mask=n_inside & c_inside & oh_inside & ow_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -570,7 +570,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    OH, stride, padding, OW, C, x, y_max_min, y, window, N, H, W = call[
+    OH, stride, padding, OW, C, x, y_max_min, y_, window, N, H, W = call[
         "OH stride padding OW C x y_max_min y window N H W"
     ]
     INDEX = (
@@ -580,25 +580,23 @@ def plan_forward(call):
     if call.layout == 1:
         VECTOR = (
             math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
-            y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3])
+            y_max_min.strides[3], y_.strides[0], y_.strides[2], y_.strides[3])
         )
         BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
-                max_pool2d_forward_channels_last,
-                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
-                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+                y, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H,
+                N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
+                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
                 window, VECTOR, INDEX, call.wide,
             )
         else:
             call.launch(
-                max_pool2d_forward_channels_last_looped,
-                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
-                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+                y2, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C,
+                H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
+                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
                 window, VECTOR, INDEX, call.wide,
             )
     else:
@@ -612,37 +610,35 @@ def plan_forward(call):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
-                max_pool2d_forward, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-                "x y y_max_min", C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0],
-                y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
-                padding, stride, window, INDEX, call.wide, num_warps=warps,
+                y3, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C,
+                H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
+                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+                window, INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
-                max_pool2d_forward_looped,
-                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
-                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding,
+                y4, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C,
+                H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
+                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding,
                 stride, window, INDEX, call.wide, num_warps=warps,
             )
 
 
 def plan_inference(call):
-    OH, stride, padding, OW, C, x, y, window, N, H, W = call["OH stride padding OW C x y window N H W"]
+    OH, stride, padding, OW, C, x, y_, window, N, H, W = call["OH stride padding OW C x y window N H W"]
     INDEX = (
         "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
         "int64"
     )
     if call.layout == 1:
-        VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
+        VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_.strides[0], y_.strides[2], y_.strides[3])
         BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
         call.launch(
-            max_pool2d_inference_channels_last,
-            cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
-            x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2],
-            y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR,
+            y5, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW,
+            W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_.strides[0], y_.strides[1], y_.strides[2],
+            y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR,
             INDEX, call.wide,
         )
     else:
@@ -655,15 +651,15 @@ def plan_inference(call):
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         call.launch(
-            max_pool2d_inference, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y",
-            C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
-            y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride,
-            window, INDEX, call.wide, num_warps=warps,
+            y6, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW,
+            W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_.strides[0], y_.strides[1], y_.strides[2],
+            y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride, window,
+            INDEX, call.wide, num_warps=warps,
         )
 
 
 def plan_backward(call):
-    padding, stride, window, W, H, C, d_y, y_max_min, d_x, N, OH, OW, x = call[
+    padding, stride, window, W, H, C, d_y, y_max_min, d_x_, N, OH, OW, x = call[
         "padding stride window W H C d_y y_max_min d_x N OH OW x"
     ]
     part = floordiv(abs(padding) + 1, stride) * stride * 2 + floordiv(abs(padding) + 1, stride) * stride * window * 2 + floordiv(abs(padding) + window, stride) * stride + floordiv(abs(padding) + window, stride) * stride * window
@@ -672,16 +668,16 @@ def plan_backward(call):
     if call.layout == 1:
         VECTOR = (
             math.gcd(8, C, d_y.strides[0], d_y.strides[2], d_y.strides[3], y_max_min.strides[0], y_max_min.strides[2],
-            y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3])
+            y_max_min.strides[3], d_x_.strides[0], d_x_.strides[2], d_x_.strides[3])
         )
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
         BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_W_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C = (
             fill(1024, count, stride, count, stride, N, cdiv(H, stride), cdiv(W, stride), C)
         )
         call.launch(
-            max_pool2d_backward_channels_last,
+            d_x,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
-            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
             known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
             y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
             BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, padding, stride,
@@ -697,9 +693,9 @@ def plan_backward(call):
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
-            max_pool2d_backward,
+            d_x2,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
-            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
             known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
             y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
             BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, STAGES, padding,
@@ -975,7 +971,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -1039,6 +1036,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -1056,8 +1054,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -1122,11 +1122,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "fa5856be2366",
+    "244ad1b43590",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

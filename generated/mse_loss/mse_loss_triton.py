@@ -50,7 +50,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def mse_loss_forward(
+def loss_sum(
     x_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, S, parts, S_sizes, target_strides, x_strides,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -147,8 +147,8 @@ def plan_forward(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
-        mse_loss_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides,
-        x_strides, BLOCK_I, INDEX, call.wide, num_warps=8,
+        loss_sum, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides, x_strides,
+        BLOCK_I, INDEX, call.wide, num_warps=8,
     )
     if loss_sum_parts > 1:
         call.launch(mse_loss_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, INDEX, call.wide, num_warps=8)
@@ -378,7 +378,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -461,6 +462,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -478,8 +480,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -544,11 +548,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Autocast(
-    "a32abe905b37",
+    "cb7759c32e21",
     Planner(check_params, bind),
     name="mse_loss_76b45830f9cf",
     inputs=("x", "target"),

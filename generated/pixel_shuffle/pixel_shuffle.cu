@@ -111,12 +111,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename Register>
@@ -145,13 +148,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>

@@ -71,7 +71,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def quantize_rows_forward(
+def scale_max_sum(
     x_ptr, q_ptr, scale_ptr, scale_max_ptr, scale_max_sum_ptr, B, D, q_stride_1, x_stride_1, B_sizes, q_strides,
     scale_max_strides, scale_max_sum_strides, scale_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -85,7 +85,7 @@ def quantize_rows_forward(
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
+    d = tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = b < B
@@ -105,7 +105,7 @@ def quantize_rows_forward(
 
 
 @triton.jit
-def quantize_rows_forward_looped(
+def scale_max_sum2(
     x_ptr, q_ptr, scale_ptr, scale_max_ptr, scale_max_sum_ptr, B, D, q_stride_1, x_stride_1, B_sizes, q_strides,
     scale_max_strides, scale_max_sum_strides, scale_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -115,7 +115,7 @@ def quantize_rows_forward_looped(
     # lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
     # inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
     # q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
-    # scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+    # scale_max_sum2[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -124,28 +124,28 @@ def quantize_rows_forward_looped(
     scale_max_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)[None, :]
+        d = d_start + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
         d_inside = d < D
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
     scale_max = tl.reduce(scale_max_so_far, 1, maximum, keep_dims=True)
     scale_max_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], tl.int64)
     for d_start2 in range(0, D, BLOCK_D):
-        d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
+        d2 = d_start2 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
         d_inside2 = d2 < D
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
         abs_value2 = tl.abs(x2)
         scale_max_sum_so_far += tl.where(d_inside2 & ((abs_value2 == scale_max) | (abs_value2 != abs_value2)), 1, 0)
-    scale_max_sum = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
+    scale_max_sum2 = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
     scale = divide(scale_max, tl.full((), 127.0, real))
     tl.store(scale_max_ptr + locate(b, B_sizes, scale_max_strides), scale_max, mask=b_inside)
-    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum, mask=b_inside)
+    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum2, mask=b_inside)
     tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale, mask=b_inside)
     lift = tl.where(scale_max < 5.421010862427522e-20, tl.full((), 1.8446744073709552e+19, real), tl.full((), 1.0, real))
     inverse = divide(tl.full((), 1.0, real), divide(scale_max * lift, tl.full((), 127.0, real)))
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for d_start3 in range(0, D, BLOCK_D):
-        d3 = d_start3 + tl.arange(0, BLOCK_D)[None, :]
+        d3 = d_start3 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
         mask4 = b_inside & (d3 < D)
         x3 = tl.load(x_ptr + (x_offset + d3 * x_stride_1), mask=mask4, other=0, eviction_policy="evict_first").to(real)
         q = truncate_small(minimum(maximum(libdevice.nearbyint(x3 * lift * inverse), -128.0), 127.0))
@@ -153,7 +153,7 @@ def quantize_rows_forward_looped(
 
 
 @triton.jit
-def quantize_rows_forward_scale_max(
+def scale_max(
     x_ptr, scale_max_parts_ptr, B, D, parts, x_stride_1, B_sizes, x_strides, BLOCK_B: tl.constexpr,
     BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -178,7 +178,7 @@ def quantize_rows_forward_scale_max(
 
 
 @triton.jit
-def quantize_rows_forward_scale_max_finish(
+def scale_max2(
     scale_ptr, scale_max_ptr, scale_max_parts_ptr, B, parts, B_sizes, scale_max_strides, scale_strides,
     BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -194,13 +194,13 @@ def quantize_rows_forward_scale_max_finish(
         part_inside = part < parts
         scale_max_parts = tl.load(scale_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(part_inside, scale_max_parts, 0.0))
-    scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(scale_max_ptr + locate(b, B_sizes, scale_max_strides), scale_max, mask=b_inside)
-    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max / 127.0, mask=b_inside)
+    scale_max2 = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(scale_max_ptr + locate(b, B_sizes, scale_max_strides), scale_max2, mask=b_inside)
+    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max2 / 127.0, mask=b_inside)
 
 
 @triton.jit
-def quantize_rows_forward_scale_max_sum(
+def scale_max_sum3(
     x_ptr, q_ptr, scale_max_ptr, scale_max_sum_parts_ptr, B, D, parts, q_stride_1, x_stride_1, B_sizes, q_strides,
     scale_max_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -209,7 +209,7 @@ def quantize_rows_forward_scale_max_sum(
     # lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
     # inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
     # q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
-    # scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+    # scale_max_sum3[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -223,7 +223,7 @@ def quantize_rows_forward_scale_max_sum(
     inverse = divide(tl.full((), 1.0, real), divide(scale_max * lift, tl.full((), 127.0, real)))
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
-        d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+        d = tile * BLOCK_D + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
         d_inside = d < D
         mask = b_inside & d_inside
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
@@ -231,12 +231,12 @@ def quantize_rows_forward_scale_max_sum(
         tl.store(q_ptr + (q_offset + d * q_stride_1), q, mask=mask)
         abs_value = tl.abs(x)
         scale_max_sum_so_far += tl.where(d_inside & ((abs_value == scale_max) | (abs_value != abs_value)), 1, 0)
-    scale_max_sum = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_max_sum_parts_ptr + (part * B + b), scale_max_sum, mask=b_inside)
+    scale_max_sum3 = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_max_sum_parts_ptr + (part * B + b), scale_max_sum3, mask=b_inside)
 
 
 @triton.jit
-def quantize_rows_forward_scale_max_sum_finish(
+def scale_max_sum4(
     scale_max_sum_ptr, scale_max_sum_parts_ptr, B, parts, B_sizes, scale_max_sum_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -251,8 +251,8 @@ def quantize_rows_forward_scale_max_sum_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         scale_max_sum_parts = tl.load(scale_max_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         scale_max_sum_so_far += scale_max_sum_parts
-    scale_max_sum = tl.sum(scale_max_sum_so_far, 0, keep_dims=True)
-    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum, mask=b_inside)
+    scale_max_sum4 = tl.sum(scale_max_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum4, mask=b_inside)
 
 
 @triton.jit
@@ -296,7 +296,7 @@ def quantize_rows_inference(
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
+    d = tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = b < B
@@ -329,7 +329,7 @@ def quantize_rows_inference_looped(
     scale_max_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)[None, :]
+        d = d_start + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
         d_inside = d < D
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
@@ -340,7 +340,7 @@ def quantize_rows_inference_looped(
     inverse = divide(tl.full((), 1.0, real), divide(scale_max * lift, tl.full((), 127.0, real)))
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
-        d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
+        d2 = d_start2 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
         mask2 = b_inside & (d2 < D)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
         q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * lift * inverse), -128.0), 127.0))
@@ -348,7 +348,7 @@ def quantize_rows_inference_looped(
 
 
 @triton.jit
-def quantize_rows_inference_scale_max_finish(
+def scale_max3(
     scale_ptr, scale_max_ptr, scale_max_parts_ptr, B, parts, B_sizes, scale_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -364,9 +364,9 @@ def quantize_rows_inference_scale_max_finish(
         part_inside = part < parts
         scale_max_parts = tl.load(scale_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(part_inside, scale_max_parts, 0.0))
-    scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(scale_max_ptr + b, scale_max, mask=b_inside)
-    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max / 127.0, mask=b_inside)
+    scale_max3 = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(scale_max_ptr + b, scale_max3, mask=b_inside)
+    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max3 / 127.0, mask=b_inside)
 
 
 @triton.jit
@@ -383,7 +383,7 @@ def quantize_rows_inference_q(
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = b < B
-    d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+    d = program % d_tiles * BLOCK_D + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
     mask = b_inside & (d < D)
     scale_max = tl.load(scale_max_ptr + b, mask=b_inside, other=0)
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
@@ -401,9 +401,9 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, x, q, scale, scale_max, scale_max_sum, B_shape = call["D x q scale scale_max scale_max_sum *B"]
+    D, x, q, scale, scale_max_, scale_max_sum_, B_shape = call["D x q scale scale_max scale_max_sum *B"]
     B_sizes, x_strides, q_strides, scale_strides, scale_max_strides, scale_max_sum_strides = merge_axes(
-        B_shape, [x.strides, q.strides, scale.strides, scale_max.strides, scale_max_sum.strides],
+        B_shape, [x.strides, q.strides, scale.strides, scale_max_.strides, scale_max_sum_.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -420,16 +420,15 @@ def plan_forward(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
-                quantize_rows_forward, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
+                scale_max_sum, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
                 x.strides[-1], B_sizes, q_strides, scale_max_strides, scale_max_sum_strides, scale_strides, x_strides,
                 BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
-                quantize_rows_forward_looped, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D,
-                q.strides[-1], x.strides[-1], B_sizes, q_strides, scale_max_strides, scale_max_sum_strides,
-                scale_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
-                enable_fp_fusion=False,
+                scale_max_sum2, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
+                x.strides[-1], B_sizes, q_strides, scale_max_strides, scale_max_sum_strides, scale_strides, x_strides,
+                BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides)
@@ -439,8 +438,8 @@ def plan_forward(call):
         scale_max_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_max_parts", scale_max_parts * B, call.wide)
         call.launch(
-            quantize_rows_forward_scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D,
-            scale_max_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D, scale_max_parts, x.strides[-1],
+            B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -449,8 +448,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
         call.launch(
-            quantize_rows_forward_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
-            scale_max_parts, B_sizes, scale_max_strides, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            scale_max2, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B, scale_max_parts, B_sizes,
+            scale_max_strides, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -459,10 +458,9 @@ def plan_forward(call):
         scale_max_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_max_sum_parts", scale_max_sum_parts * B, "int64")
         call.launch(
-            quantize_rows_forward_scale_max_sum, cdiv(B, BLOCK_B) * scale_max_sum_parts,
-            "x q scale_max scale_max_sum_parts", B, D, scale_max_sum_parts, q.strides[-1], x.strides[-1], B_sizes,
-            q_strides, scale_max_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
-            enable_fp_fusion=False,
+            scale_max_sum3, cdiv(B, BLOCK_B) * scale_max_sum_parts, "x q scale_max scale_max_sum_parts", B, D,
+            scale_max_sum_parts, q.strides[-1], x.strides[-1], B_sizes, q_strides, scale_max_strides, x_strides,
+            BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, B)
         wide = (128 if B >= call.card.multiprocessors * 1024 else 32) * 2
@@ -470,8 +468,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_max_sum_parts, 1024 // BLOCK_B)
         call.launch(
-            quantize_rows_forward_scale_max_sum_finish, cdiv(B, BLOCK_B), "scale_max_sum scale_max_sum_parts", B,
-            scale_max_sum_parts, B_sizes, scale_max_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            scale_max_sum4, cdiv(B, BLOCK_B), "scale_max_sum scale_max_sum_parts", B, scale_max_sum_parts, B_sizes,
+            scale_max_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -511,8 +509,8 @@ def plan_inference(call):
         scale_max_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_max_parts", scale_max_parts * B, call.wide)
         call.launch(
-            quantize_rows_forward_scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D,
-            scale_max_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D, scale_max_parts, x.strides[-1],
+            B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -522,8 +520,8 @@ def plan_inference(call):
         BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
         call.allocate("scale_max", B, call.wide)
         call.launch(
-            quantize_rows_inference_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
-            scale_max_parts, B_sizes, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            scale_max3, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B, scale_max_parts, B_sizes, scale_strides,
+            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -537,9 +535,9 @@ def plan_inference(call):
 
 
 def plan_backward(call):
-    D, x, d_x, d_scale, scale_max, scale_max_sum, B_shape = call["D x d_x d_scale scale_max scale_max_sum *B"]
+    D, x, d_x, d_scale, scale_max_, scale_max_sum_, B_shape = call["D x d_x d_scale scale_max scale_max_sum *B"]
     B_sizes, x_strides, d_scale_strides, scale_max_strides, scale_max_sum_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_scale.strides, scale_max.strides, scale_max_sum.strides, d_x.strides],
+        B_shape, [x.strides, d_scale.strides, scale_max_.strides, scale_max_sum_.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -782,7 +780,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -845,6 +844,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -862,8 +862,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -928,11 +930,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = SeveralOutputs(
-    "ca15851a68a1",
+    "8ad33827d9b4",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

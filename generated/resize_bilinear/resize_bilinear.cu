@@ -111,12 +111,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename T, typename Register>
@@ -136,13 +139,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 // Where there are vectors it is 1, which the compiler should know.
@@ -414,7 +420,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
 //     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
 // d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_channels_first(
+__global__ void __launch_bounds__(256) d_x(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count_inverse, Index N, Index W, long long W_count_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -437,7 +443,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
   const bool n_inside = n < N;
   const bool c_inside = c < C;
   const bool h_inside = h < H;
-  real d_x_sum_so_far[8] = {};
+  real d_x_so_far[8] = {};
   const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
   const Index out_h_count2 = out_h * 2;
   const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
@@ -489,13 +495,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
         const Index index19 = index17 * out_w * 2;
         const real chosen4 = minimum(index17 + 1, W_count2) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index16 - index19) : real(0.0);
         const real total2 = (index17 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
-        d_x_sum_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_sum_so_far[w_slot] + product * total2 * d_y[w_slot] : d_x_sum_so_far[w_slot];
+        d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * total2 * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
   }
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
-    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
   }
 }
 
@@ -507,9 +513,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
 //     max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0)) for i in 2 if min(max(part[h] * H * 2 + oh * H * 2 + H -
 //     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
 //     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
-// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x2[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
+__global__ void __launch_bounds__(256) d_x2(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count_inverse, Index N, Index W, long long W_count_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -532,7 +538,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
   const bool n_inside = n < N;
   const bool h_inside = h < H;
   const bool w_inside = w < W;
-  real d_x_sum_so_far[8] = {};
+  real d_x_so_far[8] = {};
   const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
   const Index out_h_count2 = out_h * 2;
   const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
@@ -574,13 +580,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
       const real total2 = (index17 == w ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
-        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * total2 * d_y[c_slot] : d_x_sum_so_far[c_slot];
+        d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * total2 * d_y[c_slot] : d_x_so_far[c_slot];
       }
     }
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
 }
 
@@ -869,8 +875,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
 //     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
-// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
-__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_features(
+// d_x3[n, h, w, c] = d_x_sum[n, h, w, c]
+__global__ void __launch_bounds__(256) d_x3(
     const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -883,7 +889,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_fe
   const int w = program / 2 % 32 * 2 + w_lane;
   const int c = program % 2 * 128 + c_lane * 4;
   const bool n_inside = n < N;
-  float d_x_sum_so_far[4] = {};
+  float d_x_so_far[4] = {};
   const int h_index2 = h * 127;
   const int h_index10 = maximum((h_index2 - 128 + 189) / 63 - 3 + 1, 0);
   const int oh_count = (h + 1 <= 63 ? minimum(h_index2 / 63 + 3, 128) : 128) - h_index10;
@@ -914,11 +920,11 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_fe
       const float chosen4 = minimum(index11 + 1, 63) == w ? float(index10 - index12) : 0.0f;
       #pragma unroll
       for (int c_slot = 0; c_slot < 4; ++c_slot) {
-        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_sum_so_far[c_slot];
+        d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];
       }
     }
   }
-  if (n_inside) store<4>(d_x_ptr + (n * 1048576 + h * 16384 + w * 256 + c), &d_x_sum_so_far[0]);
+  if (n_inside) store<4>(d_x_ptr + (n * 1048576 + h * 16384 + w * 256 + c), &d_x_so_far[0]);
 }
 
 // part[h: H] = h * max(out_h - 1, 1) - max(out_h - 1, 1)
@@ -932,9 +938,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_fe
 //     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
-// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x4[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_channels_first(
+__global__ void __launch_bounds__(256) d_x4(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count2_inverse, Index N, Index W, long long W_count2_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -957,7 +963,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
   const bool n_inside = n < N;
   const bool c_inside = c < C;
   const bool h_inside = h < H;
-  real d_x_sum_so_far[8] = {};
+  real d_x_so_far[8] = {};
   const Index H_count = H - 1;
   const bool test = H_count == 0;
   const Index out_h_count2 = maximum(out_h - 1, 1);
@@ -1013,13 +1019,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
         const Index index22 = index20 * out_w_count2;
         const real chosen3 = minimum(index20, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index22 + w_index16[w_slot] + ow + out_w_count2 - w_index16[w_slot] * W - ow_index) : real(0.0);
         const real chosen4 = minimum(index20 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index17 - index22 - w_index16[w_slot] - ow) : real(0.0);
-        d_x_sum_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_sum_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_sum_so_far[w_slot];
+        d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
   }
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
-    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
   }
 }
 
@@ -1034,9 +1040,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
 //     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
-// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x5[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
+__global__ void __launch_bounds__(256) d_x5(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count2_inverse, Index N, Index W, long long W_count2_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -1059,7 +1065,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
   const bool n_inside = n < N;
   const bool h_inside = h < H;
   const bool w_inside = w < W;
-  real d_x_sum_so_far[8] = {};
+  real d_x_so_far[8] = {};
   const Index H_count = H - 1;
   const bool test = H_count == 0;
   const Index out_h_count2 = maximum(out_h - 1, 1);
@@ -1108,13 +1114,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
       const real chosen4 = minimum(index20 + 1, W_count) == w ? real(index17 - index22 - w_index16 - ow) : real(0.0);
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
-        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_sum_so_far[c_slot];
+        d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];
       }
     }
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
 }
 
@@ -1288,9 +1294,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward(
 //     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
 //     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
 //     1) // H ...
-// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x6[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_channels_first(
+__global__ void __launch_bounds__(256) d_x6(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_inverse, Index N, Index W, long long W_inverse, Index c_tiles, long long c_tiles_inverse,
     Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
@@ -1313,7 +1319,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
   const bool n_inside = n < N;
   const bool c_inside = c < C;
   const bool h_inside = h < H;
-  real d_x_sum_so_far[8] = {};
+  real d_x_so_far[8] = {};
   const Divisor<Index> by_H = {H, H_inverse};
   const Divisor<Index> by_W = {W, W_inverse};
   const Divisor<Index> by_out_h = {out_h, out_h_inverse};
@@ -1361,13 +1367,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
         const Index index12 = index11 * out_w;
         const real chosen3 = index11 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index12 + out_w - w_index10[w_slot] * W - ow_index) : real(0.0);
         const real chosen4 = minimum(index11 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index10 - index12) : real(0.0);
-        d_x_sum_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_sum_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_sum_so_far[w_slot];
+        d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
   }
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
-    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_so_far[w_slot], n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W);
   }
 }
 
@@ -1380,9 +1386,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
 //     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
 //     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
 //     1) // H ...
-// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x7[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
+__global__ void __launch_bounds__(256) d_x7(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_inverse, Index N, Index W, long long W_inverse, Index c_tiles, long long c_tiles_inverse,
     Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
@@ -1405,7 +1411,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
   const bool n_inside = n < N;
   const bool h_inside = h < H;
   const bool w_inside = w < W;
-  real d_x_sum_so_far[8] = {};
+  real d_x_so_far[8] = {};
   const Divisor<Index> by_H = {H, H_inverse};
   const Divisor<Index> by_W = {W, W_inverse};
   const Divisor<Index> by_out_h = {out_h, out_h_inverse};
@@ -1446,13 +1452,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
       const real chosen4 = minimum(index11 + 1, W_count) == w ? real(index10 - index12) : real(0.0);
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
-        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_sum_so_far[c_slot];
+        d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];
       }
     }
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
+    store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_so_far[c_slot], n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
 }
 
@@ -2006,7 +2012,7 @@ struct CallHalfPixel {
   Tensor x{"x", "[N, H, W, C]"};
   Tensor y{"y", "[N, out_h, out_w, C]"};
   Tensor d_y{"d_y", "[N, out_h, out_w, C]"};
-  Tensor d_x{"d_x", "[N, H, W, C]"};
+  Tensor d_x_{"d_x", "[N, H, W, C]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2067,8 +2073,8 @@ struct CallHalfPixel {
   }
 
   void backward() {
-    lay_out(d_x, x.view.dtype, {N, H, W, C}, {&x});
-    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_x_, x.view.dtype, {N, H, W, C}, {&x});
+    take_gradient(plan, d_x_, call.d_x, x);
     if (!call.d_x) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2083,38 +2089,36 @@ struct CallHalfPixel {
     const auto term4 = largest({plan.reach, floor_quotient(W + params.out_w + 1, W * 2) * W * 4 + floor_quotient(params.out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * params.out_w * 6, floor_quotient(H + params.out_h + 1, H * 2) * H * 4 + floor_quotient(params.out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * params.out_h * 6, term2 + params.out_h * 4, term3 + params.out_w * 4, H * params.out_h * 2 + params.out_h * 3 + H, W * params.out_w * 2 + params.out_w * 3 + W}) <= 1073741824;
     INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x_, 2));
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
       BLOCK_W = W_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward_channels_first),
-                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
-                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
+      launch_instance(plan, CODEGEN_TEMPLATE(d_x), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
+                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
                       floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
+                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
                       floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
                       1.0 / double(params.out_h * 2) * (1.0 / double(params.out_w * 2)));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x_, 3));
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
       BLOCK_C = C_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward), shared_dtype({&x, &d_y, &d_x}),
-                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
-                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-                      floor_quotient(4611686018427387904, H * 2) + 1, N, W,
+      launch_instance(plan, CODEGEN_TEMPLATE(d_x2), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
+                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
                       floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
+                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
@@ -2135,7 +2139,7 @@ struct CallAlignCorners {
   Tensor x{"x", "[N, H, W, C]"};
   Tensor y{"y", "[N, out_h, out_w, C]"};
   Tensor d_y{"d_y", "[N, out_h, out_w, C]"};
-  Tensor d_x{"d_x", "[N, H, W, C]"};
+  Tensor d_x_{"d_x", "[N, H, W, C]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2206,8 +2210,8 @@ struct CallAlignCorners {
   }
 
   void backward() {
-    lay_out(d_x, x.view.dtype, {N, H, W, C}, {&x});
-    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_x_, x.view.dtype, {N, H, W, C}, {&x});
+    take_gradient(plan, d_x_, call.d_x, x);
     if (!call.d_x) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2216,13 +2220,14 @@ struct CallAlignCorners {
     if (!ready(plan)) return;
 
     // features
-    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && C == 256 && H == 64 && W == 64 && params.out_h == 128 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x_}) && C == 256 && H == 64 && W == 64 && params.out_h == 128 &&
         params.out_w == 128 && x.address % 16 == 0 && (x.stride[0] == 1048576 || N <= 1) && x.stride[1] == 16384 &&
         x.stride[2] == 256 && x.stride[3] == 1 && d_y.address % 16 == 0 && (d_y.stride[0] == 4194304 || N <= 1) &&
-        d_y.stride[1] == 32768 && d_y.stride[2] == 256 && d_y.stride[3] == 1 && d_x.address % 16 == 0 &&
-        (d_x.stride[0] == 1048576 || N <= 1) && d_x.stride[1] == 16384 && d_x.stride[2] == 256 && d_x.stride[3] == 1 &&
-        N <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647) {
-      launch(plan, resize_bilinear_align_corners_backward_features, (N + 1) / 2 * 32 * 32 * 2, 256, d_y, d_x, N);
+        d_y.stride[1] == 32768 && d_y.stride[2] == 256 && d_y.stride[3] == 1 && d_x_.address % 16 == 0 &&
+        (d_x_.stride[0] == 1048576 || N <= 1) && d_x_.stride[1] == 16384 && d_x_.stride[2] == 256 &&
+        d_x_.stride[3] == 1 && N <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 &&
+        d_x_.span < 2147483647) {
+      launch(plan, d_x3, (N + 1) / 2 * 32 * 32 * 2, 256, d_y, d_x_, N);
       return;
     }
 
@@ -2235,38 +2240,36 @@ struct CallAlignCorners {
     const auto term6 = largest({plan.reach, term3 + most(params.out_h - 1, 1) * 2 + H * 6, term5 + floor_quotient(most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1) + 1, most(W - 1, 1)) * W * 3 + W * 6, most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1), most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1)}) <= 1073741824;
     INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x_, 2));
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
       BLOCK_W = W_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward_channels_first),
-                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
-                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
-                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+      launch_instance(plan, CODEGEN_TEMPLATE(d_x4), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
+                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1,
+                      N, W, floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
+                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
                       floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
                       floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
                       1.0 / double(most(params.out_h - 1, 1)) * (1.0 / double(most(params.out_w - 1, 1))));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x_, 3));
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
       BLOCK_C = C_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward), shared_dtype({&x, &d_y, &d_x}),
-                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
-                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-                      floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
-                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+      launch_instance(plan, CODEGEN_TEMPLATE(d_x5), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
+                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1,
+                      N, W, floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
+                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
                       floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
@@ -2287,7 +2290,7 @@ struct CallAsymmetric {
   Tensor x{"x", "[N, H, W, C]"};
   Tensor y{"y", "[N, out_h, out_w, C]"};
   Tensor d_y{"d_y", "[N, out_h, out_w, C]"};
-  Tensor d_x{"d_x", "[N, H, W, C]"};
+  Tensor d_x_{"d_x", "[N, H, W, C]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2348,8 +2351,8 @@ struct CallAsymmetric {
   }
 
   void backward() {
-    lay_out(d_x, x.view.dtype, {N, H, W, C}, {&x});
-    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_x_, x.view.dtype, {N, H, W, C}, {&x});
+    take_gradient(plan, d_x_, call.d_x, x);
     if (!call.d_x) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2362,37 +2365,36 @@ struct CallAsymmetric {
     const auto term = largest({plan.reach, floor_quotient(floor_quotient(params.out_w + 1, W) * W * 3 + W * 6, params.out_w) * params.out_w + floor_quotient(params.out_w + 1, W) * W * 3 + W * 6 + W * params.out_w * 6 + params.out_w * 2, floor_quotient(floor_quotient(params.out_h + 1, H) * H * 3 + H * 6, params.out_h) * params.out_h + floor_quotient(params.out_h + 1, H) * H * 3 + H * 6 + H * params.out_h * 6 + params.out_h * 2}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x_, 2));
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
       BLOCK_W = W_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward_channels_first),
-                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
-                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
+      launch_instance(plan, CODEGEN_TEMPLATE(d_x6), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
+                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
                       floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
+                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),
                       floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
                       1.0 / double(params.out_h) * (1.0 / double(params.out_w)));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x_, 3));
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
       BLOCK_C = C_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward), shared_dtype({&x, &d_y, &d_x}),
-                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
-                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N,
-                      W, floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+      launch_instance(plan, CODEGEN_TEMPLATE(d_x7), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
+                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
+                      floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
+                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),

@@ -167,7 +167,7 @@ def resize_bilinear_half_pixel_forward(
 
 
 @triton.jit
-def resize_bilinear_half_pixel_backward_channels_first(
+def d_x(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -197,7 +197,7 @@ def resize_bilinear_half_pixel_backward_channels_first(
     c_inside = c < C
     h_inside = h < H
     w_inside = w < W
-    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H * 2
     out_h_count2 = out_h * 2
     W_count = W * 2
@@ -231,12 +231,12 @@ def resize_bilinear_half_pixel_backward_channels_first(
             index19 = index17 * out_w * 2
             chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
             total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
-            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside & h_inside & w_inside)
+            d_x_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
 @triton.jit
-def resize_bilinear_half_pixel_backward(
+def d_x2(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -251,7 +251,7 @@ def resize_bilinear_half_pixel_backward(
     #     max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0)) for i in 2 if min(max(part[h] * H * 2 + oh * H * 2 + H -
     #     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
     #     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
-    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x2[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -266,7 +266,7 @@ def resize_bilinear_half_pixel_backward(
     h_inside = h < H
     w_inside = w < W
     c_inside = c < C
-    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H * 2
     out_h_count2 = out_h * 2
     W_count = W * 2
@@ -300,8 +300,8 @@ def resize_bilinear_half_pixel_backward(
             index19 = index17 * out_w * 2
             chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
             total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
-            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+            d_x_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
 
 @triton.jit
@@ -411,7 +411,7 @@ def resize_bilinear_align_corners_forward(
 
 
 @triton.jit
-def resize_bilinear_align_corners_backward_channels_first(
+def d_x3(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -429,7 +429,7 @@ def resize_bilinear_align_corners_backward_channels_first(
     #     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
     #     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
     #     ...
-    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x3[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -444,7 +444,7 @@ def resize_bilinear_align_corners_backward_channels_first(
     c_inside = c < C
     h_inside = h < H
     w_inside = w < W
-    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H - 1
     test = H_count == 0
     out_h_count2 = tl.maximum(out_h - 1, 1)
@@ -485,12 +485,12 @@ def resize_bilinear_align_corners_backward_channels_first(
             index22 = index20 * out_w_count2
             chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
-            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside & h_inside & w_inside)
+            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
 @triton.jit
-def resize_bilinear_align_corners_backward(
+def d_x4(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -508,7 +508,7 @@ def resize_bilinear_align_corners_backward(
     #     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
     #     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
     #     ...
-    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x4[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -523,7 +523,7 @@ def resize_bilinear_align_corners_backward(
     h_inside = h < H
     w_inside = w < W
     c_inside = c < C
-    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H - 1
     test = H_count == 0
     out_h_count2 = tl.maximum(out_h - 1, 1)
@@ -564,8 +564,8 @@ def resize_bilinear_align_corners_backward(
             index22 = index20 * out_w_count2
             chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
-            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
 
 @triton.jit
@@ -659,7 +659,7 @@ def resize_bilinear_asymmetric_forward(
 
 
 @triton.jit
-def resize_bilinear_asymmetric_backward_channels_first(
+def d_x5(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -675,7 +675,7 @@ def resize_bilinear_asymmetric_backward_channels_first(
     #     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
     #     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
     #     1) // H ...
-    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x5[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -690,7 +690,7 @@ def resize_bilinear_asymmetric_backward_channels_first(
     c_inside = c < C
     h_inside = h < H
     w_inside = w < W
-    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H - 1
     W_count = W - 1
     h_index = h * out_h
@@ -721,12 +721,12 @@ def resize_bilinear_asymmetric_backward_channels_first(
             index12 = index11 * out_w
             chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
-            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside & h_inside & w_inside)
+            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
 @triton.jit
-def resize_bilinear_asymmetric_backward(
+def d_x6(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -742,7 +742,7 @@ def resize_bilinear_asymmetric_backward(
     #     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
     #     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
     #     1) // H ...
-    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x6[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -757,7 +757,7 @@ def resize_bilinear_asymmetric_backward(
     h_inside = h < H
     w_inside = w < W
     c_inside = c < C
-    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H - 1
     W_count = W - 1
     h_index = h * out_h
@@ -788,8 +788,8 @@ def resize_bilinear_asymmetric_backward(
             index12 = index11 * out_w
             chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
-            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -877,11 +877,11 @@ def plan_forward_half_pixel(call):
 
 
 def plan_backward_half_pixel(call):
-    W, out_w, H, out_h, d_x, N, C, d_y = call["W out_w H out_h d_x N C d_y"]
+    W, out_w, H, out_h, d_x_, N, C, d_y = call["W out_w H out_h d_x N C d_y"]
     part = max(call.reach, floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * out_w * 6, floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * out_h * 6, floordiv(floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + out_h, out_h * 2) * out_h * 2 + H * out_h * 6 + out_h * 4, floordiv(floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + out_w, out_w * 2) * out_w * 2 + W * out_w * 6 + out_w * 4, H * out_h * 2 + out_h * 3 + H, W * out_w * 2 + out_w * 3 + W) <= 1073741824
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
-        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
+        VECTOR = math.gcd(8, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[3])
         count = N * C * H * W
         blocks = fill(128, N, C, H, W)
         c_factor = min(8, power_below(power_above(C) // blocks[1]))
@@ -895,16 +895,15 @@ def plan_backward_half_pixel(call):
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
         BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
         call.launch(
-            resize_bilinear_half_pixel_backward_channels_first,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            d_x, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
     else:
         VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
-            d_x.strides[2])
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x_.strides[0], d_x_.strides[1],
+            d_x_.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         blocks = fill(vector * 128, N, H, W, C)
@@ -915,10 +914,9 @@ def plan_backward_half_pixel(call):
         factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
         call.launch(
-            resize_bilinear_half_pixel_backward,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            d_x2, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
 
@@ -972,13 +970,13 @@ def plan_forward_align_corners(call):
 
 
 def plan_backward_align_corners(call):
-    out_h, H, out_w, W, d_x, N, C, d_y, x = call["out_h H out_w W d_x N C d_y x"]
+    out_h, H, out_w, W, d_x_, N, C, d_y, x = call["out_h H out_w W d_x N C d_y x"]
     part = ((max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3 + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + H * 6 + 6) // max(out_h - 1, 1) * max(out_h - 1, 1) + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3
     part2 = max(out_w - 1, 1) * 2 + max(out_w - 1, 1) * (((max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6 + 6) // max(out_w - 1, 1))
     part3 = max(call.reach, part + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + max(out_h - 1, 1) * 2 + H * 6, part2 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6, max(out_h - 1, 1) * H + max(out_h - 1, 1), max(out_w - 1, 1) * W + max(out_w - 1, 1)) <= 1073741824
     INDEX = "int32" if part3 else "int64"
     if call.layout == 1:
-        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
+        VECTOR = math.gcd(8, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[3])
         count = N * C * H * W
         blocks = fill(128, N, C, H, W)
         c_factor = min(8, power_below(power_above(C) // blocks[1]))
@@ -992,16 +990,15 @@ def plan_backward_align_corners(call):
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
         BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
         call.launch(
-            resize_bilinear_align_corners_backward_channels_first,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            d_x3, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
-            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
-            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            BLOCK_N, BLOCK_W, C, H, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
+            d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
     else:
         VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
-            d_x.strides[2])
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x_.strides[0], d_x_.strides[1],
+            d_x_.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         blocks = fill(vector * 128, N, H, W, C)
@@ -1015,11 +1012,11 @@ def plan_backward_align_corners(call):
         if found := tuned(TUNED_ALIGN_CORNERS_BACKWARD, (call.card.name, itemsize(x), C, H, W, out_h, out_w), (N,)):
             BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C, warps = found
         call.launch(
-            resize_bilinear_align_corners_backward,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            d_x4, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
-            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
-            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide, num_warps=warps,
+            BLOCK_N, BLOCK_W, C, H, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
+            d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            num_warps=warps,
         )
 
 
@@ -1068,11 +1065,11 @@ def plan_forward_asymmetric(call):
 
 
 def plan_backward_asymmetric(call):
-    out_w, W, out_h, H, d_x, N, C, d_y = call["out_w W out_h H d_x N C d_y"]
+    out_w, W, out_h, H, d_x_, N, C, d_y = call["out_w W out_h H d_x N C d_y"]
     part = max(call.reach, floordiv(floordiv(out_w + 1, W) * W * 3 + W * 6, out_w) * out_w + floordiv(out_w + 1, W) * W * 3 + W * 6 + W * out_w * 6 + out_w * 2, floordiv(floordiv(out_h + 1, H) * H * 3 + H * 6, out_h) * out_h + floordiv(out_h + 1, H) * H * 3 + H * 6 + H * out_h * 6 + out_h * 2) <= 1073741824
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
-        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
+        VECTOR = math.gcd(8, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[3])
         count = N * C * H * W
         blocks = fill(128, N, C, H, W)
         c_factor = min(8, power_below(power_above(C) // blocks[1]))
@@ -1086,16 +1083,15 @@ def plan_backward_asymmetric(call):
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
         BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
         call.launch(
-            resize_bilinear_asymmetric_backward_channels_first,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            d_x5, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
-            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
     else:
         VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
-            d_x.strides[2])
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x_.strides[0], d_x_.strides[1],
+            d_x_.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         blocks = fill(vector * 128, N, H, W, C)
@@ -1106,10 +1102,9 @@ def plan_backward_asymmetric(call):
         factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
         call.launch(
-            resize_bilinear_asymmetric_backward,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            d_x6, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
-            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
 
@@ -1375,7 +1370,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -1434,6 +1430,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -1451,8 +1448,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -1517,11 +1516,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "9ed4b9e20c67",
+    "2ccfed3c0347",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

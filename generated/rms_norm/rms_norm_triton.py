@@ -53,7 +53,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def rms_norm_forward(
+def scale_sum(
     x_ptr, weight_ptr, y_ptr, scale_sum_ptr, eps_ptr, B, D, weight_stride_0, x_stride_1, y_stride_1, eps: tl.float64,
     B_sizes, scale_sum_strides, x_strides, y_strides, eps_present: tl.constexpr, weight_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -81,13 +81,13 @@ def rms_norm_forward(
 
 
 @triton.jit
-def rms_norm_forward_looped(
+def scale_sum2(
     x_ptr, weight_ptr, y_ptr, scale_sum_ptr, eps_ptr, B, D, weight_stride_0, x_stride_1, y_stride_1, eps: tl.float64,
     B_sizes, scale_sum_strides, x_strides, y_strides, eps_present: tl.constexpr, weight_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # scale_sum[*b] = sum(x[*b, d] ** 2.0 for d in D)
-    # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
+    # scale_sum2[*b] = sum(x[*b, d] ** 2.0 for d in D)
+    # scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
     # y[*b, d] = x[*b, d] * scale[*b] * weight[d]
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
@@ -103,9 +103,9 @@ def rms_norm_forward_looped(
         d_inside = d < D
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
-    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
-    scale = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
+    scale_sum2 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum2, mask=b_inside)
+    scale = libdevice.rsqrt(divide(scale_sum2, D.to(real)) + eps)
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
@@ -118,12 +118,12 @@ def rms_norm_forward_looped(
 
 
 @triton.jit
-def rms_norm_forward_scale_sum(
+def scale_sum3(
     x_ptr, scale_sum_parts_ptr, B, D, parts, x_stride_1, B_sizes, x_strides, BLOCK_B: tl.constexpr,
     BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # scale_sum[*b] = sum(x[*b, d] ** 2.0 for d in D)
+    # scale_sum3[*b] = sum(x[*b, d] ** 2.0 for d in D)
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -137,12 +137,12 @@ def rms_norm_forward_scale_sum(
         d_inside = d < D
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
-    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum, mask=b_inside)
+    scale_sum3 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum3, mask=b_inside)
 
 
 @triton.jit
-def rms_norm_forward_scale_sum_finish(
+def scale_sum4(
     scale_sum_ptr, scale_sum_parts_ptr, B, parts, B_sizes, scale_sum_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -157,8 +157,8 @@ def rms_norm_forward_scale_sum_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         scale_sum_so_far += scale_sum_parts
-    scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
+    scale_sum4 = tl.sum(scale_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum4, mask=b_inside)
 
 
 @triton.jit
@@ -189,7 +189,7 @@ def rms_norm_forward_y(
 
 
 @triton.jit
-def rms_norm_backward_d_scale(
+def d_weight_sum(
     x_ptr, weight_ptr, d_y_ptr, scale_sum_ptr, d_x_ptr, d_weight_sum_parts_ptr, eps_ptr, B, D, d_x_stride_1,
     d_y_stride_1, parts, weight_stride_0, x_stride_1, eps: tl.float64, B_sizes, d_x_strides, d_y_strides,
     scale_sum_strides, x_strides, d_x_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr,
@@ -209,7 +209,7 @@ def rms_norm_backward_d_scale(
     program = tl.program_id(0).to(INDEX)
     d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
-    d_weight_sum_part_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
+    d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
     D_float = D.to(real)
     weight_or_default = tl.where(weight_present, weight, 1.0)
@@ -226,13 +226,13 @@ def rms_norm_backward_d_scale(
         d_scale_sum = divide(-0.5 * d_scale * scale * scale * scale, D_float)
         d_x = product * scale + d_scale_sum * (2.0 * x)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
-        d_weight_sum_part_so_far += tl.where(b_inside, d_y * x * scale, 0.0)
-    d_weight_sum_part = tl.sum(d_weight_sum_part_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (program * D + d), d_weight_sum_part, mask=d_inside)
+        d_weight_sum_so_far += tl.where(b_inside, d_y * x * scale, 0.0)
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (program * D + d), d_weight_sum, mask=d_inside)
 
 
 @triton.jit
-def rms_norm_backward_d_weight_sum(
+def d_weight(
     d_weight_ptr, d_weight_sum_parts_ptr, D, d_weight_stride_0, parts, d_weight_present: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -244,17 +244,17 @@ def rms_norm_backward_d_weight_sum(
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     d_inside = d < D
-    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
-        d_weight_sum_so_far += d_weight_sum_parts
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight_sum, mask=d_weight_present & d_inside)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight, mask=d_weight_present & d_inside)
 
 
 @triton.jit
-def rms_norm_backward_d_scale2(
+def d_scale(
     x_ptr, weight_ptr, d_y_ptr, d_scale_parts_ptr, B, D, d_y_stride_1, parts, weight_stride_0, x_stride_1, B_sizes,
     d_y_strides, x_strides, weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -283,7 +283,7 @@ def rms_norm_backward_d_scale2(
 
 
 @triton.jit
-def rms_norm_backward_d_scale_finish(
+def d_scale2(
     d_scale_ptr, d_scale_parts_ptr, B, parts, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -298,12 +298,12 @@ def rms_norm_backward_d_scale_finish(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_scale_parts = tl.load(d_scale_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         d_scale_so_far += d_scale_parts
-    d_scale = tl.sum(d_scale_so_far, 0, keep_dims=True)
-    tl.store(d_scale_ptr + b, d_scale, mask=b_inside)
+    d_scale2 = tl.sum(d_scale_so_far, 0, keep_dims=True)
+    tl.store(d_scale_ptr + b, d_scale2, mask=b_inside)
 
 
 @triton.jit
-def rms_norm_backward_d_weight_sum2(
+def d_weight_sum2(
     x_ptr, weight_ptr, d_y_ptr, scale_sum_ptr, d_x_ptr, d_scale_ptr, d_weight_sum_parts_ptr, eps_ptr, B, D,
     d_x_stride_1, d_y_stride_1, parts, weight_stride_0, x_stride_1, eps: tl.float64, B_sizes, d_x_strides, d_y_strides,
     scale_sum_strides, x_strides, d_x_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr,
@@ -313,8 +313,8 @@ def rms_norm_backward_d_weight_sum2(
     # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
     # d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * x[*b, d])
-    # d_weight_sum[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
-    # d_weight[d] = d_weight_sum[d]
+    # d_weight_sum2[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
+    # d_weight[d] = d_weight_sum2[d]
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
     eps = tl.cast(eps, real)
@@ -340,12 +340,12 @@ def rms_norm_backward_d_weight_sum2(
         d_x = d_y * weight_or_default * scale + d_scale_sum * (2.0 * x)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         d_weight_sum_so_far += tl.where(b_inside, d_y * x * scale, 0.0)
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
+    d_weight_sum2 = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum2, mask=d_inside)
 
 
 @triton.jit
-def rms_norm_backward_d_weight_sum_finish(
+def d_weight2(
     d_weight_ptr, d_weight_sum_parts_ptr, D, d_weight_stride_0, parts, d_weight_present: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -355,13 +355,13 @@ def rms_norm_backward_d_weight_sum_finish(
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     d_inside = d < D
-    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
-        d_weight_sum_so_far += d_weight_sum_parts
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight_sum, mask=d_weight_present & d_inside)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight2, mask=d_weight_present & d_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -373,8 +373,8 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, x, weight, y, eps, scale_sum, B_shape = call["D x weight y eps scale_sum *B"]
-    B_sizes, x_strides, y_strides, scale_sum_strides = merge_axes(B_shape, [x.strides, y.strides, scale_sum.strides])
+    D, x, weight, y, eps, scale_sum_, B_shape = call["D x weight y eps scale_sum *B"]
+    B_sizes, x_strides, y_strides, scale_sum_strides = merge_axes(B_shape, [x.strides, y.strides, scale_sum_.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
@@ -390,15 +390,15 @@ def plan_forward(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
-                rms_norm_forward, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0], x.strides[-1],
+                scale_sum, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0], x.strides[-1],
                 y.strides[-1], eps, B_sizes, scale_sum_strides, x_strides, y_strides, ("eps" in call.views),
                 weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
-                rms_norm_forward_looped, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0],
-                x.strides[-1], y.strides[-1], eps, B_sizes, scale_sum_strides, x_strides, y_strides,
-                ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
+                scale_sum2, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0], x.strides[-1],
+                y.strides[-1], eps, B_sizes, scale_sum_strides, x_strides, y_strides, ("eps" in call.views),
+                weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides)
@@ -408,8 +408,8 @@ def plan_forward(call):
         scale_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_sum_parts", scale_sum_parts * B, call.wide)
         call.launch(
-            rms_norm_forward_scale_sum, cdiv(B, BLOCK_B) * scale_sum_parts, "x scale_sum_parts", B, D, scale_sum_parts,
-            x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            scale_sum3, cdiv(B, BLOCK_B) * scale_sum_parts, "x scale_sum_parts", B, D, scale_sum_parts, x.strides[-1],
+            B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -418,8 +418,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
         call.launch(
-            rms_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
-            B_sizes, scale_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            scale_sum4, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts, B_sizes, scale_sum_strides,
+            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -436,9 +436,9 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_y, d_x, weight, x, eps, d_weight, scale_sum, B_shape = call["D d_y d_x weight x eps d_weight scale_sum *B"]
+    D, d_y, d_x, weight, x, eps, d_weight_, scale_sum_, B_shape = call["D d_y d_x weight x eps d_weight scale_sum *B"]
     B_sizes, x_strides, d_y_strides, scale_sum_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, scale_sum.strides, d_x.strides],
+        B_shape, [x.strides, d_y.strides, scale_sum_.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -455,12 +455,12 @@ def plan_backward(call):
         d_scale_parts = max(min(cdiv(B, BLOCK_B), programs), 1)
         call.allocate("d_weight_sum_parts", d_scale_parts * D, call.wide)
         call.launch(
-            rms_norm_backward_d_scale, d_scale_parts, "x weight d_y scale_sum d_x d_weight_sum_parts eps", B, D,
-            d_x.strides[-1], known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], eps, B_sizes,
-            d_x_strides, known(d_y_strides), scale_sum_strides, x_strides, d_x.present, ("eps" in call.views),
-            weight.present, BLOCK_B, BLOCK_D, STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
+            d_weight_sum, d_scale_parts, "x weight d_y scale_sum d_x d_weight_sum_parts eps", B, D, d_x.strides[-1],
+            known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], eps, B_sizes, d_x_strides,
+            known(d_y_strides), scale_sum_strides, x_strides, d_x.present, ("eps" in call.views), weight.present,
+            BLOCK_B, BLOCK_D, STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
         )
-        if d_weight.present:
+        if d_weight_.present:
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
@@ -468,8 +468,8 @@ def plan_backward(call):
             BLOCK_D = fit(D, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
             call.launch(
-                rms_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight.strides[0],
-                d_scale_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+                d_weight, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight_.strides[0], d_scale_parts,
+                d_weight_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     else:
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides)
@@ -479,9 +479,9 @@ def plan_backward(call):
         d_scale_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("d_scale_parts", d_scale_parts * B, call.wide)
         call.launch(
-            rms_norm_backward_d_scale2, cdiv(B, BLOCK_B) * d_scale_parts, "x weight d_y d_scale_parts", B, D,
-            known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], B_sizes, known(d_y_strides),
-            x_strides, weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            d_scale, cdiv(B, BLOCK_B) * d_scale_parts, "x weight d_y d_scale_parts", B, D, known(d_y.strides[-1]),
+            d_scale_parts, weight.strides[0], x.strides[-1], B_sizes, known(d_y_strides), x_strides, weight.present,
+            BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -491,8 +491,8 @@ def plan_backward(call):
         BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_B)
         call.allocate("d_scale", B, call.wide)
         call.launch(
-            rms_norm_backward_d_scale_finish, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B,
-            BLOCK_PART, VECTOR, INDEX, call.wide,
+            d_scale2, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B, BLOCK_PART, VECTOR, INDEX,
+            call.wide,
         )
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
@@ -506,7 +506,7 @@ def plan_backward(call):
         d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
         call.allocate("d_weight_sum_parts", d_weight_sum_parts * D, call.wide)
         call.launch(
-            rms_norm_backward_d_weight_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
+            d_weight_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
             "x weight d_y scale_sum d_x d_scale d_weight_sum_parts eps", B, D, d_x.strides[-1], known(d_y.strides[-1]),
             d_weight_sum_parts, weight.strides[0], x.strides[-1], eps, B_sizes, d_x_strides, known(d_y_strides),
             scale_sum_strides, x_strides, d_x.present, ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, VECTOR,
@@ -519,8 +519,8 @@ def plan_backward(call):
         BLOCK_D = fit(D, min(wide, power_below(fewer)))
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
         call.launch(
-            rms_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
-            d_weight.strides[0], d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            d_weight2, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight_.strides[0], d_weight_sum_parts,
+            d_weight_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -772,7 +772,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -826,6 +827,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -843,8 +845,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -909,11 +913,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "35acf0a44277",
+    "7f6f08cd35a7",
     Planner(check_params, bind),
     name="rms_norm_79397580caa1",
     inputs=("x", "weight"),

@@ -69,7 +69,7 @@ def rope_forward(
 
 
 @triton.jit
-def rope_backward_d_cos_sum(
+def d_sin(
     x_ptr, d_y_ptr, d_cos_ptr, d_sin_ptr, d_cos_sum_parts_ptr, d_sin_sum_parts_ptr, H, N, T, d_y_stride_0, d_y_stride_1,
     d_y_stride_2, d_y_stride_3, parts, x_stride_0, x_stride_1, x_stride_2, x_stride_3, d_cos_present: tl.constexpr,
     d_sin_present: tl.constexpr, BLOCK_D2: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -95,8 +95,8 @@ def rope_backward_d_cos_sum(
     part = program % parts
     t_inside = t < T
     d2_inside = d2 < D
-    d_cos_sum_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
-    d_sin_sum_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
+    d_cos_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
+    d_sin_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
     count2 = tl.cdiv(H, BLOCK_H)
     d2_index = d2 + D
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
@@ -110,20 +110,20 @@ def rope_backward_d_cos_sum(
         d_y2 = tl.load(d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d2_index * d_y_stride_3), mask=mask, other=0).to(real)
         x2 = tl.load(x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d2_index * x_stride_3), mask=mask, other=0).to(real)
         mask2 = n_inside & h_inside
-        d_cos_sum_so_far += tl.where(mask2, d_y * x + d_y2 * x2, 0.0)
-        d_sin_sum_so_far += tl.where(mask2, d_y2 * x - d_y * x2, 0.0)
-    d_cos_sum = tl.sum(tl.sum(d_cos_sum_so_far, 2, keep_dims=True), 0, keep_dims=True)
-    d_sin_sum = tl.sum(tl.sum(d_sin_sum_so_far, 2, keep_dims=True), 0, keep_dims=True)
+        d_cos_so_far += tl.where(mask2, d_y * x + d_y2 * x2, 0.0)
+        d_sin_so_far += tl.where(mask2, d_y2 * x - d_y * x2, 0.0)
+    d_cos = tl.sum(tl.sum(d_cos_so_far, 2, keep_dims=True), 0, keep_dims=True)
+    d_sin = tl.sum(tl.sum(d_sin_so_far, 2, keep_dims=True), 0, keep_dims=True)
     mask3 = (parts > 1) & t_inside & d2_inside
-    tl.store(d_cos_sum_parts_ptr + (part * (D * T) + t * D + d2), d_cos_sum, mask=mask3)
-    tl.store(d_sin_sum_parts_ptr + (part * (D * T) + t * D + d2), d_sin_sum, mask=mask3)
+    tl.store(d_cos_sum_parts_ptr + (part * (D * T) + t * D + d2), d_cos, mask=mask3)
+    tl.store(d_sin_sum_parts_ptr + (part * (D * T) + t * D + d2), d_sin, mask=mask3)
     test2 = parts == 1
-    tl.store(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos_sum, mask=d_cos_present & test2 & t_inside & d2_inside)
-    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin_sum, mask=d_sin_present & test2 & t_inside & d2_inside)
+    tl.store(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos, mask=d_cos_present & test2 & t_inside & d2_inside)
+    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin, mask=d_sin_present & test2 & t_inside & d2_inside)
 
 
 @triton.jit
-def rope_backward_d_cos_sum_finish(
+def d_sin2(
     d_cos_ptr, d_sin_ptr, d_cos_sum_parts_ptr, d_sin_sum_parts_ptr, T, parts, d_cos_present: tl.constexpr,
     d_sin_present: tl.constexpr, BLOCK_D2: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_T: tl.constexpr,
     D: tl.constexpr, d_cos_stride_0: tl.constexpr, d_cos_stride_1: tl.constexpr, d_sin_stride_0: tl.constexpr,
@@ -137,18 +137,18 @@ def rope_backward_d_cos_sum_finish(
     d2 = program % d2_tiles * BLOCK_D2 + tl.arange(0, BLOCK_D2)[None, None, :]
     t_inside = t < T
     d2_inside = d2 < D
-    d_cos_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D2], real)
-    d_sin_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D2], real)
+    d_cos_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D2], real)
+    d_sin_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         mask = t_inside & d2_inside & (part < parts)
         d_cos_sum_parts = tl.load(d_cos_sum_parts_ptr + (part * (D * T) + t * D + d2), mask=mask, other=0)
-        d_cos_sum_so_far += d_cos_sum_parts
+        d_cos_so_far += d_cos_sum_parts
         d_sin_sum_parts = tl.load(d_sin_sum_parts_ptr + (part * (D * T) + t * D + d2), mask=mask, other=0)
-        d_sin_sum_so_far += d_sin_sum_parts
-    d_cos_sum, d_sin_sum = tl.reduce((d_cos_sum_so_far, d_sin_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos_sum, mask=d_cos_present & t_inside & d2_inside)
-    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin_sum, mask=d_sin_present & t_inside & d2_inside)
+        d_sin_so_far += d_sin_sum_parts
+    d_cos, d_sin2 = tl.reduce((d_cos_so_far, d_sin_so_far), 0, add_2, keep_dims=True)
+    tl.store(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos, mask=d_cos_present & t_inside & d2_inside)
+    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin2, mask=d_sin_present & t_inside & d2_inside)
 
 
 @triton.jit
@@ -221,12 +221,12 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    d_cos, d_sin, D, d_y, x, T, N, H, d_x, sin, cos = call["d_cos d_sin D d_y x T N H d_x sin cos"]
+    d_cos, d_sin_, D, d_y, x, T, N, H, d_x, sin, cos = call["d_cos d_sin D d_y x T N H d_x sin cos"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    if d_cos.present or d_sin.present:
+    if d_cos.present or d_sin_.present:
         VECTOR = (
             math.gcd(8, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], x.strides[0], x.strides[1], x.strides[2],
-            d_cos.strides[0], d_sin.strides[0])
+            d_cos.strides[0], d_sin_.strides[0])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         wide = (128 if T * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
@@ -249,24 +249,23 @@ def plan_backward(call):
             call.allocate("d_cos_sum_parts", d_cos_sum_parts * T * D, call.wide)
             call.allocate("d_sin_sum_parts", d_cos_sum_parts * T * D, call.wide)
         call.launch(
-            rope_backward_d_cos_sum, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts,
+            d_sin, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts,
             "x d_y d_cos d_sin d_cos_sum_parts d_sin_sum_parts", H, N, T, known(d_y.strides[0]), known(d_y.strides[1]),
             known(d_y.strides[2]), known(d_y.strides[3]), d_cos_sum_parts, x.strides[0], x.strides[1], x.strides[2],
-            x.strides[3], d_cos.present, d_sin.present, BLOCK_D2, BLOCK_H, BLOCK_N, BLOCK_T, D, d_cos.strides[0],
-            d_cos.strides[1], d_sin.strides[0], d_sin.strides[1], VECTOR, INDEX, call.wide,
+            x.strides[3], d_cos.present, d_sin_.present, BLOCK_D2, BLOCK_H, BLOCK_N, BLOCK_T, D, d_cos.strides[0],
+            d_cos.strides[1], d_sin_.strides[0], d_sin_.strides[1], VECTOR, INDEX, call.wide,
         )
         if d_cos_sum_parts > 1:
-            VECTOR = math.gcd(8, D, d_cos.strides[0], d_sin.strides[0])
+            VECTOR = math.gcd(8, D, d_cos.strides[0], d_sin_.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_cos_sum_parts, 4)
             BLOCK_T, BLOCK_D2 = fill(min(wide, power_below(fewer)), T, D)
             BLOCK_PART = fit(d_cos_sum_parts, 1024 // (BLOCK_T * BLOCK_D2))
             call.launch(
-                rope_backward_d_cos_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2),
-                "d_cos d_sin d_cos_sum_parts d_sin_sum_parts", T, d_cos_sum_parts, d_cos.present, d_sin.present,
-                BLOCK_D2, BLOCK_PART, BLOCK_T, D, d_cos.strides[0], d_cos.strides[1], d_sin.strides[0],
-                d_sin.strides[1], INDEX, call.wide,
+                d_sin2, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2), "d_cos d_sin d_cos_sum_parts d_sin_sum_parts", T,
+                d_cos_sum_parts, d_cos.present, d_sin_.present, BLOCK_D2, BLOCK_PART, BLOCK_T, D, d_cos.strides[0],
+                d_cos.strides[1], d_sin_.strides[0], d_sin_.strides[1], INDEX, call.wide,
             )
     if d_x.present:
         VECTOR = (
@@ -514,7 +513,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -568,6 +568,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -585,8 +586,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -651,11 +654,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "c9ee5ce9ac07",
+    "9378b0b88c57",
     Planner(check_params, bind),
     name="rope_36dbb7e72d6e",
     inputs=("x", "cos", "sin"),

@@ -111,12 +111,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename T, typename Register>
@@ -136,13 +139,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>
@@ -282,7 +288,7 @@ __device__ __forceinline__ Real maybe_rough_log1p_unit(Real x) {
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum / float(size(S))
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_large_mean_loss_sum(
+__global__ void __launch_bounds__(256) loss_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_sum_parts_ptr,
     int S, int parts) {
   const int program = blockIdx.x;
@@ -351,9 +357,9 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_large_mean_
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
-// loss_sum = sum(each[*i] for i in S)
-// loss = loss_sum / float(size(S))
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_every_85th_loss_sum(
+// loss_sum2 = sum(each[*i] for i in S)
+// loss = loss_sum2 / float(size(S))
+__global__ void __launch_bounds__(256) loss_sum2(
     const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_sum_parts_ptr,
     int S, int parts, int target_stride_0, int x_stride_0) {
   const int program = blockIdx.x;
@@ -378,17 +384,17 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_every_85th_
       loss_sum_so_far = i + i_slot * 256 < S ? loss_sum_so_far + each : loss_sum_so_far;
     }
   }
-  float loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
+  float loss_sum2;
+  loss_sum2 = across_threads<Sum, 255, 256>(loss_sum_so_far);
+  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum2;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
-// loss_sum = sum(each[*i] for i in S)
-// loss = loss_sum / float(size(S))
+// loss_sum3 = sum(each[*i] for i in S)
+// loss = loss_sum3 / float(size(S))
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward(
+__global__ void __launch_bounds__(256) loss_sum3(
     Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
     Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
     READ_IN_PLACE Axes x_strides) {
@@ -436,10 +442,10 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward(
       }
     }
   }
-  real loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  const real loss = loss_sum / real(S_tail);
-  store_one(loss_sum_parts_ptr + program, loss_sum, parts > 1 && i_lane == 0);
+  real loss_sum3;
+  loss_sum3 = across_threads<Sum, 255, 256>(loss_sum_so_far);
+  const real loss = loss_sum3 / real(S_tail);
+  store_one(loss_sum_parts_ptr + program, loss_sum3, parts > 1 && i_lane == 0);
   store_one(loss_ptr, loss, parts == 1 && i_lane == 0);
 }
 
@@ -595,14 +601,14 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_backward(
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward(
+__global__ void __launch_bounds__(256) loss(
     Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
     Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
     READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int i_lane = lane_of(thread, 1, 256);
-  real loss_sum_so_far = real(0.0);
+  real loss_so_far = real(0.0);
   for (Index tile = program; tile < S_count; tile += parts) {
     const Index i_start = tile * 2048;
     if (i_start + 2048 <= S_tail) {
@@ -621,7 +627,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_sum_forward(
       for (int i_slot = 0; i_slot < 8; ++i_slot) {
         const real product = x[i_slot] * target[i_slot];
         const real each = maximum(-product, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product)));
-        loss_sum_so_far += each;
+        loss_so_far += each;
       }
     } else {
       const Index i_tail = i_start + i_lane * VECTOR;
@@ -639,32 +645,32 @@ __global__ void __launch_bounds__(256) soft_margin_loss_sum_forward(
       for (int i_slot = 0; i_slot < 8; ++i_slot) {
         const real product_tail = x_tail[i_slot] * target_tail[i_slot];
         const real each_tail = maximum(-product_tail, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product_tail)));
-        loss_sum_so_far = i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail ? loss_sum_so_far + each_tail : loss_sum_so_far;
+        loss_so_far = i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail ? loss_so_far + each_tail : loss_so_far;
       }
     }
   }
-  real loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  store_one(loss_sum_parts_ptr + program, loss_sum, parts > 1 && i_lane == 0);
-  store_one(loss_ptr, loss_sum, parts == 1 && i_lane == 0);
+  real loss;
+  loss = across_threads<Sum, 255, 256>(loss_so_far);
+  store_one(loss_sum_parts_ptr + program, loss, parts > 1 && i_lane == 0);
+  store_one(loss_ptr, loss, parts == 1 && i_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_finish(
+__global__ void __launch_bounds__(256) loss2(
     Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index parts) {
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, 1, 256);
-  real loss_sum_so_far = real(0.0);
+  real loss_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += 256) {
     const Index part = part_start + part_lane;
     real loss_sum_parts;
     load<1>(&loss_sum_parts, loss_sum_parts_ptr + part, part < parts);
-    loss_sum_so_far += loss_sum_parts;
+    loss_so_far += loss_sum_parts;
   }
-  real loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  store_one(loss_ptr, loss_sum, part_lane == 0);
+  real loss2;
+  loss2 = across_threads<Sum, 255, 256>(loss_so_far);
+  store_one(loss_ptr, loss2, part_lane == 0);
 }
 
 // d_x[*i] = -(d_loss * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
@@ -1465,7 +1471,7 @@ struct CallMean {
   Size S{"*S"};
   Tensor x{"x", "[*S]"};
   Tensor target{"target", "[*S]"};
-  Tensor loss{"loss", "[]"};
+  Tensor loss_{"loss", "[]"};
   Tensor d_loss{"d_loss", "[]"};
   Tensor d_x{"d_x", "[*S]"};
 
@@ -1477,14 +1483,14 @@ struct CallMean {
   }
 
   void forward() {
-    lay_out(loss, x.view.dtype, {});
+    lay_out(loss_, x.view.dtype, {});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss, call.loss);
+    take_result(plan, loss_, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
-                             target.address % 16 == 0 && loss.address % 16 == 0 && S <= 1073741824 &&
-                             x.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &loss_}) && S.rank == 1 && x.address % 16 == 0 &&
+                             target.address % 16 == 0 && loss_.address % 16 == 0 && S <= 1073741824 &&
+                             x.span < 2147483647 && target.span < 2147483647 && loss_.span < 2147483647;
 
     // large_mean
     if (may_be_fast && (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 512) {
@@ -1492,9 +1498,8 @@ struct CallMean {
       Buffer loss_sum_parts2;
       loss_sum_parts = most(least((S + 2047) / 2048, multiprocessors(plan) * 4), 1);
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
-             loss_sum_parts);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
+      launch(plan, loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S, loss_sum_parts);
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss_, loss_sum_parts2, S,
              loss_sum_parts);
       return;
     }
@@ -1505,9 +1510,9 @@ struct CallMean {
       Buffer loss_sum_parts2;
       loss_sum_parts = most(least((S + 1023) / 1024, multiprocessors(plan) * 4), 1);
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, soft_margin_loss_mean_forward_every_85th_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
-             loss_sum_parts, target.group_stride[0], x.group_stride[0]);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
+      launch(plan, loss_sum2, loss_sum_parts, 256, x, target, loss_sum_parts2, S, loss_sum_parts, target.group_stride[0],
+             x.group_stride[0]);
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss_, loss_sum_parts2, S,
              loss_sum_parts);
       return;
     }
@@ -1522,13 +1527,13 @@ struct CallMean {
     if (loss_sum_parts > 1) {
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
-                    INDEX, loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
+    launch_instance(plan, CODEGEN_TEMPLATE(loss_sum3), shared_dtype({&x, &target, &loss_}), VECTOR_, INDEX,
+                    loss_sum_parts, 256, x, target, loss_, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
                     S.size, target.group_stride, x.group_stride);
     if (loss_sum_parts > 1) {
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward_finish), VECTOR_, 1, 256, loss, loss_sum_parts2,
-                   S, loss_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward_finish), VECTOR_, 1, 256, loss_,
+                   loss_sum_parts2, S, loss_sum_parts);
     }
   }
 
@@ -1578,7 +1583,7 @@ struct CallSum {
   Size S{"*S"};
   Tensor x{"x", "[*S]"};
   Tensor target{"target", "[*S]"};
-  Tensor loss{"loss", "[]"};
+  Tensor loss_{"loss", "[]"};
   Tensor d_loss{"d_loss", "[]"};
   Tensor d_x{"d_x", "[*S]"};
 
@@ -1590,9 +1595,9 @@ struct CallSum {
   }
 
   void forward() {
-    lay_out(loss, x.view.dtype, {});
+    lay_out(loss_, x.view.dtype, {});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss, call.loss);
+    take_result(plan, loss_, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
 
@@ -1606,13 +1611,12 @@ struct CallSum {
     if (loss_sum_parts > 1) {
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
-                    INDEX, loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
-                    S.size, target.group_stride, x.group_stride);
+    launch_instance(plan, CODEGEN_TEMPLATE(loss), shared_dtype({&x, &target, &loss_}), VECTOR_, INDEX, loss_sum_parts,
+                    256, x, target, loss_, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts, S.size,
+                    target.group_stride, x.group_stride);
     if (loss_sum_parts > 1) {
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_forward_finish), VECTOR_, 1, 256, loss, loss_sum_parts2,
-                   loss_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(loss2), VECTOR_, 1, 256, loss_, loss_sum_parts2, loss_sum_parts);
     }
   }
 
@@ -1644,7 +1648,7 @@ struct CallNone {
   Size S{"*S"};
   Tensor x{"x", "[*S]"};
   Tensor target{"target", "[*S]"};
-  Tensor loss{"loss", "[*S]"};
+  Tensor loss_{"loss", "[*S]"};
   Tensor d_loss{"d_loss", "[*S]"};
   Tensor d_x{"d_x", "[*S]"};
 
@@ -1656,27 +1660,27 @@ struct CallNone {
   }
 
   void forward() {
-    lay_out(loss, x.view.dtype, {S}, {&x, &target});
+    lay_out(loss_, x.view.dtype, {S}, {&x, &target});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss, call.loss);
-    merge(S, {&x, &target, &loss});
+    take_result(plan, loss_, call.loss);
+    merge(S, {&x, &target, &loss_});
     if (!ready(plan)) return;
 
     // large
-    if (all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &target, &loss_}) && S.rank == 1 && x.address % 16 == 0 &&
         (x.group_stride[0] == 1 || S <= 1) && target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-        loss.address % 16 == 0 && (loss.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 &&
-        target.span < 2147483647 && loss.span < 2147483647 && S >= 256) {
-      launch(plan, soft_margin_loss_none_forward_large, (S + 1023) / 1024, 128, x, target, loss, S);
+        loss_.address % 16 == 0 && (loss_.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 &&
+        target.span < 2147483647 && loss_.span < 2147483647 && S >= 256) {
+      launch(plan, soft_margin_loss_none_forward_large, (S + 1023) / 1024, 128, x, target, loss_, S);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(loss, 0));
-    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
-                    INDEX, (S + 2047) / 2048, 256, x, target, loss, S, S.size, loss.group_stride, target.group_stride,
+    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(loss_, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_forward), shared_dtype({&x, &target, &loss_}), VECTOR_,
+                    INDEX, (S + 2047) / 2048, 256, x, target, loss_, S, S.size, loss_.group_stride, target.group_stride,
                     x.group_stride);
   }
 

@@ -88,7 +88,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def soft_margin_loss_mean_forward(
+def loss_sum(
     x_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, S, parts, S_sizes, target_strides, x_strides,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
@@ -165,7 +165,7 @@ def soft_margin_loss_mean_backward(
 
 
 @triton.jit
-def soft_margin_loss_sum_forward(
+def loss(
     x_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, S, parts, S_sizes, target_strides, x_strides,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
@@ -175,7 +175,7 @@ def soft_margin_loss_sum_forward(
     # loss = loss_sum
     S, parts = [tl.cast(each, INDEX) for each in (S, parts)]
     program = tl.program_id(0).to(INDEX)
-    loss_sum_so_far = tl.zeros([BLOCK_I], real)
+    loss_so_far = tl.zeros([BLOCK_I], real)
     for tile in range(program, tl.cdiv(S, BLOCK_I), parts):
         i_start = tile * BLOCK_I
         if i_start + BLOCK_I <= S:
@@ -184,7 +184,7 @@ def soft_margin_loss_sum_forward(
             target = tl.load(target_ptr + locate(i, S_sizes, target_strides)).to(real)
             product = x * target
             each_ = maximum(-product, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(product), ROUGH), ROUGH)
-            loss_sum_so_far += each_
+            loss_so_far += each_
         else:
             i_tail = i_start + tl.arange(0, BLOCK_I)
             i_inside_tail = i_tail < S
@@ -192,23 +192,23 @@ def soft_margin_loss_sum_forward(
             target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
             product_tail = x_tail * target_tail
             each_tail = maximum(-product_tail, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(product_tail), ROUGH), ROUGH)
-            loss_sum_so_far += tl.where(i_inside_tail, each_tail, 0.0)
-    loss_sum = tl.sum(loss_sum_so_far)
-    tl.store(loss_sum_parts_ptr + program, loss_sum, mask=parts > 1)
-    tl.store(loss_ptr, loss_sum, mask=parts == 1)
+            loss_so_far += tl.where(i_inside_tail, each_tail, 0.0)
+    loss = tl.sum(loss_so_far)
+    tl.store(loss_sum_parts_ptr + program, loss, mask=parts > 1)
+    tl.store(loss_ptr, loss, mask=parts == 1)
 
 
 @triton.jit
-def soft_margin_loss_sum_forward_finish(loss_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr):
+def loss2(loss_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
-    loss_sum_so_far = tl.zeros([1024], real)
+    loss_so_far = tl.zeros([1024], real)
     for part_start in range(0, parts, 1024):
         part = part_start + tl.arange(0, 1024)
         loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=part < parts, other=0)
-        loss_sum_so_far += loss_sum_parts
-    loss_sum = tl.sum(loss_sum_so_far)
-    tl.store(loss_ptr, loss_sum)
+        loss_so_far += loss_sum_parts
+    loss2 = tl.sum(loss_so_far)
+    tl.store(loss_ptr, loss2)
 
 
 @triton.jit
@@ -307,7 +307,7 @@ def check_mean(call):
 
 
 def plan_forward_mean(call):
-    x, loss, target, S_shape = call["x loss target *S"]
+    x, loss_, target, S_shape = call["x loss target *S"]
     S_sizes, x_strides, target_strides = merge_axes(S_shape, [x.strides, target.strides])
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -319,9 +319,8 @@ def plan_forward_mean(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
-        soft_margin_loss_mean_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes,
-        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
-        num_warps=8,
+        loss_sum, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides, x_strides,
+        BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2, num_warps=8,
     )
     if loss_sum_parts > 1:
         call.launch(
@@ -345,7 +344,7 @@ def plan_backward_mean(call):
 
 
 def plan_forward_sum(call):
-    x, loss, target, S_shape = call["x loss target *S"]
+    x, loss_, target, S_shape = call["x loss target *S"]
     S_sizes, x_strides, target_strides = merge_axes(S_shape, [x.strides, target.strides])
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -357,15 +356,11 @@ def plan_forward_sum(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
-        soft_margin_loss_sum_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes,
-        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
-        num_warps=8,
+        loss, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides, x_strides,
+        BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2, num_warps=8,
     )
     if loss_sum_parts > 1:
-        call.launch(
-            soft_margin_loss_sum_forward_finish, 1, "loss loss_sum_parts", loss_sum_parts, INDEX, call.wide,
-            num_warps=8,
-        )
+        call.launch(loss2, 1, "loss loss_sum_parts", loss_sum_parts, INDEX, call.wide, num_warps=8)
 
 
 def plan_backward_sum(call):
@@ -393,8 +388,8 @@ def check_none(call):
 
 
 def plan_forward_none(call):
-    x, loss, target, S_shape = call["x loss target *S"]
-    S_sizes, x_strides, target_strides, loss_strides = merge_axes(S_shape, [x.strides, target.strides, loss.strides])
+    x, loss_, target, S_shape = call["x loss target *S"]
+    S_sizes, x_strides, target_strides, loss_strides = merge_axes(S_shape, [x.strides, target.strides, loss_.strides])
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = min(8, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
@@ -402,7 +397,7 @@ def plan_forward_none(call):
     BLOCK_I = power_below(vector * factor * 128)
     call.launch(
         soft_margin_loss_none_forward, cdiv(S, BLOCK_I), "x target loss", S, S_sizes, loss_strides, target_strides,
-        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
+        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2,
     )
 
 
@@ -637,7 +632,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -758,6 +754,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -775,8 +772,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -841,11 +840,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = mixed(Autocast, Unlisted)(
-    "002b7671d118",
+    "47be0579c7ae",
     Planner(check_params, bind),
     name="soft_margin_loss_e3ec8fe07655",
     inputs=("x", "target"),

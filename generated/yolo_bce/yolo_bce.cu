@@ -111,12 +111,15 @@ __device__ __forceinline__ void load_data(float* to, Data<void> from, bool insid
     to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+inline __device__ __noinline__ double load_double(Data<void> from) {
+  float narrow;
+  load_data<1>(&narrow, from, from.dtype != 3);
+  return from.dtype == 3 ? *from.as<double>().get() : narrow;
+}
 template <int N>
-__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
-  float narrow[N];
-  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
-  load_data<N>(narrow, from, inside);
-  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+__device__ __forceinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = inside ? load_double(from + i) : 0;
 }
 
 template <int N, typename T, typename Register>
@@ -136,13 +139,16 @@ __device__ __forceinline__ void store_data(Data<void> to, const float* from, boo
   if (inside && to.dtype == 0) store<N>(to.as<float>().get(), from);
   if (inside && to.dtype != 0) *reinterpret_cast<Pack<unsigned short, N>*>(to.data) = bits;
 }
+inline __device__ __noinline__ void store_double(Data<void> to, double x) {
+  if (to.dtype == 0) store<1>(to.as<float>().get(), &x);
+  else if (to.dtype == 1) store<1>(to.as<__half>().get(), &x);
+  else if (to.dtype == 2) store<1>(to.as<__nv_bfloat16>().get(), &x);
+  else store<1>(to.as<double>().get(), &x);
+}
 template <int N>
-__device__ __noinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
-  if (!inside) return;
-  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
-  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
-  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
-  else store<N>(to.as<double>().get(), from);
+__device__ __forceinline__ void store_data(Data<void> to, const double* from, bool inside = true) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) if (inside) store_double(to + i, from[i]);
 }
 
 template <typename Pointer, typename Real>
@@ -313,7 +319,7 @@ struct Divisor {
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
-__global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
+__global__ void __launch_bounds__(256) loss(
     const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
@@ -332,22 +338,22 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
     load<2>(&target[c_slot][0], target_ptr + ((c + c_slot * 16) * N + n), c + c_slot * 16 < C && n < N);
   }
-  float loss_sum[2] = {};
+  float loss[2] = {};
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 2; ++n_slot) {
-      loss_sum[n_slot] = choose(c + c_slot * 16 < C, loss_sum[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))), loss_sum[n_slot]);
+      loss[n_slot] = choose(c + c_slot * 16 < C, loss[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))), loss[n_slot]);
     }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) loss_sum[n_slot] = across_threads<Sum, 240, 256>(loss_sum[n_slot]);
-  if (n < N && c_lane == 0) store<2>(loss_ptr + n, &loss_sum[0]);
+  for (int n_slot = 0; n_slot < 2; ++n_slot) loss[n_slot] = across_threads<Sum, 240, 256>(loss[n_slot]);
+  if (n < N && c_lane == 0) store<2>(loss_ptr + n, &loss[0]);
 }
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss[n] = loss_sum[n]
-__global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
+// loss2[n] = loss_sum[n]
+__global__ void __launch_bounds__(32) loss2(
     const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
@@ -355,7 +361,7 @@ __global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
   const int c_lane = thread / 8;
   const int n_lane = thread % 8;
   const int n = program * 32 + n_lane * 4;
-  float loss_sum_so_far[4] = {};
+  float loss_so_far[4] = {};
   for (int c_start = 0; c_start < C; c_start += 8) {
     const int c = c_start + c_lane;
     float pred[2][4];
@@ -372,21 +378,19 @@ __global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        loss_sum_so_far[n_slot] = choose(c + c_slot * 4 < C, loss_sum_so_far[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))), loss_sum_so_far[n_slot]);
+        loss_so_far[n_slot] = choose(c + c_slot * 4 < C, loss_so_far[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))), loss_so_far[n_slot]);
       }
     }
   }
-  float loss_sum[4];
+  float loss2[4];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    loss_sum[n_slot] = across_threads<Sum, 24, 32>(loss_sum_so_far[n_slot]);
-  }
-  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss_sum[0]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) loss2[n_slot] = across_threads<Sum, 24, 32>(loss_so_far[n_slot]);
+  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss2[0]);
 }
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss[n] = loss_sum[n]
-__global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
+// loss3[n] = loss_sum[n]
+__global__ void __launch_bounds__(128) loss3(
     const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
@@ -394,7 +398,7 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
   const int c_lane = thread / 16;
   const int n_lane = thread % 16;
   const int n = program * 64 + n_lane * 4;
-  float loss_sum_so_far[4] = {};
+  float loss_so_far[4] = {};
   for (int c_start = 0; c_start < C; c_start += 8) {
     const int c = c_start + c_lane;
     const bool c_inside = c < C;
@@ -404,22 +408,20 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
     load<4>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))), loss_sum_so_far[n_slot]);
+      loss_so_far[n_slot] = choose(c_inside, loss_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))), loss_so_far[n_slot]);
     }
   }
-  float loss_sum[4];
+  float loss3[4];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    loss_sum[n_slot] = across_threads<Sum, 112, 128>(loss_sum_so_far[n_slot]);
-  }
-  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss_sum[0]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) loss3[n_slot] = across_threads<Sum, 112, 128>(loss_so_far[n_slot]);
+  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss3[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss[n] = loss_sum[n]
+// loss4[n] = loss_sum[n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_bce_forward(
+__global__ void __launch_bounds__(256) loss4(
     Data<Float> pred_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
     Index BLOCK_C, Index BLOCK_N, Index C, Index N, Index count, Index loss_stride_0, Index parts,
     long long parts_inverse, Index pred_stride_0, Index pred_stride_1, Index target_stride_0, Index target_stride_1) {
@@ -430,7 +432,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward(
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
   const Index part = program % by_parts;
-  real loss_sum_so_far[8] = {};
+  real loss_so_far[8] = {};
   for (Index tile = part; tile < count; tile += parts) {
     const Index c = tile * BLOCK_C + c_lane;
     const bool c_inside = c < C;
@@ -446,27 +448,27 @@ __global__ void __launch_bounds__(256) yolo_bce_forward(
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], real(0.0)) - pred[n_slot] * target[n_slot] + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(pred[n_slot])))), loss_sum_so_far[n_slot]);
+      loss_so_far[n_slot] = choose(c_inside, loss_so_far[n_slot] + (maximum(pred[n_slot], real(0.0)) - pred[n_slot] * target[n_slot] + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(pred[n_slot])))), loss_so_far[n_slot]);
     }
   }
-  real loss_sum[8];
+  real loss4[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    loss_sum[n_slot] = across_some_threads<Sum, 256>(loss_sum_so_far[n_slot], (BLOCK_C - 1) * (BLOCK_N / 8));
+    loss4[n_slot] = across_some_threads<Sum, 256>(loss_so_far[n_slot], (BLOCK_C - 1) * (BLOCK_N / 8));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(loss_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &loss_sum[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
+    store_data<VECTOR>(loss_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &loss4[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(loss_stride_0), &loss_sum[n_slot], parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
+    store_data<VECTOR>(loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(loss_stride_0), &loss4[n_slot], parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_bce_forward_finish(
+__global__ void __launch_bounds__(256) loss5(
     Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index BLOCK_N, Index BLOCK_PART, Index N,
     Index loss_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -475,16 +477,16 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_finish(
   const int n_lane = lane_of(thread, 1, BLOCK_N);
   const Index n = program * BLOCK_N + n_lane;
   const bool n_inside = n < N;
-  real loss_sum_so_far = real(0.0);
+  real loss_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real loss_sum_parts;
     load<1>(&loss_sum_parts, loss_sum_parts_ptr + (part * N + n), n_inside && part < parts);
-    loss_sum_so_far += loss_sum_parts;
+    loss_so_far += loss_sum_parts;
   }
-  real loss_sum;
-  loss_sum = across_some_threads<Sum, 256>(loss_sum_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss_sum, n_inside && part_lane == 0);
+  real loss5;
+  loss5 = across_some_threads<Sum, 256>(loss_so_far, (BLOCK_PART - 1) * BLOCK_N);
+  store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss5, n_inside && part_lane == 0);
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
@@ -1093,7 +1095,7 @@ struct Call {
   Size N{"N"};
   Tensor pred{"pred", "[C, N]"};
   Tensor target{"target", "[C, N]"};
-  Tensor loss{"loss", "[N]"};
+  Tensor loss_{"loss", "[N]"};
   Tensor d_loss{"d_loss", "[N]"};
   Tensor d_pred{"d_pred", "[C, N]"};
   Tensor d_target{"d_target", "[C, N]"};
@@ -1106,32 +1108,32 @@ struct Call {
   }
 
   void forward() {
-    lay_out(loss, pred.view.dtype, {N});
+    lay_out(loss_, pred.view.dtype, {N});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss, call.loss);
+    take_result(plan, loss_, call.loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && pred.address % 16 == 0 &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &loss_}) && pred.address % 16 == 0 &&
                              (pred.stride[0] == N || C <= 1) && (pred.stride[1] == 1 || N <= 1) &&
                              target.address % 16 == 0 && (target.stride[0] == N || C <= 1) &&
-                             (target.stride[1] == 1 || N <= 1) && loss.address % 16 == 0 &&
-                             (loss.stride[0] == 1 || N <= 1) && N % 4 == 0 && C <= 1073741824 && N <= 1073741824 &&
-                             pred.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
+                             (target.stride[1] == 1 || N <= 1) && loss_.address % 16 == 0 &&
+                             (loss_.stride[0] == 1 || N <= 1) && N % 4 == 0 && C <= 1073741824 && N <= 1073741824 &&
+                             pred.span < 2147483647 && target.span < 2147483647 && loss_.span < 2147483647;
 
     // one_image
     if (may_be_fast && C <= 128 && N <= 33600 && N <= 67200 && C >= 32 && N >= 8) {
-      launch(plan, yolo_bce_forward_one_image, (N + 31) / 32, 256, pred, target, loss, C, N);
+      launch(plan, loss, (N + 31) / 32, 256, pred, target, loss_, C, N);
       return;
     }
 
     // batch16
     if (may_be_fast && N <= 268800 && C >= 2 && N >= 8) {
-      launch(plan, yolo_bce_forward_batch16, (N + 31) / 32, 32, pred, target, loss, C, N);
+      launch(plan, loss2, (N + 31) / 32, 32, pred, target, loss_, C, N);
       return;
     }
 
     // batch64
     if (may_be_fast && C >= 2 && N >= 16) {
-      launch(plan, yolo_bce_forward_batch64, (N + 63) / 64, 128, pred, target, loss, C, N);
+      launch(plan, loss3, (N + 63) / 64, 128, pred, target, loss_, C, N);
       return;
     }
 
@@ -1140,7 +1142,7 @@ struct Call {
             BLOCK_PART = 0;
     Buffer loss_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(pred, 1)), vector_of(target, 1)), vector_of(loss, 0));
+    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(pred, 1)), vector_of(target, 1)), vector_of(loss_, 0));
     BLOCK_C = fit(C, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
               1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_N = floor_quotient(256, BLOCK_C) * 8;
@@ -1149,19 +1151,19 @@ struct Call {
     if (loss_sum_parts > 1) {
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts * N, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(yolo_bce_forward), shared_dtype({&pred, &target, &loss}), VECTOR_, INDEX,
-                    cdiv(N, BLOCK_N) * loss_sum_parts, 256, pred, target, loss, loss_sum_parts2, BLOCK_C, BLOCK_N, C, N,
-                    cdiv(C, BLOCK_C), loss.stride[0], loss_sum_parts,
+    launch_instance(plan, CODEGEN_TEMPLATE(loss4), shared_dtype({&pred, &target, &loss_}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * loss_sum_parts, 256, pred, target, loss_, loss_sum_parts2, BLOCK_C, BLOCK_N, C,
+                    N, cdiv(C, BLOCK_C), loss_.stride[0], loss_sum_parts,
                     floor_quotient(4611686018427387904, loss_sum_parts) + 1, pred.stride[0], pred.stride[1],
                     target.stride[0], target.stride[1]);
     if (loss_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, N), vector_of(loss, 0));
+      VECTOR_ = gcd(gcd(8, N), vector_of(loss_, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(loss_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_N = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(yolo_bce_forward_finish), VECTOR_, cdiv(N, BLOCK_N), 256, loss,
-                   loss_sum_parts2, BLOCK_N, BLOCK_PART, N, loss.stride[0], loss_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(loss5), VECTOR_, cdiv(N, BLOCK_N), 256, loss_, loss_sum_parts2, BLOCK_N,
+                   BLOCK_PART, N, loss_.stride[0], loss_sum_parts);
     }
   }
 

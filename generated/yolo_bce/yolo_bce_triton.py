@@ -66,7 +66,7 @@ def maybe_rough_exp(x, rough: tl.constexpr):
 
 
 @triton.jit
-def yolo_bce_forward(
+def loss(
     pred_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, C, N, loss_stride_0, parts, pred_stride_0, pred_stride_1,
     target_stride_0, target_stride_1, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, STAGES: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
@@ -80,21 +80,21 @@ def yolo_bce_forward(
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
     n_inside = n < N
-    loss_sum_so_far = tl.zeros([BLOCK_C, BLOCK_N], real)
+    loss_so_far = tl.zeros([BLOCK_C, BLOCK_N], real)
     for tile in tl.range(part, tl.cdiv(C, BLOCK_C), parts, num_stages=STAGES):
         c = tile * BLOCK_C + tl.arange(0, BLOCK_C)[:, None]
         c_inside = c < C
         mask = n_inside & c_inside
         pred = tl.load(pred_ptr + (c * pred_stride_0 + n * pred_stride_1), mask=mask, other=0).to(real)
         target = tl.load(target_ptr + (c * target_stride_0 + n * target_stride_1), mask=mask, other=0).to(real)
-        loss_sum_so_far += tl.where(c_inside, maximum(pred, 0.0) - pred * target + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(pred), ROUGH), ROUGH), 0.0)
-    loss_sum = tl.sum(loss_sum_so_far, 0, keep_dims=True)
-    tl.store(loss_sum_parts_ptr + (part * N + n), loss_sum, mask=(parts > 1) & n_inside)
-    tl.store(loss_ptr + n * loss_stride_0, loss_sum, mask=(parts == 1) & n_inside)
+        loss_so_far += tl.where(c_inside, maximum(pred, 0.0) - pred * target + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(pred), ROUGH), ROUGH), 0.0)
+    loss = tl.sum(loss_so_far, 0, keep_dims=True)
+    tl.store(loss_sum_parts_ptr + (part * N + n), loss, mask=(parts > 1) & n_inside)
+    tl.store(loss_ptr + n * loss_stride_0, loss, mask=(parts == 1) & n_inside)
 
 
 @triton.jit
-def yolo_bce_forward_finish(
+def loss2(
     loss_ptr, loss_sum_parts_ptr, N, loss_stride_0, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -104,13 +104,13 @@ def yolo_bce_forward_finish(
     program = tl.program_id(0).to(INDEX)
     n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     n_inside = n < N
-    loss_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
+    loss_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         loss_sum_parts = tl.load(loss_sum_parts_ptr + (part * N + n), mask=n_inside & (part < parts), other=0)
-        loss_sum_so_far += loss_sum_parts
-    loss_sum = tl.sum(loss_sum_so_far, 0, keep_dims=True)
-    tl.store(loss_ptr + n * loss_stride_0, loss_sum, mask=n_inside)
+        loss_so_far += loss_sum_parts
+    loss2 = tl.sum(loss_so_far, 0, keep_dims=True)
+    tl.store(loss_ptr + n * loss_stride_0, loss2, mask=n_inside)
 
 
 @triton.jit
@@ -160,7 +160,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    N, pred, target, C, loss = call["N pred target C loss"]
+    N, pred, target, C, loss_ = call["N pred target C loss"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, N, pred.strides[0], target.strides[0])
     BLOCK_C = 16
@@ -184,9 +184,9 @@ def plan_forward(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts * N, call.wide)
     call.launch(
-        yolo_bce_forward, cdiv(N, BLOCK_N) * loss_sum_parts, "pred target loss loss_sum_parts", C, N, loss.strides[0],
+        loss, cdiv(N, BLOCK_N) * loss_sum_parts, "pred target loss loss_sum_parts", C, N, loss_.strides[0],
         loss_sum_parts, pred.strides[0], pred.strides[1], target.strides[0], target.strides[1], BLOCK_C, BLOCK_N,
-        STAGES, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
+        STAGES, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2, num_warps=warps,
     )
     if loss_sum_parts > 1:
         VECTOR = math.gcd(8, N)
@@ -196,8 +196,8 @@ def plan_forward(call):
         BLOCK_N = fit(N, min(wide, power_below(fewer)))
         BLOCK_PART = fit(loss_sum_parts, 1024 // BLOCK_N)
         call.launch(
-            yolo_bce_forward_finish, cdiv(N, BLOCK_N), "loss loss_sum_parts", N, loss.strides[0], loss_sum_parts,
-            BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            loss2, cdiv(N, BLOCK_N), "loss loss_sum_parts", N, loss_.strides[0], loss_sum_parts, BLOCK_N, BLOCK_PART,
+            VECTOR, INDEX, call.wide,
         )
 
 
@@ -436,7 +436,8 @@ class TorchOp:
         return tuple(out), [*out.values()]
 
     def send(self, stage, values, read, out):
-        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+        if out:
+            self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
 
     def launch(self, params, stage, names, read, out):
         given = by_name(names.split(), read + out)
@@ -534,6 +535,7 @@ class Call:
     def __init__(self, stage, views, params, wanted):
         self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
         self.results = {}
+        self.origins = {}
 
     def __getitem__(self, names):
         return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
@@ -551,8 +553,10 @@ class Call:
         if len(shape) != len(axes):
             raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
         for axis, size in zip(axes, shape, strict=True):
+            here = f" in {name} of shape {view.shape}"
+            origin = self.origins.setdefault(axis, "" if axis.isdigit() or axis in self.sizes else here)
             if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
-                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+                raise CallError(f"{axis} is {expected}{origin}, but {size}{here}")
         return view
 
     def result(self, name, shape, dtype, like=ABSENT, order=None):
@@ -617,11 +621,12 @@ class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
         plans = self.bind(call)
-        return call.results, functools.partial(call.step, plans[stage == "backward"])
+        is_idle = bool(wanted) and not call.results  # this choice has none of the wanted gradients
+        return call.results, functools.partial(call.step, id if is_idle else plans[stage == "backward"])
 
 
 OP = Autocast(
-    "682a2075ae11",
+    "23b5d1d27b72",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),

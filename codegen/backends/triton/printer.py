@@ -13,7 +13,7 @@ from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, ExpressionPrinter, Form, call, indent, wrapped
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
 from codegen.ir import facts
-from codegen.ir.dtypes import HALVES
+from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, lift
 from codegen.ir.walk import find
 from codegen.ir.walk import replace as replace_nodes
@@ -274,8 +274,18 @@ class TritonPrinter(ExpressionPrinter):
         """What a loop carries has to keep its type."""
         return f"tl.cast({self.text(value)}, {self.index})" if is_cut(var, value) else self.text(value, level)
 
+    def _has_bytes_along(self, index: Index) -> bool:
+        """Whether a late kernel stores single bytes along that axis, its last."""
+        written = [each for each in self.kernel.parameters if isinstance(each, Pointer) and each.written]
+        is_last = self.kernel.is_late and not self.kernel.matrices and index is [*self.kernel.blocks][-1]
+        return is_last and any(ITEM_SIZES.get(each.dtype or "") == 1 for each in written)
+
     def _lanes(self, var: Var, index: Index, start: Expr) -> str:
-        text = f"tl.arange(0, {self._block_of(index)})"
+        block = self._block_of(index)
+        text = f"tl.arange(0, {block})"
+        if self._has_bytes_along(index):
+            # Triton would take 16 bytes at a time, and change the tile's layout for that through shared memory.
+            text = f"tl.max_contiguous({text}, 8 if {block} > 8 else {block})"
         # What a late kernel's start is made of has the width of its positions, unless the extent is a literal.
         if var.wide and not is_wide(start):
             text += ".to(tl.int64)"

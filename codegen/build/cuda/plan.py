@@ -12,7 +12,7 @@ from codegen.build.cuda.text import COMPARE, Printer, braces, comment, filled, s
 from codegen.build.routes import Choice, Route
 from codegen.host.declarations import axis_label, declare, multiples, shown_symbols
 from codegen.ir import facts
-from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.dtypes import ITEM_SIZES, model_of
 from codegen.ir.nodes import Const, Symbol, Type
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import conjuncts, find
@@ -163,8 +163,8 @@ class ChoicePrinter:
     def _dtype_chain(self, tensor: Tensor) -> Iterator[Tensor]:
         """The tensor, the one whose dtype it has, and so on."""
         yield tensor
-        if tensor.dtype.startswith("dtype("):
-            yield from self._dtype_chain(self.op.tensors[tensor.dtype[6:-1]])
+        if model_of(tensor.dtype):
+            yield from self._dtype_chain(self.op.tensors[model_of(tensor.dtype)])
 
     def _dtype(self, result: Tensor) -> str:
         _, *models = chain = list(self._dtype_chain(result))
