@@ -43,7 +43,7 @@ class Product:
     k: Index
     along_k: tuple[bool, bool]  # whether each factor's smallest stride is along k
     stored_along_m: bool  # whether the result's is along m
-    in_vectors: bool  # whether all of their reads are vectors
+    in_vectors: Late  # whether all of their reads are vectors
     dtype: str | Expr  # that the factors are rounded to
     tf32: Late  # whether float32 factors may be cut to that
 

@@ -129,7 +129,7 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
     return factors_of(reductions[0], cluster.parallel, gradients) if is_whole_work and is_plain else None
 
 
-def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors: bool, memory: Memory) -> Cluster:
+def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors: Late, memory: Memory) -> Cluster:
     """Each of the product's three sides becomes one index, which counts in the order of memory."""
     own_left, own_right = factors.own(cluster.parallel)
     if math.prod(estimate(i.extent) for i in own_left) < math.prod(estimate(i.extent) for i in own_right):

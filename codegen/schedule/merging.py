@@ -43,7 +43,12 @@ def merge_axes(cluster: Cluster, memory: Memory) -> list[Cluster]:
         store.target.tensor in memory.buffers and memory.buffers[store.target.tensor].original
         for store in cluster.stores
     )
-    if merged is cluster or is_copy or not memory.variant.merges or not is_merged(profile(merged, memory).axes[-1]):
+    if (
+        merged is cluster
+        or is_copy
+        or not memory.variant.alternatives
+        or not is_merged(profile(merged, memory).axes[-1])
+    ):
         return [cluster]
     holds = both(*(memory.actual.continues(*run) for run in runs))
     return [

@@ -5,17 +5,19 @@ from dataclasses import replace
 from itertools import permutations
 
 from codegen.ir import facts
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Reduce, Type, args_of, lift
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, args_of, lift
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, rewrite, row_major, substitute
 from codegen.schedule.cluster import Cluster, Fused, Store
 from codegen.schedule.contraction import Factors, as_matrices, find_product, is_large
-from codegen.schedule.late import Late, both, either, equal, negated
+from codegen.schedule.late import Late, both, either, equal, is_constant, is_late, negated
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.operands import operands_of
 from codegen.schedule.profile import is_plain, stride_ranks
+
+_SHORTEST_VECTOR = 4
 
 
 def with_products(fused: Fused, memory: Memory) -> Fused:
@@ -26,7 +28,10 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
         if factors := find_product(cluster, packer.memory):
             is_single = memory.variant.real is not None or equal(facts.REAL, facts.named_dtype("float32"))
             when = both(is_single, is_large(factors, cluster.parallel, cluster.rows))
-            packer.add_product(replace(cluster, when=lift(when)), factors)
+            as_given, in_vectors = packer.when_copies_are_idle(factors)
+            packer.add_product(replace(cluster, when=lift(both(when, negated(as_given)))), factors)
+            if as_given is not False:
+                packer.add_product(replace(cluster, when=lift(both(when, as_given))), factors, in_vectors)
         if when is not True:
             packer.clusters.append(replace(cluster, when=lift(negated(when))))
     return replace(fused, clusters=tuple(packer.clusters), buffers=packer.memory.buffers)
@@ -35,19 +40,41 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
 class _Packer:
     def __init__(self, fused: Fused, memory: Memory) -> None:
         self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *fused.tensors}
-        self.lanes = max(memory.variant.lanes, 4)
+        self.lanes = max(memory.variant.lanes, _SHORTEST_VECTOR)
         self.clusters: list[Cluster] = []
         self.copies: dict[tuple[Expr, str | Expr], str] = {}
 
-    def add_product(self, cluster: Cluster, factors: Factors) -> None:
+    def when_copies_are_idle(self, factors: Factors) -> tuple[Late, Late]:
+        """For a late variant: when the inputs serve as they are, and whether they are then read in vectors.
+
+        A copy with three channels has no vectors, and a window of one tap, or a patch, has them without a copy.
+        """
+        idle: list[Late] = []
+        direct: list[Late] = []
+        for load in find(Load, *factors) if self.memory.variant.is_late and self.memory.variant.alternatives else ():
+            shape = self.memory.shape(load.tensor)
+            if self._is_input(load) and (order := self._better_order(load)) and all(map(is_constant, shape[1:])):
+                is_row_major = facts.packed(load.tensor, range(len(shape)))
+                direct.append(both(is_row_major, _is_whole(shape[-1]), _slides_by_vectors(load.subscripts[-1])))
+                is_narrow = negated(_is_whole(shape[order[-1]]))
+                idle.append(both(~facts.packed(load.tensor, order), either(is_narrow, direct[-1])))
+        return either(*idle), either(*direct) if any(map(is_late, direct)) else True
+
+    def _is_input(self, load: Load) -> bool:
+        tensor = self.memory.op.tensors.get(load.tensor)
+        return load.tensor not in self.memory.buffers and tensor is not None and not (tensor.upstream or tensor.saved)
+
+    def add_product(self, cluster: Cluster, factors: Factors, as_given: Late | None = None) -> None:
+        """With `as_given` the inputs are not reordered, and it says whether they are read in vectors."""
         factors = Factors(*(rewrite(side, lambda node: self._tabulated(node, cluster)) for side in factors))
         types = operands_of(factors, self.memory)
         dtype = types.dtype
-        packed = Factors(*(self.pack(side, dtype, cluster) for side in factors))
+        packed = Factors(*(self.pack(side, dtype, cluster, as_given is not None) for side in factors))
         # A kernel names its 16-bit type by a pointer, and factors made of float32 results alone have none.
         if isinstance(dtype, str) and dtype not in map(self.memory.dtype, find(Load, *packed)):
             types = types._replace(dtype="float32")
-        in_vectors = all(self.reads_vectors(load) for load in find(Load, *packed))
+        in_vectors: Late = all(self.reads_vectors(load) for load in find(Load, *packed))
+        in_vectors = in_vectors if as_given is None else as_given
         self.clusters.append(as_matrices(cluster, packed, types, in_vectors, self.memory))
 
     def _tabulated(self, node: Expr, user: Cluster) -> Expr:
@@ -57,7 +84,7 @@ class _Packer:
         indices = tuple(index for index in user.axes if index in node.free)
         return self._copy("used", node, indices, indices, "int8", user, "zeroed where no term reads it")
 
-    def pack(self, factor: Expr, dtype: str | Expr, user: Cluster) -> Expr:
+    def pack(self, factor: Expr, dtype: str | Expr, user: Cluster, keeps_inputs: bool) -> Expr:
         loads = find(Load, factor)
         can_copy = is_plain if isinstance(_unmasked(factor), Load) else _repeats_nothing
         if loads and all(map(can_copy, loads)) and not isinstance(factor, Load):
@@ -67,7 +94,7 @@ class _Packer:
 
         def reorder(node: Expr) -> Expr:
             """Only the factor may be rounded, not what it is computed from."""
-            if not isinstance(node, Load):
+            if not isinstance(node, Load) or (keeps_inputs and self._is_input(node)):
                 return node
             return self._reorder(node, dtype if node is _unmasked(factor) else self._dtype_of(node), user)
 
@@ -90,16 +117,23 @@ class _Packer:
             and _moves_by(self.lanes, self.memory.expected(load.subscripts[axis]))
         ]
 
-    def _reorder(self, load: Load, dtype: str | Expr, user: Cluster) -> Expr:
-        shape, axes, usable = self.memory.shape(load.tensor), range(len(load.subscripts)), self._vector_axes(load)
-        # Which order a late variant's tensor has is for the call to say.
-        may_differ = self.memory.variant.is_late and load.tensor not in self.memory.buffers
-        is_ready = len(usable) == len(axes) <= 3 if may_differ else self.reads_vectors(load)
+    def _may_differ(self, load: Load) -> bool:
+        """Which order a late variant's tensor has is for the call to say."""
+        return self.memory.variant.is_late and load.tensor not in self.memory.buffers
+
+    def _better_order(self, load: Load) -> list[int] | None:
+        axes, usable = range(len(load.subscripts)), self._vector_axes(load)
+        is_ready = len(usable) == len(axes) <= 3 if self._may_differ(load) else self.reads_vectors(load)
         if load.type != Type.FLOAT or not usable or is_ready:
-            return load
+            return None
         # Of several, the second: the channels of an image or of a weight, with the window's axes after them.
         inner = usable[0] if usable[0] or len(usable) == 1 else usable[1]
-        order = [*(axis for axis in axes if axis != inner), inner]
+        return [*(axis for axis in axes if axis != inner), inner]
+
+    def _reorder(self, load: Load, dtype: str | Expr, user: Cluster) -> Expr:
+        if (order := self._better_order(load)) is None:
+            return load
+        shape, axes, may_differ = self.memory.shape(load.tensor), sorted(order), self._may_differ(load)
         indices = [Index(f"i{axis}", shape[axis]) for axis in axes]
         element = Load(load.tensor, tuple(indices), load.type)
         moved = tuple(indices[axis] for axis in order), tuple(load.subscripts[axis] for axis in order)
@@ -135,6 +169,26 @@ class _Packer:
                 self.clusters[place], when=lift(either(self.clusters[place].when, user.when))
             )
         return Load(self.copies[key], at, value.type)
+
+
+def _is_whole(size: Expr) -> Late:
+    return equal(simplify(size % _SHORTEST_VECTOR), 0)
+
+
+def _slides_by_vectors(subscript: Expr) -> Late:
+    """As `_moves_by`, of a window whose numbers are constants. An index with one value does not move."""
+    total = polynomial(subscript)
+    indices = [atom for atom in total.atoms if isinstance(atom, Index)]
+    slopes = {index: total.around(index)[0].expression() for index in indices}
+    start = simplify(substitute(subscript, dict.fromkeys(indices, ZERO)))
+    if len(indices) < 2 or not all(map(is_constant, (start, *slopes.values(), *(each.extent for each in indices)))):
+        return False
+    is_whole = {index: either(equal(index.extent, 1), _is_whole(slope)) for index, slope in slopes.items()}
+    runs = [
+        both(equal(slope, 1), _is_whole(index.extent), *(is_whole[other] for other in indices if other is not index))
+        for index, slope in slopes.items()
+    ]
+    return both(_is_whole(start), either(*runs))
 
 
 def _repeats_nothing(element: Load) -> bool:

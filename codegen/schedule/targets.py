@@ -29,7 +29,7 @@ class Target:
         if not self.has_vectors:
             variant = replace(variant, lanes=1, multiples=frozenset(), aligned=frozenset())
         if variant.is_late and not self.compiles_at_the_call:
-            variant = replace(variant, merges=False)
+            variant = replace(variant, alternatives=False)
         return variant if self.has_products else replace(variant, products=False)
 
 

@@ -37,7 +37,7 @@ class Variant:
     narrow: bool | None = False  # positions and offsets fit 32 bits; None: known when a kernel is compiled
     constants: Mapping[str, int] = field(default_factory=dict)  # likewise, with their typical values
     products: bool = True  # there are tensor cores
-    merges: bool = True  # a late variant has a second kernel for axes that are one run of memory
+    alternatives: bool = True  # a late variant may have a second kernel, for merged axes or for factors as they are
 
     @property
     def is_late(self) -> bool:

@@ -13,7 +13,7 @@ from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.patterns import Patterns
 from codegen.tiles.kernel import VECTOR, Kernel, Matrices, Read, Var, statements
 
-LATE_RUN, LATE_FACTOR_RUN = 8, 4  # elements along a late kernel's vector axis, which `VECTOR` at a time are neighbours
+LATE_RUN = 8  # elements along a late kernel's vector axis, which `VECTOR` at a time are neighbours
 
 
 def scaled(value: Expr, factor: Late) -> Expr:
@@ -133,7 +133,7 @@ class Layout:
     def _place_factor(self, kernel: Kernel, axes: Sequence[Index]) -> dict[Index, Placement]:
         assert kernel.matrices
         blocks = {axis: kernel.blocks[axis] for axis in axes}
-        longest = LATE_FACTOR_RUN if kernel.is_late else VECTOR_BYTES // ITEM_SIZES[str(kernel.matrices.dtype)]
+        longest = LATE_RUN if kernel.is_late else VECTOR_BYTES // ITEM_SIZES[str(kernel.matrices.dtype)]
         in_vectors = place(blocks, {axes[-1]: min(longest, math.prod(blocks.values()) // self.threads)}, kernel.warps)
         reads = [each for each in statements(kernel.body) if isinstance(each, Read) and axes[-1] in each.var.axes]
         patterns = Patterns(kernel, in_vectors)

@@ -64,12 +64,8 @@ def steps_of(
             named = facts.named_dtype(dtype) if isinstance(dtype, str) else dtype
             yield Buffer(element.tensor, named, product(buffer.shape))
     # Sums of one value over different axes have one outline, so a kernel's own results come first.
-    results = [store for store in cluster.stores if isinstance(store.value, Reduce)]
-    own = {
-        outline(store.value): name
-        for store in results
-        if (name := store.target.tensor.removesuffix("_parts")) in fused.sources
-    }
+    results = {s.target.tensor.removesuffix("_parts"): s.value for s in cluster.stores if isinstance(s.value, Reduce)}
+    own = {outline(value): result for result, value in results.items() if result in fused.sources}
     kernel = lower(cluster, tiling, memory, target, {**fused.labels, **own}, name, _comment(cluster, fused, memory.op))
     yield Launch(kernel, programs)
 

@@ -301,7 +301,7 @@ __device__ __forceinline__ Real rounded_to(Real x) {
 // scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-__global__ void __launch_bounds__(256) scale_sum(
+__global__ void __launch_bounds__(256) add_rms_norm_forward_llm(
     const float* __restrict__ x_ptr, const float* __restrict__ residual_ptr, const float* __restrict__ weight_ptr,
     float* __restrict__ y_ptr, float* __restrict__ stream_ptr, float* __restrict__ scale_sum_ptr, bool weight_present,
     int D, float eps) {
@@ -351,11 +351,11 @@ __global__ void __launch_bounds__(256) scale_sum(
 }
 
 // stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum2[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
+// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
+// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum2(
+__global__ void __launch_bounds__(256) add_rms_norm_forward(
     Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> y_ptr, Data<Float> stream_ptr,
     real* __restrict__ scale_sum_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
     Index residual_stride_1, Index stream_stride_1, Index weight_stride_0, Index x_code, Index x_stride_1,
@@ -393,10 +393,10 @@ __global__ void __launch_bounds__(256) scale_sum2(
       scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
     }
   }
-  real scale_sum2;
-  scale_sum2 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum2, b_inside && d_lane == 0);
-  const real scale = rsqrt(scale_sum2 / real(D) + real(eps));
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum, b_inside && d_lane == 0);
+  const real scale = rsqrt(scale_sum / real(D) + real(eps));
   const Index stream_offset = find<Index>(b, B_sizes, stream_strides);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
@@ -437,9 +437,9 @@ __global__ void __launch_bounds__(256) scale_sum2(
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum3[*b] = sum(stream[*b, d] ** 2.0 for d in D)
+// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum3(
+__global__ void __launch_bounds__(256) add_rms_norm_forward_scale_sum(
     Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> stream_ptr, real* __restrict__ scale_sum_parts_ptr,
     Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index parts, long long parts_inverse,
     Index residual_stride_1, Index stream_stride_1, Index x_code, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
@@ -486,14 +486,14 @@ __global__ void __launch_bounds__(256) scale_sum3(
       scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + stream[d_slot] * stream[d_slot] : scale_sum_so_far;
     }
   }
-  real scale_sum3;
-  scale_sum3 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum3, b_inside && d_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum4(
+__global__ void __launch_bounds__(256) add_rms_norm_forward_scale_sum_finish(
     real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes scale_sum_strides) {
   const Index program = blockIdx.x;
@@ -509,9 +509,9 @@ __global__ void __launch_bounds__(256) scale_sum4(
     load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     scale_sum_so_far += scale_sum_parts;
   }
-  real scale_sum4;
-  scale_sum4 = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum4, b_inside && part_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum, b_inside && part_lane == 0);
 }
 
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
@@ -576,7 +576,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_y(
 // d_x[*b, d] = d_stream2[*b, d]
 // d_residual[*b, d] = d_stream2[*b, d]
 // d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-__global__ void __launch_bounds__(256) d_weight_sum(
+__global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
     const float* __restrict__ x_ptr, const float* __restrict__ residual_ptr, const float* __restrict__ weight_ptr,
     const float* __restrict__ d_y_ptr, const float* __restrict__ d_stream_ptr, const float* __restrict__ scale_sum_ptr,
     float* __restrict__ d_x_ptr, float* __restrict__ d_residual_ptr, float* __restrict__ d_weight_sum_parts_ptr,
@@ -682,7 +682,7 @@ __global__ void __launch_bounds__(256) d_weight_sum(
 // Combines the partial results in a fixed order.
 // d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
 // d_weight[d] = d_weight_sum[d]
-__global__ void __launch_bounds__(64) d_weight(
+__global__ void __launch_bounds__(64) add_rms_norm_backward_llm_d_weight_sum(
     float* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, int D,
     int parts) {
   const int program = blockIdx.x;
@@ -828,9 +828,9 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale(
 // stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight2[d] = d_weight_sum[d]
+// d_weight[d] = d_weight_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight2(
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> d_y_ptr, const real* __restrict__ scale_sum_ptr,
     Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, bool d_y_present,
     Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index d_weight_stride_0, Index d_y_stride_1,
@@ -880,24 +880,24 @@ __global__ void __launch_bounds__(256) d_weight2(
       d_weight_so_far[d_slot] = b_inside & (d_y[d_slot] != real(0.0)) ? d_weight_so_far[d_slot] + d_y[d_slot] * (stream * scale) : d_weight_so_far[d_slot];
     }
   }
-  real d_weight2[8];
+  real d_weight[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight2[d_slot] = across_some_threads<Sum, 256>(d_weight_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_weight[d_slot] = across_some_threads<Sum, 256>(d_weight_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight2[d_slot], parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight[d_slot], parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight2[d_slot], d_weight_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight[d_slot], d_weight_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight3(
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum_finish(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_D,
     Index BLOCK_PART, Index D, Index d_weight_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -913,16 +913,16 @@ __global__ void __launch_bounds__(256) d_weight3(
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * D + d), d_inside && part < parts);
     d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight3;
-  d_weight3 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight3, d_weight_present && d_inside && part_lane == 0);
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
 // d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_scale(
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale2(
     Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr,
     real* __restrict__ d_scale_parts_ptr, bool d_y_present, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D,
     Index D, Index count, Index d_y_stride_1, Index parts, long long parts_inverse, Index residual_stride_1,
@@ -979,7 +979,7 @@ __global__ void __launch_bounds__(256) d_scale(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_scale2(
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale_finish(
     real* __restrict__ d_scale_ptr, const real* __restrict__ d_scale_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts) {
   const Index program = blockIdx.x;
@@ -995,9 +995,9 @@ __global__ void __launch_bounds__(256) d_scale2(
     load<1>(&d_scale_parts, d_scale_parts_ptr + (part * B + b), b_inside && part < parts);
     d_scale_so_far += d_scale_parts;
   }
-  real d_scale2;
-  d_scale2 = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(d_scale_ptr + b, d_scale2, b_inside && part_lane == 0);
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(d_scale_ptr + b, d_scale, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1009,10 +1009,10 @@ __global__ void __launch_bounds__(256) d_scale2(
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
 // d_x[*b, d] = d_stream2[*b, d]
 // d_residual[*b, d] = d_stream2[*b, d]
-// d_weight_sum2[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight[d] = d_weight_sum2[d]
+// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
+// d_weight[d] = d_weight_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight_sum2(
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum2(
     Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_stream_ptr,
     const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr, Data<Float> d_residual_ptr,
     const real* __restrict__ d_scale_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool d_residual_present,
@@ -1102,14 +1102,14 @@ __global__ void __launch_bounds__(256) d_weight_sum2(
       d_weight_sum_so_far[d_slot] = b_inside && test[d_slot] ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * (stream[d_slot] * scale) : d_weight_sum_so_far[d_slot];
     }
   }
-  real d_weight_sum2[8];
+  real d_weight_sum[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight_sum2[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum2[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -1652,12 +1652,12 @@ struct Call {
   Tensor weight{"weight", "[D]"};
   Tensor y{"y", "[*B, D]"};
   Tensor stream{"stream", "[*B, D]"};
-  Tensor scale_sum_{"scale_sum", "[*B]"};
+  Tensor scale_sum{"scale_sum", "[*B]"};
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_stream{"d_stream", "[*B, D]"};
   Tensor d_x{"d_x", "[*B, D]"};
   Tensor d_residual{"d_residual", "[*B, D]"};
-  Tensor d_weight_{"d_weight", "[D]"};
+  Tensor d_weight{"d_weight", "[D]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -1666,8 +1666,8 @@ struct Call {
     take_input(plan, residual, call.residual, kFloats, {B, D});
     take_input(plan, weight, call.weight, kFloats, {D});
     check_same_dtype(residual, x);
-    lay_out(scale_sum_, plan.wide, {B});
-    take_saved(plan, scale_sum_);
+    lay_out(scale_sum, plan.wide, {B});
+    take_saved(plan, scale_sum);
   }
 
   void forward() {
@@ -1677,7 +1677,7 @@ struct Call {
     take_result(plan, y, call.y);
     if (plan.task != Task::kDescribe) need(call.stream, "the output stream");
     take_result(plan, stream, call.stream);
-    merge(B, {&x, &residual, &y, &stream, &scale_sum_});
+    merge(B, {&x, &residual, &y, &stream, &scale_sum});
     if (!ready(plan)) return;
 
     // llm
@@ -1687,11 +1687,12 @@ struct Call {
         (residual.stride[1] == 1 || D <= 1) && (!weight.present || weight.address % 16 == 0) &&
         (!weight.present || (weight.stride[0] == 1 || D <= 1)) && y.address % 16 == 0 &&
         (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && stream.address % 16 == 0 &&
-        (stream.group_stride[0] == D || B <= 1) && (stream.stride[1] == 1 || D <= 1) && scale_sum_.address % 16 == 0 &&
-        (scale_sum_.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        (stream.group_stride[0] == D || B <= 1) && (stream.stride[1] == 1 || D <= 1) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
         x.span < 2147483647 && residual.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        y.span < 2147483647 && stream.span < 2147483647 && scale_sum_.span < 2147483647 && D <= 4096 && D >= 1024) {
-      launch(plan, scale_sum, B, 256, x, residual, weight, y, stream, scale_sum_, weight.present, D, params.eps);
+        y.span < 2147483647 && stream.span < 2147483647 && scale_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, add_rms_norm_forward_llm, B, 256, x, residual, weight, y, stream, scale_sum, weight.present, D,
+             params.eps);
       return;
     }
 
@@ -1707,10 +1708,10 @@ struct Call {
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(scale_sum2), shared_dtype({&x, &residual, &weight, &y, &stream}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B), 256, x, residual, weight, y, stream, scale_sum_, weight.present, B,
-                      BLOCK_B, BLOCK_D, D, residual.stride[1], stream.stride[1], weight.stride[0], int(x.view.dtype),
-                      x.stride[1], y.stride[1], params.eps, B.size, residual.group_stride, scale_sum_.group_stride,
+      launch_instance(plan, CODEGEN_TEMPLATE(add_rms_norm_forward), shared_dtype({&x, &residual, &weight, &y, &stream}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B), 256, x, residual, weight, y, stream, scale_sum, weight.present,
+                      B, BLOCK_B, BLOCK_D, D, residual.stride[1], stream.stride[1], weight.stride[0], int(x.view.dtype),
+                      x.stride[1], y.stride[1], params.eps, B.size, residual.group_stride, scale_sum.group_stride,
                       stream.group_stride, x.group_stride, y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(stream, 1));
@@ -1721,27 +1722,29 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       scale_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum3), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts, 256, x, residual,
-                   stream, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
-                   floor_quotient(4611686018427387904, scale_sum_parts) + 1, residual.stride[1], stream.stride[1],
-                   int(x.view.dtype), x.stride[1], B.size, residual.group_stride, stream.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum_, 0));
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
+                   256, x, residual, stream, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   scale_sum_parts, floor_quotient(4611686018427387904, scale_sum_parts) + 1, residual.stride[1],
+                   stream.stride[1], int(x.view.dtype), x.stride[1], B.size, residual.group_stride, stream.group_stride,
+                   x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum4), VECTOR_, cdiv(B, BLOCK_B), 256, scale_sum_, scale_sum_parts2, B,
-                   BLOCK_B, BLOCK_PART, scale_sum_parts, B.size, scale_sum_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
+                   scale_sum.group_stride);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(weight, 0)),
                 vector_of(y, 1));
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
-                   residual, weight, y, scale_sum_, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   residual, weight, y, scale_sum, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, residual.stride[1], weight.stride[0],
                    int(x.view.dtype), x.stride[1], y.stride[1], params.eps, B.size, residual.group_stride,
-                   scale_sum_.group_stride, x.group_stride, y.group_stride);
+                   scale_sum.group_stride, x.group_stride, y.group_stride);
     }
   }
 
@@ -1750,19 +1753,19 @@ struct Call {
     take_gradient(plan, d_x, call.d_x, x);
     lay_out(d_residual, residual.view.dtype, {B, D}, {&residual});
     take_gradient(plan, d_residual, call.d_residual, residual);
-    lay_out(d_weight_, weight.view.dtype, {D}, {&weight});
-    take_gradient(plan, d_weight_, call.d_weight, weight);
+    lay_out(d_weight, weight.view.dtype, {D}, {&weight});
+    take_gradient(plan, d_weight, call.d_weight, weight);
     if (!call.d_x && !call.d_residual && !call.d_weight) return;
     if (plan.task == Task::kDescribe) return;
     lay_out(d_y, x.view.dtype, {B, D});
     take_like(plan, d_y, call.d_y);
     lay_out(d_stream, x.view.dtype, {B, D});
     take_like(plan, d_stream, call.d_stream);
-    merge(B, {&x, &residual, &d_y, &d_stream, &scale_sum_, &d_x, &d_residual});
+    merge(B, {&x, &residual, &d_y, &d_stream, &scale_sum, &d_x, &d_residual});
     if (!ready(plan)) return;
 
     // llm
-    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight_}) &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
         B.rank == 1 && int(x.view.dtype) == 0 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
         (x.stride[1] == 1 || D <= 1) && residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
         (residual.stride[1] == 1 || D <= 1) && (!weight.present || weight.address % 16 == 0) &&
@@ -1770,31 +1773,32 @@ struct Call {
         (!d_y.present || (d_y.group_stride[0] == D || B <= 1)) && (!d_y.present || (d_y.stride[1] == 1 || D <= 1)) &&
         (!d_stream.present || d_stream.address % 16 == 0) &&
         (!d_stream.present || (d_stream.group_stride[0] == D || B <= 1)) &&
-        (!d_stream.present || (d_stream.stride[1] == 1 || D <= 1)) && scale_sum_.address % 16 == 0 &&
-        (scale_sum_.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_stream.present || (d_stream.stride[1] == 1 || D <= 1)) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
         (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
         (!d_residual.present || d_residual.address % 16 == 0) &&
         (!d_residual.present || (d_residual.group_stride[0] == D || B <= 1)) &&
         (!d_residual.present || (d_residual.stride[1] == 1 || D <= 1)) &&
-        (!d_weight_.present || d_weight_.address % 16 == 0) &&
-        (!d_weight_.present || (d_weight_.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 &&
+        (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 &&
         D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 &&
         (!weight.present || weight.span < 2147483647) && (!d_y.present || d_y.span < 2147483647) &&
-        (!d_stream.present || d_stream.span < 2147483647) && scale_sum_.span < 2147483647 &&
+        (!d_stream.present || d_stream.span < 2147483647) && scale_sum.span < 2147483647 &&
         (!d_x.present || d_x.span < 2147483647) && (!d_residual.present || d_residual.span < 2147483647) &&
-        (!d_weight_.present || d_weight_.span < 2147483647) && D <= 4096 &&
+        (!d_weight.present || d_weight.span < 2147483647) && D <= 4096 &&
         most(least(B, multiprocessors(plan) * 2), 1) * D <= 1073741824 && D >= 1024) {
       int64_t d_scale_parts = 0;
       Buffer d_weight_sum_parts;
       d_scale_parts = most(least(B, multiprocessors(plan) * 2), 1);
       d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_weight_.present) {
-        launch(plan, d_weight_sum, d_scale_parts, 256, x, residual, weight, d_y, d_stream, scale_sum_, d_x, d_residual,
-               d_weight_sum_parts, d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, B, D,
-               d_scale_parts, params.eps);
+      if (d_x.present || d_residual.present || d_weight.present) {
+        launch(plan, add_rms_norm_backward_llm_d_scale, d_scale_parts, 256, x, residual, weight, d_y, d_stream, scale_sum,
+               d_x, d_residual, d_weight_sum_parts, d_residual.present, d_stream.present, d_x.present, d_y.present,
+               weight.present, B, D, d_scale_parts, params.eps);
       }
-      if (d_weight_.present) {
-        launch(plan, d_weight, (D + 7) / 8, 64, d_weight_, d_weight_sum_parts, d_weight_.present, D, d_scale_parts);
+      if (d_weight.present) {
+        launch(plan, add_rms_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_weight_sum_parts,
+               d_weight.present, D, d_scale_parts);
       }
       return;
     }
@@ -1802,7 +1806,7 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_weight_sum_parts = 0,
             count = 0, BLOCK_PART = 0, d_scale_parts = 0;
-    Buffer d_weight_sum_parts2, d_scale_parts2, d_scale_;
+    Buffer d_weight_sum_parts2, d_scale_parts2, d_scale;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       if (d_x.present || d_residual.present) {
@@ -1813,17 +1817,17 @@ struct Call {
         BLOCK_B = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale),
-                        shared_dtype({&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight_}), VECTOR_,
-                        INDEX, cdiv(B, BLOCK_B), 256, x, residual, weight, d_y, d_stream, scale_sum_, d_x, d_residual,
+                        shared_dtype({&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B), 256, x, residual, weight, d_y, d_stream, scale_sum, d_x, d_residual,
                         d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, B, BLOCK_B,
                         BLOCK_D, D, d_residual.stride[1], d_stream.stride[1], d_x.stride[1], d_y.stride[1],
                         residual.stride[1], weight.stride[0], int(x.view.dtype), x.stride[1], params.eps, B.size,
                         d_residual.group_stride, d_stream.group_stride, d_x.group_stride, d_y.group_stride,
-                        residual.group_stride, scale_sum_.group_stride, x.group_stride);
+                        residual.group_stride, scale_sum.group_stride, x.group_stride);
       }
-      if (d_weight_.present) {
+      if (d_weight.present) {
         VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(residual, 1)),
-                  vector_of(d_weight_, 0));
+                  vector_of(d_weight, 0));
         BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
                   8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1833,22 +1837,22 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_weight2),
-                        shared_dtype({&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight_}), VECTOR_,
-                        INDEX, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, residual, d_y, scale_sum_, d_weight_,
-                        d_weight_sum_parts2, d_weight_.present, d_y.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
-                        d_weight_.stride[0], d_y.stride[1], d_weight_sum_parts,
+        launch_instance(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum),
+                        shared_dtype({&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}), VECTOR_,
+                        INDEX, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, residual, d_y, scale_sum, d_weight,
+                        d_weight_sum_parts2, d_weight.present, d_y.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, residual.stride[1],
                         int(x.view.dtype), x.stride[1], params.eps, B.size, d_y.group_stride, residual.group_stride,
-                        scale_sum_.group_stride, x.group_stride);
+                        scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight_, 0));
+          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_D = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_D, BLOCK_PART, D, d_weight_.stride[0],
+          launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D),
+                       256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_PART, D, d_weight.stride[0],
                        d_weight_sum_parts);
         }
       }
@@ -1862,19 +1866,19 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       d_scale_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_scale), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256, x, residual, weight,
-                   d_y, d_scale_parts2, d_y.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   d_y.stride[1], d_scale_parts, floor_quotient(4611686018427387904, d_scale_parts) + 1,
-                   residual.stride[1], weight.stride[0], int(x.view.dtype), x.stride[1], B.size, d_y.group_stride,
-                   residual.group_stride, x.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts,
+                   256, x, residual, weight, d_y, d_scale_parts2, d_y.present, weight.present, B, BLOCK_B, BLOCK_D, D,
+                   cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
+                   floor_quotient(4611686018427387904, d_scale_parts) + 1, residual.stride[1], weight.stride[0],
+                   int(x.view.dtype), x.stride[1], B.size, d_y.group_stride, residual.group_stride, x.group_stride);
       VECTOR_ = gcd(8, B);
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      d_scale_ = plan.workspace.take(B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_scale2), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale_, d_scale_parts2, B,
-                   BLOCK_B, BLOCK_PART, d_scale_parts);
+      d_scale = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   d_scale, d_scale_parts2, B, BLOCK_B, BLOCK_PART, d_scale_parts);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_stream, 1)), vector_of(d_y, 1)), vector_of(weight,
                 0)), vector_of(x, 1)), vector_of(residual, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1));
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
@@ -1884,21 +1888,22 @@ struct Call {
       d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
                            1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_weight_sum2), VECTOR_, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x,
-                   residual, weight, d_y, d_stream, scale_sum_, d_x, d_residual, d_scale_, d_weight_sum_parts2,
-                   d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, B, BLOCK_B, BLOCK_D,
-                   D, cdiv(B, BLOCK_B), d_residual.stride[1], d_stream.stride[1], d_x.stride[1], d_y.stride[1],
-                   d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, residual.stride[1],
-                   weight.stride[0], int(x.view.dtype), x.stride[1], params.eps, B.size, d_residual.group_stride,
-                   d_stream.group_stride, d_x.group_stride, d_y.group_stride, residual.group_stride,
-                   scale_sum_.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_weight_, 0));
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum2), VECTOR_,
+                   cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, residual, weight, d_y, d_stream, scale_sum, d_x,
+                   d_residual, d_scale, d_weight_sum_parts2, d_residual.present, d_stream.present, d_x.present,
+                   d_y.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_residual.stride[1],
+                   d_stream.stride[1], d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
+                   floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, residual.stride[1], weight.stride[0],
+                   int(x.view.dtype), x.stride[1], params.eps, B.size, d_residual.group_stride, d_stream.group_stride,
+                   d_x.group_stride, d_y.group_stride, residual.group_stride, scale_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight_, d_weight_sum_parts2,
-                   d_weight_.present, BLOCK_D, BLOCK_PART, D, d_weight_.stride[0], d_weight_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                   d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_PART, D, d_weight.stride[0],
+                   d_weight_sum_parts);
     }
   }
 };

@@ -54,7 +54,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def scale_sum(
+def add_rms_norm_forward(
     x_ptr, residual_ptr, weight_ptr, y_ptr, stream_ptr, scale_sum_ptr, eps_ptr, B, D, residual_stride_1,
     stream_stride_1, weight_stride_0, x_stride_1, y_stride_1, eps: tl.float64, B_sizes, residual_strides,
     scale_sum_strides, stream_strides, x_strides, y_strides, eps_present: tl.constexpr, weight_present: tl.constexpr,
@@ -89,7 +89,7 @@ def scale_sum(
 
 
 @triton.jit
-def scale_sum2(
+def add_rms_norm_forward_looped(
     x_ptr, residual_ptr, weight_ptr, y_ptr, stream_ptr, scale_sum_ptr, eps_ptr, B, D, residual_stride_1,
     stream_stride_1, weight_stride_0, x_stride_1, y_stride_1, eps: tl.float64, B_sizes, residual_strides,
     scale_sum_strides, stream_strides, x_strides, y_strides, eps_present: tl.constexpr, weight_present: tl.constexpr,
@@ -97,8 +97,8 @@ def scale_sum2(
     real: tl.constexpr,
 ):
     # stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-    # scale_sum2[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-    # scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
+    # scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
+    # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     B, D, x_code = [tl.cast(each, INDEX) for each in (B, D, x_code)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
@@ -122,9 +122,9 @@ def scale_sum2(
         total = x + residual
         stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
-    scale_sum2 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum2, mask=b_inside)
-    scale = libdevice.rsqrt(divide(scale_sum2, D.to(real)) + eps)
+    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
+    scale = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
     stream_offset = locate(b, B_sizes, stream_strides, VECTOR)
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
@@ -142,14 +142,14 @@ def scale_sum2(
 
 
 @triton.jit
-def scale_sum3(
+def add_rms_norm_forward_scale_sum(
     x_ptr, residual_ptr, stream_ptr, scale_sum_parts_ptr, B, D, parts, residual_stride_1, stream_stride_1, x_stride_1,
     B_sizes, residual_strides, stream_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     x_code: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-    # scale_sum3[*b] = sum(stream[*b, d] ** 2.0 for d in D)
+    # scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
     B, D, parts, x_code = [tl.cast(each, INDEX) for each in (B, D, parts, x_code)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -173,12 +173,12 @@ def scale_sum3(
         stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
         tl.store(stream_ptr + (stream_offset + d * stream_stride_1), stream_, mask=mask)
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
-    scale_sum3 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum3, mask=b_inside)
+    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum, mask=b_inside)
 
 
 @triton.jit
-def scale_sum4(
+def add_rms_norm_forward_scale_sum_finish(
     scale_sum_ptr, scale_sum_parts_ptr, B, parts, B_sizes, scale_sum_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -193,8 +193,8 @@ def scale_sum4(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         scale_sum_so_far += scale_sum_parts
-    scale_sum4 = tl.sum(scale_sum_so_far, 0, keep_dims=True)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum4, mask=b_inside)
+    scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
 
 
 @triton.jit
@@ -229,7 +229,7 @@ def add_rms_norm_forward_y(
 
 
 @triton.jit
-def d_weight_sum(
+def add_rms_norm_backward_d_scale(
     x_ptr, residual_ptr, weight_ptr, d_y_ptr, d_stream_ptr, scale_sum_ptr, d_x_ptr, d_residual_ptr,
     d_weight_sum_parts_ptr, eps_ptr, B, D, d_residual_stride_1, d_stream_stride_1, d_x_stride_1, d_y_stride_1, parts,
     residual_stride_1, weight_stride_0, x_stride_1, eps: tl.float64, B_sizes, d_residual_strides, d_stream_strides,
@@ -288,7 +288,7 @@ def d_weight_sum(
 
 
 @triton.jit
-def d_weight(
+def add_rms_norm_backward_d_weight_sum(
     d_weight_ptr, d_weight_sum_parts_ptr, D, d_weight_stride_0, parts, d_weight_present: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -310,7 +310,7 @@ def d_weight(
 
 
 @triton.jit
-def d_scale(
+def add_rms_norm_backward_d_scale2(
     x_ptr, residual_ptr, weight_ptr, d_y_ptr, d_scale_parts_ptr, B, D, d_y_stride_1, parts, residual_stride_1,
     weight_stride_0, x_stride_1, B_sizes, d_y_strides, residual_strides, x_strides, d_y_present: tl.constexpr,
     weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, x_code: tl.constexpr,
@@ -348,7 +348,7 @@ def d_scale(
 
 
 @triton.jit
-def d_scale2(
+def add_rms_norm_backward_d_scale_finish(
     d_scale_ptr, d_scale_parts_ptr, B, parts, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -363,12 +363,12 @@ def d_scale2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_scale_parts = tl.load(d_scale_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         d_scale_so_far += d_scale_parts
-    d_scale2 = tl.sum(d_scale_so_far, 0, keep_dims=True)
-    tl.store(d_scale_ptr + b, d_scale2, mask=b_inside)
+    d_scale = tl.sum(d_scale_so_far, 0, keep_dims=True)
+    tl.store(d_scale_ptr + b, d_scale, mask=b_inside)
 
 
 @triton.jit
-def d_weight_sum2(
+def add_rms_norm_backward_d_weight_sum2(
     x_ptr, residual_ptr, weight_ptr, d_y_ptr, d_stream_ptr, scale_sum_ptr, d_x_ptr, d_residual_ptr, d_scale_ptr,
     d_weight_sum_parts_ptr, eps_ptr, B, D, d_residual_stride_1, d_stream_stride_1, d_x_stride_1, d_y_stride_1, parts,
     residual_stride_1, weight_stride_0, x_stride_1, eps: tl.float64, B_sizes, d_residual_strides, d_stream_strides,
@@ -386,8 +386,8 @@ def d_weight_sum2(
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
     # d_x[*b, d] = d_stream2[*b, d]
     # d_residual[*b, d] = d_stream2[*b, d]
-    # d_weight_sum2[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-    # d_weight[d] = d_weight_sum2[d]
+    # d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
+    # d_weight[d] = d_weight_sum[d]
     B, D, parts, x_code = [tl.cast(each, INDEX) for each in (B, D, parts, x_code)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
     eps = tl.cast(eps, real)
@@ -422,12 +422,12 @@ def d_weight_sum2(
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         tl.store(d_residual_ptr + (locate(b, B_sizes, d_residual_strides, VECTOR) + d * d_residual_stride_1), d_x, mask=d_residual_present & d_inside & b_inside)
         d_weight_sum_so_far += tl.where(b_inside & test, d_y * (stream_ * scale), 0.0)
-    d_weight_sum2 = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum2, mask=d_inside)
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
 
 
 @triton.jit
-def d_weight2(
+def add_rms_norm_backward_d_weight_sum_finish(
     d_weight_ptr, d_weight_sum_parts_ptr, D, d_weight_stride_0, parts, d_weight_present: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -442,8 +442,8 @@ def d_weight2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
         d_weight_so_far += d_weight_sum_parts
-    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight2, mask=d_weight_present & d_inside)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight, mask=d_weight_present & d_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -455,9 +455,9 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, x, residual, stream, weight, y, eps, scale_sum_, B_shape = call["D x residual stream weight y eps scale_sum *B"]
+    D, x, residual, stream, weight, y, eps, scale_sum, B_shape = call["D x residual stream weight y eps scale_sum *B"]
     B_sizes, x_strides, residual_strides, y_strides, stream_strides, scale_sum_strides = merge_axes(
-        B_shape, [x.strides, residual.strides, y.strides, stream.strides, scale_sum_.strides],
+        B_shape, [x.strides, residual.strides, y.strides, stream.strides, scale_sum.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -474,19 +474,19 @@ def plan_forward(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
-                scale_sum, cdiv(B, BLOCK_B), "x residual weight y stream scale_sum eps", B, D, residual.strides[-1],
-                stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes, residual_strides,
-                scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views), weight.present, BLOCK_B,
-                BLOCK_D,
+                add_rms_norm_forward, cdiv(B, BLOCK_B), "x residual weight y stream scale_sum eps", B, D,
+                residual.strides[-1], stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes,
+                residual_strides, scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views),
+                weight.present, BLOCK_B, BLOCK_D,
                 ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
                 VECTOR, INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
-                scale_sum2, cdiv(B, BLOCK_B), "x residual weight y stream scale_sum eps", B, D, residual.strides[-1],
-                stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes, residual_strides,
-                scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views), weight.present, BLOCK_B,
-                BLOCK_D,
+                add_rms_norm_forward_looped, cdiv(B, BLOCK_B), "x residual weight y stream scale_sum eps", B, D,
+                residual.strides[-1], stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes,
+                residual_strides, scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views),
+                weight.present, BLOCK_B, BLOCK_D,
                 ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
                 VECTOR, INDEX, call.wide, num_warps=warps,
             )
@@ -498,9 +498,9 @@ def plan_forward(call):
         scale_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_sum_parts", scale_sum_parts * B, call.wide)
         call.launch(
-            scale_sum3, cdiv(B, BLOCK_B) * scale_sum_parts, "x residual stream scale_sum_parts", B, D, scale_sum_parts,
-            residual.strides[-1], stream.strides[-1], x.strides[-1], B_sizes, residual_strides, stream_strides,
-            x_strides, BLOCK_B, BLOCK_D,
+            add_rms_norm_forward_scale_sum, cdiv(B, BLOCK_B) * scale_sum_parts, "x residual stream scale_sum_parts", B,
+            D, scale_sum_parts, residual.strides[-1], stream.strides[-1], x.strides[-1], B_sizes, residual_strides,
+            stream_strides, x_strides, BLOCK_B, BLOCK_D,
             ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide, num_warps=8,
         )
@@ -511,8 +511,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
         call.launch(
-            scale_sum4, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts, B_sizes, scale_sum_strides,
-            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            add_rms_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
+            B_sizes, scale_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *residual_strides, *y_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -528,12 +528,12 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_stream, d_y, d_residual, d_x, residual, weight, x, eps, d_weight_, scale_sum_, B_shape = call[
+    D, d_stream, d_y, d_residual, d_x, residual, weight, x, eps, d_weight, scale_sum, B_shape = call[
         "D d_stream d_y d_residual d_x residual weight x eps d_weight scale_sum *B"
     ]
     B_sizes, x_strides, residual_strides, d_y_strides, d_stream_strides, scale_sum_strides, d_x_strides, d_residual_strides = merge_axes(
         B_shape,
-        [x.strides, residual.strides, d_y.strides, d_stream.strides, scale_sum_.strides, d_x.strides, d_residual.strides],
+        [x.strides, residual.strides, d_y.strides, d_stream.strides, scale_sum.strides, d_x.strides, d_residual.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -553,7 +553,7 @@ def plan_backward(call):
         d_scale_parts = max(min(cdiv(B, BLOCK_B), programs), 1)
         call.allocate("d_weight_sum_parts", d_scale_parts * D, call.wide)
         call.launch(
-            d_weight_sum, d_scale_parts,
+            add_rms_norm_backward_d_scale, d_scale_parts,
             "x residual weight d_y d_stream scale_sum d_x d_residual d_weight_sum_parts eps", B, D,
             d_residual.strides[-1], known(d_stream.strides[-1]), d_x.strides[-1], known(d_y.strides[-1]), d_scale_parts,
             residual.strides[-1], weight.strides[0], x.strides[-1], eps, B_sizes, d_residual_strides,
@@ -563,7 +563,7 @@ def plan_backward(call):
             ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide, num_warps=warps,
         )
-        if d_weight_.present:
+        if d_weight.present:
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
@@ -571,8 +571,8 @@ def plan_backward(call):
             BLOCK_D = fit(D, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
             call.launch(
-                d_weight, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight_.strides[0], d_scale_parts,
-                d_weight_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+                add_rms_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
+                d_weight.strides[0], d_scale_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     else:
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *residual_strides)
@@ -582,8 +582,8 @@ def plan_backward(call):
         d_scale_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("d_scale_parts", d_scale_parts * B, call.wide)
         call.launch(
-            d_scale, cdiv(B, BLOCK_B) * d_scale_parts, "x residual weight d_y d_scale_parts", B, D,
-            known(d_y.strides[-1]), d_scale_parts, residual.strides[-1], weight.strides[0], x.strides[-1], B_sizes,
+            add_rms_norm_backward_d_scale2, cdiv(B, BLOCK_B) * d_scale_parts, "x residual weight d_y d_scale_parts", B,
+            D, known(d_y.strides[-1]), d_scale_parts, residual.strides[-1], weight.strides[0], x.strides[-1], B_sizes,
             known(d_y_strides), residual_strides, x_strides, d_y.present, weight.present, BLOCK_B, BLOCK_D,
             ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide, num_warps=8,
@@ -596,8 +596,8 @@ def plan_backward(call):
         BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_B)
         call.allocate("d_scale", B, call.wide)
         call.launch(
-            d_scale2, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B, BLOCK_PART, VECTOR, INDEX,
-            call.wide,
+            add_rms_norm_backward_d_scale_finish, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B,
+            BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = (
             math.gcd(8, D, *d_stream_strides, *d_y_strides, *x_strides, *residual_strides, *d_x_strides,
@@ -614,7 +614,7 @@ def plan_backward(call):
         d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
         call.allocate("d_weight_sum_parts", d_weight_sum_parts * D, call.wide)
         call.launch(
-            d_weight_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
+            add_rms_norm_backward_d_weight_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
             "x residual weight d_y d_stream scale_sum d_x d_residual d_scale d_weight_sum_parts eps", B, D,
             d_residual.strides[-1], known(d_stream.strides[-1]), d_x.strides[-1], known(d_y.strides[-1]),
             d_weight_sum_parts, residual.strides[-1], weight.strides[0], x.strides[-1], eps, B_sizes,
@@ -631,8 +631,8 @@ def plan_backward(call):
         BLOCK_D = fit(D, min(wide, power_below(fewer)))
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
         call.launch(
-            d_weight2, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight_.strides[0], d_weight_sum_parts,
-            d_weight_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            add_rms_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
+            d_weight.strides[0], d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -1062,7 +1062,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Repeats, SeveralOutputs)(
-    "9a39924d7525",
+    "23c7b86369b3",
     Planner(check_params, bind),
     name="add_rms_norm_ff1c7b3088f0",
     inputs=("x", "residual", "weight"),

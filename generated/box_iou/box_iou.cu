@@ -498,7 +498,7 @@ __global__ void __launch_bounds__(256) box_iou_forward(
 // d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
 //     g]) / union[*n, p, g])
 // d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-__global__ void __launch_bounds__(128) d_b_area(
+__global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
     const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_b_area_parts_ptr, int B, int G, int P, long long g_tiles_inverse, int parts,
     long long parts_inverse) {
@@ -589,7 +589,7 @@ __global__ void __launch_bounds__(128) d_b_area(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(16) d_b_area2(
+__global__ void __launch_bounds__(16) box_iou_backward_batch32_d_b_area_finish(
     float* __restrict__ d_b_area_ptr, const float* __restrict__ d_b_area_parts_ptr, int B, int G,
     long long g_tiles_inverse, int parts) {
   const int program = blockIdx.x;
@@ -605,12 +605,12 @@ __global__ void __launch_bounds__(16) d_b_area2(
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) d_b_area_so_far[g_slot] += d_b_area_parts[g_slot];
   }
-  float d_b_area2[4];
+  float d_b_area[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    d_b_area2[g_slot] = across_threads<Sum, 15, 16>(d_b_area_so_far[g_slot]);
+    d_b_area[g_slot] = across_threads<Sum, 15, 16>(d_b_area_so_far[g_slot]);
   }
-  if (thread == 0) store<4>(d_b_area_ptr + (n * G + g), &d_b_area2[0]);
+  if (thread == 0) store<4>(d_b_area_ptr + (n * G + g), &d_b_area[0]);
 }
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -625,7 +625,7 @@ __global__ void __launch_bounds__(16) d_b_area2(
 // d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
 //     g]) / union[*n, p, g])
 // d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-__global__ void __launch_bounds__(128) d_a_area(
+__global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
     const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_area_ptr, int G, int P, long long p_tiles_inverse) {
   const int program = blockIdx.x;
@@ -725,7 +725,7 @@ __global__ void __launch_bounds__(128) d_a_area(
 // d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
 //     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-__global__ void __launch_bounds__(128) d_b_low_sum(
+__global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
     const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_b_high_sum_parts_ptr, float* __restrict__ d_b_low_sum_parts_ptr, int B, int G, int P,
     long long g_tiles_inverse, int parts, long long parts_inverse) {
@@ -815,7 +815,7 @@ __global__ void __launch_bounds__(128) d_b_low_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(128) d_b_low_sum2(
+__global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum_finish(
     float* __restrict__ d_b_high_sum_ptr, float* __restrict__ d_b_low_sum_ptr,
     const float* __restrict__ d_b_high_sum_parts_ptr, const float* __restrict__ d_b_low_sum_parts_ptr, int B, int G,
     long long g_tiles_inverse, int parts) {
@@ -864,13 +864,13 @@ __global__ void __launch_bounds__(128) d_b_low_sum2(
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
     d_b_high_sum[k_slot] = across_threads<Sum, 112, 128>(d_b_high_sum_so_far[k_slot]);
   }
-  float d_b_low_sum2[2];
+  float d_b_low_sum[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
-    d_b_low_sum2[k_slot] = across_threads<Sum, 112, 128>(d_b_low_sum_so_far[k_slot]);
+    d_b_low_sum[k_slot] = across_threads<Sum, 112, 128>(d_b_low_sum_so_far[k_slot]);
   }
   if (g_inside && part_lane == 0) store<2>(d_b_high_sum_ptr + (n * (G * 2) + g * 2), &d_b_high_sum[0]);
-  if (g_inside && part_lane == 0) store<2>(d_b_low_sum_ptr + (n * (G * 2) + g * 2), &d_b_low_sum2[0]);
+  if (g_inside && part_lane == 0) store<2>(d_b_low_sum_ptr + (n * (G * 2) + g * 2), &d_b_low_sum[0]);
 }
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -894,7 +894,7 @@ __global__ void __launch_bounds__(128) d_b_low_sum2(
 // d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
 //     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-__global__ void __launch_bounds__(128) d_a_low_sum(
+__global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_high_sum_ptr, float* __restrict__ d_a_low_sum_ptr, int G, int P,
     long long p_tiles_inverse) {
@@ -1199,9 +1199,9 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
 // union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
 // d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
 //     g]) / union[*n, p, g])
-// d_b_area3[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
+// d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_b_area3(
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_area(
     Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_b_area_ptr,
     real* __restrict__ d_b_area_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_N, Index BLOCK_P, Index G, Index P,
     Index a_stride_1, Index a_stride_2, Index b_stride_1, Index b_stride_2, Index count, Index d_iou_stride_1,
@@ -1287,24 +1287,24 @@ __global__ void __launch_bounds__(256) d_b_area3(
       d_b_area_so_far[g_slot] = p_inside & (d_union != real(0.0)) ? d_b_area_so_far[g_slot] + d_union : d_b_area_so_far[g_slot];
     }
   }
-  real d_b_area3[8];
+  real d_b_area[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    d_b_area3[g_slot] = across_some_threads<Sum, 256>(d_b_area_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_G / 8));
+    d_b_area[g_slot] = across_some_threads<Sum, 256>(d_b_area_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_G / 8));
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
-    store_data<VECTOR>(d_b_area_parts_ptr + (part * (B * G) + n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_b_area3[g_slot], parts > 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0);
+    store_data<VECTOR>(d_b_area_parts_ptr + (part * (B * G) + n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_b_area[g_slot], parts > 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
-    store_data<VECTOR>(d_b_area_ptr + (n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_b_area3[g_slot], parts == 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0);
+    store_data<VECTOR>(d_b_area_ptr + (n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_b_area[g_slot], parts == 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_b_area4(
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_area_finish(
     real* __restrict__ d_b_area_ptr, const real* __restrict__ d_b_area_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_N,
     Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -1324,9 +1324,9 @@ __global__ void __launch_bounds__(256) d_b_area4(
     load<1>(&d_b_area_parts, d_b_area_parts_ptr + (part * (B * G) + n * G + g), n_inside && g_inside && part < parts);
     d_b_area_so_far += d_b_area_parts;
   }
-  real d_b_area4;
-  d_b_area4 = across_some_threads<Sum, 256>(d_b_area_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  store_one(d_b_area_ptr + (n * G + g), d_b_area4, n_inside && g_inside && part_lane == 0);
+  real d_b_area;
+  d_b_area = across_some_threads<Sum, 256>(d_b_area_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  store_one(d_b_area_ptr + (n * G + g), d_b_area, n_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1341,9 +1341,9 @@ __global__ void __launch_bounds__(256) d_b_area4(
 // union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
 // d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
 //     g]) / union[*n, p, g])
-// d_a_area2[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
+// d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_a_area2(
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_area(
     Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_a_area_ptr,
     real* __restrict__ d_a_area_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_N, Index BLOCK_P, Index G, Index P,
     Index a_stride_1, Index a_stride_2, Index b_stride_1, Index b_stride_2, Index count, Index d_iou_stride_1,
@@ -1421,15 +1421,15 @@ __global__ void __launch_bounds__(256) d_a_area2(
       d_a_area_so_far = (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) & (d_union != real(0.0)) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
-  real d_a_area2;
-  d_a_area2 = across_some_threads<Sum, 256>(d_a_area_so_far, BLOCK_G / 8 - 1);
-  store_one(d_a_area_parts_ptr + (part * (B * P) + n * P + p), d_a_area2, parts > 1 && n_inside && p_inside && g_lane == 0);
-  store_one(d_a_area_ptr + (n * P + p), d_a_area2, parts == 1 && n_inside && p_inside && g_lane == 0);
+  real d_a_area;
+  d_a_area = across_some_threads<Sum, 256>(d_a_area_so_far, BLOCK_G / 8 - 1);
+  store_one(d_a_area_parts_ptr + (part * (B * P) + n * P + p), d_a_area, parts > 1 && n_inside && p_inside && g_lane == 0);
+  store_one(d_a_area_ptr + (n * P + p), d_a_area, parts == 1 && n_inside && p_inside && g_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_a_area3(
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_area_finish(
     real* __restrict__ d_a_area_ptr, const real* __restrict__ d_a_area_parts_ptr, Index B, Index BLOCK_N, Index BLOCK_P,
     Index BLOCK_PART, Index P, Index p_tiles, long long p_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -1449,9 +1449,9 @@ __global__ void __launch_bounds__(256) d_a_area3(
     load<1>(&d_a_area_parts, d_a_area_parts_ptr + (part * (B * P) + n * P + p), n_inside && p_inside && part < parts);
     d_a_area_so_far += d_a_area_parts;
   }
-  real d_a_area3;
-  d_a_area3 = across_some_threads<Sum, 256>(d_a_area_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_N));
-  store_one(d_a_area_ptr + (n * P + p), d_a_area3, n_inside && p_inside && part_lane == 0);
+  real d_a_area;
+  d_a_area = across_some_threads<Sum, 256>(d_a_area_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_N));
+  store_one(d_a_area_ptr + (n * P + p), d_a_area, n_inside && p_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1473,11 +1473,11 @@ __global__ void __launch_bounds__(256) d_a_area3(
 // d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
 //     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-// d_b_low_sum3[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
+// d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
 //     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_b_low_sum3(
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
     Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_b_high_sum_ptr,
     real* __restrict__ d_b_low_sum_ptr, real* __restrict__ d_b_high_sum_parts_ptr,
     real* __restrict__ d_b_low_sum_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_N, Index BLOCK_P,
@@ -1617,10 +1617,10 @@ __global__ void __launch_bounds__(256) d_b_low_sum3(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     d_b_high_sum[g_slot] = across_some_threads<Sum, 256>(d_b_high_sum_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_K * (BLOCK_G / 4)));
   }
-  real d_b_low_sum3[4];
+  real d_b_low_sum[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    d_b_low_sum3[g_slot] = across_some_threads<Sum, 256>(d_b_low_sum_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_K * (BLOCK_G / 4)));
+    d_b_low_sum[g_slot] = across_some_threads<Sum, 256>(d_b_low_sum_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_K * (BLOCK_G / 4)));
   }
   bool mask8[4];
   #pragma unroll
@@ -1633,7 +1633,7 @@ __global__ void __launch_bounds__(256) d_b_low_sum3(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum3[g_slot], mask8[g_slot] && p_lane == 0);
+    store_one(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask8[g_slot] && p_lane == 0);
   }
   bool mask9[4];
   #pragma unroll
@@ -1646,13 +1646,13 @@ __global__ void __launch_bounds__(256) d_b_low_sum3(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_b_low_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum3[g_slot], mask9[g_slot] && p_lane == 0);
+    store_one(d_b_low_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask9[g_slot] && p_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_b_low_sum4(
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum_finish(
     real* __restrict__ d_b_high_sum_ptr, real* __restrict__ d_b_low_sum_ptr,
     const real* __restrict__ d_b_high_sum_parts_ptr, const real* __restrict__ d_b_low_sum_parts_ptr, Index B,
     Index BLOCK_G, Index BLOCK_K, Index BLOCK_N, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse,
@@ -1685,11 +1685,11 @@ __global__ void __launch_bounds__(256) d_b_low_sum4(
   }
   real d_b_high_sum;
   d_b_high_sum = across_some_threads<Sum, 256>(d_b_high_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_N));
-  real d_b_low_sum4;
-  d_b_low_sum4 = across_some_threads<Sum, 256>(d_b_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_N));
+  real d_b_low_sum;
+  d_b_low_sum = across_some_threads<Sum, 256>(d_b_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_N));
   const bool mask2 = n_inside && g_inside && k_inside;
   store_one(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask2 && part_lane == 0);
-  store_one(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum4, mask2 && part_lane == 0);
+  store_one(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1711,11 +1711,11 @@ __global__ void __launch_bounds__(256) d_b_low_sum4(
 // d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
 //     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-// d_a_low_sum2[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
+// d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
 //     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_a_low_sum2(
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
     Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_a_high_sum_ptr,
     real* __restrict__ d_a_low_sum_ptr, real* __restrict__ d_a_high_sum_parts_ptr,
     real* __restrict__ d_a_low_sum_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_N, Index BLOCK_P,
@@ -1855,10 +1855,10 @@ __global__ void __launch_bounds__(256) d_a_low_sum2(
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
     d_a_high_sum[p_slot] = across_some_threads<Sum, 256>(d_a_high_sum_so_far[p_slot], (BLOCK_G - 1) * BLOCK_K);
   }
-  real d_a_low_sum2[4];
+  real d_a_low_sum[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    d_a_low_sum2[p_slot] = across_some_threads<Sum, 256>(d_a_low_sum_so_far[p_slot], (BLOCK_G - 1) * BLOCK_K);
+    d_a_low_sum[p_slot] = across_some_threads<Sum, 256>(d_a_low_sum_so_far[p_slot], (BLOCK_G - 1) * BLOCK_K);
   }
   bool mask8[4];
   #pragma unroll
@@ -1871,7 +1871,7 @@ __global__ void __launch_bounds__(256) d_a_low_sum2(
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    store_one(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum2[p_slot], mask8[p_slot] && g_lane == 0);
+    store_one(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask8[p_slot] && g_lane == 0);
   }
   bool mask9[4];
   #pragma unroll
@@ -1884,13 +1884,13 @@ __global__ void __launch_bounds__(256) d_a_low_sum2(
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    store_one(d_a_low_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum2[p_slot], mask9[p_slot] && g_lane == 0);
+    store_one(d_a_low_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask9[p_slot] && g_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_a_low_sum3(
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum_finish(
     real* __restrict__ d_a_high_sum_ptr, real* __restrict__ d_a_low_sum_ptr,
     const real* __restrict__ d_a_high_sum_parts_ptr, const real* __restrict__ d_a_low_sum_parts_ptr, Index B,
     Index BLOCK_K, Index BLOCK_N, Index BLOCK_P, Index BLOCK_PART, Index P, Index k_tiles, long long k_tiles_inverse,
@@ -1923,11 +1923,11 @@ __global__ void __launch_bounds__(256) d_a_low_sum3(
   }
   real d_a_high_sum;
   d_a_high_sum = across_some_threads<Sum, 256>(d_a_high_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_P * BLOCK_N));
-  real d_a_low_sum3;
-  d_a_low_sum3 = across_some_threads<Sum, 256>(d_a_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_P * BLOCK_N));
+  real d_a_low_sum;
+  d_a_low_sum = across_some_threads<Sum, 256>(d_a_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_P * BLOCK_N));
   const bool mask2 = n_inside && p_inside && k_inside;
   store_one(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask2 && part_lane == 0);
-  store_one(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum3, mask2 && part_lane == 0);
+  store_one(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask2 && part_lane == 0);
 }
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -2801,24 +2801,24 @@ struct Call {
         most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((B + 1) / 2 * ((G + 63) / 64), 1)), 1)), 1) * B * G <= 1073741824 &&
         B * P * 2 <= 1073741824 && P >= 32 && G >= 16) {
       int64_t d_b_area_parts = 0, d_b_high_sum_parts = 0;
-      Buffer d_b_area_parts2, d_b_area_, d_a_area_, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum, d_b_low_sum_,
-             d_a_high_sum, d_a_low_sum_;
+      Buffer d_b_area_parts2, d_b_area, d_a_area, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum, d_b_low_sum,
+             d_a_high_sum, d_a_low_sum;
       d_b_area_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((B + 1) / 2 * ((G + 63)
                        / 64), 1)), 1)), 1);
       d_b_area_parts2 = plan.workspace.take(d_b_area_parts * B * G, CODEGEN_FLOAT32);
       if (d_b.present) {
-        launch(plan, d_b_area, (B + 1) / 2 * ((G + 63) / 64) * d_b_area_parts, 128, a, b, d_iou, d_b_area_parts2, B, G, P,
-               floor_quotient(4611686018427387904, (G + 63) / 64) + 1, d_b_area_parts,
+        launch(plan, box_iou_backward_batch32_d_b_area, (B + 1) / 2 * ((G + 63) / 64) * d_b_area_parts, 128, a, b, d_iou,
+               d_b_area_parts2, B, G, P, floor_quotient(4611686018427387904, (G + 63) / 64) + 1, d_b_area_parts,
                floor_quotient(4611686018427387904, d_b_area_parts) + 1);
       }
-      d_b_area_ = plan.workspace.take(B * G, CODEGEN_FLOAT32);
+      d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
       if (d_b.present) {
-        launch(plan, d_b_area2, B * ((G + 3) / 4), 16, d_b_area_, d_b_area_parts2, B, G,
+        launch(plan, box_iou_backward_batch32_d_b_area_finish, B * ((G + 3) / 4), 16, d_b_area, d_b_area_parts2, B, G,
                floor_quotient(4611686018427387904, (G + 3) / 4) + 1, d_b_area_parts);
       }
-      d_a_area_ = plan.workspace.take(B * P, CODEGEN_FLOAT32);
+      d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
       if (d_a.present) {
-        launch(plan, d_a_area, B * ((P + 15) / 16), 128, a, b, d_iou, d_a_area_, G, P,
+        launch(plan, box_iou_backward_batch32_d_a_area, B * ((P + 15) / 16), 128, a, b, d_iou, d_a_area, G, P,
                floor_quotient(4611686018427387904, (P + 15) / 16) + 1);
       }
       d_b_high_sum_parts = most(least((P + 15) / 16, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) /
@@ -2826,27 +2826,28 @@ struct Call {
       d_b_high_sum_parts2 = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
       d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
       if (d_b.present) {
-        launch(plan, d_b_low_sum, B * ((G + 31) / 32) * d_b_high_sum_parts, 128, a, b, d_iou, d_b_high_sum_parts2,
-               d_b_low_sum_parts, B, G, P, floor_quotient(4611686018427387904, (G + 31) / 32) + 1, d_b_high_sum_parts,
-               floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1);
+        launch(plan, box_iou_backward_batch32_d_b_high_sum, B * ((G + 31) / 32) * d_b_high_sum_parts, 128, a, b, d_iou,
+               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, floor_quotient(4611686018427387904, (G + 31) / 32) + 1,
+               d_b_high_sum_parts, floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1);
       }
       d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      d_b_low_sum_ = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
+      d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
       if (d_b.present) {
-        launch(plan, d_b_low_sum2, B * ((G + 15) / 16), 128, d_b_high_sum, d_b_low_sum_, d_b_high_sum_parts2,
-               d_b_low_sum_parts, B, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1, d_b_high_sum_parts);
+        launch(plan, box_iou_backward_batch32_d_b_high_sum_finish, B * ((G + 15) / 16), 128, d_b_high_sum, d_b_low_sum,
+               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+               d_b_high_sum_parts);
       }
       d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      d_a_low_sum_ = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
+      d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
       if (d_a.present) {
-        launch(plan, d_a_low_sum, B * ((P + 127) / 128), 128, a, b, d_iou, d_a_high_sum, d_a_low_sum_, G, P,
-               floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-        launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a, d_a, d_a_area_, d_a_high_sum,
-               d_a_low_sum_, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
+        launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) / 128), 128, a, b, d_iou, d_a_high_sum,
+               d_a_low_sum, G, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
+        launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a, d_a, d_a_area, d_a_high_sum,
+               d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       }
       if (d_b.present) {
-        launch(plan, box_iou_backward_batch32_d_b, B * ((G + 63) / 64), 128, b, d_b, d_b_area_, d_b_high_sum,
-               d_b_low_sum_, d_b.present, G, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
+        launch(plan, box_iou_backward_batch32_d_b, B * ((G + 63) / 64), 128, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
+               d_b.present, G, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
       }
       return;
     }
@@ -2855,8 +2856,8 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, G_block = 0, BLOCK_P = 0, BLOCK_N = 0, BLOCK_G = 0, programs = 0,
             d_b_area_parts = 0, count2 = 0, BLOCK_PART = 0, d_a_area_parts = 0, BLOCK_K = 0, d_b_high_sum_parts = 0,
             P_block = 0, d_a_high_sum_parts = 0;
-    Buffer d_b_area_parts2, d_b_area_, d_a_area_parts2, d_a_area_, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum,
-           d_b_low_sum_, d_a_high_sum_parts2, d_a_low_sum_parts, d_a_high_sum, d_a_low_sum_;
+    Buffer d_b_area_parts2, d_b_area, d_a_area_parts2, d_a_area, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum,
+           d_b_low_sum, d_a_high_sum_parts2, d_a_low_sum_parts, d_a_high_sum, d_a_low_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_b.present) {
       VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
@@ -2872,9 +2873,9 @@ struct Call {
       if (d_b_area_parts > 1) {
         d_b_area_parts2 = plan.workspace.take(d_b_area_parts * B * G, plan.real);
       }
-      d_b_area_ = plan.workspace.take(B * G, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(d_b_area3), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts, 256, a, b, d_iou, d_b_area_,
+      d_b_area = plan.workspace.take(B * G, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_area), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts, 256, a, b, d_iou, d_b_area,
                       d_b_area_parts2, B, BLOCK_G, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1],
                       b.stride[2], cdiv(P, BLOCK_P), d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, d_b_area_parts,
@@ -2888,9 +2889,10 @@ struct Call {
         BLOCK_PART = fit(d_b_area_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G),
                      16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_b_area4), VECTOR_, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, d_b_area_,
-                     d_b_area_parts2, B, BLOCK_G, BLOCK_N, BLOCK_PART, G, cdiv(G, BLOCK_G),
-                     floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, d_b_area_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_area_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, d_b_area, d_b_area_parts2, B, BLOCK_G, BLOCK_N,
+                     BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                     d_b_area_parts);
       }
     }
     if (d_a.present) {
@@ -2907,9 +2909,9 @@ struct Call {
       if (d_a_area_parts > 1) {
         d_a_area_parts2 = plan.workspace.take(d_a_area_parts * B * P, plan.real);
       }
-      d_a_area_ = plan.workspace.take(B * P, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(d_a_area2), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts, 256, a, b, d_iou, d_a_area_,
+      d_a_area = plan.workspace.take(B * P, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_area), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts, 256, a, b, d_iou, d_a_area,
                       d_a_area_parts2, B, BLOCK_G, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1],
                       b.stride[2], cdiv(G, BLOCK_G), d_iou.stride[1], d_iou.stride[2], cdiv(P, BLOCK_P),
                       floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_area_parts,
@@ -2923,9 +2925,10 @@ struct Call {
         BLOCK_PART = fit(d_a_area_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P),
                      16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_P);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_a_area3), VECTOR_, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, d_a_area_,
-                     d_a_area_parts2, B, BLOCK_N, BLOCK_P, BLOCK_PART, P, cdiv(P, BLOCK_P),
-                     floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_area_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_area_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, d_a_area, d_a_area_parts2, B, BLOCK_N, BLOCK_P,
+                     BLOCK_PART, P, cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
+                     d_a_area_parts);
       }
     }
     if (d_b.present) {
@@ -2946,12 +2949,12 @@ struct Call {
         d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, plan.real);
       }
       d_b_high_sum = plan.workspace.take(B * G * 2, plan.real);
-      d_b_low_sum_ = plan.workspace.take(B * G * 2, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(d_b_low_sum3), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts, 256, a, b, d_iou,
-                      d_b_high_sum, d_b_low_sum_, d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G, BLOCK_K, BLOCK_N,
-                      BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], cdiv(P, BLOCK_P),
-                      d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G),
+      d_b_low_sum = plan.workspace.take(B * G * 2, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_high_sum), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts, 256,
+                      a, b, d_iou, d_b_high_sum, d_b_low_sum, d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G,
+                      BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2],
+                      cdiv(P, BLOCK_P), d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(2, BLOCK_K),
                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, d_b_high_sum_parts,
                       floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1, B.size, a.group_stride,
@@ -2965,8 +2968,8 @@ struct Call {
         BLOCK_PART = fit(d_b_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
                      BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_b_low_sum4), VECTOR_,
-                     cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K), 256, d_b_high_sum, d_b_low_sum_,
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_high_sum_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K), 256, d_b_high_sum, d_b_low_sum,
                      d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_PART, G,
                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(2, BLOCK_K),
                      floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, d_b_high_sum_parts);
@@ -2990,12 +2993,12 @@ struct Call {
         d_a_low_sum_parts = plan.workspace.take(d_a_high_sum_parts * B * P * 2, plan.real);
       }
       d_a_high_sum = plan.workspace.take(B * P * 2, plan.real);
-      d_a_low_sum_ = plan.workspace.take(B * P * 2, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(d_a_low_sum2), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts, 256, a, b, d_iou,
-                      d_a_high_sum, d_a_low_sum_, d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_G, BLOCK_K, BLOCK_N,
-                      BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], cdiv(G, BLOCK_G),
-                      d_iou.stride[1], d_iou.stride[2], cdiv(2, BLOCK_K),
+      d_a_low_sum = plan.workspace.take(B * P * 2, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_high_sum), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts, 256,
+                      a, b, d_iou, d_a_high_sum, d_a_low_sum, d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_G,
+                      BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2],
+                      cdiv(G, BLOCK_G), d_iou.stride[1], d_iou.stride[2], cdiv(2, BLOCK_K),
                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, cdiv(P, BLOCK_P),
                       floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_high_sum_parts,
                       floor_quotient(4611686018427387904, d_a_high_sum_parts) + 1, B.size, a.group_stride,
@@ -3009,8 +3012,8 @@ struct Call {
         BLOCK_PART = fit(d_a_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
                      BLOCK_P), 16) * BLOCK_P * BLOCK_K), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_P * BLOCK_K);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_a_low_sum3), VECTOR_,
-                     cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K), 256, d_a_high_sum, d_a_low_sum_,
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_high_sum_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K), 256, d_a_high_sum, d_a_low_sum,
                      d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_K, BLOCK_N, BLOCK_P, BLOCK_PART, P,
                      cdiv(2, BLOCK_K), floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, cdiv(P, BLOCK_P),
                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_high_sum_parts);
@@ -3020,7 +3023,7 @@ struct Call {
       BLOCK_P = fit(P, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, a, d_a, d_a_area_, d_a_high_sum, d_a_low_sum_,
+                      INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
                       d_a.present, B, BLOCK_N, BLOCK_P, P, a.stride[1], a.stride[2], d_a.stride[1], d_a.stride[2],
                       cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, B.size,
                       a.group_stride, d_a.group_stride);
@@ -3031,7 +3034,7 @@ struct Call {
       BLOCK_G = fit(G, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_G * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, b, d_b, d_b_area_, d_b_high_sum, d_b_low_sum_,
+                      INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
                       d_b.present, B, BLOCK_G, BLOCK_N, G, b.stride[1], b.stride[2], d_b.stride[1], d_b.stride[2],
                       cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, B.size,
                       b.group_stride, d_b.group_stride);

@@ -121,7 +121,7 @@ def box_iou_forward(
 
 
 @triton.jit
-def d_b_area(
+def box_iou_backward_d_b_area(
     a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, d_b_area_parts_ptr, B, G, P, a_stride_1, a_stride_2, b_stride_1, b_stride_2,
     d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides, b_strides, d_iou_strides, BLOCK_G: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -187,7 +187,7 @@ def d_b_area(
 
 
 @triton.jit
-def d_b_area2(
+def box_iou_backward_d_b_area_finish(
     d_b_area_ptr, d_b_area_parts_ptr, B, G, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -205,12 +205,12 @@ def d_b_area2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_b_area_parts = tl.load(d_b_area_parts_ptr + (part * (B * G) + n * G + g), mask=n_inside & g_inside & (part < parts), other=0)
         d_b_area_so_far += d_b_area_parts
-    d_b_area2 = tl.sum(d_b_area_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (n * G + g), d_b_area2, mask=n_inside & g_inside)
+    d_b_area = tl.sum(d_b_area_so_far, 0, keep_dims=True)
+    tl.store(d_b_area_ptr + (n * G + g), d_b_area, mask=n_inside & g_inside)
 
 
 @triton.jit
-def d_a_area(
+def box_iou_backward_d_a_area(
     a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, d_a_area_parts_ptr, B, G, P, a_stride_1, a_stride_2, b_stride_1, b_stride_2,
     d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides, b_strides, d_iou_strides, BLOCK_G: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -276,7 +276,7 @@ def d_a_area(
 
 
 @triton.jit
-def d_a_area2(
+def box_iou_backward_d_a_area_finish(
     d_a_area_ptr, d_a_area_parts_ptr, B, P, parts, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -294,12 +294,12 @@ def d_a_area2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_a_area_parts = tl.load(d_a_area_parts_ptr + (part * (B * P) + n * P + p), mask=n_inside & p_inside & (part < parts), other=0)
         d_a_area_so_far += d_a_area_parts
-    d_a_area2 = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_a_area_ptr + (n * P + p), d_a_area2, mask=n_inside & p_inside)
+    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
+    tl.store(d_a_area_ptr + (n * P + p), d_a_area, mask=n_inside & p_inside)
 
 
 @triton.jit
-def d_b_low_sum(
+def box_iou_backward_d_b_high_sum(
     a_ptr, b_ptr, d_iou_ptr, d_b_high_sum_ptr, d_b_low_sum_ptr, d_b_high_sum_parts_ptr, d_b_low_sum_parts_ptr, B, G, P,
     a_stride_1, a_stride_2, b_stride_1, b_stride_2, d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides,
     b_strides, d_iou_strides, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -404,7 +404,7 @@ def d_b_low_sum(
 
 
 @triton.jit
-def d_b_low_sum2(
+def box_iou_backward_d_b_high_sum_finish(
     d_b_high_sum_ptr, d_b_low_sum_ptr, d_b_high_sum_parts_ptr, d_b_low_sum_parts_ptr, B, G, parts,
     BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -429,14 +429,14 @@ def d_b_low_sum2(
         d_b_high_sum_so_far += d_b_high_sum_parts
         d_b_low_sum_parts = tl.load(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
         d_b_low_sum_so_far += d_b_low_sum_parts
-    d_b_high_sum, d_b_low_sum2 = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
+    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
     mask2 = n_inside & g_inside & k_inside
     tl.store(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask2)
-    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum2, mask=mask2)
+    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask2)
 
 
 @triton.jit
-def d_a_low_sum(
+def box_iou_backward_d_a_high_sum(
     a_ptr, b_ptr, d_iou_ptr, d_a_high_sum_ptr, d_a_low_sum_ptr, d_a_high_sum_parts_ptr, d_a_low_sum_parts_ptr, B, G, P,
     a_stride_1, a_stride_2, b_stride_1, b_stride_2, d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides,
     b_strides, d_iou_strides, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -542,7 +542,7 @@ def d_a_low_sum(
 
 
 @triton.jit
-def d_a_low_sum2(
+def box_iou_backward_d_a_high_sum_finish(
     d_a_high_sum_ptr, d_a_low_sum_ptr, d_a_high_sum_parts_ptr, d_a_low_sum_parts_ptr, B, P, parts,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -567,10 +567,10 @@ def d_a_low_sum2(
         d_a_high_sum_so_far += d_a_high_sum_parts
         d_a_low_sum_parts = tl.load(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
         d_a_low_sum_so_far += d_a_low_sum_parts
-    d_a_high_sum, d_a_low_sum2 = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 0, add_2, keep_dims=True)
+    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 0, add_2, keep_dims=True)
     mask2 = n_inside & p_inside & k_inside
     tl.store(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask2)
-    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum2, mask=mask2)
+    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask2)
 
 
 @triton.jit
@@ -774,10 +774,10 @@ def plan_backward(call):
             call.allocate("d_b_area_parts", d_b_area_parts * B * G, call.wide)
         call.allocate("d_b_area", B * G, call.wide)
         call.launch(
-            d_b_area, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts, "a b d_iou d_b_area d_b_area_parts", B, G,
-            P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]),
-            known(d_iou.strides[-1]), d_b_area_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G,
-            BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+            box_iou_backward_d_b_area, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts,
+            "a b d_iou d_b_area d_b_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
+            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_b_area_parts, B_sizes, a_strides, b_strides,
+            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
         )
         if d_b_area_parts > 1:
             VECTOR = math.gcd(8, G)
@@ -787,8 +787,8 @@ def plan_backward(call):
             BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
             BLOCK_PART = fit(d_b_area_parts, 1024 // (BLOCK_N * BLOCK_G))
             call.launch(
-                d_b_area2, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G, d_b_area_parts,
-                BLOCK_G, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                box_iou_backward_d_b_area_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G,
+                d_b_area_parts, BLOCK_G, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_a.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
@@ -815,10 +815,11 @@ def plan_backward(call):
             call.allocate("d_a_area_parts", d_a_area_parts * B * P, call.wide)
         call.allocate("d_a_area", B * P, call.wide)
         call.launch(
-            d_a_area, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts, "a b d_iou d_a_area d_a_area_parts", B, G,
-            P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]),
-            known(d_iou.strides[-1]), d_a_area_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G,
-            BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+            box_iou_backward_d_a_area, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts,
+            "a b d_iou d_a_area d_a_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
+            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_a_area_parts, B_sizes, a_strides, b_strides,
+            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+            enable_fp_fusion=False,
         )
         if d_a_area_parts > 1:
             VECTOR = math.gcd(8, P)
@@ -828,8 +829,8 @@ def plan_backward(call):
             BLOCK_N, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
             BLOCK_PART = fit(d_a_area_parts, 1024 // (BLOCK_N * BLOCK_P))
             call.launch(
-                d_a_area2, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P, d_a_area_parts,
-                BLOCK_N, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
+                box_iou_backward_d_a_area_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P,
+                d_a_area_parts, BLOCK_N, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_b.present:
         count = B * G * 2
@@ -854,7 +855,7 @@ def plan_backward(call):
         call.allocate("d_b_high_sum", B * G * 2, call.wide)
         call.allocate("d_b_low_sum", B * G * 2, call.wide)
         call.launch(
-            d_b_low_sum, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts,
+            box_iou_backward_d_b_high_sum, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts,
             "a b d_iou d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, P, a.strides[-2],
             a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
             d_b_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
@@ -869,7 +870,7 @@ def plan_backward(call):
             BLOCK_N, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 2)
             BLOCK_PART = fit(d_b_high_sum_parts, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
             call.launch(
-                d_b_low_sum2, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
+                box_iou_backward_d_b_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
                 "d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, d_b_high_sum_parts, BLOCK_G,
                 BLOCK_K, BLOCK_N, BLOCK_PART, INDEX, call.wide,
             )
@@ -897,7 +898,7 @@ def plan_backward(call):
         call.allocate("d_a_high_sum", B * P * 2, call.wide)
         call.allocate("d_a_low_sum", B * P * 2, call.wide)
         call.launch(
-            d_a_low_sum, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts,
+            box_iou_backward_d_a_high_sum, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts,
             "a b d_iou d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, G, P, a.strides[-2],
             a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
             d_a_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
@@ -912,7 +913,7 @@ def plan_backward(call):
             BLOCK_N, BLOCK_P, BLOCK_K = fill(min(wide, power_below(fewer)), B, P, 2)
             BLOCK_PART = fit(d_a_high_sum_parts, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
             call.launch(
-                d_a_low_sum2, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
+                box_iou_backward_d_a_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
                 "d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, P, d_a_high_sum_parts, BLOCK_K,
                 BLOCK_N, BLOCK_P, BLOCK_PART, INDEX, call.wide,
             )
@@ -1322,7 +1323,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "6ba640bc2a81",
+    "9c9b73e8851c",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

@@ -313,7 +313,7 @@ struct Divisor {
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // best[n, *s] = argmax(scores[n, c, *s] for c in C)
-__global__ void __launch_bounds__(128) best(
+__global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_best(
     const float* __restrict__ scores_ptr, int* __restrict__ best_ptr, int C, int S, long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -425,9 +425,9 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
   }
 }
 
-// best2[n, *s] = argmax(scores[n, c, *s] for c in C)
+// best[n, *s] = argmax(scores[n, c, *s] for c in C)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) best2(
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best(
     Data<Float> scores_ptr, long long* __restrict__ best_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_S, Index C,
     Index N, Index S, Index s_tiles, long long s_tiles_inverse, Index scores_stride_0, Index scores_stride_1,
     READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes scores_strides) {
@@ -464,14 +464,14 @@ __global__ void __launch_bounds__(256) best2(
   for (int s_slot = 0; s_slot < 8; ++s_slot) {
     best_top[s_slot] = across_some_threads<Maximum, 256>(best_best[s_slot], (BLOCK_C - 1) * (BLOCK_S / 8));
   }
-  Index best2[8];
+  Index best[8];
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; ++s_slot) {
-    best2[s_slot] = across_some_threads<Minimum, 256>((best_best[s_slot] == best_top[s_slot]) | (best_best[s_slot] != best_best[s_slot]) ? best_at[s_slot] : C, (BLOCK_C - 1) * (BLOCK_S / 8));
+    best[s_slot] = across_some_threads<Minimum, 256>((best_best[s_slot] == best_top[s_slot]) | (best_best[s_slot] != best_best[s_slot]) ? best_at[s_slot] : C, (BLOCK_C - 1) * (BLOCK_S / 8));
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_ptr + (n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best2[s_slot]);
+    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_ptr + (n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best[s_slot]);
   }
 }
 
@@ -558,7 +558,7 @@ __global__ void __launch_bounds__(256) confusion_matrix_forward_counts(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // .
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) best_top(
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best_top(
     Data<Float> scores_ptr, real* __restrict__ best_top_parts_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_S, Index C,
     Index N, Index S, Index count, Index parts, long long parts_inverse, Index s_tiles, long long s_tiles_inverse,
     Index scores_stride_0, Index scores_stride_1, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes scores_strides) {
@@ -603,7 +603,7 @@ __global__ void __launch_bounds__(256) best_top(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) best_top2(
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best_top_finish(
     real* __restrict__ best_top_ptr, const real* __restrict__ best_top_parts_ptr, Index BLOCK_N, Index BLOCK_PART,
     Index BLOCK_S, Index N, Index S, Index parts, Index s_tiles, long long s_tiles_inverse) {
   const Index program = blockIdx.x;
@@ -624,15 +624,15 @@ __global__ void __launch_bounds__(256) best_top2(
     load<1>(&best_top_parts, best_top_parts_ptr + (part * (N * S) + n * S + s), n_inside && s_inside && part_inside);
     best_top_so_far = maximum(best_top_so_far, part_inside ? best_top_parts : real(-infinity()));
   }
-  real best_top2;
-  best_top2 = across_some_threads<Maximum, 256>(best_top_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_N));
-  store_one(best_top_ptr + (n * S + s), best_top2, n_inside && s_inside && part_lane == 0);
+  real best_top;
+  best_top = across_some_threads<Maximum, 256>(best_top_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_N));
+  store_one(best_top_ptr + (n * S + s), best_top, n_inside && s_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// best3[n, *s] = argmax(scores[n, c, *s] for c in C)
+// best[n, *s] = argmax(scores[n, c, *s] for c in C)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) best3(
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best2(
     Data<Float> scores_ptr, const real* __restrict__ best_top_ptr, long long* __restrict__ best_parts_ptr,
     Index BLOCK_C, Index BLOCK_N, Index BLOCK_S, Index C, Index N, Index S, Index count, Index parts,
     long long parts_inverse, Index s_tiles, long long s_tiles_inverse, Index scores_stride_0, Index scores_stride_1,
@@ -670,20 +670,20 @@ __global__ void __launch_bounds__(256) best3(
       best_so_far[s_slot] = minimum(best_so_far[s_slot], c_inside & ((scores[s_slot] == best_top[s_slot]) | (scores[s_slot] != scores[s_slot])) ? static_cast<long long>(c) : 9223372036854775806LL);
     }
   }
-  long long best3[8];
+  long long best[8];
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; ++s_slot) {
-    best3[s_slot] = across_some_threads<Minimum, 256>(best_so_far[s_slot], (BLOCK_C - 1) * (BLOCK_S / 8));
+    best[s_slot] = across_some_threads<Minimum, 256>(best_so_far[s_slot], (BLOCK_C - 1) * (BLOCK_S / 8));
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_parts_ptr + (part * (N * S) + n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best3[s_slot]);
+    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_parts_ptr + (part * (N * S) + n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best[s_slot]);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) best4(
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best_finish(
     long long* __restrict__ best_ptr, const long long* __restrict__ best_parts_ptr, Index BLOCK_N, Index BLOCK_PART,
     Index BLOCK_S, Index N, Index S, Index parts, Index s_tiles, long long s_tiles_inverse) {
   const Index program = blockIdx.x;
@@ -704,9 +704,9 @@ __global__ void __launch_bounds__(256) best4(
     load<1>(&best_parts, best_parts_ptr + (part * (N * S) + n * S + s), n_inside && s_inside && part_inside);
     best_so_far = minimum(best_so_far, part_inside ? best_parts : 9223372036854775807LL);
   }
-  long long best4;
-  best4 = across_some_threads<Minimum, 256>(best_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_N));
-  if (n_inside && s_inside && part_lane == 0) best_ptr[n * S + s] = best4;
+  long long best;
+  best = across_some_threads<Minimum, 256>(best_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_N));
+  if (n_inside && s_inside && part_lane == 0) best_ptr[n * S + s] = best;
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1261,12 +1261,12 @@ struct Call {
         (counts.stride[1] == 1 || C <= 1) && S % 4 == 0 && N <= 1073741824 && C <= 1073741824 && S <= 1073741824 &&
         scores.span < 2147483647 && label.span < 2147483647 && counts.span < 2147483647 && N * S <= 1073741824 &&
         C * C <= 1073741824 && S >= 128 && C * C >= 64) {
-      Buffer best_;
-      best_ = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch(plan, best, N * ((S + 511) / 512), 128, scores, best_, C, S,
+      Buffer best;
+      best = plan.workspace.take(N * S, CODEGEN_INT32);
+      launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores, best, C, S,
              floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       launch(plan, confusion_matrix_forward_segmentation_counts, (C * C + 255) / 256, 128, counts, C);
-      launch(plan, confusion_matrix_forward_segmentation_counts_scatter, N * ((S + 511) / 512), 128, label, counts, best_,
+      launch(plan, confusion_matrix_forward_segmentation_counts_scatter, N * ((S + 511) / 512), 128, label, counts, best,
              C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       return;
     }
@@ -1274,7 +1274,7 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_S = 0, C_block = 0,
             BLOCK_T = 0, BLOCK_P = 0, programs = 0, best_top_parts = 0, count2 = 0, BLOCK_PART = 0, best_parts = 0;
-    Buffer best_, counts_total, best_top_parts2, best_top_, best_parts2;
+    Buffer best, counts_total, best_top_parts2, best_top, best_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(C > 4096 && N * S * 11 < multiprocessors(plan) * 256)) {
       VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
@@ -1283,9 +1283,9 @@ struct Call {
       BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
       BLOCK_S = S_block * 8;
-      best_ = plan.workspace.take(N * S, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(best2), shared_dtype({&scores}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, scores, best_, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S,
+      best = plan.workspace.take(N * S, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best), shared_dtype({&scores}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, scores, best, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S,
                       cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0],
                       scores.stride[1], S.size, scores.group_stride);
       VECTOR_ = gcd(8, C);
@@ -1300,7 +1300,7 @@ struct Call {
       BLOCK_S = fit(S, 256, 16);
       BLOCK_N = floor_quotient(256, BLOCK_S);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),
-                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best_, counts_total, BLOCK_N,
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best, counts_total, BLOCK_N,
                       BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S),
                       floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, S.size, label.group_stride);
       VECTOR_ = gcd(gcd(8, C), vector_of(counts, 1));
@@ -1322,8 +1322,9 @@ struct Call {
       best_top_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(S,
                        BLOCK_S), 1)), 1)), 1);
       best_top_parts2 = plan.workspace.take(best_top_parts * N * S, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(best_top), VECTOR_, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts, 256,
-                   scores, best_top_parts2, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_top_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts, 256, scores, best_top_parts2, BLOCK_C, BLOCK_N,
+                   BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_top_parts,
                    floor_quotient(4611686018427387904, best_top_parts) + 1, cdiv(S, BLOCK_S),
                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
                    S.size, scores.group_stride);
@@ -1333,10 +1334,10 @@ struct Call {
       BLOCK_S = fit(S, count2, 16);
       BLOCK_PART = fit(best_top_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_S), 16) * BLOCK_S), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_S);
-      best_top_ = plan.workspace.take(N * S, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(best_top2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best_top_,
-                   best_top_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N, S, best_top_parts, cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
+      best_top = plan.workspace.take(N * S, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best_top, best_top_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N,
+                   S, best_top_parts, cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
       VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * cdiv(S, 8), 1)) <= 1 ? int64_t(256) : 32;
       S_block = fit(cdiv(S, 8), count, 16);
@@ -1347,8 +1348,9 @@ struct Call {
       best_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
                    1)), 1)), 1);
       best_parts2 = plan.workspace.take(best_parts * N * S, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(best3), VECTOR_, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts, 256,
-                   scores, best_top_, best_parts2, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best2), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts, 256, scores, best_top, best_parts2, BLOCK_C,
+                   BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_parts,
                    floor_quotient(4611686018427387904, best_parts) + 1, cdiv(S, BLOCK_S),
                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
                    S.size, scores.group_stride);
@@ -1358,10 +1360,10 @@ struct Call {
       BLOCK_S = fit(S, count2, 16);
       BLOCK_PART = fit(best_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_S), 16) * BLOCK_S), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_S);
-      best_ = plan.workspace.take(N * S, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(best4), VECTOR_, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best_, best_parts2,
-                   BLOCK_N, BLOCK_PART, BLOCK_S, N, S, best_parts, cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
+      best = plan.workspace.take(N * S, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best, best_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N, S,
+                   best_parts, cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
       VECTOR_ = gcd(8, C);
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_T = floor_quotient(256, C_block);
@@ -1374,7 +1376,7 @@ struct Call {
       BLOCK_S = fit(S, 256, 16);
       BLOCK_N = floor_quotient(256, BLOCK_S);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),
-                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best_, counts_total, BLOCK_N,
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best, counts_total, BLOCK_N,
                       BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S),
                       floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, S.size, label.group_stride);
       VECTOR_ = gcd(gcd(8, C), vector_of(counts, 1));

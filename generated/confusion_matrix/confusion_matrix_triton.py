@@ -58,7 +58,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def best(
+def confusion_matrix_forward_best(
     scores_ptr, best_ptr, C, N, S, scores_stride_0, scores_stride_1, S_sizes, scores_strides, BLOCK_C: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -187,7 +187,7 @@ def confusion_matrix_forward_counts2(
 
 
 @triton.jit
-def best_top(
+def confusion_matrix_forward_best_top(
     scores_ptr, best_top_parts_ptr, C, N, S, parts, scores_stride_0, scores_stride_1, S_sizes, scores_strides,
     BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -216,7 +216,7 @@ def best_top(
 
 
 @triton.jit
-def best_top2(
+def confusion_matrix_forward_best_top_finish(
     best_top_ptr, best_top_parts_ptr, N, S, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
     BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -235,18 +235,18 @@ def best_top2(
         part_inside = part < parts
         best_top_parts = tl.load(best_top_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
         best_top_so_far = maximum(best_top_so_far, tl.where(part_inside, best_top_parts, float("-inf")))
-    best_top2 = tl.reduce(best_top_so_far, 0, maximum, keep_dims=True)
-    tl.store(best_top_ptr + (n * S + s), best_top2, mask=n_inside & s_inside)
+    best_top = tl.reduce(best_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(best_top_ptr + (n * S + s), best_top, mask=n_inside & s_inside)
 
 
 @triton.jit
-def best2(
+def confusion_matrix_forward_best2(
     scores_ptr, best_top_ptr, best_parts_ptr, C, N, S, parts, scores_stride_0, scores_stride_1, S_sizes, scores_strides,
     BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # best2[n, *s] = argmax(scores[n, c, *s] for c in C)
+    # best[n, *s] = argmax(scores[n, c, *s] for c in C)
     C, N, S, parts = [tl.cast(each, INDEX) for each in (C, N, S, parts)]
     S, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (S, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -266,12 +266,12 @@ def best2(
         c_inside = c < C
         scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
         best_so_far = tl.minimum(best_so_far, tl.where(c_inside & ((scores == best_top) | (scores != scores)), tl.cast(c, tl.int64), 9223372036854775806))
-    best2 = tl.min(best_so_far, 1, keep_dims=True)
-    tl.store(best_parts_ptr + (part * (N * S) + n * S + s), best2, mask=mask2)
+    best = tl.min(best_so_far, 1, keep_dims=True)
+    tl.store(best_parts_ptr + (part * (N * S) + n * S + s), best, mask=mask2)
 
 
 @triton.jit
-def best3(
+def confusion_matrix_forward_best_finish(
     best_ptr, best_parts_ptr, N, S, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_S: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -290,8 +290,8 @@ def best3(
         part_inside = part < parts
         best_parts = tl.load(best_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
         best_so_far = tl.minimum(best_so_far, tl.where(part_inside, best_parts, 9223372036854775807))
-    best3 = tl.min(best_so_far, 0, keep_dims=True)
-    tl.store(best_ptr + (n * S + s), best3, mask=n_inside & s_inside)
+    best = tl.min(best_so_far, 0, keep_dims=True)
+    tl.store(best_ptr + (n * S + s), best, mask=n_inside & s_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -316,8 +316,9 @@ def plan_forward(call):
         BLOCK_C = fit(C, elements)
         call.allocate("best", N * S, "int64")
         call.launch(
-            best, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "scores best", C, N, S, scores.strides[0], scores.strides[1],
-            S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
+            confusion_matrix_forward_best, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "scores best", C, N, S,
+            scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
+            call.wide,
         )
         BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
         call.allocate("counts_total", C * C, "int64")
@@ -376,9 +377,9 @@ def plan_forward(call):
         best_top_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
         call.allocate("best_top_parts", best_top_parts * N * S, call.wide)
         call.launch(
-            best_top, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts, "scores best_top_parts", C, N, S,
-            best_top_parts, scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S,
-            VECTOR, INDEX, call.wide,
+            confusion_matrix_forward_best_top, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts,
+            "scores best_top_parts", C, N, S, best_top_parts, scores.strides[0], scores.strides[1], S_sizes,
+            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S)
         count = max(min(VECTOR, 4), 2)
@@ -388,8 +389,8 @@ def plan_forward(call):
         BLOCK_PART = fit(best_top_parts, 1024 // (BLOCK_N * BLOCK_S))
         call.allocate("best_top", N * S, call.wide)
         call.launch(
-            best_top2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best_top best_top_parts", N, S, best_top_parts, BLOCK_N,
-            BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+            confusion_matrix_forward_best_top_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best_top best_top_parts", N,
+            S, best_top_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
@@ -404,9 +405,9 @@ def plan_forward(call):
         best_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
         call.allocate("best_parts", best_parts * N * S, "int64")
         call.launch(
-            best2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts, "scores best_top best_parts", C, N, S, best_parts,
-            scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
-            call.wide,
+            confusion_matrix_forward_best2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts,
+            "scores best_top best_parts", C, N, S, best_parts, scores.strides[0], scores.strides[1], S_sizes,
+            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S)
         wide = (128 if N * S >= call.card.multiprocessors * 1024 else 32) * 2
@@ -415,8 +416,8 @@ def plan_forward(call):
         BLOCK_PART = fit(best_parts, 1024 // (BLOCK_N * BLOCK_S))
         call.allocate("best", N * S, "int64")
         call.launch(
-            best3, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best best_parts", N, S, best_parts, BLOCK_N, BLOCK_PART,
-            BLOCK_S, VECTOR, INDEX, call.wide,
+            confusion_matrix_forward_best_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best best_parts", N, S,
+            best_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
         )
         BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
         call.allocate("counts_total", C * C, "int64")
@@ -869,7 +870,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "10020159d658",
+    "ca2bb9e76444",
     Planner(check_params, bind),
     name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),

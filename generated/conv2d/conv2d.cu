@@ -590,7 +590,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_weight_packed(
 //     0.0) * weight[o, c, kh, kw] for c in CG for kh in KH for kw in KW)
 // y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) y_sum(
+__global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
     Data<void> bias_ptr, Data<void> y_ptr, Data<Float> x_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ y_sum_parts_ptr, bool bias_present, Index C, Index CG, long long CG_inverse, Index H, Index KH,
     Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, long long OH_inverse, Index OW,
@@ -602,10 +602,10 @@ __global__ void __launch_bounds__(128, 1) y_sum(
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int m_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int o_inner_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
+  const int m_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int o_inner_right_lane = thread / 4;
+  const int k_right_lane = thread % 4;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
@@ -627,15 +627,15 @@ __global__ void __launch_bounds__(128, 1) y_sum(
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index o_outer_index = o_outer * CG;
   const Index o_outer_index2 = o_outer * OG;
-  Index m_left_index2[8];
-  Index m_left_index4[8];
-  Index m_left_index6[8];
+  Index m_left_index2[4];
+  Index m_left_index4[4];
+  Index m_left_index6[4];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 16) / by_OW;
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 32) / by_OW;
     m_left_index2[m_left_slot] = m_left_index / by_OH;
     m_left_index4[m_left_slot] = m_left_index % by_OH * stride_0;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 16) % by_OW * stride_1;
+    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_OW * stride_1;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -644,51 +644,51 @@ __global__ void __launch_bounds__(128, 1) y_sum(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index5[4];
+      Index index5[8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_CG;
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+        index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_CG;
       }
-      Index k_right_index2[4];
-      Index k_right_index3[4];
+      Index k_right_index2[8];
+      Index k_right_index3[8];
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR)) / by_CG;
+      for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
+        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) / by_CG;
         k_right_index2[k_right_slot] = k_right_index / by_KW;
         k_right_index3[k_right_slot] = k_right_index % by_KW;
       }
-      Index index2[8][4];
-      Index index4[8][4];
-      bool mask[8][4];
+      Index index2[4][8];
+      Index index4[4][8];
+      bool mask[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_CG / by_KW * dilation_0 + m_left_index4[m_left_slot] - padding_0;
-          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_CG % by_KW * dilation_1 - padding_1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          index2[m_left_slot][k_left_slot] = (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG / by_KW * dilation_0 + m_left_index4[m_left_slot] - padding_0;
+          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG % by_KW * dilation_1 - padding_1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
         }
       }
-      bool mask2[4][4];
+      bool mask2[2][8];
       #pragma unroll
-      for (int o_inner_right_slot = 0; o_inner_right_slot < 4; ++o_inner_right_slot) {
+      for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-          mask2[o_inner_right_slot][k_right_slot] = o_inner_right + o_inner_right_slot * 16 < OG && k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 16) < O && k_right_index2[k_right_slot] < KH && k_right_index3[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR)) % by_CG < CG;
-        }
-      }
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
+        for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
+          mask2[o_inner_right_slot][k_right_slot] = o_inner_right + o_inner_right_slot * 32 < OG && k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O && k_right_index2[k_right_slot] < KH && k_right_index3[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) % by_CG < CG;
         }
       }
       #pragma unroll
-      for (int o_inner_right_slot = 0; o_inner_right_slot < 4; ++o_inner_right_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), o_inner_right_lane + o_inner_right_slot * 16), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 16)) * (CG * KH * KW) + k_right_index2[k_right_slot] * (CG * KW) + k_right_index3[k_right_slot] * CG + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) % by_CG), mask2[o_inner_right_slot][k_right_slot]);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
+        }
+      }
+      #pragma unroll
+      for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + k_right_index2[k_right_slot] * (CG * KW) + k_right_index3[k_right_slot] * CG + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_CG), mask2[o_inner_right_slot][k_right_slot]);
         }
       }
     }
@@ -918,7 +918,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum(
 //     padding[1] - kw * dilation[1]) // stride[1] >= 0 and (w + padding[1] - kw * dilation[1]) // stride[1] <
 //     OW)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-__global__ void __launch_bounds__(128, 1) d_x(
+__global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
     const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr,
     bool d_x_present, int N) {
   const int program = blockIdx.x;
@@ -991,7 +991,7 @@ __global__ void __launch_bounds__(128, 1) d_x(
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
-__global__ void __launch_bounds__(128, 1) d_weight_sum(
+__global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_weight_sum_parts_ptr,
     int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1058,7 +1058,7 @@ __global__ void __launch_bounds__(128, 1) d_weight_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(128) d_weight(
+__global__ void __launch_bounds__(128) conv2d_backward_res56_d_weight_sum_finish(
     float* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present,
     int parts) {
   const int program = blockIdx.x;
@@ -1092,7 +1092,7 @@ __global__ void __launch_bounds__(128) d_weight(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
 // d_bias[o] = d_bias_sum[o]
-__global__ void __launch_bounds__(128) d_bias_sum(
+__global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
     const float* __restrict__ d_y_ptr, float* __restrict__ d_bias_sum_parts_ptr, int N, int parts,
     long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1125,7 +1125,7 @@ __global__ void __launch_bounds__(128) d_bias_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(64) d_bias(
+__global__ void __launch_bounds__(64) conv2d_backward_res56_d_bias_sum_finish(
     float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -1192,7 +1192,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_y_packed(
 //     OW)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_x_sum(
+__global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
     Data<void> d_x_ptr, Data<Float> d_y_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
     long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH,
@@ -1207,10 +1207,10 @@ __global__ void __launch_bounds__(128, 1) d_x_sum(
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int m_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int k_right_lane = thread / 16;
-  const int n2_right_lane = thread % 16;
+  const int m_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int k_right_lane = thread / 8;
+  const int n2_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
@@ -1240,21 +1240,21 @@ __global__ void __launch_bounds__(128, 1) d_x_sum(
   const Divisor<Index> by_dilation_0 = {dilation_0, dilation_0_inverse};
   const Index count23 = count17 * stride_1;
   const Divisor<Index> by_dilation_1 = {dilation_1, dilation_1_inverse};
-  Index m_left_index2[8];
-  Index m_left_index5[8];
-  Index m_left_index8[8];
+  Index m_left_index2[4];
+  Index m_left_index5[4];
+  Index m_left_index8[4];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 16) / by_count2;
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 32) / by_count2;
     m_left_index2[m_left_slot] = m_left_index / by_count;
     m_left_index5[m_left_slot] = m_left_index % by_count + count12 + 1;
-    m_left_index8[m_left_slot] = (m_left + m_left_slot * 16) % by_count2 + count17 + 1;
+    m_left_index8[m_left_slot] = (m_left + m_left_slot * 32) % by_count2 + count17 + 1;
   }
-  Index n2_right_index2[4];
-  Index n2_right_index3[4];
+  Index n2_right_index2[8];
+  Index n2_right_index3[8];
   #pragma unroll
-  for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
-    const Index n2_right_index = (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) / by_CG_count;
+  for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
+    const Index n2_right_index = (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) / by_CG_count;
     n2_right_index2[n2_right_slot] = n2_right_index / by_stride_1;
     n2_right_index3[n2_right_slot] = n2_right_index % by_stride_1;
   }
@@ -1265,56 +1265,56 @@ __global__ void __launch_bounds__(128, 1) d_x_sum(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
-      Index index3[4];
+      Index index3[8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        index3[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_OG;
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+        index3[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_OG;
       }
-      Index index4[4];
+      Index index4[2];
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 8) % by_OG;
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
+        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) % by_OG;
       }
-      Index index[8][4];
-      Index index2[8][4];
-      bool mask[8][4];
+      Index index[4][8];
+      Index index2[4][8];
+      bool mask[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG / by_count8 * count16;
-          index2[m_left_slot][k_left_slot] = m_left_index8[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG % by_count8 * count21;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR) < count11 && m_left_index2[m_left_slot] < N && index3[k_left_slot] < O && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OH && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OW;
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG / by_count8 * count16;
+          index2[m_left_slot][k_left_slot] = m_left_index8[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG % by_count8 * count21;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count11 && m_left_index2[m_left_slot] < N && index3[k_left_slot] < O && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OH && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OW;
         }
       }
-      Index index9[4][4];
-      Index index14[4][4];
-      bool mask2[4][4];
+      Index index9[2][8];
+      Index index14[2][8];
+      bool mask2[2][8];
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
-        for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
-          const Index index7 = (k_right + k_right_slot * 8) / by_OG / by_count8 * count16 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count22;
+        for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
+          const Index index7 = (k_right + k_right_slot * 16) / by_OG / by_count8 * count16 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count22;
           const Index index8 = index7 - stride_0;
           index9[k_right_slot][n2_right_slot] = floor_divide(index8, by_dilation_0);
-          const Index index12 = (k_right + k_right_slot * 8) / by_OG % by_count8 * count21 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count23;
+          const Index index12 = (k_right + k_right_slot * 16) / by_OG % by_count8 * count21 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count23;
           const Index index13 = index12 - stride_1;
           index14[k_right_slot][n2_right_slot] = floor_divide(index13, by_dilation_1);
-          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 16) < count6 && k_right + k_right_slot * 8 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) % by_CG_count < CG && index9[k_right_slot][n2_right_slot] >= 0 && index9[k_right_slot][n2_right_slot] < KH && index14[k_right_slot][n2_right_slot] >= 0 && index14[k_right_slot][n2_right_slot] < KW && index9[k_right_slot][n2_right_slot] * dilation_0 == index8 && index14[k_right_slot][n2_right_slot] * dilation_1 == index13;
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && index9[k_right_slot][n2_right_slot] >= 0 && index9[k_right_slot][n2_right_slot] < KH && index14[k_right_slot][n2_right_slot] >= 0 && index14[k_right_slot][n2_right_slot] < KW && index9[k_right_slot][n2_right_slot] * dilation_0 == index8 && index14[k_right_slot][n2_right_slot] * dilation_1 == index13;
         }
       }
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index[m_left_slot][k_left_slot] * (O * OW) + index2[m_left_slot][k_left_slot] * O + index3[k_left_slot]), mask[m_left_slot][k_left_slot]);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index[m_left_slot][k_left_slot] * (O * OW) + index2[m_left_slot][k_left_slot] * O + index3[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
-        for (int n2_right_slot = 0; n2_right_slot < 4; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index9[k_right_slot][n2_right_slot] * (CG * KW) + index14[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 16)) % by_CG_count), mask2[k_right_slot][n2_right_slot]);
+        for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index9[k_right_slot][n2_right_slot] * (CG * KW) + index14[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask2[k_right_slot][n2_right_slot]);
         }
       }
     }
@@ -1648,9 +1648,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
-// d_weight2[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_weight2(
+__global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
     Data<void> d_weight_ptr, Data<Float> d_y_packed_ptr, Data<Float> x_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
     Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, long long OH_inverse, Index OW,
@@ -1662,10 +1662,10 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int k_left_lane = thread / 32;
-  const int m_left_lane = thread % 32;
-  const int k_right_lane = thread / 16;
-  const int o_inner_right_lane = thread % 16;
+  const int k_left_lane = thread / 16;
+  const int m_left_lane = thread % 16;
+  const int k_right_lane = thread / 8;
+  const int o_inner_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
@@ -1686,15 +1686,15 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index o_outer_index2 = o_outer * OG;
-  Index m_left_index3[4];
-  Index m_left_index5[4];
-  Index index5[4];
+  Index m_left_index3[8];
+  Index m_left_index5[8];
+  Index index5[8];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const Index m_left_index = (m_left + (m_left_slot / VECTOR * (VECTOR * 32) + m_left_slot % VECTOR)) / by_CG;
+  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+    const Index m_left_index = (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) / by_CG;
     m_left_index3[m_left_slot] = m_left_index / by_KW * dilation_0;
     m_left_index5[m_left_slot] = m_left_index % by_KW * dilation_1;
-    index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 32) + m_left_slot % VECTOR)) % by_CG;
+    index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
   }
   Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -1703,30 +1703,30 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
       const Index k_right = k_start + k_right_lane;
-      Index index2[8][4];
-      Index index4[8][4];
-      bool mask[8][4];
+      Index index2[4][8];
+      Index index4[4][8];
+      bool mask[4][8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
-        for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) / by_OW % by_OH * stride_0 + m_left_index3[m_left_slot] - padding_0;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) % by_OW * stride_1 + m_left_index5[m_left_slot] - padding_1;
-          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 32) < count2 && k_left + k_left_slot * 4 < count5 && index5[m_left_slot] < C && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < H && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < W;
+        for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW % by_OH * stride_0 + m_left_index3[m_left_slot] - padding_0;
+          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW * stride_1 + m_left_index5[m_left_slot] - padding_1;
+          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count2 && k_left + k_left_slot * 8 < count5 && index5[m_left_slot] < C && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < H && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < W;
         }
       }
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
-        for (int m_left_slot = 0; m_left_slot < 4; m_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 32) + 0), k_left_lane + k_left_slot * 4), x_packed_ptr + ((k_left + k_left_slot * 4) / by_OW / by_OH * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
+        for (int m_left_slot = 0; m_left_slot < 8; m_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 16) + 0), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
-        for (int o_inner_right_slot = 0; o_inner_right_slot < 4; o_inner_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, o_inner_right_lane * VECTOR + (o_inner_right_slot / VECTOR * (VECTOR * 16) + 0)), d_y_packed_ptr + ((k_right + k_right_slot * 8) / by_OW / by_OH * (O * OH * OW) + (k_right + k_right_slot * 8) / by_OW % by_OH * (O * OW) + (k_right + k_right_slot * 8) % by_OW * O + (o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 16)))), o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 16) < OG && k_right + k_right_slot * 8 < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 16)) < O);
+        for (int o_inner_right_slot = 0; o_inner_right_slot < 8; o_inner_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_inner_right_lane * VECTOR + (o_inner_right_slot / VECTOR * (VECTOR * 8) + 0)), d_y_packed_ptr + ((k_right + k_right_slot * 16) / by_OW / by_OH * (O * OH * OW) + (k_right + k_right_slot * 16) / by_OW % by_OH * (O * OW) + (k_right + k_right_slot * 16) % by_OW * O + (o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8)))), o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8) < OG && k_right + k_right_slot * 16 < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8)) < O);
         }
       }
     }
@@ -1766,7 +1766,7 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight3(
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_finish(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_M,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, long long CG_inverse, Index KH, Index KW,
     long long KW_inverse, Index O, Index OG, Index count, Index d_weight_stride_0, Index d_weight_stride_1,
@@ -1794,8 +1794,8 @@ __global__ void __launch_bounds__(256) d_weight3(
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
     d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight3;
-  d_weight3 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index m_index = m % by_CG;
@@ -1804,7 +1804,7 @@ __global__ void __launch_bounds__(256) d_weight3(
   const Index m_index4 = m_index2 % by_KW;
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight3, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1813,9 +1813,9 @@ __global__ void __launch_bounds__(256) d_weight3(
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
-// d_weight4[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight4(
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_last(
     Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O,
@@ -1890,17 +1890,17 @@ __global__ void __launch_bounds__(256) d_weight4(
       d_weight_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far + d_y[n_slot] * x[n_slot] : d_weight_so_far;
     }
   }
-  real d_weight4;
-  d_weight4 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
   const bool mask4 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight4, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask5 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight5(
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_last_finish(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_C,
     Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, Index KH,
     Index KW, Index O, Index OG, Index c_tiles, long long c_tiles_inverse, Index count, Index d_weight_stride_0,
@@ -1938,11 +1938,11 @@ __global__ void __launch_bounds__(256) d_weight5(
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask);
     d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight5;
-  d_weight5 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1951,9 +1951,9 @@ __global__ void __launch_bounds__(256) d_weight5(
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
-// d_weight6[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight6(
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O,
@@ -2028,19 +2028,19 @@ __global__ void __launch_bounds__(256) d_weight6(
       d_weight_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far + d_y[n_slot] * x[n_slot] : d_weight_so_far;
     }
   }
-  real d_weight6;
-  d_weight6 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const bool mask4 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight6, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask5 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight6, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-// d_bias2[o] = d_bias_sum[o]
+// d_bias[o] = d_bias_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias2(
+__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last(
     Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
     Index BLOCK_N, Index BLOCK_O, Index BLOCK_OH, Index BLOCK_OW, Index N, Index O, Index OH, Index OW, Index count,
     Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index d_bias_stride_0,
@@ -2075,24 +2075,24 @@ __global__ void __launch_bounds__(256) d_bias2(
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) d_bias_so_far[o_slot] += d_y[o_slot];
   }
-  real d_bias2[8];
+  real d_bias[8];
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; ++o_slot) {
-    d_bias2[o_slot] = across_some_threads<Sum, 256>(d_bias_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
+    d_bias[o_slot] = across_some_threads<Sum, 256>(d_bias_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_bias2[o_slot], parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_bias[o_slot], parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias2[o_slot], d_bias_present && parts == 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[o_slot], d_bias_present && parts == 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias3(
+__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last_finish(
     Data<Float> d_bias_ptr, const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index BLOCK_O,
     Index BLOCK_PART, Index O, Index d_bias_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -2108,16 +2108,16 @@ __global__ void __launch_bounds__(256) d_bias3(
     load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * O + o), o_inside && part < parts);
     d_bias_so_far += d_bias_sum_parts;
   }
-  real d_bias3;
-  d_bias3 = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias3, d_bias_present && o_inside && part_lane == 0);
+  real d_bias;
+  d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_O);
+  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-// d_bias4[o] = d_bias_sum[o]
+// d_bias[o] = d_bias_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias4(
+__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum(
     Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
     Index BLOCK_N, Index BLOCK_O, Index BLOCK_OH, Index BLOCK_OW, Index N, Index O, Index OH, Index OW, Index count,
     Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index d_bias_stride_0,
@@ -2153,10 +2153,10 @@ __global__ void __launch_bounds__(256) d_bias4(
     #pragma unroll
     for (int ow_slot = 0; ow_slot < 8; ++ow_slot) d_bias_so_far += d_y[ow_slot];
   }
-  real d_bias4;
-  d_bias4 = across_some_threads<Sum, 256>(d_bias_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
-  store_one(d_bias_sum_parts_ptr + (part * O + o), d_bias4, parts > 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias4, d_bias_present && parts == 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  real d_bias;
+  d_bias = across_some_threads<Sum, 256>(d_bias_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
+  store_one(d_bias_sum_parts_ptr + (part * O + o), d_bias, parts > 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias, d_bias_present && parts == 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -2707,11 +2707,11 @@ template <class Kernel, class... Arguments>
 void launch_product(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
   const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
   const auto take_halves = [&](auto half) {
-    if (index == CODEGEN_INT64) take(Instance<decltype(half), 4, long long>());
-    else vector < 4 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 4>());
+    if (index == CODEGEN_INT64) take(Instance<decltype(half), 8, long long>());
+    else vector < 8 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 8>());
   };
   const bool is_half = floats == CODEGEN_FLOAT16 || floats == CODEGEN_BFLOAT16;
-  if (index == CODEGEN_INT64 && (vector < 4 || !is_half)) take(Instance<void, 1, long long>());
+  if (index == CODEGEN_INT64 && (vector < 8 || !is_half)) take(Instance<void, 1, long long>());
   else if (is_half) floats == CODEGEN_FLOAT16 ? take_halves(__half()) : take_halves(__nv_bfloat16());
   else floats == CODEGEN_FLOAT32 && vector >= 4 ? take(Instance<float, 4>()) : take(Instance<void, 1>());
 }
@@ -2742,9 +2742,9 @@ struct Call {
   Tensor bias{"bias", "[O]"};
   Tensor y{"y", "[N, O, OH, OW]"};
   Tensor d_y{"d_y", "[N, O, OH, OW]"};
-  Tensor d_x_{"d_x", "[N, C, H, W]"};
-  Tensor d_weight_{"d_weight", "[O, CG, KH, KW]"};
-  Tensor d_bias_{"d_bias", "[O]"};
+  Tensor d_x{"d_x", "[N, C, H, W]"};
+  Tensor d_weight{"d_weight", "[O, CG, KH, KW]"};
+  Tensor d_bias{"d_bias", "[O]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2849,7 +2849,7 @@ struct Call {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * cdiv(O, OG) * OG * (N * OH * OW), plan.real);
       }
-      launch_product(plan, CODEGEN_TEMPLATE(y_sum),
+      launch_product(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                      VECTOR_, INDEX, cdiv(O, OG) * ((N * OH * OW + 127) / 128) * ((OG + 63) / 64) * y_sum_parts, 128,
                      bias, y, x_packed, weight_packed, y_sum_parts2, bias.present, C, CG,
@@ -2930,12 +2930,12 @@ struct Call {
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {N, C, H, W}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
-    lay_out(d_weight_, weight.view.dtype, {O, CG, KH, KW}, {&weight});
-    take_gradient(plan, d_weight_, call.d_weight, weight);
-    lay_out(d_bias_, bias.view.dtype, {O}, {&bias});
-    take_gradient(plan, d_bias_, call.d_bias, bias);
+    lay_out(d_x, x.view.dtype, {N, C, H, W}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_weight, weight.view.dtype, {O, CG, KH, KW}, {&weight});
+    take_gradient(plan, d_weight, call.d_weight, weight);
+    lay_out(d_bias, bias.view.dtype, {O}, {&bias});
+    take_gradient(plan, d_bias, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2944,7 +2944,7 @@ struct Call {
     if (!ready(plan)) return;
 
     // res56
-    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) && C == 64 && CG == 64 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && C == 64 && CG == 64 &&
         H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.dilation[0] == 1 && params.dilation[1] == 1 &&
         params.groups == 1 && params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 &&
         params.stride[1] == 1 && x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 &&
@@ -2952,37 +2952,37 @@ struct Call {
         weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
         (!bias.present || bias.address % 16 == 0) && (!bias.present || bias.stride[0] == 1) && d_y.address % 16 == 0 &&
         (d_y.stride[0] == 200704 || N <= 1) && d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
-        (!d_x_.present || d_x_.address % 16 == 0) && (!d_x_.present || (d_x_.stride[0] == 200704 || N <= 1)) &&
-        (!d_x_.present || d_x_.stride[1] == 1) && (!d_x_.present || d_x_.stride[2] == 3584) &&
-        (!d_x_.present || d_x_.stride[3] == 64) && (!d_weight_.present || d_weight_.address % 16 == 0) &&
-        (!d_weight_.present || d_weight_.stride[0] == 576) && (!d_weight_.present || d_weight_.stride[1] == 1) &&
-        (!d_weight_.present || d_weight_.stride[2] == 192) && (!d_weight_.present || d_weight_.stride[3] == 64) &&
-        (!d_bias_.present || d_bias_.address % 16 == 0) && (!d_bias_.present || d_bias_.stride[0] == 1) &&
+        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) &&
+        (!d_x.present || d_x.stride[1] == 1) && (!d_x.present || d_x.stride[2] == 3584) &&
+        (!d_x.present || d_x.stride[3] == 64) && (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || d_weight.stride[0] == 576) && (!d_weight.present || d_weight.stride[1] == 1) &&
+        (!d_weight.present || d_weight.stride[2] == 192) && (!d_weight.present || d_weight.stride[3] == 64) &&
+        (!d_bias.present || d_bias.address % 16 == 0) && (!d_bias.present || d_bias.stride[0] == 1) &&
         N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
-        (!d_x_.present || d_x_.span < 2147483647) && (!d_weight_.present || d_weight_.span < 2147483647) &&
-        (!d_bias_.present || d_bias_.span < 2147483647) &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
         most(least(N * 196, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 &&
         N * 3136 <= 1073741824 && N * 3136 >= 32) {
       int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
       Buffer d_weight_sum_parts2, d_bias_sum_parts2;
-      if (d_x_.present) {
-        launch(plan, d_x, (N * 3136 + 127) / 128, 128, weight, d_y, d_x_, d_x_.present, N);
+      if (d_x.present) {
+        launch(plan, conv2d_backward_res56_d_x_sum, (N * 3136 + 127) / 128, 128, weight, d_y, d_x, d_x.present, N);
       }
       d_weight_sum_parts = most(least(N * 196, most(multiprocessors(plan) * 2 / 5, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
-      if (d_weight_.present) {
-        launch(plan, d_weight_sum, 5 * d_weight_sum_parts, 128, x, d_y, d_weight_sum_parts2, N, d_weight_sum_parts,
-               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, d_weight, int64_t(5) * 64, 128, d_weight_, d_weight_sum_parts2, d_weight_.present,
-               d_weight_sum_parts);
+      if (d_weight.present) {
+        launch(plan, conv2d_backward_res56_d_weight_sum, 5 * d_weight_sum_parts, 128, x, d_y, d_weight_sum_parts2, N,
+               d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+        launch(plan, conv2d_backward_res56_d_weight_sum_finish, int64_t(5) * 64, 128, d_weight, d_weight_sum_parts2,
+               d_weight.present, d_weight_sum_parts);
       }
       d_bias_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_bias_.present) {
-        launch(plan, d_bias_sum, 2 * d_bias_sum_parts, 128, d_y, d_bias_sum_parts2, N, d_bias_sum_parts,
-               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, d_bias, 16, 64, d_bias_, d_bias_sum_parts2, d_bias_.present, d_bias_sum_parts);
+      if (d_bias.present) {
+        launch(plan, conv2d_backward_res56_d_bias_sum, 2 * d_bias_sum_parts, 128, d_y, d_bias_sum_parts2, N,
+               d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+        launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 64, d_bias, d_bias_sum_parts2, d_bias.present,
+               d_bias_sum_parts);
       }
       return;
     }
@@ -3011,7 +3011,7 @@ struct Call {
                  most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term9 * term10 * OG >= 16) || term11);
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
                   (CG * KH * KW >= 256 || OG >= 256)));
-    if ((d_weight_.present || d_x_.present) && (is_product || is_product2)) {
+    if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
       if (is_packed(d_y, {0, 2, 3, 1})) {
         d_y_packed = {d_y.view.data, d_y.view.dtype};
       } else {
@@ -3023,7 +3023,7 @@ struct Call {
         BLOCK_I3 = OW_block * 8;
         d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_y_packed),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
                         d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0], d_y.stride[1],
                         d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
@@ -3032,7 +3032,7 @@ struct Call {
                         floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
       }
     }
-    if (d_x_.present) {
+    if (d_x.present) {
       if (is_product) {
         if (is_packed(weight, {0, 2, 3, 1})) {
           weight_packed = {weight.view.data, weight.view.dtype};
@@ -3044,7 +3044,7 @@ struct Call {
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
@@ -3067,11 +3067,11 @@ struct Call {
         }
         const auto term18 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
         const auto term19 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
-        launch_product(plan, CODEGEN_TEMPLATE(d_x_sum),
-                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product),
+                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
-                       128, d_x_, d_y_packed, weight_packed, d_x_sum_parts2, d_x_.present, C, CG, most(CG, 1),
+                       128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C, CG, most(CG, 1),
                        floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW, N, O, OG,
                        floor_quotient(4611686018427387904, OG) + 1, OH, OW, W, cdiv(H, params.stride[0]),
                        floor_quotient(params.padding[0] - 1, params.stride[0]),
@@ -3082,8 +3082,8 @@ struct Call {
                        floor_quotient(params.dilation[1], params.stride[1]), cdiv(W, params.stride[1]),
                        cdiv(C, most(CG, 1)), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
                        (term18 * term19 * OG + 31) / 32, term18, floor_quotient(4611686018427387904, term18) + 1,
-                       term19, floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x_.stride[0],
-                       d_x_.stride[1], d_x_.stride[2], d_x_.stride[3], params.dilation[0],
+                       term19, floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0],
+                       d_x.stride[1], d_x.stride[2], d_x.stride[3], params.dilation[0],
                        floor_quotient(4611686018427387904, params.dilation[0]) + 1, params.dilation[1],
                        floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
@@ -3107,11 +3107,11 @@ struct Call {
           BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_M * BLOCK_N2);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
-                       256, d_x_, d_x_sum_parts2, d_x_.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
+                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
                        most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
                        cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       d_x_.stride[0], d_x_.stride[1], d_x_.stride[2], d_x_.stride[3],
+                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
                        cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
                        cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
@@ -3121,7 +3121,7 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x, 1));
           BLOCK_C2_INNER = fit(most(CG, 1), 256, 16);
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(256, BLOCK_C2_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_C2_INNER), BLOCK_C2_OUTER);
@@ -3134,8 +3134,8 @@ struct Call {
                     BLOCK_C2_INNER) * 4;
           const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_channels_last),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                          term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x_, d_x_.present,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG, OH, OW, W,
                           cdiv(most(CG, 1), BLOCK_C2_INNER),
@@ -3147,8 +3147,8 @@ struct Call {
                           cdiv(C, most(CG, 1)), floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_remainder(params.dilation[0], params.stride[0]),
                           floor_quotient(params.dilation[0], params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
-                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                           params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
                           params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                           cdiv(params.stride[0], BLOCK_H_INNER),
@@ -3177,8 +3177,8 @@ struct Call {
                     * BLOCK_W_INNER) * 4;
           const auto term21 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                          term21 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x_, d_x_.present,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          term21 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
@@ -3189,8 +3189,8 @@ struct Call {
                           cdiv(W, params.stride[1]), floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_remainder(params.dilation[0], params.stride[0]),
                           floor_quotient(params.dilation[0], params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
-                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                           params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
                           params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
                           cdiv(params.stride[0], BLOCK_H_INNER),
@@ -3208,7 +3208,7 @@ struct Call {
         }
       }
     }
-    if (d_weight_.present) {
+    if (d_weight.present) {
       if (is_product2) {
         if (is_packed(x, {0, 2, 3, 1})) {
           x_packed = {x.view.data, x.view.dtype};
@@ -3221,7 +3221,7 @@ struct Call {
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_x_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x,
                           x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
@@ -3237,20 +3237,20 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
-        launch_product(plan, CODEGEN_TEMPLATE(d_weight2),
-                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product),
+                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight_, d_y_packed, x_packed, d_weight_sum_parts2, d_weight_.present, C, CG,
+                       d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C, CG,
                        floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH,
                        floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-                       (N * OH * OW + 31) / 32, cdiv(O, OG), d_weight_.stride[0], d_weight_.stride[1],
-                       d_weight_.stride[2], d_weight_.stride[3], params.dilation[0], params.dilation[1],
-                       (CG * KH * KW + 127) / 128, floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1,
-                       (OG + 63) / 64, floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0],
-                       params.padding[1], d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0], params.stride[1]);
+                       (N * OH * OW + 31) / 32, cdiv(O, OG), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                       d_weight.stride[3], params.dilation[0], params.dilation[1], (CG * KH * KW + 127) / 128,
+                       floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1, (OG + 63) / 64,
+                       floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
+                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
+                       params.stride[0], params.stride[1]);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(8, CG);
           count = CG * KH * KW;
@@ -3262,18 +3262,18 @@ struct Call {
                        floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_,
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
-                       d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
+                       d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
                        BLOCK_PART, CG, floor_quotient(4611686018427387904, CG) + 1, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight_.stride[0],
-                       d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(CG * KH * KW, BLOCK_M),
+                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight.stride[0],
+                       d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(CG * KH * KW, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(CG * KH * KW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
@@ -3296,16 +3296,16 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(d_weight4),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, d_y, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                           BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
                           W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
                           cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                           floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight_.stride[0],
-                          d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], d_y.stride[0], d_y.stride[1],
+                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
+                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
                           d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                           floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
@@ -3327,12 +3327,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
-                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
+                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -3361,16 +3361,16 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(d_weight6),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, d_y, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                           BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
                           W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
                           cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                           floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight_.stride[0],
-                          d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], d_y.stride[0], d_y.stride[1],
+                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
+                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
                           d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KH, BLOCK_KH),
                           floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
@@ -3391,12 +3391,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
-                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
+                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -3404,9 +3404,9 @@ struct Call {
         }
       }
     }
-    if (d_bias_.present) {
+    if (d_bias.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(d_bias_, 0));
+        VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(d_bias, 0));
         count = floor_quotient(256, fit(cdiv(O, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, 8), 1)) <=
                 1 ? int64_t(256) : 32, 16));
         BLOCK_OW = fit(OW, count, 16);
@@ -3420,22 +3420,23 @@ struct Call {
         if (d_bias_sum_parts > 1) {
           d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_bias2),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias_, d_bias_sum_parts2, d_bias_.present,
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
                         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                         floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias_.stride[0], d_y.stride[0],
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
                         d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
                         floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias_, 0));
+          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(O, BLOCK_O), 256, d_bias_, d_bias_sum_parts2,
-                       d_bias_.present, BLOCK_O, BLOCK_PART, O, d_bias_.stride[0], d_bias_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
+                       cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,
+                       d_bias.stride[0], d_bias_sum_parts);
         }
       } else {
         VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
@@ -3453,22 +3454,23 @@ struct Call {
         if (d_bias_sum_parts > 1) {
           d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_bias4),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias_, d_bias_sum_parts2, d_bias_.present,
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
                         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
                         floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias_.stride[0], d_y.stride[0],
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
                         d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
                         floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias_, 0));
+          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(O, BLOCK_O), 256, d_bias_, d_bias_sum_parts2,
-                       d_bias_.present, BLOCK_O, BLOCK_PART, O, d_bias_.stride[0], d_bias_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
+                       cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,
+                       d_bias.stride[0], d_bias_sum_parts);
         }
       }
     }

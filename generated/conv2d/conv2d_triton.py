@@ -90,7 +90,7 @@ def conv2d_forward_weight_packed(
 
 
 @triton.jit
-def y_sum(
+def conv2d_forward_y_sum_product(
     bias_ptr, y_ptr, x_packed_ptr, weight_packed_ptr, y_sum_parts_ptr, N, bias_stride_0, parts,
     bias_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
@@ -192,6 +192,81 @@ def conv2d_forward_y_sum_product_finish(
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     m_index = m // OW
     tl.store(y_ptr + (m_index // OH * y_stride_0 + index * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum, mask=o_outer_inside & o_inner_inside & m_inside & test)
+
+
+@triton.jit
+def conv2d_forward_y_sum_product2(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, N, bias_stride_0, parts, bias_present: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OW: tl.constexpr, W: tl.constexpr, dilation_0: tl.constexpr, dilation_1: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, weight_stride_0: tl.constexpr,
+    weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y_sum[n, o, oh: OH, ow: OW] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * dilation[0] - padding[0], ow *
+    #     stride[1] + kw * dilation[1] - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh *
+    #     stride[0] + kh * dilation[0] - padding[0] and oh * stride[0] + kh * dilation[0] - padding[0] < H and 0 <=
+    #     ow * stride[1] + kw * dilation[1] - padding[1] and ow * stride[1] + kw * dilation[1] - padding[1] < W else
+    #     0.0) * weight[o, c, kh, kw] for c in CG for kh in KH for kw in KW)
+    # y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count2 = N * OH * OW
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
+    o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    o_inner_right = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    part = program % parts
+    o_outer = cell // o_inner_tiles // m_tiles
+    m_left_inside = m_left < count2
+    m_inside = m < count2
+    o_inner_right_inside = o_inner_right < OG
+    o_inner_inside = o_inner < OG
+    y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    count4 = CG * KH * KW
+    o_outer_index = o_outer * CG
+    o_outer_index2 = o_outer * OG
+    m_left_index = m_left // OW
+    m_left_index2 = m_left_index // OH
+    m_left_index4 = m_left_index % OH * stride_0
+    m_left_index6 = m_left % OW * stride_1
+    index6 = o_outer_index2 + o_inner_right
+    test6 = index6 < O_
+    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // KW
+        index = o_outer_index + k_left_index // KH
+        k_right_index = k_right // KW
+        k_right_index2 = k_right_index // KH
+        k_right_index3 = k_right_index % KH
+        k_right_index4 = k_right % KW
+        index3 = k_left_index % KH * dilation_0 + m_left_index4 - padding_0
+        index5 = m_left_index6 + k_left % KW * dilation_1 - padding_1
+        mask = m_left_inside & (k_left < count4) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
+        x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
+        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+    index7 = o_outer_index2 + o_inner
+    test7 = index7 < O_
+    bias = tl.load(bias_ptr + index7 * bias_stride_0, mask=bias_present & o_inner_inside & test7, other=0).to(tl.float32)
+    tl.store(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    m_index = m // OW
+    tl.store(y_ptr + (m_index // OH * y_stride_0 + index7 * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & test7)
 
 
 @triton.jit
@@ -354,7 +429,7 @@ def conv2d_backward_d_y_packed(
 
 
 @triton.jit
-def d_x_sum(
+def conv2d_backward_d_x_sum_product(
     d_x_ptr, d_y_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
@@ -492,6 +567,147 @@ def conv2d_backward_d_x_sum_product_finish(
     index3 = m % count2 * stride_1 + n2_index2 % stride_1
     mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
     tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask=mask2)
+
+
+@triton.jit
+def conv2d_backward_d_x_sum_product2(
+    weight_ptr, d_x_ptr, d_y_packed_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr,
+    d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr,
+    dilation_0: tl.constexpr, dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
+    stride_0: tl.constexpr, stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
+    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
+    #     stride[0], (w + padding[1] - kw * dilation[1]) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw]
+    #     for o in OG for kh in KH for kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh * dilation[0]) %
+    #     stride[0] == 0 and (h + padding[0] - kh * dilation[0]) // stride[0] >= 0 and (h + padding[0] - kh *
+    #     dilation[0]) // stride[0] < OH and (w + padding[1] - kw * dilation[1]) % stride[1] == 0 and (w +
+    #     padding[1] - kw * dilation[1]) // stride[1] >= 0 and (w + padding[1] - kw * dilation[1]) // stride[1] <
+    #     OW)
+    # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count = tl.cdiv(H, stride_0)
+    count2 = tl.cdiv(W, stride_1)
+    count4 = count * count2 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
+    CG_count = tl.maximum(CG, 1)
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    m_start = cell // n2_tiles % m_tiles * BLOCK_M
+    n2_start = cell % n2_tiles * BLOCK_N2
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
+    n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
+    part = program % parts
+    c2_outer = cell // n2_tiles // m_tiles
+    m_left_inside = m_left < count4
+    m_inside = m < count4
+    n2_right_inside = n2_right < count6
+    n2_inside = n2 < count6
+    d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
+    count7 = floor_divide(padding_1 - 1, stride_1)
+    count8 = count7 * stride_1
+    count15 = tl.maximum(count8 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count19 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count21 = tl.cdiv(count15, count19 * stride_1)
+    count22 = floor_divide(padding_0 - 1, stride_0)
+    count23 = count22 * stride_0
+    count30 = tl.maximum(count23 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count34 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    count38 = count21 * tl.cdiv(count30, count34 * stride_0) * OG
+    c2_outer_index = c2_outer * OG
+    m_left_index = m_left // count2
+    m_left_index2 = m_left_index // count
+    m_left_index5 = m_left_index % count + count22 + 1
+    m_left_index8 = m_left % count2 + count7 + 1
+    m_left_test = m_left_index2 < N
+    n2_right_index = n2_right // stride_1
+    n2_right_index2 = n2_right_index // stride_0
+    n2_right_index3 = n2_right_index % stride_0
+    n2_right_index4 = n2_right % stride_1
+    n2_right_test = n2_right_index2 < CG
+    for tile in range(part, tl.cdiv(count38, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // OG
+        index3 = c2_outer_index + k_left % OG
+        index4 = c2_outer_index + k_right % OG
+        k_right_index2 = k_right // OG
+        index = m_left_index5 - k_left_index // count21 * count34
+        index2 = m_left_index8 - k_left_index % count21 * count19
+        mask = m_left_inside & (k_left < count38) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
+        index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index3 + padding_0 - count23
+        index8 = index7 - stride_0
+        index9 = floor_divide(index8, dilation_0)
+        index12 = k_right_index2 % count21 * count19 * stride_1 + n2_right_index4 + padding_1 - count8
+        index13 = index12 - stride_1
+        index14 = floor_divide(index13, dilation_1)
+        mask2 = n2_right_inside & (k_right < count38) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index9 * weight_stride_2 + index14 * weight_stride_3), mask=mask2, other=0)
+        d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
+    n2_index = n2 // stride_1
+    n2_index2 = n2_index // stride_0
+    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count2
+    m_index2 = m_index // count
+    index17 = c2_outer * CG_count + n2_index2
+    index18 = m_index % count * stride_0 + n2_index % stride_0
+    index19 = m % count2 * stride_1 + n2 % stride_1
+    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index17 < C) & (index18 < H) & (index19 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask4)
+
+
+@triton.jit
+def conv2d_backward_d_x_sum_product_finish2(
+    d_x_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_C2_OUTER: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
+    d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, parts, C, CG, H, W, stride_0 = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, W, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(H, stride_0)
+    count2 = tl.cdiv(W, stride_1)
+    count4 = count * count2 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
+    CG_count = tl.maximum(CG, 1)
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
+    m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
+    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
+    c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
+    m_inside = m < count4
+    n2_inside = n2 < count6
+    n2_index = n2 // stride_1
+    n2_index2 = n2_index // stride_0
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
+        d_x_sum_so_far += d_x_sum_parts
+    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
+    m_index = m // count2
+    m_index2 = m_index // count
+    index = c2_outer * CG_count + n2_index2
+    index2 = m_index % count * stride_0 + n2_index % stride_0
+    index3 = m % count2 * stride_1 + n2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask=mask2)
 
 
 @triton.jit
@@ -708,7 +924,7 @@ def conv2d_backward_d_x_sum(
 
 
 @triton.jit
-def d_weight(
+def conv2d_backward_d_weight_sum_product(
     d_weight_ptr, d_y_packed_ptr, x_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
@@ -778,7 +994,7 @@ def d_weight(
 
 
 @triton.jit
-def d_weight2(
+def conv2d_backward_d_weight_sum_product_finish(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, CG: tl.constexpr,
     KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -802,18 +1018,124 @@ def d_weight2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
         d_weight_so_far += d_weight_sum_parts
-    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
     m_index2 = m // CG
     m_index3 = m_index2 // KW
     m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight2, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
 
 
 @triton.jit
-def d_weight3(
+def conv2d_backward_d_weight_sum_product2(
+    x_ptr, d_weight_ptr, d_y_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OW: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
+    d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr, dilation_0: tl.constexpr,
+    dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
+    #     * stride[0] - padding[0], kw * dilation[1] + ow * stride[1] - padding[1]] if o // OG * CG + c < C and kh *
+    #     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
+    #     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
+    #     else 0.0) for n in N for oh in OH for ow in OW)
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count2 = CG * KH * KW
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
+    o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    o_inner_right = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    part = program % parts
+    o_outer = cell // o_inner_tiles // m_tiles
+    m_left_inside = m_left < count2
+    m_inside = m < count2
+    o_inner_right_inside = o_inner_right < OG
+    o_inner_inside = o_inner < OG
+    d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    count4 = N * OH * OW
+    o_outer_index2 = o_outer * OG
+    m_left_index = m_left // KW
+    index = o_outer * CG + m_left_index // KH
+    m_left_index4 = m_left_index % KH * dilation_0
+    m_left_index6 = m_left % KW * dilation_1
+    test = index < C
+    index6 = o_outer_index2 + o_inner_right
+    test6 = index6 < O_
+    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // OW
+        k_right_index = k_right // OW
+        index3 = k_left_index % OH * stride_0 + m_left_index4 - padding_0
+        index5 = k_left % OW * stride_1 + m_left_index6 - padding_1
+        mask = m_left_inside & (k_left < count4) & test & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        x = tl.load(x_ptr + (k_left_index // OH * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & (k_right < count4) & test6, other=0)
+        d_weight_so_far = tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    index7 = o_outer_index2 + o_inner
+    m_index = m // KW
+    m_index2 = m_index // KH
+    m_index3 = m_index % KH
+    m_index4 = m % KW
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_) & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW)
+    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
+
+
+@triton.jit
+def conv2d_backward_d_weight_sum_product_finish2(
+    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, CG: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
+    program = tl.program_id(0).to(INDEX)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    count2 = CG * KH * KW
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
+    o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
+    o_outer_inside = o_outer < tl.cdiv(O_, OG)
+    o_inner_inside = o_inner < OG
+    m_inside = m < count2
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    m_index = m // KW
+    m_index2 = m_index // KH
+    m_index3 = m_index % KH
+    m_index4 = m % KW
+    index = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
+
+
+@triton.jit
+def conv2d_backward_d_weight_sum_channels_last(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
@@ -831,7 +1153,7 @@ def d_weight3(
     #     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
     #     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
     #     else 0.0) for n in N for oh in OH for ow in OW)
-    # d_weight3[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
@@ -876,15 +1198,15 @@ def d_weight3(
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
         d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
-    d_weight3 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight3, mask=mask4)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask4)
     mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight3, mask=mask5)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask5)
 
 
 @triton.jit
-def d_weight4(
+def conv2d_backward_d_weight_sum_channels_last_finish(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
     BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
     BLOCK_PART: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr,
@@ -914,14 +1236,14 @@ def d_weight4(
         mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (part < parts)
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
-    d_weight4 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask2)
 
 
 @triton.jit
-def d_weight5(
+def conv2d_backward_d_weight_sum(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
@@ -939,7 +1261,7 @@ def d_weight5(
     #     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
     #     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
     #     else 0.0) for n in N for oh in OH for ow in OW)
-    # d_weight5[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OW, W, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (OW, W, dilation_0, dilation_1)]
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
@@ -983,15 +1305,15 @@ def d_weight5(
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
         d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
-    d_weight5 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
+    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight5, mask=mask4)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask4)
     mask5 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask=mask5)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask5)
 
 
 @triton.jit
-def d_bias(
+def conv2d_backward_d_bias_sum_channels_last(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr,
     OH: tl.constexpr, OW: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
@@ -1021,7 +1343,7 @@ def d_bias(
 
 
 @triton.jit
-def d_bias2(
+def conv2d_backward_d_bias_sum_channels_last_finish(
     d_bias_ptr, d_bias_sum_parts_ptr, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_O: tl.constexpr,
     BLOCK_PART: tl.constexpr, O_: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -1035,12 +1357,12 @@ def d_bias2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * O_ + o), mask=o_inside & (part < parts), other=0)
         d_bias_so_far += d_bias_sum_parts
-    d_bias2 = tl.sum(d_bias_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias2, mask=d_bias_present & o_inside)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias, mask=d_bias_present & o_inside)
 
 
 @triton.jit
-def d_bias3(
+def conv2d_backward_d_bias_sum(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH_OW: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr,
     OW: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_3: tl.constexpr,
@@ -1048,7 +1370,7 @@ def d_bias3(
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-    # d_bias3[o] = d_bias_sum[o]
+    # d_bias[o] = d_bias_sum[o]
     N, parts, O_, OH, OW = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OW)]
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None]
@@ -1062,13 +1384,13 @@ def d_bias3(
         oh_ow = tile % count3 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=o_inside & (n < N) & (oh_ow < count2), other=0).to(real)
         d_bias_so_far += d_y
-    d_bias3 = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias3, mask=(parts > 1) & o_inside)
-    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias3, mask=d_bias_present & (parts == 1) & o_inside)
+    d_bias = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias, mask=(parts > 1) & o_inside)
+    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & o_inside)
 
 
 @triton.jit
-def d_bias4(
+def conv2d_backward_d_bias_sum2(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr,
     OH: tl.constexpr, OW: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
@@ -1076,7 +1398,7 @@ def d_bias4(
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-    # d_bias4[o] = d_bias_sum[o]
+    # d_bias[o] = d_bias_sum[o]
     N, parts, O_, OH, OW = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OW)]
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
@@ -1092,14 +1414,27 @@ def d_bias4(
         mask = o_inside & (n < N) & (oh < OH) & (ow < OW)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
-    d_bias4 = tl.sum(tl.sum(tl.sum(d_bias_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias4, mask=(parts > 1) & o_inside)
-    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias4, mask=d_bias_present & (parts == 1) & o_inside)
+    d_bias = tl.sum(tl.sum(tl.sum(d_bias_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias, mask=(parts > 1) & o_inside)
+    tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & o_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 TUNED_FORWARD_Y_SUM_PRODUCT = [
+    (("NVIDIA H100 80GB HBM3", 4, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (128, 64, 16, 4, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 4, 512, 512, 33, 3, 3, 256, 33, 6, 6, 1, 6, 6, 1, 1), (8,), (128, 32, 32, 8, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 4, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (256, 64, 32, 8, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 256, 64, 8, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 256, 64, 8, 4, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (64, 64, 64, 8, 1, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (64, 64, 256, 4, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 512, 512, 33, 3, 3, 256, 33, 6, 6, 1, 6, 6, 1, 1), (8,), (128, 64, 64, 4, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 512, 512, 33, 3, 3, 256, 33, 6, 6, 1, 6, 6, 1, 1), (8,), (128, 256, 64, 8, 4, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 64, 64, 8, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 64, 64, 8, 3, 0)),
+]
+TUNED_FORWARD_Y_SUM_PRODUCT_ = [
     (("NVIDIA H100 80GB HBM3", 4, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (128, 64, 16, 4, 3, 0)),
     (("NVIDIA H100 80GB HBM3", 4, 512, 512, 33, 3, 3, 256, 33, 6, 6, 1, 6, 6, 1, 1), (8,), (128, 32, 32, 8, 3, 0)),
     (("NVIDIA H100 80GB HBM3", 4, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (256, 64, 32, 8, 3, 0)),
@@ -1124,7 +1459,24 @@ TUNED_BACKWARD_D_X_SUM_PRODUCT = [
     (("NVIDIA H100 80GB HBM3", 2, 512, 512, 33, 3, 3, 256, 33, 6, 6, 1, 6, 6, 1, 1), (8,), (128, 128, 64, 8, 3, 0)),
     (("NVIDIA H100 80GB HBM3", 2, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 64, 64, 4, 3, 0)),
 ]
+TUNED_BACKWARD_D_X_SUM_PRODUCT_ = [
+    (("NVIDIA H100 80GB HBM3", 4, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (128, 16, 16, 4, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 16, 8, 32, 3, 3, 12, 32, 2, 3, 2, 2, 3, 2, 3), (6,), (32, 64, 64, 4, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 128, 64, 8, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 256, 64, 8, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (128, 16, 64, 4, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 512, 512, 33, 3, 3, 256, 33, 6, 6, 1, 6, 6, 1, 1), (8,), (128, 128, 64, 8, 3, 0)),
+    (("NVIDIA H100 80GB HBM3", 2, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 64, 64, 4, 3, 0)),
+]
 TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT = [
+    (("NVIDIA H100 80GB HBM3", 4, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (64, 64, 16, 4, 3, 264)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 128, 64, 8, 3, 264)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 128, 64, 8, 3, 264)),
+    (("NVIDIA H100 80GB HBM3", 2, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (64, 64, 32, 4, 4, 264)),
+    (("NVIDIA H100 80GB HBM3", 2, 512, 512, 33, 3, 3, 256, 33, 6, 6, 1, 6, 6, 1, 1), (8,), (128, 128, 64, 8, 3, 264)),
+    (("NVIDIA H100 80GB HBM3", 2, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 64, 64, 4, 3, 264)),
+]
+TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_ = [
     (("NVIDIA H100 80GB HBM3", 4, 3, 3, 224, 7, 7, 64, 224, 1, 1, 1, 3, 3, 2, 2), (64,), (64, 64, 16, 4, 3, 264)),
     (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 128, 64, 8, 3, 264)),
     (("NVIDIA H100 80GB HBM3", 2, 256, 256, 14, 3, 3, 256, 14, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 128, 64, 8, 3, 264)),
@@ -1157,12 +1509,16 @@ def check_params(params):
 
 
 def plan_forward(call):
-    CG, KH, KW, dilation, OH, stride, O_, OG, N, OW, padding, x, W, C, H, weight, groups, bias, y = call[
-        "CG KH KW dilation OH stride O OG N OW padding x W C H weight groups bias y"
+    CG, KH, KW, dilation, OH, stride, O_, OG, N, OW, padding, x, C, W, weight, H, groups, bias, y = call[
+        "CG KH KW dilation OH stride O OG N OW padding x C W weight H groups bias y"
     ]
-    part = max(call.reach, CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * N * OG * OH * OW, KH * dilation[0] + OH * stride[0], KW * dilation[1] + OW * stride[1], cdiv(O_, OG) * OG + OG, cdiv(O_, OG) * CG + CG, dilation[0], dilation[1], padding[0], padding[1]) <= 1073741824
+    part = max(call.reach, CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH * OW, KH * dilation[0] + OH * stride[0], KW * dilation[1] + OW * stride[1], cdiv(O_, OG) * OG + OG, cdiv(O_, OG) * CG + CG, dilation[0], dilation[1], padding[0], padding[1]) <= 1073741824
     INDEX = "int32" if part else "int64"
-    is_product = call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
+    part2 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    is_product = (
+        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1)) and not ((not
+        is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part2)) or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+    )
     if is_product:
         if is_packed(x, (0, 2, 3, 1)):
             call.slots["x_packed"] = call.slots["x"]
@@ -1229,7 +1585,8 @@ def plan_forward(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * cdiv(O_, OG) * OG * (N * OH * OW), call.wide)
         call.launch(
-            y_sum, cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * y_sum_parts,
+            conv2d_forward_y_sum_product,
+            cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * y_sum_parts,
             "bias y x_packed weight_packed y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_K,
             BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1], padding[0],
             padding[1], stride[0], stride[1], y.strides[0], y.strides[1], y.strides[2], y.strides[3],
@@ -1252,27 +1609,100 @@ def plan_forward(call):
                 BLOCK_O_OUTER, BLOCK_PART, O_, OG, OH, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3],
                 INDEX, call.wide,
             )
-    elif call.layout == 1:
-        BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER = (
-            fill(1024, KH, KW, CG, N, OH, OW, cdiv(O_, OG), OG)
+    part3 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    if (
+        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
+        and ((not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part3)) or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+    ):
+        in_vectors = (
+            is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0
+            and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 ==
+            0))))
         )
-        warps = 4
+        m_most = 128 if in_vectors else 64
+        count = CG * KH * KW
+        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count)), 16)
+        is_long = count > BLOCK_K * 32
+        count2 = N * OH * OW
+        area = count2 * OG * cdiv(O_, OG)
+        n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
+        )
+        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_M = min(m_most, count3)
+        BLOCK_O_INNER = min(n_most, count3)
+        tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        is_heavy = (
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
+            and tiles < call.card.multiprocessors * 4))
+        )
+        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+        STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
         if found := tuned(
-            TUNED_FORWARD_Y_SUM_CHANNELS_LAST,
+            TUNED_FORWARD_Y_SUM_PRODUCT_,
             (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
             (N,),
         ):
-            BLOCK_N, BLOCK_KH, BLOCK_OH, BLOCK_KW, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, warps = found
-        call.launch(
-            conv2d_forward_y_sum_channels_last,
-            cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-            "x weight bias y", N, bias.strides[0], bias.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH,
-            BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1],
-            padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
-            weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
-            y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
+            BLOCK_M, BLOCK_O_INNER, BLOCK_K, warps, STAGES, programs = found
+        y_sum_parts = (
+            max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) *
+            cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
         )
-    else:
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * cdiv(O_, OG) * OG * (N * OH * OW), call.wide)
+        call.launch(
+            conv2d_forward_y_sum_product2,
+            cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * y_sum_parts,
+            "x weight bias y y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_K, BLOCK_M,
+            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1], padding[0], padding[1],
+            stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
+            x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2],
+            y.strides[3], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX,
+            num_warps=warps, num_stages=STAGES,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2])
+            count = N * OH * OW
+            count2 = cdiv(O_, OG) * OG * count
+            count3 = max(min(VECTOR, 4), 2)
+            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+            call.launch(
+                conv2d_forward_y_sum_product_finish,
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                "bias y y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_M, BLOCK_O_INNER,
+                BLOCK_O_OUTER, BLOCK_PART, O_, OG, OH, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3],
+                INDEX, call.wide,
+            )
+    elif call.layout == 1:
+        if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
+            BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER = (
+                fill(1024, KH, KW, CG, N, OH, OW, cdiv(O_, OG), OG)
+            )
+            warps = 4
+            if found := tuned(
+                TUNED_FORWARD_Y_SUM_CHANNELS_LAST,
+                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
+                (N,),
+            ):
+                BLOCK_N, BLOCK_KH, BLOCK_OH, BLOCK_KW, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, warps = found
+            call.launch(
+                conv2d_forward_y_sum_channels_last,
+                cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                "x weight bias y", N, bias.strides[0], bias.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH,
+                BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0],
+                dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
+                weight.strides[2], weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
+            )
+    elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
         is_strided = stride[1] > 1
         BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_OH, BLOCK_OW = (
             fill((4 if is_strided else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH, OW)
@@ -1282,36 +1712,51 @@ def plan_forward(call):
             conv2d_forward_y_sum,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "x weight bias y", N, bias.strides[0], bias.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH,
-            BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1],
-            padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
-            weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
-            y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
+            BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0],
+            dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
+            weight.strides[2], weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
         )
 
 
 def plan_backward(call):
-    dilation, stride, padding, KW, KH, CG, H, C, W, N, OH, O_, OG, OW, d_weight_, d_x, d_y, weight, x, groups, d_bias_ = call[
-        "dilation stride padding KW KH CG H C W N OH O OG OW d_weight d_x d_y weight x groups d_bias"
+    dilation, stride, padding, KW, KH, CG, H, C, W, N, OH, O_, OG, OW, weight, x, d_weight, d_x, d_y, groups, d_bias = call[
+        "dilation stride padding KW KH CG H C W N OH O OG OW weight x d_weight d_x d_y groups d_bias"
     ]
     part = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
     part2 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
     part3 = (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part * part2 * stride[0] + (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0]
     part4 = floordiv((max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0])
     part5 = floordiv(floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], dilation[1])
-    part6 = max(call.reach, part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] * 2 + dilation[0] + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], floordiv(padding[1] + 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] * 2 + dilation[1] + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW * dilation[0] + OH * stride[0], KH * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, part4 * dilation[0] + dilation[0], cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part5 * dilation[1] + dilation[1], floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + floordiv(1, stride[1]) + padding[0] + 1, dilation[0]) * dilation[0] + dilation[0], max(CG, 1) * stride[0] * stride[1], part * part2 * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1]) <= 1073741824
+    part6 = max(call.reach, part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] * 2 + dilation[0] + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], floordiv(padding[1] + 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] * 2 + dilation[1] + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, KH * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0]) * dilation[0] + dilation[0], part4 * dilation[0] + dilation[0], cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part5 * dilation[1] + dilation[1], floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + floordiv(1, stride[1]) + padding[0] + 1, dilation[0]) * dilation[0] + dilation[0], max(CG, 1) * stride[0] * stride[1], part * part2 * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1]) <= 1073741824
     INDEX = "int32" if part6 else "int64"
     part7 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
     part8 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
     part9 = part7 * part8 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
     is_product = (
         call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part7 * part8 * OG >= 16) or part9)
+        stride[1] >= 16 and part7 * part8 * OG >= 16) or part9) and not (not is_packed(weight, (0, 2, 3, 1)) and CG % 4
+        != 0)
     )
+    part10 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+    part11 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+    part12 = part10 * part11 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
     is_product2 = (
-        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256)))
+        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
+        stride[1] >= 16 and part10 * part11 * OG >= 16) or part12) and (not is_packed(weight, (0, 2, 3, 1)) and CG % 4
+        != 0)
     )
-    if (d_weight_.present or d_x.present) and (is_product or is_product2):
+    part13 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    is_product3 = (
+        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
+        >= 256 or OG >= 256))) and not (not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part13))
+    )
+    part14 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    is_product4 = (
+        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
+        >= 256 or OG >= 256))) and (not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part14))
+    )
+    if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3 or is_product4):
         if is_packed(d_y, (0, 2, 3, 1)):
             call.slots["d_y_packed"] = call.slots["d_y"]
         else:
@@ -1345,9 +1790,9 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
-            part10 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part11 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            count2 = part10 * part11 * OG
+            part15 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part16 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            count2 = part15 * part16 * OG
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
@@ -1377,10 +1822,10 @@ def plan_backward(call):
                 (N,),
             ):
                 BLOCK_M, BLOCK_N2, BLOCK_K, warps, STAGES, programs = found
-            part12 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part13 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part14 = min(cdiv(part12 * part13 * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1))
-            d_x_sum_parts = max(part14, 1)
+            part17 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part18 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part19 = min(cdiv(part17 * part18 * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1))
+            d_x_sum_parts = max(part19, 1)
             if d_x_sum_parts > 1:
                 call.allocate(
                     "d_x_sum_parts",
@@ -1388,7 +1833,7 @@ def plan_backward(call):
                     call.wide,
                 )
             call.launch(
-                d_x_sum,
+                conv2d_backward_d_x_sum_product,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
                 "d_x d_y_packed weight_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2,
                 C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
@@ -1414,40 +1859,131 @@ def plan_backward(call):
                     C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
                     INDEX, call.wide,
                 )
-        elif call.layout == 1:
-            part15 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part16 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                fill(1024, part15, stride[0], part16, stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]),
-                cdiv(C, max(CG, 1)), max(CG, 1))
-            )
-            part17 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
-            call.launch(
-                conv2d_backward_d_x_sum_channels_last, part17 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
-                d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW,
-                BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0],
-                d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
-                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-            )
-        else:
-            part18 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part19 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                fill(1024, OG, max(CG, 1), part18, stride[0], part19, N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]),
-                cdiv(W, stride[1]), stride[1])
-            )
-            part20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
-            call.launch(
-                conv2d_backward_d_x_sum, part20 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N, d_x.present,
-                BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
-                BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1],
-                d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3],
-                dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-            )
-    if d_weight_.present:
         if is_product2:
+            VECTOR = math.gcd(8, O_, OG)
+            in_vectors = VECTOR > 1
+            count = cdiv(H, stride[0]) * cdiv(W, stride[1])
+            m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
+            part20 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part21 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            count2 = part20 * part21 * OG
+            factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
+            is_single = factors == "float32"
+            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+            is_long = count2 > BLOCK_K * 32
+            count3 = max(CG, 1) * stride[0] * stride[1]
+            count4 = cdiv(C, max(CG, 1))
+            area = count * N * count3 * count4
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16)
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count5)
+            BLOCK_N2 = min(n_most, count5)
+            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
+            is_heavy = (
+                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
+            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            if found := tuned(
+                TUNED_BACKWARD_D_X_SUM_PRODUCT_,
+                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
+                (N,),
+            ):
+                BLOCK_M, BLOCK_N2, BLOCK_K, warps, STAGES, programs = found
+            part22 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part23 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part24 = min(cdiv(part22 * part23 * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1))
+            d_x_sum_parts = max(part24, 1)
+            if d_x_sum_parts > 1:
+                call.allocate(
+                    "d_x_sum_parts",
+                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
+                    call.wide,
+                )
+            call.launch(
+                conv2d_backward_d_x_sum_product2,
+                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
+                "weight d_x d_y_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG,
+                H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
+                dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
+                weight.strides[1], weight.strides[2], weight.strides[3],
+                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, max(CG, 1))
+                count = cdiv(C, max(CG, 1))
+                count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
+                count3 = max(CG, 1) * stride[0] * stride[1]
+                count4 = count * count2 * count3
+                count5 = max(min(VECTOR, 4), 2)
+                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
+                call.launch(
+                    conv2d_backward_d_x_sum_product_finish2,
+                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
+                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
+                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
+                    INDEX, call.wide,
+                )
+        elif call.layout == 1:
+            part25 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part26 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part27 = part25 * part26 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            if (
+                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
+                1) * stride[0] * stride[1] >= 16 and part25 * part26 * OG >= 16) or part27))
+            ):
+                part28 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+                part29 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+                BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
+                    fill(1024, part28, stride[0], part29, stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]),
+                    cdiv(C, max(CG, 1)), max(CG, 1))
+                )
+                part30 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                call.launch(
+                    conv2d_backward_d_x_sum_channels_last, part30 * cdiv(stride[1], BLOCK_W_INNER),
+                    "weight d_y d_x", N, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER,
+                    BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG,
+                    OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
+                    d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1], padding[0],
+                    padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
+                    weight.strides[3], INDEX, call.wide,
+                )
+        else:
+            part31 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part32 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part33 = part31 * part32 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            if (
+                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
+                1) * stride[0] * stride[1] >= 16 and part31 * part32 * OG >= 16) or part33))
+            ):
+                part34 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+                part35 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+                BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                    fill(1024, OG, max(CG, 1), part34, stride[0], part35, N, cdiv(C, max(CG, 1)), cdiv(H,
+                    stride[0]), cdiv(W, stride[1]), stride[1])
+                )
+                part36 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                call.launch(
+                    conv2d_backward_d_x_sum, part36 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
+                    d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW,
+                    BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
+                    d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+                    d_y.strides[2], d_y.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
+                    stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX,
+                    call.wide,
+                )
+    if d_weight.present:
+        if is_product3:
             if is_packed(x, (0, 2, 3, 1)):
                 call.slots["x_packed"] = call.slots["x"]
             else:
@@ -1503,10 +2039,11 @@ def plan_backward(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
             call.launch(
-                d_weight, cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "d_weight d_y_packed x_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_K,
-                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_weight_.strides[0], d_weight_.strides[1],
-                d_weight_.strides[2], d_weight_.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
+                conv2d_backward_d_weight_sum_product,
+                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                "d_weight d_y_packed x_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_weight.strides[0], d_weight.strides[1],
+                d_weight.strides[2], d_weight.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
                 stride[1], x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -1519,83 +2056,156 @@ def plan_backward(call):
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
-                    d_weight2,
+                    conv2d_backward_d_weight_sum_product_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0], d_weight_.strides[1],
-                    d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
+                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
                 )
-        elif call.layout == 1:
-            BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                fill(1024, KH, KW, OG, N, OH, OW, cdiv(O_, OG), CG)
+        if is_product4:
+            VECTOR = math.gcd(8, O_, OG)
+            part37 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+            in_vectors = part37 and VECTOR > 1
+            count = CG * KH * KW
+            m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
+            factors = x.dtype if itemsize(x) == 2 else "float32"
+            is_single = factors == "float32"
+            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N * OH * OW > BLOCK_K * 32
+            area = count * OG * cdiv(O_, OG)
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
             )
-            warps = 4
-            is_shared = (
-                cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
-                BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH,
-                BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count2)
+            BLOCK_O_INNER = min(n_most, count2)
+            tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+            is_heavy = (
+                (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
+                8192 and tiles < call.card.multiprocessors * 4))
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+            STAGES = (
+                3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             if found := tuned(
-                TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST,
+                TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
                 (N,),
             ):
-                BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = found
-            part21 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part21, 1)
-            if d_weight_sum_parts > 1:
-                call.allocate(
-                    "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
-                )
-            call.launch(
-                d_weight3,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
-                BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH,
-                OW, W, d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
-                padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
-                x.strides[3], INDEX, call.wide, num_warps=warps,
+                BLOCK_M, BLOCK_O_INNER, BLOCK_K, warps, STAGES, programs = found
+            d_weight_sum_parts = (
+                max(min(cdiv(N * OH * OW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
+                cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
             )
             if d_weight_sum_parts > 1:
-                count = cdiv(O_, OG) * OG * CG * KH * KW
-                wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
-                )
-                elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
+            call.launch(
+                conv2d_backward_d_weight_sum_product2,
+                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                "x d_weight d_y_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K, BLOCK_M,
+                BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_weight.strides[0], d_weight.strides[1],
+                d_weight.strides[2], d_weight.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
+                stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, CG)
+                count = CG * KH * KW
+                count2 = cdiv(O_, OG) * OG * count
+                count3 = max(min(VECTOR, 4), 2)
+                wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
-                    d_weight4,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
-                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
+                    conv2d_backward_d_weight_sum_product_finish2,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
+                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
                 )
-        else:
+        elif call.layout == 1:
+            if (
+                not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
+                and (CG * KH * KW >= 256 or OG >= 256))))
+            ):
+                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
+                    fill(1024, KH, KW, OG, N, OH, OW, cdiv(O_, OG), CG)
+                )
+                warps = 4
+                is_shared = (
+                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
+                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) *
+                    cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
+                )
+                programs = call.card.multiprocessors * 8 if is_shared else 0
+                if found := tuned(
+                    TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST,
+                    (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
+                    (N,),
+                ):
+                    BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = found
+                part38 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+                d_weight_sum_parts = max(part38, 1)
+                if d_weight_sum_parts > 1:
+                    call.allocate(
+                        "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+                    )
+                call.launch(
+                    conv2d_backward_d_weight_sum_channels_last,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                    "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG,
+                    OH, OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                    d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
+                    padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
+                    x.strides[3], INDEX, call.wide, num_warps=warps,
+                )
+                if d_weight_sum_parts > 1:
+                    count = cdiv(O_, OG) * OG * CG * KH * KW
+                    wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                    fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
+                        fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                    )
+                    elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                    BLOCK_PART = fit(d_weight_sum_parts, elements)
+                    call.launch(
+                        conv2d_backward_d_weight_sum_channels_last_finish,
+                        cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                        "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                        BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
+                        d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    )
+        elif (
+            not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
+            and (CG * KH * KW >= 256 or OG >= 256))))
+        ):
             BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
                 fill(1024, OG, KH, N, cdiv(O_, OG), CG, OH, OW, KW)
             )
             is_shared = (
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH)
-                * cdiv(KW, BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) *
-                cdiv(OW, BLOCK_OW) > 16
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
+                BLOCK_KH) * cdiv(KW, BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH,
+                BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
-            part22 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part22, 1)
+            part39 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part39, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                d_weight5,
+                conv2d_backward_d_weight_sum,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
-                BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH,
-                OW, W, d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
+                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG,
+                OH, OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
                 d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
                 padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
                 x.strides[3], INDEX, call.wide,
@@ -1610,13 +2220,13 @@ def plan_backward(call):
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    d_weight4,
+                    conv2d_backward_d_weight_sum_channels_last_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
-                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
+                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
                 )
-    if d_bias_.present:
+    if d_bias.present:
         if call.layout == 1:
             VECTOR = math.gcd(8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
@@ -1646,9 +2256,10 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
-                d_bias, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N, d_bias_.strides[0],
-                d_bias_sum_parts, d_bias_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OW, d_y.strides[0],
-                d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX, call.wide, num_warps=warps,
+                conv2d_backward_d_bias_sum_channels_last, cdiv(O_, BLOCK_O) * d_bias_sum_parts,
+                "d_y d_bias d_bias_sum_parts", N, d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O,
+                BLOCK_OH, BLOCK_OW, O_, OH, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX,
+                call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1658,8 +2269,8 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    d_bias2, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias_.strides[0], d_bias_sum_parts,
-                    d_bias_.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
+                    d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         elif d_y.strides[2] == OW * d_y.strides[3]:
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
@@ -1690,9 +2301,9 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
-                d_bias3, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N, d_bias_.strides[0],
-                d_bias_sum_parts, d_bias_.present, BLOCK_N, BLOCK_O, BLOCK_OH_OW, O_, OH, OW, d_y.strides[0],
-                d_y.strides[1], d_y.strides[3], INDEX, call.wide, num_warps=warps,
+                conv2d_backward_d_bias_sum, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O, BLOCK_OH_OW, O_, OH, OW,
+                d_y.strides[0], d_y.strides[1], d_y.strides[3], INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1702,8 +2313,8 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    d_bias2, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias_.strides[0], d_bias_sum_parts,
-                    d_bias_.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
+                    d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
@@ -1741,9 +2352,10 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
-                d_bias4, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N, d_bias_.strides[0],
-                d_bias_sum_parts, d_bias_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OW, d_y.strides[0],
-                d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX, call.wide, num_warps=warps,
+                conv2d_backward_d_bias_sum2, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH,
+                OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX, call.wide,
+                num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1753,8 +2365,8 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    d_bias2, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias_.strides[0], d_bias_sum_parts,
-                    d_bias_.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
+                    d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
 
 
@@ -2242,7 +2854,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "267cfbcbde97",
+    "c0ed563eaeed",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -475,7 +475,7 @@ struct Pipeline {
 // z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
 // y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) features_sum(
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr,
     const Half* __restrict__ shift_ptr, Half* __restrict__ y_ptr, float* __restrict__ features_sum_ptr, int N) {
   const int program = blockIdx.x;
@@ -653,13 +653,13 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_weight_packed(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// features_sum2[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
 //     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
 //     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
 //     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
 //     kh in KH for kw in KW)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) features_sum2(
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum_product(
     float* __restrict__ features_sum_ptr, Data<Float> x_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ features_sum_parts_ptr, Index C, Index CG, long long CG_inverse, Index H, Index KH, Index KW,
     long long KW_inverse, Index N, Index O, Index OG, Index OH2, long long OH2_inverse, Index OW2,
@@ -671,10 +671,10 @@ __global__ void __launch_bounds__(128, 1) features_sum2(
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int m_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int o_inner_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
+  const int m_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int o_inner_right_lane = thread / 4;
+  const int k_right_lane = thread % 4;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
@@ -696,15 +696,15 @@ __global__ void __launch_bounds__(128, 1) features_sum2(
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index o_outer_index = o_outer * CG;
   const Index o_outer_index2 = o_outer * OG;
-  Index m_left_index2[8];
-  Index m_left_index4[8];
-  Index m_left_index6[8];
+  Index m_left_index2[4];
+  Index m_left_index4[4];
+  Index m_left_index6[4];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 16) / by_OW2;
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 32) / by_OW2;
     m_left_index2[m_left_slot] = m_left_index / by_OH2;
     m_left_index4[m_left_slot] = m_left_index % by_OH2 * stride_0;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 16) % by_OW2 * stride_1;
+    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_OW2 * stride_1;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -713,51 +713,51 @@ __global__ void __launch_bounds__(128, 1) features_sum2(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index5[4];
+      Index index5[8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_CG;
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+        index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_CG;
       }
-      Index k_right_index2[4];
-      Index k_right_index3[4];
+      Index k_right_index2[8];
+      Index k_right_index3[8];
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR)) / by_CG;
+      for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
+        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) / by_CG;
         k_right_index2[k_right_slot] = k_right_index / by_KW;
         k_right_index3[k_right_slot] = k_right_index % by_KW;
       }
-      Index index2[8][4];
-      Index index4[8][4];
-      bool mask[8][4];
+      Index index2[4][8];
+      Index index4[4][8];
+      bool mask[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_CG / by_KW - padding_0;
-          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_CG % by_KW - padding_1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG / by_KW - padding_0;
+          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG % by_KW - padding_1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
         }
       }
-      bool mask2[4][4];
+      bool mask2[2][8];
       #pragma unroll
-      for (int o_inner_right_slot = 0; o_inner_right_slot < 4; ++o_inner_right_slot) {
+      for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-          mask2[o_inner_right_slot][k_right_slot] = o_inner_right + o_inner_right_slot * 16 < OG && k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 16) < O && k_right_index2[k_right_slot] < KH && k_right_index3[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR)) % by_CG < CG;
-        }
-      }
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
+        for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
+          mask2[o_inner_right_slot][k_right_slot] = o_inner_right + o_inner_right_slot * 32 < OG && k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O && k_right_index2[k_right_slot] < KH && k_right_index3[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) % by_CG < CG;
         }
       }
       #pragma unroll
-      for (int o_inner_right_slot = 0; o_inner_right_slot < 4; ++o_inner_right_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), o_inner_right_lane + o_inner_right_slot * 16), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 16)) * (CG * KH * KW) + k_right_index2[k_right_slot] * (CG * KW) + k_right_index3[k_right_slot] * CG + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) % by_CG), mask2[o_inner_right_slot][k_right_slot]);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
+        }
+      }
+      #pragma unroll
+      for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + k_right_index2[k_right_slot] * (CG * KW) + k_right_index3[k_right_slot] * CG + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_CG), mask2[o_inner_right_slot][k_right_slot]);
         }
       }
     }
@@ -781,7 +781,7 @@ __global__ void __launch_bounds__(128, 1) features_sum2(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) features_sum3(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_product_finish(
     real* __restrict__ features_sum_ptr, const real* __restrict__ features_sum_parts_ptr, Index BLOCK_M,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index N, Index O, Index OG, Index OH2,
     long long OH2_inverse, Index OW2, long long OW2_inverse, Index count, Index features_sum_stride_0,
@@ -809,22 +809,22 @@ __global__ void __launch_bounds__(256) features_sum3(
     load<1>(&features_sum_parts, features_sum_parts_ptr + (part * features_sum_parts_stride + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
     features_sum_so_far += features_sum_parts;
   }
-  real features_sum3;
-  features_sum3 = across_some_threads<Sum, 256>(features_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real features_sum;
+  features_sum = across_some_threads<Sum, 256>(features_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_OW2 = {OW2, OW2_inverse};
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Index m_index = m / by_OW2;
   const Index index = o_outer * OG + o_inner;
-  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum3, o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
+  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum, o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
 }
 
-// features_sum4[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
 //     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
 //     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
 //     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
 //     kh in KH for kw in KW)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) features_sum4(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_channels_last(
     Data<Float> x_ptr, Data<Float> weight_ptr, real* __restrict__ features_sum_ptr, Index BLOCK_N, Index BLOCK_OH,
     Index BLOCK_OW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N,
     Index O, Index OG, Index OH2, Index OW2, Index W, Index count, Index features_sum_stride_0,
@@ -892,13 +892,13 @@ __global__ void __launch_bounds__(256) features_sum4(
   }
 }
 
-// features_sum5[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
 //     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
 //     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
 //     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
 //     kh in KH for kw in KW)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) features_sum5(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum(
     Data<Float> x_ptr, Data<Float> weight_ptr, real* __restrict__ features_sum_ptr, Index BLOCK_N, Index BLOCK_OH,
     Index BLOCK_OW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N,
     Index O, Index OG, Index OH2, Index OW2, Index W, Index count, Index features_sum_stride_0,
@@ -1114,7 +1114,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
 //     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) d_x(
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum(
     const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
     const Half* __restrict__ d_y_ptr, Half* __restrict__ d_x_ptr, const float* __restrict__ features_sum_packed_ptr,
     bool d_x_present, int N) {
@@ -1265,7 +1265,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
 //     ow] != 0.0)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) d_weight_sum(
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum(
     const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1333,7 +1333,7 @@ __global__ void __launch_bounds__(128, 1) d_weight_sum(
 
 // Combines the partial results in a fixed order.
 template <typename Half>
-__global__ void __launch_bounds__(128) d_weight(
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight_sum_finish(
     Half* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present,
     int parts) {
   const int program = blockIdx.x;
@@ -1376,7 +1376,7 @@ __global__ void __launch_bounds__(128) d_weight(
 // d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
 // d_shift[o] = d_shift_sum[o]
 template <typename Half>
-__global__ void __launch_bounds__(128) d_shift_sum(
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum(
     const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
     const float* __restrict__ features_sum_ptr, float* __restrict__ d_scale_sum_parts_ptr,
     float* __restrict__ d_shift_sum_parts_ptr, int N, int parts, long long parts_inverse) {
@@ -1426,7 +1426,7 @@ __global__ void __launch_bounds__(128) d_shift_sum(
 
 // Combines the partial results in a fixed order.
 template <typename Half>
-__global__ void __launch_bounds__(128) d_shift(
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum_finish(
     Half* __restrict__ d_scale_ptr, Half* __restrict__ d_shift_ptr, const float* __restrict__ d_scale_sum_parts_ptr,
     const float* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, int parts) {
   const int program = blockIdx.x;
@@ -1548,7 +1548,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_features_sum_p
 //     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_x_sum(
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_product(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<void> d_x_ptr, Data<Float> d_y_packed_ptr,
     const float* __restrict__ features_sum_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
@@ -1563,10 +1563,10 @@ __global__ void __launch_bounds__(128, 1) d_x_sum(
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int m_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int k_right_lane = thread / 16;
-  const int n2_right_lane = thread % 16;
+  const int m_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int k_right_lane = thread / 8;
+  const int n2_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
@@ -1592,21 +1592,21 @@ __global__ void __launch_bounds__(128, 1) d_x_sum(
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index count14 = count12 * stride_0;
   const Index count15 = count13 * stride_1;
-  Index m_left_index4[8];
-  Index m_left_index7[8];
-  Index m_left_index8[8];
+  Index m_left_index4[4];
+  Index m_left_index7[4];
+  Index m_left_index8[4];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 16) / by_count2;
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 32) / by_count2;
     m_left_index4[m_left_slot] = m_left_index % by_count + count12 + 1;
-    m_left_index7[m_left_slot] = (m_left + m_left_slot * 16) % by_count2 + count13 + 1;
+    m_left_index7[m_left_slot] = (m_left + m_left_slot * 32) % by_count2 + count13 + 1;
     m_left_index8[m_left_slot] = m_left_index / by_count;
   }
-  Index n2_right_index2[4];
-  Index n2_right_index3[4];
+  Index n2_right_index2[8];
+  Index n2_right_index3[8];
   #pragma unroll
-  for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
-    const Index n2_right_index = (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) / by_CG_count;
+  for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
+    const Index n2_right_index = (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) / by_CG_count;
     n2_right_index2[n2_right_slot] = n2_right_index / by_stride_1;
     n2_right_index3[n2_right_slot] = n2_right_index % by_stride_1;
   }
@@ -1617,92 +1617,92 @@ __global__ void __launch_bounds__(128, 1) d_x_sum(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
-      Index index[4];
+      Index index[8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        index[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_OG;
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+        index[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_OG;
       }
-      Index index4[4];
+      Index index4[2];
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 8) % by_OG;
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
+        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) % by_OG;
       }
-      Index index2[8][4];
-      bool test3[8][4];
-      Index index3[8][4];
-      bool test9[8][4];
-      bool test12[8][4];
+      Index index2[4][8];
+      bool test3[4][8];
+      Index index3[4][8];
+      bool test9[4][8];
+      bool test12[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG / by_count8;
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG / by_count8;
           test3[m_left_slot][k_left_slot] = index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0;
-          index3[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG % by_count8;
+          index3[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG % by_count8;
           test9[m_left_slot][k_left_slot] = test3[m_left_slot][k_left_slot] && index2[m_left_slot][k_left_slot] < OH2 && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW2;
           test12[m_left_slot][k_left_slot] = index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] < OW;
         }
       }
-      Index index8[4][4];
-      Index index12[4][4];
-      bool mask4[4][4];
+      Index index8[2][8];
+      Index index12[2][8];
+      bool mask4[2][8];
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
-        for (int n2_right_slot = 0; n2_right_slot < 4; ++n2_right_slot) {
-          index8[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / by_OG / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - stride_0;
-          index12[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / by_OG % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15 - stride_1;
-          mask4[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 16) < count6 && k_right + k_right_slot * 8 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 16) + n2_right_slot % VECTOR)) % by_CG_count < CG && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
+        for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
+          index8[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_OG / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - stride_0;
+          index12[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_OG % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15 - stride_1;
+          mask4[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
         }
       }
-      float scale[4];
+      float scale[8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-        load_data<VECTOR>(&scale[k_left_slot], scale_ptr + index[k_left_slot] * unit_stride<VECTOR>(scale_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && index[k_left_slot] < O);
+      for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+        load_data<VECTOR>(&scale[k_left_slot], scale_ptr + index[k_left_slot] * unit_stride<VECTOR>(scale_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && index[k_left_slot] < O);
       }
-      float shift[4];
+      float shift[8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-        load_data<VECTOR>(&shift[k_left_slot], shift_ptr + index[k_left_slot] * unit_stride<VECTOR>(shift_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && index[k_left_slot] < O);
+      for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+        load_data<VECTOR>(&shift[k_left_slot], shift_ptr + index[k_left_slot] * unit_stride<VECTOR>(shift_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && index[k_left_slot] < O);
       }
-      float d_y_packed[8][4];
+      float d_y_packed[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_packed[m_left_slot][k_left_slot], d_y_packed_ptr + (m_left_index8[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 16 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && m_left_index8[m_left_slot] < N && test3[m_left_slot][k_left_slot] && test12[m_left_slot][k_left_slot] && index3[m_left_slot][k_left_slot] >= 0);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          load_data<VECTOR>(&d_y_packed[m_left_slot][k_left_slot], d_y_packed_ptr + (m_left_index8[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && test3[m_left_slot][k_left_slot] && test12[m_left_slot][k_left_slot] && index3[m_left_slot][k_left_slot] >= 0);
         }
       }
-      float features_sum_packed[8][4];
+      float features_sum_packed[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          load<VECTOR>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index8[m_left_slot] * (O * OH2 * OW2) + index2[m_left_slot][k_left_slot] * (O * OW2) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 16 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11 && m_left_index8[m_left_slot] < N && test9[m_left_slot][k_left_slot]);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          load<VECTOR>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index8[m_left_slot] * (O * OH2 * OW2) + index2[m_left_slot][k_left_slot] * (O * OW2) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && test9[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
-        for (int n2_right_slot = 0; n2_right_slot < 4; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 16)) % by_CG_count), mask4[k_right_slot][n2_right_slot]);
+        for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask4[k_right_slot][n2_right_slot]);
         }
       }
-      float chosen[8][4];
+      float chosen[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = 1.0f / (1.0f + expf(-total));
           chosen[m_left_slot][k_left_slot] = test12[m_left_slot][k_left_slot] ? d_y_packed[m_left_slot][k_left_slot] * quotient + d_y_packed[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
         }
       }
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) = choose(k_left + k_left_slot / VECTOR * (VECTOR * 8) < count11, test9[m_left_slot][k_left_slot] & (chosen[m_left_slot][k_left_slot] != 0.0f) ? chosen[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f, 0.0f);
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) = choose(k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11, test9[m_left_slot][k_left_slot] & (chosen[m_left_slot][k_left_slot] != 0.0f) ? chosen[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f, 0.0f);
         }
       }
     }
@@ -2149,9 +2149,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
 //     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
 //     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
 //     ow] != 0.0)
-// d_weight2[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_weight2(
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_sum_product(
     Data<void> d_weight_ptr, Data<Float> x_packed_ptr, Data<Float> factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
     Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, Index OH2, long long OH2_inverse,
@@ -2163,10 +2163,10 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int k_left_lane = thread / 32;
-  const int m_left_lane = thread % 32;
-  const int o_inner_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
+  const int k_left_lane = thread / 16;
+  const int m_left_lane = thread % 16;
+  const int o_inner_right_lane = thread / 4;
+  const int k_right_lane = thread % 4;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
@@ -2187,15 +2187,15 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index factor_packed_stride = count6 * OG * OH2 * OW2;
-  Index m_left_index2[4];
-  Index m_left_index3[4];
-  Index index5[4];
+  Index m_left_index2[8];
+  Index m_left_index3[8];
+  Index index5[8];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const Index m_left_index = (m_left + (m_left_slot / VECTOR * (VECTOR * 32) + m_left_slot % VECTOR)) / by_CG;
+  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+    const Index m_left_index = (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) / by_CG;
     m_left_index2[m_left_slot] = m_left_index / by_KW;
     m_left_index3[m_left_slot] = m_left_index % by_KW;
-    index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 32) + m_left_slot % VECTOR)) % by_CG;
+    index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
   }
   Pipeline<Operand<Float>, 128, 64, 32, false, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -2204,30 +2204,30 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index2[8][4];
-      Index index4[8][4];
-      bool mask[8][4];
+      Index index2[4][8];
+      Index index4[4][8];
+      bool mask[4][8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
-        for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) / by_OW2 % by_OH2 * stride_0 + m_left_index2[m_left_slot] - padding_0;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) % by_OW2 * stride_1 + m_left_index3[m_left_slot] - padding_1;
-          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 32) < count2 && k_left + k_left_slot * 4 < count5 && index5[m_left_slot] < C && (k_left + k_left_slot * 4) / by_OW2 % by_OH2 < OH && (k_left + k_left_slot * 4) % by_OW2 < OW && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < H && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < W;
+        for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW2 % by_OH2 * stride_0 + m_left_index2[m_left_slot] - padding_0;
+          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW2 * stride_1 + m_left_index3[m_left_slot] - padding_1;
+          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count2 && k_left + k_left_slot * 8 < count5 && index5[m_left_slot] < C && (k_left + k_left_slot * 8) / by_OW2 % by_OH2 < OH && (k_left + k_left_slot * 8) % by_OW2 < OW && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < H && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < W;
         }
       }
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
-        for (int m_left_slot = 0; m_left_slot < 4; m_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 32) + 0), k_left_lane + k_left_slot * 4), x_packed_ptr + ((k_left + k_left_slot * 4) / by_OW2 / by_OH2 * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
+        for (int m_left_slot = 0; m_left_slot < 8; m_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 16) + 0), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW2 / by_OH2 * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
-      for (int o_inner_right_slot = 0; o_inner_right_slot < 4; ++o_inner_right_slot) {
+      for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), o_inner_right_lane + o_inner_right_slot * 16), factor_packed_ptr + ((k_right + k_right_slot / VECTOR * (VECTOR * 8)) / by_OW2 / by_OH2 * factor_packed_stride + o_outer * (OG * OH2 * OW2) + (o_inner_right + o_inner_right_slot * 16) * (OH2 * OW2) + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) / by_OW2 % by_OH2 * OW2 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) % by_OW2), o_inner_right + o_inner_right_slot * 16 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 8) < count5);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_inner_right_lane + o_inner_right_slot * 32), factor_packed_ptr + ((k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 / by_OH2 * factor_packed_stride + o_outer * (OG * OH2 * OW2) + (o_inner_right + o_inner_right_slot * 32) * (OH2 * OW2) + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 % by_OH2 * OW2 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_OW2), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
         }
       }
     }
@@ -2272,7 +2272,7 @@ __global__ void __launch_bounds__(128, 1) d_weight2(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight3(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_product_finish(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_M,
     Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, long long CG_inverse, Index KH, Index KW,
     long long KW_inverse, Index O, Index OG, Index count, Index d_weight_stride_0, Index d_weight_stride_1,
@@ -2300,8 +2300,8 @@ __global__ void __launch_bounds__(256) d_weight3(
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
     d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight3;
-  d_weight3 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index m_index = m % by_CG;
@@ -2310,7 +2310,7 @@ __global__ void __launch_bounds__(256) d_weight3(
   const Index m_index4 = m_index2 % by_KW;
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight3, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2325,9 +2325,9 @@ __global__ void __launch_bounds__(256) d_weight3(
 //     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
 //     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
 //     ow] != 0.0)
-// d_weight4[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight4(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_channels_last(
     Data<Float> x_ptr, Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr,
     const real* __restrict__ features_sum_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
@@ -2420,17 +2420,17 @@ __global__ void __launch_bounds__(256) d_weight4(
       d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
     }
   }
-  real d_weight4;
-  d_weight4 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
   const bool mask6 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight4, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask7 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test2;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight5(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_C,
     Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, Index KH,
     Index KW, Index O, Index OG, Index c_tiles, long long c_tiles_inverse, Index count, Index d_weight_stride_0,
@@ -2468,11 +2468,11 @@ __global__ void __launch_bounds__(256) d_weight5(
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask);
     d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight5;
-  d_weight5 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Index index = o_outer * OG + o_inner;
   const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2487,9 +2487,9 @@ __global__ void __launch_bounds__(256) d_weight5(
 //     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
 //     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
 //     ow] != 0.0)
-// d_weight6[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight6(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr,
     const real* __restrict__ features_sum_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
@@ -2582,12 +2582,12 @@ __global__ void __launch_bounds__(256) d_weight6(
       d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
     }
   }
-  real d_weight6;
-  d_weight6 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
   const bool mask6 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight6, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool mask7 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test2;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight6, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2600,9 +2600,9 @@ __global__ void __launch_bounds__(256) d_weight6(
 //     d_z[n, o, oh, ow] != 0.0)
 // d_scale[o] = d_scale_sum[o]
 // d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-// d_shift2[o] = d_shift_sum[o]
+// d_shift[o] = d_shift_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_shift2(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_channels_last(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const real* __restrict__ features_sum_ptr,
     Data<Float> d_scale_ptr, Data<Float> d_shift_ptr, real* __restrict__ d_scale_sum_parts_ptr,
     real* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, Index BLOCK_N, Index BLOCK_O,
@@ -2658,19 +2658,19 @@ __global__ void __launch_bounds__(256) d_shift2(
   }
   real d_scale;
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
-  real d_shift2;
-  d_shift2 = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
+  real d_shift;
+  d_shift = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
   const bool mask4 = parts > 1 && o_inside;
   store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift2, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool test4 = parts == 1;
   store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift2, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_shift3(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_channels_last_finish(
     Data<Float> d_scale_ptr, Data<Float> d_shift_ptr, const real* __restrict__ d_scale_sum_parts_ptr,
     const real* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, Index BLOCK_O,
     Index BLOCK_PART, Index O, Index d_scale_stride_0, Index d_shift_stride_0, Index parts) {
@@ -2694,10 +2694,10 @@ __global__ void __launch_bounds__(256) d_shift3(
   }
   real d_scale;
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  real d_shift3;
-  d_shift3 = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_PART - 1) * BLOCK_O);
+  real d_shift;
+  d_shift = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_PART - 1) * BLOCK_O);
   store_one(d_scale_ptr + o * unit_stride<VECTOR>(d_scale_stride_0), d_scale, d_scale_present && o_inside && part_lane == 0);
-  store_one(d_shift_ptr + o * unit_stride<VECTOR>(d_shift_stride_0), d_shift3, d_shift_present && o_inside && part_lane == 0);
+  store_one(d_shift_ptr + o * unit_stride<VECTOR>(d_shift_stride_0), d_shift, d_shift_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2710,9 +2710,9 @@ __global__ void __launch_bounds__(256) d_shift3(
 //     d_z[n, o, oh, ow] != 0.0)
 // d_scale[o] = d_scale_sum[o]
 // d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-// d_shift4[o] = d_shift_sum[o]
+// d_shift[o] = d_shift_sum[o]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_shift4(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const real* __restrict__ features_sum_ptr,
     Data<Float> d_scale_ptr, Data<Float> d_shift_ptr, real* __restrict__ d_scale_sum_parts_ptr,
     real* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, Index BLOCK_N, Index BLOCK_O,
@@ -2772,14 +2772,14 @@ __global__ void __launch_bounds__(256) d_shift4(
   }
   real d_scale;
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
-  real d_shift4;
-  d_shift4 = across_some_threads<Sum, 256>(d_shift_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
+  real d_shift;
+  d_shift = across_some_threads<Sum, 256>(d_shift_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
   const bool mask4 = parts > 1 && o_inside;
   store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift4, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   const bool test4 = parts == 1;
   store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift4, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -3336,11 +3336,11 @@ template <class Kernel, class... Arguments>
 void launch_product(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
   const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
   const auto take_halves = [&](auto half) {
-    if (index == CODEGEN_INT64) take(Instance<decltype(half), 4, long long>());
-    else vector < 4 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 4>());
+    if (index == CODEGEN_INT64) take(Instance<decltype(half), 8, long long>());
+    else vector < 8 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 8>());
   };
   const bool is_half = floats == CODEGEN_FLOAT16 || floats == CODEGEN_BFLOAT16;
-  if (index == CODEGEN_INT64 && (vector < 4 || !is_half)) take(Instance<void, 1, long long>());
+  if (index == CODEGEN_INT64 && (vector < 8 || !is_half)) take(Instance<void, 1, long long>());
   else if (is_half) floats == CODEGEN_FLOAT16 ? take_halves(__half()) : take_halves(__nv_bfloat16());
   else floats == CODEGEN_FLOAT32 && vector >= 4 ? take(Instance<float, 4>()) : take(Instance<void, 1>());
 }
@@ -3373,12 +3373,12 @@ struct Call {
   Tensor scale{"scale", "[O]"};
   Tensor shift{"shift", "[O]"};
   Tensor y{"y", "[N, O, OH, OW]"};
-  Tensor features_sum_{"features_sum", "[N, O, OH2, OW2]"};
+  Tensor features_sum{"features_sum", "[N, O, OH2, OW2]"};
   Tensor d_y{"d_y", "[N, O, OH, OW]"};
-  Tensor d_x_{"d_x", "[N, C, H, W]"};
-  Tensor d_weight_{"d_weight", "[O, CG, KH, KW]"};
+  Tensor d_x{"d_x", "[N, C, H, W]"};
+  Tensor d_weight{"d_weight", "[O, CG, KH, KW]"};
   Tensor d_scale{"d_scale", "[O]"};
-  Tensor d_shift_{"d_shift", "[O]"};
+  Tensor d_shift{"d_shift", "[O]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -3420,8 +3420,8 @@ struct Call {
     require(OW2 - OW >= 0 || OW <= 0 || N <= 0 || OH <= 0 || O <= 0,
             "conv2d_scale_silu.yaml:20: z[n, o, oh, ow] may read outside z",
             {{"OW2", double(OW2)}, {"OW", double(OW)}, {"N", double(N)}, {"OH", double(OH)}, {"O", double(O)}});
-    lay_out(features_sum_, plan.wide, {N, O, OH2, OW2});
-    take_saved(plan, features_sum_);
+    lay_out(features_sum, plan.wide, {N, O, OH2, OW2});
+    take_saved(plan, features_sum);
   }
 
   void forward() {
@@ -3441,13 +3441,13 @@ struct Call {
         weight.stride[0] == 576 && weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
         scale.address % 16 == 0 && scale.stride[0] == 1 && shift.address % 16 == 0 && shift.stride[0] == 1 &&
         y.address % 16 == 0 && (y.stride[0] == 200704 || N <= 1) && y.stride[1] == 1 && y.stride[2] == 3584 &&
-        y.stride[3] == 64 && features_sum_.address % 16 == 0 && (features_sum_.stride[0] == 200704 || N <= 1) &&
-        features_sum_.stride[1] == 3136 && features_sum_.stride[2] == 56 && features_sum_.stride[3] == 1 &&
+        y.stride[3] == 64 && features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
+        features_sum.stride[1] == 3136 && features_sum.stride[2] == 56 && features_sum.stride[3] == 1 &&
         N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
-        shift.span < 2147483647 && y.span < 2147483647 && features_sum_.span < 2147483647 && N * 3136 <= 1073741824 &&
+        shift.span < 2147483647 && y.span < 2147483647 && features_sum.span < 2147483647 && N * 3136 <= 1073741824 &&
         N * 3136 >= 32) {
-      launch(plan, features_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift, y, features_sum_,
-             N);
+      launch(plan, conv2d_scale_silu_forward_res56<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift,
+             y, features_sum, N);
       return;
     }
 
@@ -3506,22 +3506,22 @@ struct Call {
       if (features_sum_parts > 1) {
         features_sum_parts2 = plan.workspace.take(features_sum_parts * cdiv(O, OG) * OG * (N * OH2 * OW2), plan.real);
       }
-      launch_product(plan, CODEGEN_TEMPLATE(features_sum2),
+      launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                      VECTOR_, INDEX,
                      cdiv(O, OG) * ((N * OH2 * OW2 + 127) / 128) * ((OG + 63) / 64) * features_sum_parts, 128,
-                     features_sum_, x_packed, weight_packed, features_sum_parts2, C, CG,
+                     features_sum, x_packed, weight_packed, features_sum_parts2, C, CG,
                      floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
                      floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH2,
                      floor_quotient(4611686018427387904, OH2) + 1, OW2, floor_quotient(4611686018427387904, OW2) + 1, W,
-                     (CG * KH * KW + 31) / 32, cdiv(O, OG), features_sum_.stride[0], features_sum_.stride[1],
-                     features_sum_.stride[2], features_sum_.stride[3], (N * OH2 * OW2 + 127) / 128,
+                     (CG * KH * KW + 31) / 32, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
+                     features_sum.stride[2], features_sum.stride[3], (N * OH2 * OW2 + 127) / 128,
                      floor_quotient(4611686018427387904, (N * OH2 * OW2 + 127) / 128) + 1, (OG + 63) / 64,
                      floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
                      features_sum_parts, floor_quotient(4611686018427387904, features_sum_parts) + 1, params.stride[0],
                      params.stride[1]);
       if (features_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum_, 3));
+        VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
         count = N * OH2 * OW2;
         count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
         count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
@@ -3530,12 +3530,12 @@ struct Call {
         BLOCK_PART = fit(features_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count3,
                      BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M), 16);
         BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
-        launch_plain(plan, CODEGEN_TEMPLATE(features_sum3), VECTOR_,
+        launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product_finish), VECTOR_,
                      cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
-                     features_sum_, features_sum_parts2, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, N, O, OG,
+                     features_sum, features_sum_parts2, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, N, O, OG,
                      OH2, floor_quotient(4611686018427387904, OH2) + 1, OW2,
-                     floor_quotient(4611686018427387904, OW2) + 1, cdiv(O, OG), features_sum_.stride[0],
-                     features_sum_.stride[1], features_sum_.stride[2], features_sum_.stride[3],
+                     floor_quotient(4611686018427387904, OW2) + 1, cdiv(O, OG), features_sum.stride[0],
+                     features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
                      cdiv(N * OH2 * OW2, BLOCK_M),
                      floor_quotient(4611686018427387904, cdiv(N * OH2 * OW2, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
                      floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, features_sum_parts);
@@ -3549,12 +3549,12 @@ struct Call {
         BLOCK_O_INNER = fit(OG, count, 16);
         BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_O_INNER * BLOCK_OW * BLOCK_O_OUTER) * 4;
-        launch_instance(plan, CODEGEN_TEMPLATE(features_sum4), shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_,
-                        INDEX,
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_channels_last),
+                        shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, x, weight, features_sum_, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
-                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum_.stride[0], features_sum_.stride[1],
-                        features_sum_.stride[2], features_sum_.stride[3], cdiv(OG, BLOCK_O_INNER),
+                        256, x, weight, features_sum, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
+                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
+                        features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                         cdiv(cdiv(O, OG), BLOCK_O_OUTER),
                         floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
@@ -3570,12 +3570,12 @@ struct Call {
         BLOCK_O_INNER = fit(OG, count, 16);
         BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * BLOCK_OW) * 4;
-        launch_instance(plan, CODEGEN_TEMPLATE(features_sum5), shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_,
-                        INDEX,
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum),
+                        shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, x, weight, features_sum_, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
-                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum_.stride[0], features_sum_.stride[1],
-                        features_sum_.stride[2], features_sum_.stride[3], cdiv(OG, BLOCK_O_INNER),
+                        256, x, weight, features_sum, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
+                        H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
+                        features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                         cdiv(cdiv(O, OG), BLOCK_O_OUTER),
                         floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
@@ -3586,7 +3586,7 @@ struct Call {
       }
     }
     if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum_, 3));
+      VECTOR_ = gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum, 3));
       OW_block = fit(cdiv(OW, 8), 2, 16);
       BLOCK_O = fit(O, floor_quotient(256, OW_block), 16);
       BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_O * 2), 16);
@@ -3595,15 +3595,14 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_y_channels_last),
                       shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, scale, shift,
-                      y, features_sum_, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
-                      features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
-                      features_sum_.stride[3], cdiv(O, BLOCK_O),
-                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
+                      y, features_sum, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
+                      features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
+                      cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
                       floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
                       floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, scale.stride[0], shift.stride[0],
                       y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum_, 3)), vector_of(y, 3));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum, 3)), vector_of(y, 3));
       OW_block = fit(cdiv(OW, 8), 256, 16);
       BLOCK_OH = fit(OH, floor_quotient(256, OW_block), 16);
       BLOCK_O = fit(O, floor_quotient(floor_quotient(256, OW_block), BLOCK_OH), 16);
@@ -3612,10 +3611,9 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_y),
                       shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, scale, shift,
-                      y, features_sum_, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
-                      features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
-                      features_sum_.stride[3], cdiv(O, BLOCK_O),
-                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
+                      y, features_sum, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
+                      features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
+                      cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
                       floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
                       floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, scale.stride[0], shift.stride[0],
                       y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
@@ -3623,14 +3621,14 @@ struct Call {
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {N, C, H, W}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
-    lay_out(d_weight_, weight.view.dtype, {O, CG, KH, KW}, {&weight});
-    take_gradient(plan, d_weight_, call.d_weight, weight);
+    lay_out(d_x, x.view.dtype, {N, C, H, W}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_weight, weight.view.dtype, {O, CG, KH, KW}, {&weight});
+    take_gradient(plan, d_weight, call.d_weight, weight);
     lay_out(d_scale, scale.view.dtype, {O}, {&scale});
     take_gradient(plan, d_scale, call.d_scale, scale);
-    lay_out(d_shift_, shift.view.dtype, {O}, {&shift});
-    take_gradient(plan, d_shift_, call.d_shift, shift);
+    lay_out(d_shift, shift.view.dtype, {O}, {&shift});
+    take_gradient(plan, d_shift, call.d_shift, shift);
     if (!call.d_x && !call.d_weight && !call.d_scale && !call.d_shift) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -3639,7 +3637,7 @@ struct Call {
     if (!ready(plan)) return;
 
     // res56
-    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}) &&
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) &&
         C == 64 && CG == 64 && H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.groups == 1 &&
         params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 && params.stride[1] == 1 &&
         x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 && x.stride[2] == 3584 &&
@@ -3647,52 +3645,53 @@ struct Call {
         weight.stride[2] == 192 && weight.stride[3] == 64 && scale.address % 16 == 0 && scale.stride[0] == 1 &&
         shift.address % 16 == 0 && shift.stride[0] == 1 && d_y.address % 16 == 0 &&
         (d_y.stride[0] == 200704 || N <= 1) && d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
-        features_sum_.address % 16 == 0 && (features_sum_.stride[0] == 200704 || N <= 1) &&
-        features_sum_.stride[1] == 3136 && features_sum_.stride[2] == 56 && features_sum_.stride[3] == 1 &&
-        (!d_x_.present || d_x_.address % 16 == 0) && (!d_x_.present || (d_x_.stride[0] == 200704 || N <= 1)) &&
-        (!d_x_.present || d_x_.stride[1] == 1) && (!d_x_.present || d_x_.stride[2] == 3584) &&
-        (!d_x_.present || d_x_.stride[3] == 64) && (!d_weight_.present || d_weight_.address % 16 == 0) &&
-        (!d_weight_.present || d_weight_.stride[0] == 576) && (!d_weight_.present || d_weight_.stride[1] == 1) &&
-        (!d_weight_.present || d_weight_.stride[2] == 192) && (!d_weight_.present || d_weight_.stride[3] == 64) &&
+        features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
+        features_sum.stride[1] == 3136 && features_sum.stride[2] == 56 && features_sum.stride[3] == 1 &&
+        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) &&
+        (!d_x.present || d_x.stride[1] == 1) && (!d_x.present || d_x.stride[2] == 3584) &&
+        (!d_x.present || d_x.stride[3] == 64) && (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || d_weight.stride[0] == 576) && (!d_weight.present || d_weight.stride[1] == 1) &&
+        (!d_weight.present || d_weight.stride[2] == 192) && (!d_weight.present || d_weight.stride[3] == 64) &&
         (!d_scale.present || d_scale.address % 16 == 0) && (!d_scale.present || d_scale.stride[0] == 1) &&
-        (!d_shift_.present || d_shift_.address % 16 == 0) && (!d_shift_.present || d_shift_.stride[0] == 1) &&
+        (!d_shift.present || d_shift.address % 16 == 0) && (!d_shift.present || d_shift.stride[0] == 1) &&
         N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
-        shift.span < 2147483647 && d_y.span < 2147483647 && features_sum_.span < 2147483647 &&
-        (!d_x_.present || d_x_.span < 2147483647) && (!d_weight_.present || d_weight_.span < 2147483647) &&
-        (!d_scale.present || d_scale.span < 2147483647) && (!d_shift_.present || d_shift_.span < 2147483647) &&
+        shift.span < 2147483647 && d_y.span < 2147483647 && features_sum.span < 2147483647 &&
+        (!d_x.present || d_x.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
+        (!d_scale.present || d_scale.span < 2147483647) && (!d_shift.present || d_shift.span < 2147483647) &&
         N * 200704 <= 1073741824 &&
         most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 && N * 3136 >= 32) {
       Buffer features_sum_packed, factor_packed, d_weight_sum_parts2, d_scale_sum_parts2, d_shift_sum_parts;
       int64_t d_weight_sum_parts = 0, d_scale_sum_parts = 0;
       features_sum_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_FLOAT32);
-      if (d_x_.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed, N * 98, 128, features_sum_,
+      if (d_x.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed, N * 98, 128, features_sum,
                features_sum_packed);
-        launch(plan, d_x<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale, shift, d_y, d_x_,
-               features_sum_packed, d_x_.present, N);
+        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
+               shift, d_y, d_x, features_sum_packed, d_x.present, N);
       }
       factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
-      if (d_weight_.present) {
+      if (d_weight.present) {
         launch(plan, conv2d_scale_silu_backward_res56_factor_packed<__nv_bfloat16>, N * 392, 128, scale, shift, d_y,
-               features_sum_, factor_packed);
+               features_sum, factor_packed);
       }
       d_weight_sum_parts = most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
-      if (d_weight_.present) {
-        launch(plan, d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x, factor_packed, d_weight_sum_parts2, N,
-               d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, d_weight<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight_, d_weight_sum_parts2, d_weight_.present,
-               d_weight_sum_parts);
+      if (d_weight.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
+               factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
+               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,
+               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       }
       d_scale_sum_parts = most(least(N * 49, multiprocessors(plan) * 8 / 4), 1);
       d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_scale.present || d_shift_.present) {
-        launch(plan, d_shift_sum<__nv_bfloat16>, 4 * d_scale_sum_parts, 128, scale, shift, d_y, features_sum_,
-               d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
+      if (d_scale.present || d_shift.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 4 * d_scale_sum_parts, 128, scale,
+               shift, d_y, features_sum, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
                floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
-        launch(plan, d_shift<__nv_bfloat16>, 16, 128, d_scale, d_shift_, d_scale_sum_parts2, d_shift_sum_parts,
-               d_scale.present, d_shift_.present, d_scale_sum_parts);
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 128, d_scale, d_shift,
+               d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts);
       }
       return;
     }
@@ -3722,7 +3721,7 @@ struct Call {
     const auto term13 = term12 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
     is_product = plan.real == CODEGEN_FLOAT32 && ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 &&
                  most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term12 * OG >= 16) || term13);
-    if (d_x_.present) {
+    if (d_x.present) {
       if (is_product) {
         if (is_packed(d_y, {0, 2, 3, 1})) {
           d_y_packed = {d_y.view.data, d_y.view.dtype};
@@ -3735,7 +3734,7 @@ struct Call {
           BLOCK_I3 = OW_block * 8;
           d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_y_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
                           d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0],
@@ -3744,10 +3743,10 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
                           floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
         }
-        if (is_packed(features_sum_, {0, 2, 3, 1})) {
-          features_sum_packed = {features_sum_.view.data, features_sum_.view.dtype};
+        if (is_packed(features_sum, {0, 2, 3, 1})) {
+          features_sum_packed = {features_sum.view.data, features_sum.view.dtype};
         } else {
-          VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum_, 3));
+          VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
           OW2_block = fit(cdiv(OW2, 8), 2, 16);
           BLOCK_I1 = fit(O, floor_quotient(256, OW2_block), 16);
           BLOCK_I2 = fit(OH2, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3755,12 +3754,12 @@ struct Call {
           BLOCK_I3 = OW2_block * 8;
           features_sum_packed = plan.workspace.take(N * OH2 * OW2 * O, plan.real);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_features_sum_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(OH2, BLOCK_I2) * cdiv(OW2, BLOCK_I3) * cdiv(O, BLOCK_I1), 256,
-                          features_sum_, features_sum_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH2, OW2,
-                          features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
-                          features_sum_.stride[3], cdiv(O, BLOCK_I1),
+                          features_sum, features_sum_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH2, OW2,
+                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                          features_sum.stride[3], cdiv(O, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH2, BLOCK_I2),
                           floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_I2)) + 1, cdiv(OW2, BLOCK_I3),
                           floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_I3)) + 1);
@@ -3775,7 +3774,7 @@ struct Call {
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_weight_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
@@ -3796,15 +3795,15 @@ struct Call {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * (most(CG, 1) * params.stride[0] * params.stride[1]),
                                                plan.real);
         }
-        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
+        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         const auto term18 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-        launch_product(plan, CODEGEN_TEMPLATE(d_x_sum),
-                       term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift_.present || d_shift_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product),
+                       term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
-                       128, scale, shift, d_x_, d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2,
-                       d_x_.present, C, CG, most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH,
-                       KW, N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OH2, OW, OW2, W,
+                       128, scale, shift, d_x, d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2,
+                       d_x.present, C, CG, most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW,
+                       N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OH2, OW, OW2, W,
                        cdiv(H, params.stride[0]), floor_quotient(params.padding[0] - 1, params.stride[0]),
                        floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(C, most(CG, 1)),
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
@@ -3812,8 +3811,8 @@ struct Call {
                        cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                        floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])) + 1,
                        cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
-                       floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x_.stride[0],
-                       d_x_.stride[1], d_x_.stride[2], d_x_.stride[3],
+                       floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0], d_x.stride[1],
+                       d_x.stride[2], d_x.stride[3],
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
                        floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
                        (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64,
@@ -3835,11 +3834,11 @@ struct Call {
           BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_M * BLOCK_N2);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
-                       256, d_x_, d_x_sum_parts2, d_x_.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
+                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
                        most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
                        cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       d_x_.stride[0], d_x_.stride[1], d_x_.stride[2], d_x_.stride[3],
+                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
                        cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
                        cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
@@ -3849,7 +3848,7 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x, 1));
           BLOCK_C2_INNER = fit(most(CG, 1), 256, 16);
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(256, BLOCK_C2_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_C2_INNER), BLOCK_C2_OUTER);
@@ -3862,9 +3861,9 @@ struct Call {
                     BLOCK_C2_INNER) * 4;
           const auto term19 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_channels_last),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX, term19 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
-                          d_y, features_sum_, d_x_, d_x_.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
+                          d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
                           OH, OH2, OW, OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
@@ -3872,10 +3871,10 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
                           cdiv(H, params.stride[0]), cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)),
                           floor_quotient(params.padding[0] - 1, params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
-                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                          features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
-                          features_sum_.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                          features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
@@ -3901,9 +3900,9 @@ struct Call {
                     * BLOCK_W_INNER) * 4;
           const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX, term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
-                          d_y, features_sum_, d_x_, d_x_.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
+                          d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
                           OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
                           floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
@@ -3911,10 +3910,10 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
                           cdiv(C, most(CG, 1)), cdiv(H, params.stride[0]), cdiv(W, params.stride[1]),
                           floor_quotient(params.padding[0] - 1, params.stride[0]),
-                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x_.stride[0], d_x_.stride[1],
-                          d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                          features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
-                          features_sum_.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
+                          floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
+                          d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                          features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
                           floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
                           floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
@@ -3931,7 +3930,7 @@ struct Call {
     }
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
                   (CG * KH * KW >= 256 || OG >= 256)));
-    if (d_weight_.present) {
+    if (d_weight.present) {
       if (is_product2) {
         if (is_packed(x, {0, 2, 3, 1})) {
           x_packed = {x.view.data, x.view.dtype};
@@ -3944,7 +3943,7 @@ struct Call {
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_x_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
@@ -3952,7 +3951,7 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
                           x.stride[2], x.stride[3]);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum_, 3));
+        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
         OW2_block = fit(cdiv(OW2, 8), 256, 16);
         BLOCK_OH = fit(OH2, floor_quotient(256, OW2_block), 16);
         count = floor_quotient(floor_quotient(256, OW2_block), BLOCK_OH);
@@ -3960,17 +3959,17 @@ struct Call {
         BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * OW2_block);
         BLOCK_OW = OW2_block * 8;
-        const auto term21 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
+        const auto term21 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         factor_packed = plan.workspace.take(N * cdiv(O, OG) * OG * OH2 * OW2,
-                                            term21 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift_.present || d_shift_.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                            term21 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
-                        VECTOR_, INDEX,
+                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
+                        INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, scale, shift, d_y, features_sum_, factor_packed, BLOCK_N, BLOCK_OH, BLOCK_OW,
-                        BLOCK_O_INNER, BLOCK_O_OUTER, N, O, OG, OH, OH2, OW, OW2, cdiv(O, OG), d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum_.stride[0], features_sum_.stride[1],
-                        features_sum_.stride[2], features_sum_.stride[3], cdiv(OG, BLOCK_O_INNER),
+                        256, scale, shift, d_y, features_sum, factor_packed, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
+                        BLOCK_O_OUTER, N, O, OG, OH, OH2, OW, OW2, cdiv(O, OG), d_y.stride[0], d_y.stride[1],
+                        d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
+                        features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                         cdiv(cdiv(O, OG), BLOCK_O_OUTER),
                         floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
@@ -3984,17 +3983,17 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
-        const auto term22 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
-        launch_product(plan, CODEGEN_TEMPLATE(d_weight2),
-                       term22 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift_.present || d_shift_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+        const auto term22 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product),
+                       term22 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight_, x_packed, factor_packed, d_weight_sum_parts2, d_weight_.present, C, CG,
+                       d_weight, x_packed, factor_packed, d_weight_sum_parts2, d_weight.present, C, CG,
                        floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH, OH2,
                        floor_quotient(4611686018427387904, OH2) + 1, OW, OW2,
                        floor_quotient(4611686018427387904, OW2) + 1, W, (N * OH2 * OW2 + 31) / 32, cdiv(O, OG),
-                       d_weight_.stride[0], d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3],
+                       d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
                        (CG * KH * KW + 127) / 128, floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1,
                        (OG + 63) / 64, floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0],
                        params.padding[1], d_weight_sum_parts,
@@ -4010,18 +4009,18 @@ struct Call {
                        floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_,
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
-                       d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
+                       d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
                        BLOCK_PART, CG, floor_quotient(4611686018427387904, CG) + 1, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight_.stride[0],
-                       d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(CG * KH * KW, BLOCK_M),
+                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight.stride[0],
+                       d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(CG * KH * KW, BLOCK_M),
                        floor_quotient(4611686018427387904, cdiv(CG * KH * KW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
@@ -4044,19 +4043,19 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(d_weight4),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, scale, shift, d_y, features_sum_, d_weight_, d_weight_sum_parts2, d_weight_.present,
+                          256, x, scale, shift, d_y, features_sum, d_weight, d_weight_sum_parts2, d_weight.present,
                           BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
                           H, KH, KW, N, O, OG, OH, OH2, OW, OW2, W, cdiv(CG, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), cdiv(N, BLOCK_N),
                           cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
                           cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                          d_weight_.stride[0], d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3],
-                          d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum_.stride[0],
-                          features_sum_.stride[1], features_sum_.stride[2], features_sum_.stride[3], cdiv(KW, BLOCK_KW),
+                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
+                          d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
+                          features_sum.stride[2], features_sum.stride[3], cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                           floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER),
@@ -4077,12 +4076,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last_finish), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
-                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
+                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -4111,19 +4110,19 @@ struct Call {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(d_weight6),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum),
+                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX,
                           cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, scale, shift, d_y, features_sum_, d_weight_, d_weight_sum_parts2, d_weight_.present,
+                          256, x, scale, shift, d_y, features_sum, d_weight, d_weight_sum_parts2, d_weight.present,
                           BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
                           H, KH, KW, N, O, OG, OH, OH2, OW, OW2, W, cdiv(CG, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), cdiv(N, BLOCK_N),
                           cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
                           cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                          d_weight_.stride[0], d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3],
-                          d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum_.stride[0],
-                          features_sum_.stride[1], features_sum_.stride[2], features_sum_.stride[3], cdiv(KH, BLOCK_KH),
+                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
+                          d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
+                          features_sum.stride[2], features_sum.stride[3], cdiv(KH, BLOCK_KH),
                           floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                           floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, params.padding[0],
@@ -4143,12 +4142,12 @@ struct Call {
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-            launch_plain(plan, CODEGEN_TEMPLATE(d_weight5), VECTOR_,
+            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last_finish), VECTOR_,
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                         256, d_weight_, d_weight_sum_parts2, d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight_.stride[0],
-                         d_weight_.stride[1], d_weight_.stride[2], d_weight_.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
+                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
@@ -4156,7 +4155,7 @@ struct Call {
         }
       }
     }
-    if (d_scale.present || d_shift_.present) {
+    if (d_scale.present || d_shift.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = 8;
         count = floor_quotient(256, fit(O, floor_quotient(multiprocessors(plan) * 1024, most(O, 1)) <= 1 ? int64_t(256)
@@ -4174,29 +4173,30 @@ struct Call {
           d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * O, plan.real);
           d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_shift2),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
-                        VECTOR_, INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum_,
-                        d_scale, d_shift_, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present,
-                        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N),
-                        cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
-                        cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                        d_scale.stride[0], d_shift_.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                        d_y.stride[3], features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
-                        features_sum_.stride[3], d_scale_sum_parts,
-                        floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0], shift.stride[0]);
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last),
+                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
+                        INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum, d_scale,
+                        d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, BLOCK_N,
+                        BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N), cdiv(OH2, BLOCK_OH),
+                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
+                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, d_scale.stride[0],
+                        d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
+                        d_scale_sum_parts, floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0],
+                        shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift_, 0));
+          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_shift3), VECTOR_, cdiv(O, BLOCK_O), 256, d_scale, d_shift_,
-                       d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present, BLOCK_O, BLOCK_PART, O,
-                       d_scale.stride[0], d_shift_.stride[0], d_scale_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last_finish), VECTOR_,
+                       cdiv(O, BLOCK_O), 256, d_scale, d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present,
+                       d_shift.present, BLOCK_O, BLOCK_PART, O, d_scale.stride[0], d_shift.stride[0],
+                       d_scale_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum_, 3));
+        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
         count = least(most(power_below(most(N * OH2 * cdiv(OW2, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(O, 1)))), 4), 256);
         OW2_block = fit(cdiv(OW2, 8), count, 16);
@@ -4212,26 +4212,27 @@ struct Call {
           d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * O, plan.real);
           d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * O, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_shift4),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x_, &d_weight_, &d_scale, &d_shift_}),
-                        VECTOR_, INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum_,
-                        d_scale, d_shift_, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present,
-                        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N),
-                        cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
-                        cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                        d_scale.stride[0], d_shift_.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                        d_y.stride[3], features_sum_.stride[0], features_sum_.stride[1], features_sum_.stride[2],
-                        features_sum_.stride[3], d_scale_sum_parts,
-                        floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0], shift.stride[0]);
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum),
+                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
+                        INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum, d_scale,
+                        d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, BLOCK_N,
+                        BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N), cdiv(OH2, BLOCK_OH),
+                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
+                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, d_scale.stride[0],
+                        d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
+                        d_scale_sum_parts, floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0],
+                        shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift_, 0));
+          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_shift3), VECTOR_, cdiv(O, BLOCK_O), 256, d_scale, d_shift_,
-                       d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift_.present, BLOCK_O, BLOCK_PART, O,
-                       d_scale.stride[0], d_shift_.stride[0], d_scale_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_scale_sum_channels_last_finish), VECTOR_,
+                       cdiv(O, BLOCK_O), 256, d_scale, d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present,
+                       d_shift.present, BLOCK_O, BLOCK_PART, O, d_scale.stride[0], d_shift.stride[0],
+                       d_scale_sum_parts);
         }
       }
     }

@@ -107,7 +107,7 @@ def conv2d_scale_silu_forward_weight_packed(
 
 
 @triton.jit
-def features_sum(
+def conv2d_scale_silu_forward_features_sum_product(
     features_sum_ptr, x_packed_ptr, weight_packed_ptr, features_sum_parts_ptr, N, parts, BLOCK_K: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
     KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr,
@@ -175,7 +175,7 @@ def features_sum(
 
 
 @triton.jit
-def features_sum2(
+def conv2d_scale_silu_forward_features_sum_product_finish(
     features_sum_ptr, features_sum_parts_ptr, N, parts, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr,
     OW2: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
@@ -198,14 +198,84 @@ def features_sum2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         features_sum_parts = tl.load(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
         features_sum_so_far += features_sum_parts
-    features_sum2 = tl.sum(features_sum_so_far, 0, keep_dims=True)
+    features_sum = tl.sum(features_sum_so_far, 0, keep_dims=True)
     m_index = m // OW2
     index = o_outer * OG + o_inner
-    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum2, mask=o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum, mask=o_outer_inside & o_inner_inside & m_inside & (index < O_))
 
 
 @triton.jit
-def features_sum3(
+def conv2d_scale_silu_forward_features_sum_product2(
+    x_ptr, weight_ptr, features_sum_ptr, features_sum_parts_ptr, N, parts, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+    #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
+    #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
+    #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
+    #     kh in KH for kw in KW)
+    N, parts, C, CG, H, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG)]
+    OH2, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW2, W, padding_0, padding_1)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count2 = N * OH2 * OW2
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
+    o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    o_inner_right = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    part = program % parts
+    o_outer = cell // o_inner_tiles // m_tiles
+    m_left_inside = m_left < count2
+    m_inside = m < count2
+    o_inner_right_inside = o_inner_right < OG
+    o_inner_inside = o_inner < OG
+    features_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    count4 = CG * KH * KW
+    o_outer_index = o_outer * CG
+    o_outer_index2 = o_outer * OG
+    m_left_index = m_left // OW2
+    m_left_index2 = m_left_index // OH2
+    m_left_index4 = m_left_index % OH2 * stride_0
+    m_left_index6 = m_left % OW2 * stride_1
+    index6 = o_outer_index2 + o_inner_right
+    test6 = index6 < O_
+    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // KW
+        index = o_outer_index + k_left_index // KH
+        k_right_index = k_right // KW
+        k_right_index2 = k_right_index // KH
+        k_right_index3 = k_right_index % KH
+        k_right_index4 = k_right % KW
+        index3 = m_left_index4 + k_left_index % KH - padding_0
+        index5 = m_left_index6 + k_left % KW - padding_1
+        mask = m_left_inside & (k_left < count4) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
+        x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
+        features_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), features_sum_so_far, input_precision="bf16x6")
+    tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    m_index = m // OW2
+    index7 = o_outer_index2 + o_inner
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index7 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (index7 < O_))
+
+
+@triton.jit
+def conv2d_scale_silu_forward_features_sum_channels_last(
     x_ptr, weight_ptr, features_sum_ptr, N, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
@@ -216,7 +286,7 @@ def features_sum3(
     weight_stride_3: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
     x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # features_sum3[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+    # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
     #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
     #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
     #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
@@ -266,12 +336,12 @@ def features_sum3(
                 weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_inner_inside & o_outer_inside & kh_inside & kw_inside & c_inside & test6, other=0).to(real)
                 x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
                 features_sum_so_far += tl.where(kh_inside & kw_inside & c_inside, x * weight, 0.0)
-    features_sum3 = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum3, mask=n_inside & oh_inside & o_inner_inside & ow_inside & o_outer_inside & test6)
+    features_sum = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum, mask=n_inside & oh_inside & o_inner_inside & ow_inside & o_outer_inside & test6)
 
 
 @triton.jit
-def features_sum4(
+def conv2d_scale_silu_forward_features_sum(
     x_ptr, weight_ptr, features_sum_ptr, N, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
@@ -282,7 +352,7 @@ def features_sum4(
     weight_stride_3: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
     x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # features_sum4[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+    # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
     #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
     #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
     #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
@@ -331,8 +401,8 @@ def features_sum4(
                 weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test6, other=0).to(real)
                 x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
                 features_sum_so_far += tl.where(c_inside & kh_inside & kw_inside, x * weight, 0.0)
-    features_sum4 = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum4, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
+    features_sum = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
 
 
 @triton.jit
@@ -414,7 +484,7 @@ def conv2d_scale_silu_backward_features_sum_packed(
 
 
 @triton.jit
-def d_x_sum(
+def conv2d_scale_silu_backward_d_x_sum_product(
     scale_ptr, shift_ptr, d_x_ptr, d_y_packed_ptr, features_sum_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N,
     parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
@@ -560,6 +630,156 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish(
     index3 = m % count2 * stride_1 + n2_index2 % stride_1
     mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
     tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask=mask2)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_x_sum_product2(
+    weight_ptr, scale_ptr, shift_ptr, d_x_ptr, d_y_packed_ptr, features_sum_packed_ptr, d_x_sum_parts_ptr, N, parts,
+    scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
+    W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr,
+    d_x_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr, TF32: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+    #     and ow < OW else 0.0
+    # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
+    # d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
+    #     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
+    #     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
+    #     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
+    #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
+    #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
+    # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count = tl.cdiv(H, stride_0)
+    count2 = tl.cdiv(W, stride_1)
+    count4 = count * count2 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
+    CG_count = tl.maximum(CG, 1)
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    m_start = cell // n2_tiles % m_tiles * BLOCK_M
+    n2_start = cell % n2_tiles * BLOCK_N2
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
+    n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
+    part = program % parts
+    c2_outer = cell // n2_tiles // m_tiles
+    m_left_inside = m_left < count4
+    m_inside = m < count4
+    n2_right_inside = n2_right < count6
+    n2_inside = n2 < count6
+    d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
+    count7 = floor_divide(padding_1 - 1, stride_1)
+    count8 = count7 * stride_1
+    count12 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
+    count13 = floor_divide(padding_0 - 1, stride_0)
+    count14 = count13 * stride_0
+    count20 = count12 * tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0) * OG
+    c2_outer_index = c2_outer * OG
+    m_left_index = m_left // count2
+    m_left_index4 = m_left_index % count + count13 + 1
+    m_left_index7 = m_left % count2 + count7 + 1
+    m_left_index8 = m_left_index // count
+    m_left_test = m_left_index8 < N
+    n2_right_index = n2_right // stride_1
+    n2_right_index2 = n2_right_index // stride_0
+    n2_right_index3 = n2_right_index % stride_0
+    n2_right_index4 = n2_right % stride_1
+    n2_right_test = n2_right_index2 < CG
+    for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_left_inside = k_left < count20
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        index = c2_outer_index + k_left % OG
+        test = index < O_
+        k_left_index2 = k_left // OG
+        mask3 = k_left_inside & test
+        index4 = c2_outer_index + k_right % OG
+        k_right_index2 = k_right // OG
+        index2 = m_left_index4 - k_left_index2 // count12
+        test3 = test & (index2 >= 0)
+        index3 = m_left_index7 - k_left_index2 % count12
+        test6 = index3 >= 0
+        test9 = test3 & (index2 < OH2) & test6 & (index3 < OW2)
+        test12 = (index2 < OH) & (index3 < OW)
+        index8 = k_right_index2 // count12 * stride_0 + n2_right_index3 + padding_0 - count14 - stride_0
+        index12 = k_right_index2 % count12 * stride_1 + n2_right_index4 + padding_1 - count8 - stride_1
+        mask4 = n2_right_inside & (k_right < count20) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
+        scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(tl.float32)
+        shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(tl.float32)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test3 & test12 & test6, other=0).to(tl.float32)
+        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test9, other=0)
+        weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index8 * weight_stride_2 + index12 * weight_stride_3), mask=mask4, other=0)
+        total = features_sum_packed * scale + shift
+        quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
+        chosen = tl.where(test12, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
+        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test9 & (chosen != 0.0), chosen * scale, 0.0), 0.0).to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    n2_index = n2 // stride_1
+    n2_index2 = n2_index // stride_0
+    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count2
+    m_index2 = m_index // count
+    index13 = c2_outer * CG_count + n2_index2
+    index14 = m_index % count * stride_0 + n2_index % stride_0
+    index15 = m % count2 * stride_1 + n2 % stride_1
+    mask6 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask6)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_x_sum_product_finish2(
+    d_x_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_C2_OUTER: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
+    d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, parts, C, CG, H, W, stride_0 = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, W, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(H, stride_0)
+    count2 = tl.cdiv(W, stride_1)
+    count4 = count * count2 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
+    CG_count = tl.maximum(CG, 1)
+    count6 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
+    m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
+    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
+    c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
+    m_inside = m < count4
+    n2_inside = n2 < count6
+    n2_index = n2 // stride_1
+    n2_index2 = n2_index // stride_0
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
+        d_x_sum_so_far += d_x_sum_parts
+    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
+    m_index = m // count2
+    m_index2 = m_index // count
+    index = c2_outer * CG_count + n2_index2
+    index2 = m_index % count * stride_0 + n2_index % stride_0
+    index3 = m % count2 * stride_1 + n2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask=mask2)
 
 
 @triton.jit
@@ -836,7 +1056,7 @@ def conv2d_scale_silu_backward_factor_packed(
 
 
 @triton.jit
-def d_weight(
+def conv2d_scale_silu_backward_d_weight_sum_product(
     d_weight_ptr, x_packed_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
@@ -910,7 +1130,7 @@ def d_weight(
 
 
 @triton.jit
-def d_weight2(
+def conv2d_scale_silu_backward_d_weight_sum_product_finish(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, CG: tl.constexpr,
     KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -934,18 +1154,128 @@ def d_weight2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
         d_weight_so_far += d_weight_sum_parts
-    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
     m_index2 = m // CG
     m_index3 = m_index2 // KW
     m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight2, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
 
 
 @triton.jit
-def d_weight3(
+def conv2d_scale_silu_backward_d_weight_sum_product2(
+    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+    #     and ow < OW else 0.0
+    # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
+    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+    #     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+    #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+    #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+    #     ow] != 0.0)
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count2 = CG * KH * KW
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
+    o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    o_inner_right = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    part = program % parts
+    o_outer = cell // o_inner_tiles // m_tiles
+    m_left_inside = m_left < count2
+    m_inside = m < count2
+    o_inner_right_inside = o_inner_right < OG
+    o_inner_inside = o_inner < OG
+    d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    count4 = N * OH2 * OW2
+    m_left_index = m_left // KW
+    index = o_outer * CG + m_left_index // KH
+    m_left_index3 = m_left_index % KH
+    m_left_index4 = m_left % KW
+    test = index < C
+    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // OW2
+        k_left_index3 = k_left_index % OH2
+        k_left_index5 = k_left % OW2
+        k_right_index = k_right // OW2
+        index3 = k_left_index3 * stride_0 + m_left_index3 - padding_0
+        index5 = k_left_index5 * stride_1 + m_left_index4 - padding_1
+        mask = m_left_inside & (k_left < count4) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
+        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & (k_right < count4), other=0)
+        d_weight_so_far = tl.dot(x.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    index6 = o_outer * OG + o_inner
+    m_index = m // KW
+    m_index2 = m_index // KH
+    m_index3 = m_index % KH
+    m_index4 = m % KW
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_) & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW)
+    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_weight_sum_product_finish2(
+    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, CG: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
+    program = tl.program_id(0).to(INDEX)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    count2 = CG * KH * KW
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
+    o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
+    o_outer_inside = o_outer < tl.cdiv(O_, OG)
+    o_inner_inside = o_inner < OG
+    m_inside = m < count2
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    m_index = m // KW
+    m_index2 = m_index // KH
+    m_index3 = m_index % KH
+    m_index4 = m % KW
+    index = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
@@ -971,7 +1301,7 @@ def d_weight3(
     #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
     #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
     #     ow] != 0.0)
-    # d_weight3[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
@@ -1023,15 +1353,15 @@ def d_weight3(
         chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
         d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
-    d_weight3 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
     mask6 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight3, mask=mask6)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask6)
     mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test2
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight3, mask=mask7)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask7)
 
 
 @triton.jit
-def d_weight4(
+def conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
     d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
     BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
     BLOCK_PART: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr,
@@ -1061,14 +1391,14 @@ def d_weight4(
         mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (part < parts)
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
-    d_weight4 = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight4, mask=mask2)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask2)
 
 
 @triton.jit
-def d_weight5(
+def conv2d_scale_silu_backward_d_weight_sum(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
@@ -1094,7 +1424,7 @@ def d_weight5(
     #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
     #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
     #     ow] != 0.0)
-    # d_weight5[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
     OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
@@ -1145,15 +1475,15 @@ def d_weight5(
         chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
         d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
-    d_weight5 = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
+    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
     mask6 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight5, mask=mask6)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask6)
     mask7 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test2
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight5, mask=mask7)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask7)
 
 
 @triton.jit
-def d_shift(
+def conv2d_scale_silu_backward_d_scale_sum_channels_last(
     scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr,
     d_shift_sum_parts_ptr, N, d_scale_stride_0, d_shift_stride_0, parts, scale_stride_0, shift_stride_0,
     d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr,
@@ -1212,7 +1542,7 @@ def d_shift(
 
 
 @triton.jit
-def d_shift2(
+def conv2d_scale_silu_backward_d_scale_sum_channels_last_finish(
     d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr, d_shift_sum_parts_ptr, d_scale_stride_0, d_shift_stride_0, parts,
     d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_PART: tl.constexpr,
     O_: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -1231,13 +1561,13 @@ def d_shift2(
         d_scale_so_far += d_scale_sum_parts
         d_shift_sum_parts = tl.load(d_shift_sum_parts_ptr + (part * O_ + o), mask=mask, other=0)
         d_shift_so_far += d_shift_sum_parts
-    d_scale, d_shift2 = tl.reduce((d_scale_so_far, d_shift_so_far), 0, add_2, keep_dims=True)
+    d_scale, d_shift = tl.reduce((d_scale_so_far, d_shift_so_far), 0, add_2, keep_dims=True)
     tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & o_inside)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift2, mask=d_shift_present & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift, mask=d_shift_present & o_inside)
 
 
 @triton.jit
-def d_shift3(
+def conv2d_scale_silu_backward_d_scale_sum(
     scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr,
     d_shift_sum_parts_ptr, N, d_scale_stride_0, d_shift_stride_0, parts, scale_stride_0, shift_stride_0,
     d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr,
@@ -1257,7 +1587,7 @@ def d_shift3(
     #     d_z[n, o, oh, ow] != 0.0)
     # d_scale[o] = d_scale_sum[o]
     # d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-    # d_shift3[o] = d_shift_sum[o]
+    # d_shift[o] = d_shift_sum[o]
     N, parts, O_, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OH2, OW, OW2)]
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
@@ -1286,13 +1616,13 @@ def d_shift3(
         d_scale_so_far += tl.where(mask3, d_z * features_sum, 0.0)
         d_shift_so_far += tl.where(mask3, d_z, 0.0)
     d_scale = tl.sum(tl.sum(tl.sum(d_scale_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
-    d_shift3 = tl.sum(tl.sum(tl.sum(d_shift_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
+    d_shift = tl.sum(tl.sum(tl.sum(d_shift_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & o_inside
     tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale, mask=mask4)
-    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift3, mask=mask4)
+    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift, mask=mask4)
     test4 = parts == 1
     tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & test4 & o_inside)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift3, mask=d_shift_present & test4 & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift, mask=d_shift_present & test4 & o_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1306,12 +1636,16 @@ def check_params(params):
 
 
 def plan_forward(call):
-    CG, KH, KW, OH2, stride, O_, OG, N, OW2, padding, x, W, C, H, weight, features_sum_, OW, OH, scale, shift, y = call[
-        "CG KH KW OH2 stride O OG N OW2 padding x W C H weight features_sum OW OH scale shift y"
+    CG, KH, KW, OH2, stride, O_, OG, N, OW2, padding, x, C, W, weight, H, features_sum, OW, OH, scale, shift, y = call[
+        "CG KH KW OH2 stride O OG N OW2 padding x C W weight H features_sum OW OH scale shift y"
     ]
-    part = max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH, padding[0], padding[1]) <= 1073741824
+    part = max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH, padding[0], padding[1]) <= 1073741824
     INDEX = "int32" if part else "int64"
-    is_product = call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
+    part2 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    is_product = (
+        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1)) and not
+        (part2 or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+    )
     if is_product:
         if is_packed(x, (0, 2, 3, 1)):
             call.slots["x_packed"] = call.slots["x"]
@@ -1373,15 +1707,16 @@ def plan_forward(call):
         if features_sum_parts > 1:
             call.allocate("features_sum_parts", features_sum_parts * cdiv(O_, OG) * OG * (N * OH2 * OW2), call.wide)
         call.launch(
-            features_sum, cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
+            conv2d_scale_silu_forward_features_sum_product,
+            cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
             "features_sum x_packed weight_packed features_sum_parts", N, features_sum_parts, BLOCK_K, BLOCK_M,
-            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum_.strides[0], features_sum_.strides[1],
-            features_sum_.strides[2], features_sum_.strides[3], padding[0], padding[1], stride[0], stride[1],
+            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
+            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
             x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
             num_stages=STAGES,
         )
         if features_sum_parts > 1:
-            VECTOR = math.gcd(8, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2])
+            VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
             count = N * OH2 * OW2
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
@@ -1390,45 +1725,111 @@ def plan_forward(call):
             BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
             BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
             call.launch(
-                features_sum2,
+                conv2d_scale_silu_forward_features_sum_product_finish,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                 "features_sum features_sum_parts", N, features_sum_parts, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
-                BLOCK_PART, O_, OG, OH2, OW2, features_sum_.strides[0], features_sum_.strides[1],
-                features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
+                BLOCK_PART, O_, OG, OH2, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+                features_sum.strides[3], INDEX, call.wide,
+            )
+    part3 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    if (
+        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
+        and (part3 or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+    ):
+        in_vectors = (
+            is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or
+            stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))
+        )
+        m_most = 128 if in_vectors else 64
+        count = CG * KH * KW
+        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count)), 16)
+        is_long = count > BLOCK_K * 32
+        count2 = N * OH2 * OW2
+        area = count2 * OG * cdiv(O_, OG)
+        n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
+        )
+        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_M = min(m_most, count3)
+        BLOCK_O_INNER = min(n_most, count3)
+        tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        is_heavy = (
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
+            and tiles < call.card.multiprocessors * 4))
+        )
+        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+        STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        features_sum_parts = (
+            max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
+            cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
+        )
+        if features_sum_parts > 1:
+            call.allocate("features_sum_parts", features_sum_parts * cdiv(O_, OG) * OG * (N * OH2 * OW2), call.wide)
+        call.launch(
+            conv2d_scale_silu_forward_features_sum_product2,
+            cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
+            "x weight features_sum features_sum_parts", N, features_sum_parts, BLOCK_K, BLOCK_M, BLOCK_O_INNER, C, CG,
+            H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+            features_sum.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
+            weight.strides[2], weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
+            num_stages=STAGES,
+        )
+        if features_sum_parts > 1:
+            VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
+            count = N * OH2 * OW2
+            count2 = cdiv(O_, OG) * OG * count
+            count3 = max(min(VECTOR, 4), 2)
+            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+            BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+            call.launch(
+                conv2d_scale_silu_forward_features_sum_product_finish,
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                "features_sum features_sum_parts", N, features_sum_parts, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
+                BLOCK_PART, O_, OG, OH2, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+                features_sum.strides[3], INDEX, call.wide,
             )
     elif call.layout == 1:
-        is_strided = CG > 1
-        BLOCK_KH, BLOCK_O_INNER, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
-            fill((4 if is_strided else 32) * 32, KH, OG, KW, CG, N, OH2, OW2, cdiv(O_, OG))
-        )
-        warps = 2 if is_strided else 4
-        call.launch(
-            features_sum3,
-            cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-            "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum_.strides[0],
-            features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0], padding[1],
-            stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-            x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
-        )
-    else:
+        if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
+            is_strided = CG > 1
+            BLOCK_KH, BLOCK_O_INNER, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
+                fill((4 if is_strided else 32) * 32, KH, OG, KW, CG, N, OH2, OW2, cdiv(O_, OG))
+            )
+            warps = 2 if is_strided else 4
+            call.launch(
+                conv2d_scale_silu_forward_features_sum_channels_last,
+                cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
+                BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0], padding[1],
+                stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
+                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
+            )
+    elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
         is_strided = stride[1] > 1
         BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_OH, BLOCK_OW = (
             fill((4 if is_strided else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH2, OW2)
         )
         warps = 2 if is_strided else 4
         call.launch(
-            features_sum4,
+            conv2d_scale_silu_forward_features_sum,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
             "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum_.strides[0],
-            features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0], padding[1],
+            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0],
+            features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0], padding[1],
             stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
             x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
         )
     if call.layout == 1:
-        VECTOR = math.gcd(8, OW2, OW, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2])
-        vector = min(VECTOR, 16 // itemsize(features_sum_)) if features_sum_.strides[3] == 1 else 1
+        VECTOR = math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
+        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
         BLOCK_O = fit(O_, max(vector, 4) * 8)
         elements = vector * max(vector, 4) * 128 // BLOCK_O
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
@@ -1436,16 +1837,16 @@ def plan_forward(call):
             conv2d_scale_silu_forward_y_channels_last,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
-            O_, OH, OH2, OW, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
-            features_sum_.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
             call.wide == "float32" and itemsize(y) == 2,
         )
     else:
         VECTOR = (
-            math.gcd(8, OW2, OW, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
+            math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
             y.strides[0], y.strides[1], y.strides[2])
         )
-        vector = min(VECTOR, 16 // itemsize(features_sum_)) if features_sum_.strides[3] == 1 else 1
+        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
         is_small = N * O_ * OH * OW < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = fill(vector * factor * 128, N, O_, OH, OW)
@@ -1453,15 +1854,15 @@ def plan_forward(call):
             conv2d_scale_silu_forward_y_channels_last,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
-            O_, OH, OH2, OW, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
-            features_sum_.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
             call.wide == "float32" and itemsize(y) == 2,
         )
 
 
 def plan_backward(call):
-    KW, padding, stride, KH, OG, H, CG, C, W, N, OH2, O_, OW2, d_x, d_y, OW, OH, features_sum_, weight, x, scale, shift, d_weight_, d_scale, d_shift_ = call[
-        "KW padding stride KH OG H CG C W N OH2 O OW2 d_x d_y OW OH features_sum weight x scale shift d_weight d_scale d_shift"
+    KW, padding, stride, KH, OG, H, CG, C, W, N, OH2, O_, OW2, weight, d_x, d_y, OW, OH, features_sum, x, scale, shift, d_weight, d_scale, d_shift = call[
+        "KW padding stride KH OG H CG C W N OH2 O OW2 weight d_x d_y OW OH features_sum x scale shift d_weight d_scale d_shift"
     ]
     part = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * stride[0] * 3
     part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(padding[1] + 1, stride[1]) * stride[0] * 3
@@ -1469,17 +1870,28 @@ def plan_backward(call):
     part4 = part3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * OG * 3
     part5 = floordiv(KW + padding[1], stride[1]) * 3 + floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[1] + 1, stride[1]) * 3
     part6 = part5 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[0] + 1, stride[0]) * 4 + floordiv(KH + padding[0], stride[0]) * 3
-    part7 = max(call.reach, part2 + floordiv(padding[0] + 1, stride[0]) * stride[0] * 4 + floordiv(KH + padding[0], stride[0]) * stride[0] * 3 + stride[0] * 13 + padding[0], part4 + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, part6 + cdiv(H, stride[0]), floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, max(CG, 1) * stride[0] * stride[1], cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) * cdiv(W, stride[1])) <= 1073741824
+    part7 = max(call.reach, part2 + floordiv(padding[0] + 1, stride[0]) * stride[0] * 4 + floordiv(KH + padding[0], stride[0]) * stride[0] * 3 + stride[0] * 13 + padding[0], part4 + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, part6 + cdiv(H, stride[0]), floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, max(CG, 1) * stride[0] * stride[1], cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) * cdiv(W, stride[1])) <= 1073741824
     INDEX = "int32" if part7 else "int64"
     part8 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
     part9 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
     part10 = part9 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+    part11 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
+    part12 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part11)))
     is_product = (
         call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part8) or part10)
+        stride[1] >= 16 and part8) or part10) and not part12
+    )
+    part13 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+    part14 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+    part15 = part14 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+    part16 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
+    part17 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part16)))
+    is_product2 = (
+        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
+        stride[1] >= 16 and part13) or part15) and part17
     )
     if d_x.present:
-        if is_product:
+        if is_product or is_product2:
             if is_packed(d_y, (0, 2, 3, 1)):
                 call.slots["d_y_packed"] = call.slots["d_y"]
             else:
@@ -1495,11 +1907,11 @@ def plan_backward(call):
                     N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH, OW, d_y.strides[0], d_y.strides[1],
                     d_y.strides[2], d_y.strides[3], INDEX, call.wide,
                 )
-            if is_packed(features_sum_, (0, 2, 3, 1)):
+            if is_packed(features_sum, (0, 2, 3, 1)):
                 call.slots["features_sum_packed"] = call.slots["features_sum"]
             else:
-                VECTOR = math.gcd(8, OW2, features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2])
-                vector = min(VECTOR, 16 // itemsize(features_sum_)) if features_sum_.strides[3] == 1 else 1
+                VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
+                vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
                 BLOCK_I1 = fit(O_, max(vector, 4) * 8)
                 elements = vector * max(vector, 4) * 128 // BLOCK_I1
                 BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH2, OW2)
@@ -1508,9 +1920,10 @@ def plan_backward(call):
                     conv2d_scale_silu_backward_features_sum_packed,
                     cdiv(N, BLOCK_I0) * cdiv(OH2, BLOCK_I2) * cdiv(OW2, BLOCK_I3) * cdiv(O_, BLOCK_I1),
                     "features_sum features_sum_packed", N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH2, OW2,
-                    features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
-                    features_sum_.strides[3], INDEX, call.wide,
+                    features_sum.strides[0], features_sum.strides[1], features_sum.strides[2], features_sum.strides[3],
+                    INDEX, call.wide,
                 )
+        if is_product:
             if is_packed(weight, (0, 2, 3, 1)):
                 call.slots["weight_packed"] = call.slots["weight"]
             else:
@@ -1531,10 +1944,10 @@ def plan_backward(call):
                 cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
                 cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part18 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             factors = (
-                x.dtype if part11 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or
-                d_shift_.dtype == x.dtype) else "float32"
+                x.dtype if part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                d_shift.dtype == x.dtype) else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
@@ -1558,9 +1971,9 @@ def plan_backward(call):
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part12 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            part19 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
-                max(min(part12, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                max(min(part19, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
                 N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -1569,19 +1982,19 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part13 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
-            part14 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part20 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part21 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
-                d_x_sum,
+                conv2d_scale_silu_backward_d_x_sum_product,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
                 "scale shift d_x d_y_packed features_sum_packed weight_packed d_x_sum_parts", N, d_x_sum_parts,
                 scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
                 OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
                 padding[1], stride[0], stride[1],
-                x.dtype if part13 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype) else "float32",
+                x.dtype if part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
-                part14 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                part21 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -1602,68 +2015,176 @@ def plan_backward(call):
                     C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
                     INDEX, call.wide,
                 )
-        elif call.layout == 1:
-            BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                fill(1024, cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0],
-                stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] -
-                padding[1], stride[1]), stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]), cdiv(C, max(CG,
-                1)), max(CG, 1))
-            )
-            part15 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
-            call.launch(
-                conv2d_scale_silu_backward_d_x_sum_channels_last, part15 * cdiv(stride[1], BLOCK_W_INNER),
-                "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
-                BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
-                BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
-                d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
-                features_sum_.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
-            )
-        else:
-            BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                fill(1024, OG, max(CG, 1), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] -
-                padding[0], stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW +
-                stride[1] - padding[1], stride[1]), N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]), cdiv(W, stride[1]),
-                stride[1])
-            )
-            part16 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
-            call.launch(
-                conv2d_scale_silu_backward_d_x_sum, part16 * cdiv(stride[1], BLOCK_W_INNER),
-                "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
-                BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
-                BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
-                d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], features_sum_.strides[0], features_sum_.strides[1], features_sum_.strides[2],
-                features_sum_.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
-            )
-    is_product2 = (
-        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256)))
-    )
-    if d_weight_.present:
         if is_product2:
-            if is_packed(x, (0, 2, 3, 1)):
-                call.slots["x_packed"] = call.slots["x"]
-            else:
-                VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
-                vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
-                BLOCK_I1 = fit(C, max(vector, 4) * 8)
-                elements = vector * max(vector, 4) * 128 // BLOCK_I1
-                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
-                call.allocate("x_packed", N * H * W * C, x.dtype)
-                call.launch(
-                    conv2d_scale_silu_forward_x_packed,
-                    cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
-                    BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2],
-                    x.strides[3], INDEX, call.wide,
+            VECTOR = math.gcd(8, O_, OG)
+            count = floordiv(padding[1] - 1, stride[1]) * stride[1]
+            count2 = cdiv(count + KW + stride[1] - padding[1], stride[1])
+            test = stride[1] % 4 == 0
+            in_vectors = (
+                is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count - stride[1]) % 4 == 0 and
+                ((stride[1] == 1 and count2 % 4 == 0) or (test and (count2 == 1 or test)))) and VECTOR > 1
+            )
+            count3 = cdiv(H, stride[0]) * cdiv(W, stride[1])
+            m_most = max(min(128 if in_vectors else 64, power_above(count3 * 1024)), 16)
+            count4 = (
+                count2 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                * OG
+            )
+            part22 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            factors = (
+                x.dtype if part22 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                d_shift.dtype == x.dtype) else "float32"
+            )
+            is_single = factors == "float32"
+            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count4)), 16)
+            is_long = count4 > BLOCK_K * 32
+            count5 = max(CG, 1) * stride[0] * stride[1]
+            count6 = cdiv(C, max(CG, 1))
+            area = count3 * N * count5 * count6
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count5)), 16)
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            count7 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count7)
+            BLOCK_N2 = min(n_most, count7)
+            tiles = cdiv(count3 * N, BLOCK_M) * cdiv(count5, BLOCK_N2) * count6
+            is_heavy = (
+                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
+            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            part23 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            d_x_sum_parts = (
+                max(min(part23, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
+            )
+            if d_x_sum_parts > 1:
+                call.allocate(
+                    "d_x_sum_parts",
+                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
+                    call.wide,
                 )
+            part24 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part25 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            call.launch(
+                conv2d_scale_silu_backward_d_x_sum_product2,
+                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
+                "weight scale shift d_x d_y_packed features_sum_packed d_x_sum_parts", N, d_x_sum_parts,
+                scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
+                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
+                padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
+                weight.strides[3],
+                x.dtype if part24 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                INDEX,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                part25 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, max(CG, 1))
+                count = cdiv(C, max(CG, 1))
+                count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
+                count3 = max(CG, 1) * stride[0] * stride[1]
+                count4 = count * count2 * count3
+                count5 = max(min(VECTOR, 4), 2)
+                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
+                call.launch(
+                    conv2d_scale_silu_backward_d_x_sum_product_finish2,
+                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
+                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
+                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
+                    INDEX, call.wide,
+                )
+        elif call.layout == 1:
+            part26 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part27 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part28 = part27 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            if (
+                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
+                1) * stride[0] * stride[1] >= 16 and part26) or part28))
+            ):
+                BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
+                    fill(1024, cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0],
+                    stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] -
+                    padding[1], stride[1]), stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]), cdiv(C,
+                    max(CG, 1)), max(CG, 1))
+                )
+                part29 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                call.launch(
+                    conv2d_scale_silu_backward_d_x_sum_channels_last, part29 * cdiv(stride[1], BLOCK_W_INNER),
+                    "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
+                    BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                    BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                    d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+                    d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                    features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+                    weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                    call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                )
+        else:
+            part30 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part31 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part32 = part31 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            if (
+                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
+                1) * stride[0] * stride[1] >= 16 and part30) or part32))
+            ):
+                BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                    fill(1024, OG, max(CG, 1), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0]
+                    - padding[0], stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW +
+                    stride[1] - padding[1], stride[1]), N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]), cdiv(W,
+                    stride[1]), stride[1])
+                )
+                part33 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                call.launch(
+                    conv2d_scale_silu_backward_d_x_sum, part33 * cdiv(stride[1], BLOCK_W_INNER),
+                    "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
+                    BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                    BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                    d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+                    d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                    features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+                    weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                    call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                )
+    part34 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    is_product3 = (
+        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
+        >= 256 or OG >= 256))) and not part34
+    )
+    if d_weight.present and is_product3:
+        if is_packed(x, (0, 2, 3, 1)):
+            call.slots["x_packed"] = call.slots["x"]
+        else:
+            VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+            vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
+            BLOCK_I1 = fit(C, max(vector, 4) * 8)
+            elements = vector * max(vector, 4) * 128 // BLOCK_I1
+            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+            call.allocate("x_packed", N * H * W * C, x.dtype)
+            call.launch(
+                conv2d_scale_silu_forward_x_packed,
+                cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
+                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                INDEX, call.wide,
+            )
+    part35 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    is_product4 = (
+        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
+        >= 256 or OG >= 256))) and part35
+    )
+    if d_weight.present:
+        if is_product3 or is_product4:
             VECTOR = (
-                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum_.strides[0],
-                features_sum_.strides[1], features_sum_.strides[2])
+                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2])
             )
             is_small = N * cdiv(O_, OG) * OG * OH2 * OW2 < 1048576
             factor = 1 if is_small or VECTOR != 4 else 2 if VECTOR > 1 else 4
@@ -1674,28 +2195,29 @@ def plan_backward(call):
             BLOCK_OW = blocks[4]
             factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
             BLOCK_N = blocks[0] * factor2
-            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part36 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.allocate(
                 "factor_packed", N * cdiv(O_, OG) * OG * OH2 * OW2,
-                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype) else "float32",
+                x.dtype if part36 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
             )
             call.launch(
                 conv2d_scale_silu_backward_factor_packed,
                 cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
                 "scale shift d_y features_sum factor_packed", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_OH,
                 BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, O_, OG, OH, OH2, OW, OW2, d_y.strides[0], d_y.strides[1],
-                d_y.strides[2], d_y.strides[3], features_sum_.strides[0], features_sum_.strides[1],
-                features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
+                d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
             )
+        if is_product3:
             VECTOR = math.gcd(8, C, CG, OW2)
             in_vectors = VECTOR > 1
             count = CG * KH * KW
             m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
-            part18 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part37 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             factors = (
-                x.dtype if part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or
-                d_shift_.dtype == x.dtype) else "float32"
+                x.dtype if part37 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                d_shift.dtype == x.dtype) else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
@@ -1725,17 +2247,18 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part19 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
-            part20 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part38 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part39 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
-                d_weight, cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "d_weight x_packed factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight_.present, BLOCK_K,
-                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight_.strides[0],
-                d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], padding[0], padding[1], stride[0],
+                conv2d_scale_silu_backward_d_weight_sum_product,
+                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                "d_weight x_packed factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
+                d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1],
-                x.dtype if part19 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype) else "float32",
+                x.dtype if part38 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift_.present or d_shift_.dtype == x.dtype),
+                part39 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -1748,85 +2271,163 @@ def plan_backward(call):
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
-                    d_weight2,
+                    conv2d_scale_silu_backward_d_weight_sum_product_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0], d_weight_.strides[1],
-                    d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
+                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                )
+        if is_product4:
+            VECTOR = math.gcd(8, OW2)
+            in_vectors = (
+                is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or
+                stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1))) and VECTOR > 1
+            )
+            count = CG * KH * KW
+            m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
+            part40 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            factors = (
+                x.dtype if part40 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                d_shift.dtype == x.dtype) else "float32"
+            )
+            is_single = factors == "float32"
+            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N * OH2 * OW2 > BLOCK_K * 32
+            area = count * OG * cdiv(O_, OG)
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count2)
+            BLOCK_O_INNER = min(n_most, count2)
+            tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+            is_heavy = (
+                (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
+                8192 and tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+            STAGES = (
+                3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
+                cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
+            part41 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part42 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            call.launch(
+                conv2d_scale_silu_backward_d_weight_sum_product2,
+                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
+                d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
+                stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                x.dtype if part41 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                INDEX,
+                part42 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, CG)
+                count = CG * KH * KW
+                count2 = cdiv(O_, OG) * OG * count
+                count3 = max(min(VECTOR, 4), 2)
+                wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+                call.launch(
+                    conv2d_scale_silu_backward_d_weight_sum_product_finish2,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
+                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
                 )
         elif call.layout == 1:
-            BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                fill(1024, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
-            )
-            is_shared = (
-                cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
-                BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2,
-                BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            part21 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part21, 1)
-            if d_weight_sum_parts > 1:
-                call.allocate(
-                    "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+            if (
+                not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
+                and (CG * KH * KW >= 256 or OG >= 256))))
+            ):
+                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
+                    fill(1024, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
                 )
-            call.launch(
-                d_weight3,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
-                scale.strides[0], shift.strides[0], d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
-                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0],
-                padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
-                call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
-            )
-            if d_weight_sum_parts > 1:
-                count = cdiv(O_, OG) * OG * CG * KH * KW
-                wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                is_shared = (
+                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
+                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) *
+                    cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
                 )
-                elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                programs = call.card.multiprocessors * 8 if is_shared else 0
+                part43 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+                d_weight_sum_parts = max(part43, 1)
+                if d_weight_sum_parts > 1:
+                    call.allocate(
+                        "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+                    )
                 call.launch(
-                    d_weight4,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
-                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
+                    conv2d_scale_silu_backward_d_weight_sum_channels_last,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                    "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
+                    scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                    BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                    d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                    d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
+                    features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
+                    padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
+                    call.wide,
+                    call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
                 )
-        else:
+                if d_weight_sum_parts > 1:
+                    count = cdiv(O_, OG) * OG * CG * KH * KW
+                    wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                    fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
+                        fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                    )
+                    elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                    BLOCK_PART = fit(d_weight_sum_parts, elements)
+                    call.launch(
+                        conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
+                        cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                        "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                        BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
+                        d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    )
+        elif (
+            not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
+            and (CG * KH * KW >= 256 or OG >= 256))))
+        ):
             BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
                 fill(1024, OG, KH, N, cdiv(O_, OG), CG, OH2, OW2, KW)
             )
             is_shared = (
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH)
-                * cdiv(KW, BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) *
-                cdiv(OW2, BLOCK_OW) > 16
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
+                BLOCK_KH) * cdiv(KW, BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2,
+                BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
-            part22 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part22, 1)
+            part44 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part44, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                d_weight5,
+                conv2d_scale_silu_backward_d_weight_sum,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                 "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
-                scale.strides[0], shift.strides[0], d_weight_.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
                 BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                d_weight_.strides[0], d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3],
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
-                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], padding[0],
+                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
                 padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
                 call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
@@ -1838,13 +2439,13 @@ def plan_backward(call):
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    d_weight4,
+                    conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight_.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight_.strides[0],
-                    d_weight_.strides[1], d_weight_.strides[2], d_weight_.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
+                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
                 )
-    if d_scale.present or d_shift_.present:
+    if d_scale.present or d_shift.present:
         if call.layout == 1:
             count = N * OH2 * OW2
             wide = (128 if O_ >= call.card.multiprocessors * 1024 else 32) * 2
@@ -1866,13 +2467,13 @@ def plan_backward(call):
                 call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
                 call.allocate("d_shift_sum_parts", d_scale_sum_parts * O_, call.wide)
             call.launch(
-                d_shift, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
+                conv2d_scale_silu_backward_d_scale_sum_channels_last, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
                 "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
-                d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
-                d_scale.present, d_shift_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
-                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
+                d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
+                d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
             )
             if d_scale_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -1882,14 +2483,14 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    d_shift2, cdiv(O_, BLOCK_O), "d_scale d_shift d_scale_sum_parts d_shift_sum_parts",
-                    d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, d_scale.present, d_shift_.present,
-                    BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
+                    "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
+                    d_scale_sum_parts, d_scale.present, d_shift.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
             VECTOR = (
-                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum_.strides[0],
-                features_sum_.strides[1], features_sum_.strides[2])
+                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2])
             )
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             width = power_above(OW2)
@@ -1920,13 +2521,13 @@ def plan_backward(call):
                 call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
                 call.allocate("d_shift_sum_parts", d_scale_sum_parts * O_, call.wide)
             call.launch(
-                d_shift3, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
+                conv2d_scale_silu_backward_d_scale_sum, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
                 "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
-                d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
-                d_scale.present, d_shift_.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum_.strides[0],
-                features_sum_.strides[1], features_sum_.strides[2], features_sum_.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift_.present or itemsize(d_shift_) == 2),
+                d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
+                d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
                 num_warps=warps,
             )
             if d_scale_sum_parts > 1:
@@ -1937,9 +2538,9 @@ def plan_backward(call):
                 BLOCK_O = fit(O_, min(wide, power_below(fewer)))
                 BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
                 call.launch(
-                    d_shift2, cdiv(O_, BLOCK_O), "d_scale d_shift d_scale_sum_parts d_shift_sum_parts",
-                    d_scale.strides[0], d_shift_.strides[0], d_scale_sum_parts, d_scale.present, d_shift_.present,
-                    BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                    conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
+                    "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
+                    d_scale_sum_parts, d_scale.present, d_shift.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
 
 
@@ -2434,7 +3035,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "9c90d6ce1b56",
+    "3ac16579266d",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

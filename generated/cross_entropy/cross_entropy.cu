@@ -341,7 +341,7 @@ __device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc000
 //     top[*b])
 // loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
 //     nan)
-__global__ void __launch_bounds__(256) total(
+__global__ void __launch_bounds__(256) cross_entropy_forward_llm(
     const float* __restrict__ logits_ptr, const long long* __restrict__ label_ptr, float* __restrict__ loss_ptr,
     float* __restrict__ top_max_ptr, float* __restrict__ total_ptr, int V, long long ignore_index) {
   const int program = blockIdx.x;
@@ -392,13 +392,13 @@ __global__ void __launch_bounds__(256) total(
 
 // top_max[*b] = max(logits[*b, v] for v in V)
 // top[*b] = detach(top_max[*b])
-// total2[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
-// surprise[*b] = log(total2[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
+// total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
+// surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
 //     top[*b])
 // loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
 //     nan)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total2(
+__global__ void __launch_bounds__(256) cross_entropy_forward(
     Data<Float> logits_ptr, Data<void> label_ptr, Data<Float> loss_ptr, real* __restrict__ top_max_ptr,
     real* __restrict__ total_ptr, Index B, Index BLOCK_B, Index BLOCK_V, Index V, long long ignore_index,
     Index logits_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes label_strides,
@@ -439,19 +439,19 @@ __global__ void __launch_bounds__(256) total2(
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
   top_max = across_some_threads<Maximum, 256>(top_max, BLOCK_V / 8 - 1);
-  real total2 = real(0.0);
+  real total = real(0.0);
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    total2 += total_so_far[v_slot] * maybe_rough_exp<Float>(tops[v_slot] - top_max);
+    total += total_so_far[v_slot] * maybe_rough_exp<Float>(tops[v_slot] - top_max);
   }
-  total2 = across_some_threads<Sum, 256>(total2, BLOCK_V / 8 - 1);
+  total = across_some_threads<Sum, 256>(total, BLOCK_V / 8 - 1);
   long long label;
   load_integers<1>(&label, label_ptr + find<Index>(b, B_sizes, label_strides), b_inside);
   const bool b_test2 = label >= 0;
   const bool b_test3 = label < static_cast<long long>(V);
   real logits2;
   load_data<1>(&logits2, logits_ptr + (logits_offset + label * unit_stride<VECTOR>(logits_stride_1)), b_inside && b_test2 && b_test3);
-  const real total2 = V > 0 ? total2 : real(0.0);
+  const real total2 = V > 0 ? total : real(0.0);
   const real surprise = log(total2) - (logits2 - top_max);
   const real loss = label == ignore_index ? real(0.0) : surprise * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
   store_one(top_max_ptr + find<Index>(b, B_sizes, top_max_strides), top_max, b_inside && v_lane == 0);
@@ -462,7 +462,7 @@ __global__ void __launch_bounds__(256) total2(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // top_max[*b] = max(logits[*b, v] for v in V)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) top_max(
+__global__ void __launch_bounds__(256) cross_entropy_forward_top_max(
     Data<Float> logits_ptr, real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_V, Index V,
     Index count, Index logits_stride_1, Index parts, long long parts_inverse, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes logits_strides) {
@@ -495,7 +495,7 @@ __global__ void __launch_bounds__(256) top_max(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) top_max2(
+__global__ void __launch_bounds__(256) cross_entropy_forward_top_max_finish(
     real* __restrict__ top_max_ptr, const real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes top_max_strides) {
   const Index program = blockIdx.x;
@@ -512,20 +512,20 @@ __global__ void __launch_bounds__(256) top_max2(
     load<1>(&top_max_parts, top_max_parts_ptr + (part * B + b), b_inside && part_inside);
     top_max_so_far = maximum(top_max_so_far, part_inside ? top_max_parts : real(-infinity()));
   }
-  real top_max2;
-  top_max2 = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max2, b_inside && part_lane == 0);
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // top[*b] = detach(top_max[*b])
-// total3[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
-// surprise[*b] = log(total3[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
+// total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
+// surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
 //     top[*b])
 // loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
 //     nan)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total3(
+__global__ void __launch_bounds__(256) cross_entropy_forward_total(
     Data<Float> logits_ptr, const real* __restrict__ top_max_ptr, real* __restrict__ total_parts_ptr, Index B,
     Index BLOCK_B, Index BLOCK_V, Index V, Index count, Index logits_stride_1, Index parts, long long parts_inverse,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes logits_strides, READ_IN_PLACE Axes top_max_strides) {
@@ -553,14 +553,14 @@ __global__ void __launch_bounds__(256) total3(
       total_so_far = choose(v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) < V, total_so_far + maybe_rough_exp<Float>(logits[v_slot] - top_max), total_so_far);
     }
   }
-  real total3;
-  total3 = across_some_threads<Sum, 256>(total_so_far, BLOCK_V / 8 - 1);
-  store_one(total_parts_ptr + (part * B + b), total3, b_inside && v_lane == 0);
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_V / 8 - 1);
+  store_one(total_parts_ptr + (part * B + b), total, b_inside && v_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total4(
+__global__ void __launch_bounds__(256) cross_entropy_forward_total_finish(
     Data<Float> logits_ptr, Data<void> label_ptr, Data<Float> loss_ptr, const real* __restrict__ top_max_ptr,
     real* __restrict__ total_ptr, const real* __restrict__ total_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_PART,
     Index V, long long ignore_index, Index logits_stride_1, Index parts, READ_IN_PLACE Axes B_sizes,
@@ -579,8 +579,8 @@ __global__ void __launch_bounds__(256) total4(
     load<1>(&total_parts, total_parts_ptr + (part * B + b), b_inside && part < parts);
     total_so_far += total_parts;
   }
-  real total4;
-  total4 = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
   long long label;
   load_integers<1>(&label, label_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, label_strides)), b_inside);
   real top_max;
@@ -589,8 +589,8 @@ __global__ void __launch_bounds__(256) total4(
   const bool b_test3 = label < static_cast<long long>(V);
   real logits;
   load_data<1>(&logits, logits_ptr + (find<Index>(b, B_sizes, logits_strides) + label * logits_stride_1), b_inside && b_test2 && b_test3);
-  const real product = (log(total4) - (logits - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
-  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total4, b_inside && part_lane == 0);
+  const real product = (log(total) - (logits - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
+  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total, b_inside && part_lane == 0);
   store_one(loss_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, loss_strides)), label == ignore_index ? real(0.0) : product, b_inside && part_lane == 0);
 }
 
@@ -1225,8 +1225,8 @@ struct Call {
   Tensor logits{"logits", "[*B, V]"};
   Tensor label{"label", "[*B]"};
   Tensor loss{"loss", "[*B]"};
-  Tensor top_max_{"top_max", "[*B]"};
-  Tensor total_{"total", "[*B]"};
+  Tensor top_max{"top_max", "[*B]"};
+  Tensor total{"total", "[*B]"};
   Tensor d_loss{"d_loss", "[*B]"};
   Tensor d_logits{"d_logits", "[*B, V]"};
 
@@ -1235,29 +1235,28 @@ struct Call {
     take_input(plan, logits, call.logits, kFloats, {B, V});
     need(call.label, "the input label");
     take_input(plan, label, call.label, kInts, {B});
-    lay_out(top_max_, plan.wide, {B}, {&label});
-    lay_out(total_, plan.wide, {B}, {&label});
-    take_saved(plan, top_max_);
-    take_saved(plan, total_);
+    lay_out(top_max, plan.wide, {B}, {&label});
+    lay_out(total, plan.wide, {B}, {&label});
+    take_saved(plan, top_max);
+    take_saved(plan, total);
   }
 
   void forward() {
     lay_out(loss, logits.view.dtype, {B}, {&label});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
     take_result(plan, loss, call.loss);
-    merge(B, {&logits, &label, &loss, &top_max_, &total_});
+    merge(B, {&logits, &label, &loss, &top_max, &total});
     if (!ready(plan)) return;
 
     // llm
     if (all_are(CODEGEN_FLOAT32, {&logits, &loss}) && all_are(CODEGEN_INT64, {&label}) && B.rank == 1 &&
         logits.address % 16 == 0 && (logits.group_stride[0] == V || B <= 1) && (logits.stride[1] == 1 || V <= 1) &&
         label.address % 16 == 0 && (label.group_stride[0] == 1 || B <= 1) && loss.address % 16 == 0 &&
-        (loss.group_stride[0] == 1 || B <= 1) && top_max_.address % 16 == 0 &&
-        (top_max_.group_stride[0] == 1 || B <= 1) && total_.address % 16 == 0 &&
-        (total_.group_stride[0] == 1 || B <= 1) && V % 4 == 0 && B <= 1073741824 && V <= 1073741824 &&
-        logits.span < 2147483647 && label.span < 2147483647 && loss.span < 2147483647 && top_max_.span < 2147483647 &&
-        total_.span < 2147483647 && V >= 256) {
-      launch(plan, total, B, 256, logits, label, loss, top_max_, total_, V, params.ignore_index);
+        (loss.group_stride[0] == 1 || B <= 1) && top_max.address % 16 == 0 &&
+        (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
+        V % 4 == 0 && B <= 1073741824 && V <= 1073741824 && logits.span < 2147483647 && label.span < 2147483647 &&
+        loss.span < 2147483647 && top_max.span < 2147483647 && total.span < 2147483647 && V >= 256) {
+      launch(plan, cross_entropy_forward_llm, B, 256, logits, label, loss, top_max, total, V, params.ignore_index);
       return;
     }
 
@@ -1272,10 +1271,10 @@ struct Call {
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, V_block);
       BLOCK_V = V_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(total2), shared_dtype({&logits, &loss}), VECTOR_, INDEX, cdiv(B, BLOCK_B),
-                      256, logits, label, loss, top_max_, total_, B, BLOCK_B, BLOCK_V, V, params.ignore_index,
-                      logits.stride[1], B.size, label.group_stride, logits.group_stride, loss.group_stride,
-                      top_max_.group_stride, total_.group_stride);
+      launch_instance(plan, CODEGEN_TEMPLATE(cross_entropy_forward), shared_dtype({&logits, &loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B), 256, logits, label, loss, top_max, total, B, BLOCK_B, BLOCK_V, V,
+                      params.ignore_index, logits.stride[1], B.size, label.group_stride, logits.group_stride,
+                      loss.group_stride, top_max.group_stride, total.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
       V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
@@ -1285,16 +1284,16 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       top_max_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       top_max_parts2 = plan.workspace.take(top_max_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts, 256, logits,
-                   top_max_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1], top_max_parts,
-                   floor_quotient(4611686018427387904, top_max_parts) + 1, B.size, logits.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(top_max_, 0));
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts,
+                   256, logits, top_max_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
+                   top_max_parts, floor_quotient(4611686018427387904, top_max_parts) + 1, B.size, logits.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max2), VECTOR_, cdiv(B, BLOCK_B), 256, top_max_, top_max_parts2, B,
-                   BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   top_max, top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
       VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
       V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
@@ -1303,20 +1302,20 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       total_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       total_parts2 = plan.workspace.take(total_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(total3), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256, logits, top_max_,
-                   total_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1], total_parts,
-                   floor_quotient(4611686018427387904, total_parts) + 1, B.size, logits.group_stride,
-                   top_max_.group_stride);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, B), vector_of(label, 0)), vector_of(top_max_, 0)), vector_of(total_, 0)),
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256,
+                   logits, top_max, total_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
+                   total_parts, floor_quotient(4611686018427387904, total_parts) + 1, B.size, logits.group_stride,
+                   top_max.group_stride);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, B), vector_of(label, 0)), vector_of(top_max, 0)), vector_of(total, 0)),
                 vector_of(loss, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(total4), VECTOR_, cdiv(B, BLOCK_B), 256, logits, label, loss, top_max_,
-                   total_, total_parts2, B, BLOCK_B, BLOCK_PART, V, params.ignore_index, logits.stride[1], total_parts,
-                   B.size, label.group_stride, logits.group_stride, loss.group_stride, top_max_.group_stride,
-                   total_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_total_finish), VECTOR_, cdiv(B, BLOCK_B), 256, logits,
+                   label, loss, top_max, total, total_parts2, B, BLOCK_B, BLOCK_PART, V, params.ignore_index,
+                   logits.stride[1], total_parts, B.size, label.group_stride, logits.group_stride, loss.group_stride,
+                   top_max.group_stride, total.group_stride);
     }
   }
 
@@ -1328,21 +1327,20 @@ struct Call {
     need(call.d_loss, "the upstream gradient d_loss");
     lay_out(d_loss, logits.view.dtype, {B});
     take_like(plan, d_loss, call.d_loss);
-    merge(B, {&logits, &label, &d_loss, &top_max_, &total_, &d_logits});
+    merge(B, {&logits, &label, &d_loss, &top_max, &total, &d_logits});
     if (!ready(plan)) return;
 
     // llm
     if (all_are(CODEGEN_FLOAT32, {&logits, &d_loss, &d_logits}) && all_are(CODEGEN_INT64, {&label}) && B.rank == 1 &&
         logits.address % 16 == 0 && (logits.group_stride[0] == V || B <= 1) && (logits.stride[1] == 1 || V <= 1) &&
         label.address % 16 == 0 && (label.group_stride[0] == 1 || B <= 1) && d_loss.address % 16 == 0 &&
-        (d_loss.group_stride[0] == 1 || B <= 1) && top_max_.address % 16 == 0 &&
-        (top_max_.group_stride[0] == 1 || B <= 1) && total_.address % 16 == 0 &&
-        (total_.group_stride[0] == 1 || B <= 1) && d_logits.address % 16 == 0 &&
-        (d_logits.group_stride[0] == V || B <= 1) && (d_logits.stride[1] == 1 || V <= 1) && V % 4 == 0 &&
-        B <= 1073741824 && V <= 1073741824 && logits.span < 2147483647 && label.span < 2147483647 &&
-        d_loss.span < 2147483647 && top_max_.span < 2147483647 && total_.span < 2147483647 &&
-        d_logits.span < 2147483647 && V >= 256) {
-      launch(plan, cross_entropy_backward_llm, B * ((V + 1023) / 1024), 128, logits, label, d_loss, top_max_, total_,
+        (d_loss.group_stride[0] == 1 || B <= 1) && top_max.address % 16 == 0 &&
+        (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
+        d_logits.address % 16 == 0 && (d_logits.group_stride[0] == V || B <= 1) &&
+        (d_logits.stride[1] == 1 || V <= 1) && V % 4 == 0 && B <= 1073741824 && V <= 1073741824 &&
+        logits.span < 2147483647 && label.span < 2147483647 && d_loss.span < 2147483647 && top_max.span < 2147483647 &&
+        total.span < 2147483647 && d_logits.span < 2147483647 && V >= 256) {
+      launch(plan, cross_entropy_backward_llm, B * ((V + 1023) / 1024), 128, logits, label, d_loss, top_max, total,
              d_logits, V, params.ignore_index, floor_quotient(4611686018427387904, (V + 1023) / 1024) + 1);
       return;
     }
@@ -1355,11 +1353,11 @@ struct Call {
     BLOCK_B = floor_quotient(256, V_block);
     BLOCK_V = V_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(cross_entropy_backward), shared_dtype({&logits, &d_loss, &d_logits}),
-                    VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(V, BLOCK_V), 256, logits, label, d_loss, top_max_, total_,
+                    VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(V, BLOCK_V), 256, logits, label, d_loss, top_max, total,
                     d_logits, B, BLOCK_B, BLOCK_V, V, d_logits.stride[1], params.ignore_index, logits.stride[1],
                     cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, B.size,
                     d_logits.group_stride, d_loss.group_stride, label.group_stride, logits.group_stride,
-                    top_max_.group_stride, total_.group_stride);
+                    top_max.group_stride, total.group_stride);
   }
 };
 

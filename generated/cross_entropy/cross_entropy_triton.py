@@ -72,7 +72,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def total(
+def cross_entropy_forward(
     logits_ptr, label_ptr, loss_ptr, top_max_ptr, total_ptr, B, V, ignore_index: tl.int64, logits_stride_1, B_sizes,
     label_strides, logits_strides, loss_strides, top_max_strides, total_strides, BLOCK_B: tl.constexpr,
     BLOCK_V: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
@@ -116,7 +116,7 @@ def total(
 
 
 @triton.jit
-def top_max(
+def cross_entropy_forward_top_max(
     logits_ptr, top_max_parts_ptr, B, V, logits_stride_1, parts, B_sizes, logits_strides, BLOCK_B: tl.constexpr,
     BLOCK_V: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -140,7 +140,7 @@ def top_max(
 
 
 @triton.jit
-def top_max2(
+def cross_entropy_forward_top_max_finish(
     top_max_ptr, top_max_parts_ptr, B, parts, B_sizes, top_max_strides, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -156,20 +156,20 @@ def top_max2(
         part_inside = part < parts
         top_max_parts = tl.load(top_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
-    top_max2 = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max2, mask=b_inside)
+    top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
 
 
 @triton.jit
-def total2(
+def cross_entropy_forward_total(
     logits_ptr, top_max_ptr, total_parts_ptr, B, V, logits_stride_1, parts, B_sizes, logits_strides, top_max_strides,
     BLOCK_B: tl.constexpr, BLOCK_V: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
     ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # top[*b] = detach(top_max[*b])
-    # total2[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
-    # surprise[*b] = log(total2[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
+    # total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
+    # surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
     #     top[*b])
     # loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
     #     nan)
@@ -187,12 +187,12 @@ def total2(
         v_inside = v < V
         logits = tl.load(logits_ptr + (logits_offset + v * logits_stride_1), mask=b_inside & v_inside, other=0).to(real)
         total_so_far += tl.where(v_inside, maybe_rough_exp(logits - top_max, ROUGH), 0.0)
-    total2 = tl.sum(total_so_far, 1, keep_dims=True)
-    tl.store(total_parts_ptr + (part * B + b), total2, mask=b_inside)
+    total = tl.sum(total_so_far, 1, keep_dims=True)
+    tl.store(total_parts_ptr + (part * B + b), total, mask=b_inside)
 
 
 @triton.jit
-def total3(
+def cross_entropy_forward_total_finish(
     logits_ptr, label_ptr, loss_ptr, top_max_ptr, total_ptr, total_parts_ptr, B, V, ignore_index: tl.int64,
     logits_stride_1, parts, B_sizes, label_strides, logits_strides, loss_strides, top_max_strides, total_strides,
     BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -208,14 +208,14 @@ def total3(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         total_so_far += total_parts
-    total3 = tl.sum(total_so_far, 0, keep_dims=True)
+    total = tl.sum(total_so_far, 0, keep_dims=True)
     label = tl.load(label_ptr + locate(b, B_sizes, label_strides), mask=b_inside, other=0).to(tl.int64)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
     logits = tl.load(logits_ptr + (locate(b, B_sizes, logits_strides) + label * logits_stride_1), mask=b_inside & b_test2 & b_test3, other=0).to(real)
-    product = (libdevice.log(total3) - (logits - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
-    tl.store(total_ptr + locate(b, B_sizes, total_strides), total3, mask=b_inside)
+    product = (libdevice.log(total) - (logits - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
+    tl.store(total_ptr + locate(b, B_sizes, total_strides), total, mask=b_inside)
     tl.store(loss_ptr + locate(b, B_sizes, loss_strides), tl.where(label == ignore_index, 0.0, product), mask=b_inside)
 
 
@@ -261,11 +261,11 @@ def check_params(params):
 
 
 def plan_forward(call):
-    V, logits, ignore_index, loss, label, top_max_, total_, B_shape = call[
+    V, logits, ignore_index, loss, label, top_max, total, B_shape = call[
         "V logits ignore_index loss label top_max total *B"
     ]
     B_sizes, logits_strides, label_strides, loss_strides, top_max_strides, total_strides = merge_axes(
-        B_shape, [logits.strides, label.strides, loss.strides, top_max_.strides, total_.strides],
+        B_shape, [logits.strides, label.strides, loss.strides, top_max.strides, total.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -282,9 +282,9 @@ def plan_forward(call):
         BLOCK_V = width if fits else blocks[1]
         warps = min(row_warps if fits else 8, call.card.most_warps)
         call.launch(
-            total, cdiv(B, BLOCK_B), "logits label loss top_max total", B, V, ignore_index, logits.strides[-1], B_sizes,
-            label_strides, logits_strides, loss_strides, top_max_strides, total_strides, BLOCK_B, BLOCK_V, VECTOR,
-            INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
+            cross_entropy_forward, cdiv(B, BLOCK_B), "logits label loss top_max total", B, V, ignore_index,
+            logits.strides[-1], B_sizes, label_strides, logits_strides, loss_strides, top_max_strides, total_strides,
+            BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
         )
     else:
         VECTOR = math.gcd(8, V, *logits_strides)
@@ -294,8 +294,9 @@ def plan_forward(call):
         top_max_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("top_max_parts", top_max_parts * B, call.wide)
         call.launch(
-            top_max, cdiv(B, BLOCK_B) * top_max_parts, "logits top_max_parts", B, V, logits.strides[-1], top_max_parts,
-            B_sizes, logits_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide, num_warps=8,
+            cross_entropy_forward_top_max, cdiv(B, BLOCK_B) * top_max_parts, "logits top_max_parts", B, V,
+            logits.strides[-1], top_max_parts, B_sizes, logits_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide,
+            num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -304,8 +305,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
         call.launch(
-            top_max2, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes, top_max_strides, BLOCK_B,
-            BLOCK_PART, VECTOR, INDEX, call.wide,
+            cross_entropy_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
+            top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, V, *logits_strides)
         vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[-1] == 1 else 1
@@ -314,9 +315,9 @@ def plan_forward(call):
         total_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("total_parts", total_parts * B, call.wide)
         call.launch(
-            total2, cdiv(B, BLOCK_B) * total_parts, "logits top_max total_parts", B, V, logits.strides[-1], total_parts,
-            B_sizes, logits_strides, top_max_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(loss) == 2, num_warps=8,
+            cross_entropy_forward_total, cdiv(B, BLOCK_B) * total_parts, "logits top_max total_parts", B, V,
+            logits.strides[-1], total_parts, B_sizes, logits_strides, top_max_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX,
+            call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -325,18 +326,18 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
         call.launch(
-            total3, cdiv(B, BLOCK_B), "logits label loss top_max total total_parts", B, V, ignore_index,
-            logits.strides[-1], total_parts, B_sizes, label_strides, logits_strides, loss_strides, top_max_strides,
-            total_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            cross_entropy_forward_total_finish, cdiv(B, BLOCK_B), "logits label loss top_max total total_parts", B, V,
+            ignore_index, logits.strides[-1], total_parts, B_sizes, label_strides, logits_strides, loss_strides,
+            top_max_strides, total_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
 def plan_backward(call):
-    V, logits, d_logits, ignore_index, label, d_loss, top_max_, total_, B_shape = call[
+    V, logits, d_logits, ignore_index, label, d_loss, top_max, total, B_shape = call[
         "V logits d_logits ignore_index label d_loss top_max total *B"
     ]
     B_sizes, logits_strides, label_strides, d_loss_strides, top_max_strides, total_strides, d_logits_strides = merge_axes(
-        B_shape, [logits.strides, label.strides, d_loss.strides, top_max_.strides, total_.strides, d_logits.strides],
+        B_shape, [logits.strides, label.strides, d_loss.strides, top_max.strides, total.strides, d_logits.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -774,7 +775,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "800bfb9291d4",
+    "1397f6fff121",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

@@ -325,7 +325,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) claim(
+__global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
@@ -396,7 +396,7 @@ __global__ void __launch_bounds__(128) claim(
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(256) count(
+__global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
     const float* __restrict__ mask_ptr, long long* __restrict__ owner_ptr, const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr, float* __restrict__ error_parts_ptr,
@@ -465,9 +465,9 @@ __global__ void __launch_bounds__(256) count(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count2 = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count2 if count2 > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(256) count2(
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+__global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_sum(
     float* __restrict__ loss_ptr, float* __restrict__ count_ptr, const float* __restrict__ objectness_sum_parts_ptr,
     const float* __restrict__ error_parts_ptr, const float* __restrict__ count_parts_ptr, int B, int P, int parts,
     float lambda_box, float lambda_obj) {
@@ -499,15 +499,15 @@ __global__ void __launch_bounds__(256) count2(
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
-  float count2;
-  count2 = across_threads<Sum, 255, 256>(count_so_far);
+  float count;
+  count = across_threads<Sum, 255, 256>(count_so_far);
   float error;
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
   const float objectness = objectness_sum / float(B * P);
-  const float loss = lambda_box * choose(count2 > 0.0f, error / count2, 0.0f) + lambda_obj * objectness;
-  if (thread == 0) count_ptr[0] = count2;
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
+  if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
 
@@ -522,8 +522,8 @@ __global__ void __launch_bounds__(256) count2(
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim2[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(256) claim2(
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+__global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
@@ -580,12 +580,12 @@ __global__ void __launch_bounds__(256) claim2(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  int claim2[4];
+  int claim[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim2[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  if (thread == 0) store<4>(claim_ptr + (b * G + g), &claim2[0]);
+  if (thread == 0) store<4>(claim_ptr + (b * G + g), &claim[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -599,8 +599,8 @@ __global__ void __launch_bounds__(256) claim2(
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count3 = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(64) count3(
+// count = sum(matched[b, p] for b in B for p in P)
+__global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
     const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
     const float* __restrict__ mask_ptr, long long* __restrict__ owner_ptr, const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr, float* __restrict__ error_parts_ptr,
@@ -689,9 +689,9 @@ __global__ void __launch_bounds__(64) count3(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count4 = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count4 if count4 > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(512) count4(
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+__global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_sum(
     float* __restrict__ loss_ptr, float* __restrict__ count_ptr, const float* __restrict__ objectness_sum_parts_ptr,
     const float* __restrict__ error_parts_ptr, const float* __restrict__ count_parts_ptr, int B, int P, int parts,
     float lambda_box, float lambda_obj) {
@@ -724,15 +724,15 @@ __global__ void __launch_bounds__(512) count4(
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
-  float count4;
-  count4 = across_threads<Sum, 511, 512>(count_so_far);
+  float count;
+  count = across_threads<Sum, 511, 512>(count_so_far);
   float error;
   error = across_threads<Sum, 511, 512>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 511, 512>(objectness_sum_so_far);
   const float objectness = objectness_sum / float(B * P);
-  const float loss = lambda_box * choose(count4 > 0.0f, error / count4, 0.0f) + lambda_obj * objectness;
-  if (thread == 0) count_ptr[0] = count4;
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
+  if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
 
@@ -747,9 +747,9 @@ __global__ void __launch_bounds__(512) count4(
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim3[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim3(
+__global__ void __launch_bounds__(256) detection_loss_forward_claim(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, long long* __restrict__ claim_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
     Index g_tiles, long long g_tiles_inverse, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
@@ -835,14 +835,14 @@ __global__ void __launch_bounds__(256) claim3(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim_top[g_slot] = across_some_threads<Maximum, 256>(claim_best[g_slot], BLOCK_P - 1);
   }
-  Index claim3[4];
+  Index claim[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim3[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim3[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
@@ -857,14 +857,14 @@ __global__ void __launch_bounds__(256) claim3(
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count5 = sum(matched[b, p] for b in B for p in P)
+// count = sum(matched[b, p] for b in B for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) count5(
+__global__ void __launch_bounds__(256) detection_loss_forward_owner(
     Data<Float> boxes_ptr, Data<Float> scores_ptr, Data<Float> truth_ptr, Data<Float> mask_ptr,
     long long* __restrict__ owner_ptr, const long long* __restrict__ claim_ptr,
     real* __restrict__ objectness_sum_parts_ptr, real* __restrict__ error_parts_ptr, real* __restrict__ count_parts_ptr,
     Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1,
-    Index boxes_stride_2, Index count5, Index count2, long long count2_inverse, Index mask_stride_0, Index mask_stride_1,
+    Index boxes_stride_2, Index count, Index count2, long long count2_inverse, Index mask_stride_0, Index mask_stride_1,
     Index owner_stride_0, Index owner_stride_1, Index parts, Index scores_stride_0, Index scores_stride_1,
     Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
   const Index program = blockIdx.x;
@@ -876,7 +876,7 @@ __global__ void __launch_bounds__(256) count5(
   real error_so_far = real(0.0);
   real count_so_far = real(0.0);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
-  for (Index tile = program; tile < count5 * count2; tile += parts) {
+  for (Index tile = program; tile < count * count2; tile += parts) {
     const Index b = tile / by_count2 * BLOCK_B + b_lane;
     const Index p = tile % by_count2 * BLOCK_P + p_lane;
     const bool b_inside = b < B;
@@ -948,10 +948,10 @@ __global__ void __launch_bounds__(256) count5(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count6 = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count6 if count6 > 0.0 else 0.0) + lambda_obj * objectness
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) count6(
+__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum(
     Data<Float> loss_ptr, real* __restrict__ count_ptr, const real* __restrict__ objectness_sum_parts_ptr,
     const real* __restrict__ error_parts_ptr, const real* __restrict__ count_parts_ptr, Index B, Index P, Index parts,
     double lambda_box, double lambda_obj) {
@@ -984,22 +984,22 @@ __global__ void __launch_bounds__(256) count6(
     #pragma unroll
     for (int part_slot = 0; part_slot < 8; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
-  real count6;
-  count6 = across_threads<Sum, 255, 256>(count_so_far);
+  real count;
+  count = across_threads<Sum, 255, 256>(count_so_far);
   real error;
   error = across_threads<Sum, 255, 256>(error_so_far);
   real objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
   const real objectness = objectness_sum / real(B * P);
-  const real loss = real(lambda_box) * choose(count6 > real(0.0), error / count6, real(0.0)) + real(lambda_obj) * objectness;
-  store_one(count_ptr, count6, part_lane == 0);
+  const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * objectness;
+  store_one(count_ptr, count, part_lane == 0);
   store_one(loss_ptr, loss, part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // .
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim_top(
+__global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
     Index count, Index g_tiles, long long g_tiles_inverse, Index parts, long long parts_inverse, Index truth_stride_0,
@@ -1093,7 +1093,7 @@ __global__ void __launch_bounds__(256) claim_top(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim_top2(
+__global__ void __launch_bounds__(256) detection_loss_forward_claim_top_finish(
     real* __restrict__ claim_top_ptr, const real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -1114,9 +1114,9 @@ __global__ void __launch_bounds__(256) claim_top2(
     load<1>(&claim_top_parts, claim_top_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
     claim_top_so_far = maximum(claim_top_so_far, part_inside ? claim_top_parts : real(-infinity()));
   }
-  real claim_top2;
-  claim_top2 = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  store_one(claim_top_ptr + (b * G + g), claim_top2, b_inside && g_inside && part_lane == 0);
+  real claim_top;
+  claim_top = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  store_one(claim_top_ptr + (b * G + g), claim_top, b_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1131,9 +1131,9 @@ __global__ void __launch_bounds__(256) claim_top2(
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim4[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim4(
+__global__ void __launch_bounds__(256) detection_loss_forward_claim2(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, const real* __restrict__ claim_top_ptr,
     long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P,
     Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index g_tiles,
@@ -1221,20 +1221,20 @@ __global__ void __launch_bounds__(256) claim4(
       claim_so_far[g_slot] = minimum(claim_so_far[g_slot], p_inside & ((chosen == claim_top[g_slot]) | (chosen != chosen)) ? static_cast<long long>(p) : 9223372036854775806LL);
     }
   }
-  long long claim4[4];
+  long long claim[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim4[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim4[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim5(
+__global__ void __launch_bounds__(256) detection_loss_forward_claim_finish(
     long long* __restrict__ claim_ptr, const long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -1255,15 +1255,15 @@ __global__ void __launch_bounds__(256) claim5(
     load<1>(&claim_parts, claim_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
     claim_so_far = minimum(claim_so_far, part_inside ? claim_parts : 9223372036854775807LL);
   }
-  long long claim5;
-  claim5 = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim5;
+  long long claim;
+  claim = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) owner(
+__global__ void __launch_bounds__(256) detection_loss_forward_owner2(
     Data<Float> mask_ptr, const long long* __restrict__ claim_ptr, long long* __restrict__ owner_parts_ptr, Index B,
     Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index count, Index mask_stride_0,
     Index mask_stride_1, Index p_tiles, long long p_tiles_inverse, Index parts, long long parts_inverse) {
@@ -1304,7 +1304,7 @@ __global__ void __launch_bounds__(256) owner(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) owner2(
+__global__ void __launch_bounds__(256) detection_loss_forward_owner_finish(
     long long* __restrict__ owner_ptr, const long long* __restrict__ owner_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_P, Index BLOCK_PART, Index P, Index owner_stride_0, Index owner_stride_1, Index p_tiles,
     long long p_tiles_inverse, Index parts) {
@@ -1326,9 +1326,9 @@ __global__ void __launch_bounds__(256) owner2(
     load<1>(&owner_parts, owner_parts_ptr + (part * (B * P) + b * P + p), b_inside && p_inside && part_inside);
     owner_so_far = maximum(owner_so_far, part_inside ? owner_parts : -1);
   }
-  long long owner2;
-  owner2 = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
-  if (b_inside && p_inside && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner2;
+  long long owner;
+  owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
+  if (b_inside && p_inside && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1342,14 +1342,14 @@ __global__ void __launch_bounds__(256) owner2(
 // objectness = objectness_sum / float(B * P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
 //     owner[b, p] >= 0)
-// count7 = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count7 if count7 > 0.0 else 0.0) + lambda_obj * objectness
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) count7(
+__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum2(
     Data<Float> boxes_ptr, Data<Float> scores_ptr, Data<Float> truth_ptr, const long long* __restrict__ owner_ptr,
     real* __restrict__ objectness_sum_parts_ptr, real* __restrict__ error_parts_ptr, real* __restrict__ count_parts_ptr,
     Index B, Index BLOCK_B, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1,
-    Index boxes_stride_2, Index count7, Index count2, long long count2_inverse, Index owner_stride_0,
+    Index boxes_stride_2, Index count, Index count2, long long count2_inverse, Index owner_stride_0,
     Index owner_stride_1, Index parts, Index scores_stride_0, Index scores_stride_1, Index truth_stride_0,
     Index truth_stride_1, Index truth_stride_2) {
   const Index program = blockIdx.x;
@@ -1360,7 +1360,7 @@ __global__ void __launch_bounds__(256) count7(
   real error_so_far = real(0.0);
   real count_so_far = real(0.0);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
-  for (Index tile = program; tile < count7 * count2; tile += parts) {
+  for (Index tile = program; tile < count * count2; tile += parts) {
     const Index b = tile / by_count2 * BLOCK_B + b_lane;
     const Index p = tile % by_count2 * BLOCK_P + p_lane;
     const bool p_inside = p < P;
@@ -1449,7 +1449,7 @@ __global__ void __launch_bounds__(256) count7(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) count8(
+__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum_finish(
     Data<Float> loss_ptr, real* __restrict__ count_ptr, const real* __restrict__ objectness_sum_parts_ptr,
     const real* __restrict__ error_parts_ptr, const real* __restrict__ count_parts_ptr, Index B, Index P, Index parts,
     double lambda_box, double lambda_obj) {
@@ -1471,14 +1471,14 @@ __global__ void __launch_bounds__(256) count8(
     load<1>(&count_parts, count_parts_ptr + part, part_inside);
     count_so_far2 += count_parts;
   }
-  real count8;
-  count8 = across_threads<Sum, 255, 256>(count_so_far);
+  real count;
+  count = across_threads<Sum, 255, 256>(count_so_far);
   real error;
   error = across_threads<Sum, 255, 256>(error_so_far);
   real count2;
   count2 = across_threads<Sum, 255, 256>(count_so_far2);
-  const real total = real(lambda_box) * choose(count8 > real(0.0), error / count8, real(0.0)) + real(lambda_obj) * (count2 / real(B * P));
-  store_one(count_ptr, count8, part_lane == 0);
+  const real total = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * (count2 / real(B * P));
+  store_one(count_ptr, count, part_lane == 0);
   store_one(loss_ptr, total, part_lane == 0);
 }
 
@@ -1493,7 +1493,7 @@ __global__ void __launch_bounds__(256) count8(
 // greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
 // greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
 // d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
-__global__ void __launch_bounds__(128) d_truth(
+__global__ void __launch_bounds__(128) detection_loss_backward_small_greedy_match_d_truth(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, const float* __restrict__ d_loss_ptr,
     const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr, float* __restrict__ d_truth_ptr,
     bool d_truth_present, int G, int P, long long g_tiles_inverse, float lambda_box) {
@@ -1610,7 +1610,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small_d_boxes(
 // greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
 // greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
 // d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
-__global__ void __launch_bounds__(128) greedy_match_d_truth(
+__global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_match_d_truth(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, const float* __restrict__ d_loss_ptr,
     const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr,
     float* __restrict__ greedy_match_d_truth_parts_ptr, int B, int G, int P, long long g_tiles_inverse, int parts,
@@ -1673,7 +1673,7 @@ __global__ void __launch_bounds__(128) greedy_match_d_truth(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(128) d_truth2(
+__global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_match_d_truth_finish(
     float* __restrict__ d_truth_ptr, const float* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present,
     int B, int G, long long g_tiles_inverse, int parts) {
   const int program = blockIdx.x;
@@ -1692,12 +1692,12 @@ __global__ void __launch_bounds__(128) d_truth2(
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) d_truth_so_far[k_slot] += greedy_match_d_truth_parts[k_slot];
   }
-  float d_truth2[4];
+  float d_truth[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_truth2[k_slot] = across_threads<Sum, 120, 128>(d_truth_so_far[k_slot]);
+    d_truth[k_slot] = across_threads<Sum, 120, 128>(d_truth_so_far[k_slot]);
   }
-  if (d_truth_present && g_inside && part_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + g * 4), &d_truth2[0]);
+  if (d_truth_present && g_inside && part_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + g * 4), &d_truth[0]);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -1801,9 +1801,9 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
 //     owner[b, p] >= 0 else 0.0
 // greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
 // greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
-// d_truth3[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
+// d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_truth3(
+__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, Data<Float> d_loss_ptr, const long long* __restrict__ owner_ptr,
     const real* __restrict__ count_ptr, Data<Float> d_truth_ptr, real* __restrict__ greedy_match_d_truth_parts_ptr,
     bool d_truth_present, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_P, Index G, Index P,
@@ -1853,24 +1853,24 @@ __global__ void __launch_bounds__(256) d_truth3(
       d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? d_truth_so_far[g_slot] + d_target : d_truth_so_far[g_slot];
     }
   }
-  real d_truth3[4];
+  real d_truth[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    d_truth3[g_slot] = across_some_threads<Sum, 256>(d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
+    d_truth[g_slot] = across_some_threads<Sum, 256>(d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth3[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+    store_one(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth3[g_slot], d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth[g_slot], d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_truth4(
+__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth_finish(
     Data<Float> d_truth_ptr, const real* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present, Index B,
     Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_PART, Index G, Index d_truth_stride_0,
     Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
@@ -1896,9 +1896,9 @@ __global__ void __launch_bounds__(256) d_truth4(
     load<1>(&greedy_match_d_truth_parts, greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), b_inside && g_inside && k_inside && part < parts);
     d_truth_so_far += greedy_match_d_truth_parts;
   }
-  real d_truth4;
-  d_truth4 = across_some_threads<Sum, 256>(d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
-  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth4, d_truth_present && b_inside && g_inside && k_inside && part_lane == 0);
+  real d_truth;
+  d_truth = across_some_threads<Sum, 256>(d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth, d_truth_present && b_inside && g_inside && k_inside && part_lane == 0);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -2500,12 +2500,12 @@ struct Call {
   Tensor truth{"truth", "[B, G, 4]"};
   Tensor mask{"mask", "[B, G]"};
   Tensor loss{"loss", "[]"};
-  Tensor owner_{"owner", "[B, P]"};
-  Tensor count_{"count", "[]"};
+  Tensor owner{"owner", "[B, P]"};
+  Tensor count{"count", "[]"};
   Tensor d_loss{"d_loss", "[]"};
   Tensor d_boxes{"d_boxes", "[B, P, 4]"};
   Tensor d_scores{"d_scores", "[B, P]"};
-  Tensor d_truth_{"d_truth", "[B, G, 4]"};
+  Tensor d_truth{"d_truth", "[B, G, 4]"};
 
   void bind() {
     need(call.boxes, "the input boxes");
@@ -2517,10 +2517,10 @@ struct Call {
     need(call.mask, "the input mask");
     take_input(plan, mask, call.mask, kFloats, {B, G});
     require(P >= 1, "greedy_match.yaml:15: `argmax` has no value over the empty axis `P`", {{"P", double(P)}});
-    lay_out(owner_, CODEGEN_INT64, {B, P});
-    lay_out(count_, plan.wide, {});
-    take_saved(plan, owner_);
-    take_saved(plan, count_);
+    lay_out(owner, CODEGEN_INT64, {B, P});
+    lay_out(count, plan.wide, {});
+    take_saved(plan, owner);
+    take_saved(plan, count);
   }
 
   void forward() {
@@ -2535,54 +2535,56 @@ struct Call {
                              truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
                              (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
                              (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
-                             loss.address % 16 == 0 && owner_.address % 16 == 0 && (owner_.stride[0] == P || B <= 1) &&
-                             (owner_.stride[1] == 1 || P <= 1) && count_.address % 16 == 0 && G % 4 == 0 &&
-                             P % 4 == 0 && B <= 1073741824 && P <= 1073741824 && G <= 1073741824 &&
-                             boxes.span < 2147483647 && scores.span < 2147483647 && truth.span < 2147483647 &&
-                             mask.span < 2147483647 && loss.span < 2147483647 && owner_.span < 2147483647 &&
-                             count_.span < 2147483647 && B * G <= 1073741824 && B * P <= 1073741824;
+                             loss.address % 16 == 0 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
+                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 && G % 4 == 0 && P % 4 == 0 &&
+                             B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
+                             scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
+                             loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
+                             B * G <= 1073741824 && B * P <= 1073741824;
 
     // small
     if (may_be_fast && P <= 64 && G <= 64 && (P + 15) / 16 * B <= 1073741824 && P <= 733 && G >= 16 && P >= 16) {
-      Buffer claim_, objectness_sum_parts, error_parts, count_parts;
+      Buffer claim, objectness_sum_parts, error_parts, count_parts;
       int64_t owner_parts = 0;
-      claim_ = plan.workspace.take(B * G, CODEGEN_INT32);
-      launch(plan, claim, B * ((G + 3) / 4), 128, boxes, truth, claim_, G, P,
+      claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes, truth, claim, G, P,
              floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       owner_parts = most(least(B * ((P + 15) / 16), multiprocessors(plan) * 8), 1);
       objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, count, owner_parts, 256, boxes, scores, truth, mask, owner_, claim_, objectness_sum_parts, error_parts,
-             count_parts, B, G, P, floor_quotient(4611686018427387904, (P + 15) / 16) + 1, owner_parts);
-      launch(plan, count2, 1, 256, loss, count_, objectness_sum_parts, error_parts, count_parts, B, P, owner_parts,
-             params.lambda_box, params.lambda_obj);
+      launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes, scores, truth, mask, owner, claim,
+             objectness_sum_parts, error_parts, count_parts, B, G, P,
+             floor_quotient(4611686018427387904, (P + 15) / 16) + 1, owner_parts);
+      launch(plan, detection_loss_forward_small_objectness_sum, 1, 256, loss, count, objectness_sum_parts, error_parts,
+             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }
 
     // dense
     if (may_be_fast && (P + 255) / 256 * B <= 1073741824 && P >= 64) {
-      Buffer claim_, objectness_sum_parts, error_parts, count_parts;
+      Buffer claim, objectness_sum_parts, error_parts, count_parts;
       int64_t owner_parts = 0;
-      claim_ = plan.workspace.take(B * G, CODEGEN_INT32);
-      launch(plan, claim2, B * ((G + 3) / 4), 256, boxes, truth, claim_, G, P,
+      claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
              floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       owner_parts = most(least(B * ((P + 255) / 256), multiprocessors(plan) * 8), 1);
       objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, count3, owner_parts, 64, boxes, scores, truth, mask, owner_, claim_, objectness_sum_parts, error_parts,
-             count_parts, B, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1, owner_parts);
-      launch(plan, count4, 1, 512, loss, count_, objectness_sum_parts, error_parts, count_parts, B, P, owner_parts,
-             params.lambda_box, params.lambda_obj);
+      launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes, scores, truth, mask, owner, claim,
+             objectness_sum_parts, error_parts, count_parts, B, G, P,
+             floor_quotient(4611686018427387904, (P + 255) / 256) + 1, owner_parts);
+      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 512, loss, count, objectness_sum_parts, error_parts,
+             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, count_2 = 0, programs = 0,
-            owner_parts = 0, claim_top_parts = 0, count2_ = 0, BLOCK_PART = 0, claim_parts = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, count_ = 0, programs = 0,
+            owner_parts = 0, claim_top_parts = 0, count2 = 0, BLOCK_PART = 0, claim_parts = 0,
             objectness_sum_parts2 = 0;
-    Buffer claim_, objectness_sum_parts, error_parts, count_parts, claim_top_parts2, claim_top_, claim_parts2,
+    Buffer claim, objectness_sum_parts, error_parts, count_parts, claim_top_parts2, claim_top, claim_parts2,
            owner_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8) && !(G > 4096 && B * P * 11 < multiprocessors(plan) *
@@ -2593,16 +2595,17 @@ struct Call {
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
-      claim_ = plan.workspace.take(B * G, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(claim3), shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim_, B, BLOCK_B, BLOCK_G,
-                      BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P,
+                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
                       truth.stride[2]);
       VECTOR_ = 8;
-      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_P = fit(P, count_2, 16);
-      G_block = fit(cdiv(G, 4), floor_quotient(256, fit(B, floor_quotient(count_2, BLOCK_P), 16) * BLOCK_P), 16);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1)) <= 1 ? int64_t(256) : 32;
+      BLOCK_P = fit(P, count_, 16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_P), 16) * BLOCK_P), 16);
       BLOCK_G = G_block * 4;
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       programs = multiprocessors(plan) * 8;
@@ -2610,16 +2613,17 @@ struct Call {
       objectness_sum_parts = plan.workspace.take(owner_parts, plan.real);
       error_parts = plan.workspace.take(owner_parts, plan.real);
       count_parts = plan.workspace.take(owner_parts, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(count5), shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_,
-                      INDEX, owner_parts, 256, boxes, scores, truth, mask, owner_, claim_, objectness_sum_parts,
-                      error_parts, count_parts, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
-                      boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, mask.stride[0], mask.stride[1],
-                      owner_.stride[0], owner_.stride[1], owner_parts, scores.stride[0], scores.stride[1],
+      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX, owner_parts, 256, boxes,
+                      scores, truth, mask, owner, claim, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B,
+                      BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B),
+                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, mask.stride[0],
+                      mask.stride[1], owner.stride[0], owner.stride[1], owner_parts, scores.stride[0], scores.stride[1],
                       truth.stride[0], truth.stride[1], truth.stride[2]);
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(count6), VECTOR_, 1, 256, loss, count_, objectness_sum_parts, error_parts,
-                   count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum), VECTOR_, 1, 256, loss, count,
+                   objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box,
+                   params.lambda_obj);
     } else {
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
@@ -2631,23 +2635,23 @@ struct Call {
       claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
                         BLOCK_G), 1)), 1)), 1);
       claim_top_parts2 = plan.workspace.take(claim_top_parts * B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim_top), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts,
-                   256, boxes, truth, claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0],
-                   boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts, 256, boxes, truth, claim_top_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
                    floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-      count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
-      BLOCK_G = fit(G, count2_, 16);
-      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count2_, BLOCK_G), 16) * BLOCK_G),
-                   16);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2, 16);
+      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      claim_top_ = plan.workspace.take(B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim_top2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top_,
-                   claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts);
+      claim_top = plan.workspace.take(B * G, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top, claim_top_parts2, B, BLOCK_B, BLOCK_G,
+                   BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                   claim_top_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
                 4), 1)))), 4), 256), 16);
@@ -2658,22 +2662,22 @@ struct Call {
       claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
                     1)), 1)), 1);
       claim_parts2 = plan.workspace.take(claim_parts * B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim4), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256,
-                   boxes, truth, claim_top_, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0],
-                   boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim2), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256, boxes, truth, claim_top, claim_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
                    floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
-      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-      count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
-      BLOCK_G = fit(G, count2_, 16);
-      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count2_, BLOCK_G), 16) * BLOCK_G), 16);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_G = fit(G, count2, 16);
+      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      claim_ = plan.workspace.take(B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim5), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_,
-                   claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
       VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
       G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * P, 1)))), 4), 256), 16);
@@ -2684,19 +2688,21 @@ struct Call {
       owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
                     1)), 1)), 1);
       owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(owner), VECTOR_, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask,
-                   claim_, owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
-                   mask.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
-                   owner_parts, floor_quotient(4611686018427387904, owner_parts) + 1);
-      VECTOR_ = gcd(gcd(8, P), vector_of(owner_, 1));
-      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
-      count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
-      BLOCK_P = fit(P, count2_, 16);
-      BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2_, BLOCK_P), 16) * BLOCK_P), 16);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner2), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, claim, owner_parts2, B, BLOCK_B,
+                   BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0], mask.stride[1], cdiv(P, BLOCK_P),
+                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
+                   floor_quotient(4611686018427387904, owner_parts) + 1);
+      VECTOR_ = gcd(gcd(8, P), vector_of(owner, 1));
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_P = fit(P, count2, 16);
+      BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
-      launch_plain(plan, CODEGEN_TEMPLATE(owner2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, owner_,
-                   owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P, owner_.stride[0], owner_.stride[1],
-                   cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, owner, owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P,
+                   owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
+                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P) * 4;
@@ -2705,15 +2711,16 @@ struct Call {
       objectness_sum_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
       error_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
       count_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(count7), VECTOR_, objectness_sum_parts2, 256, boxes, scores, truth, owner_,
-                   objectness_sum_parts, error_parts, count_parts, B, BLOCK_B, BLOCK_P, G, P, boxes.stride[0],
-                   boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
-                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_.stride[0], owner_.stride[1],
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum2), VECTOR_, objectness_sum_parts2, 256,
+                   boxes, scores, truth, owner, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B, BLOCK_P, G,
+                   P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
+                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner.stride[0], owner.stride[1],
                    objectness_sum_parts2, scores.stride[0], scores.stride[1], truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(count8), VECTOR_, 1, 256, loss, count_, objectness_sum_parts, error_parts,
-                   count_parts, B, P, objectness_sum_parts2, params.lambda_box, params.lambda_obj);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum_finish), VECTOR_, 1, 256, loss, count,
+                   objectness_sum_parts, error_parts, count_parts, B, P, objectness_sum_parts2, params.lambda_box,
+                   params.lambda_obj);
     }
   }
 
@@ -2722,50 +2729,51 @@ struct Call {
     take_gradient(plan, d_boxes, call.d_boxes, boxes);
     lay_out(d_scores, scores.view.dtype, {B, P}, {&scores});
     take_gradient(plan, d_scores, call.d_scores, scores);
-    lay_out(d_truth_, truth.view.dtype, {B, G, 4}, {&truth});
-    take_gradient(plan, d_truth_, call.d_truth, truth);
+    lay_out(d_truth, truth.view.dtype, {B, G, 4}, {&truth});
+    take_gradient(plan, d_truth, call.d_truth, truth);
     if (!call.d_boxes && !call.d_scores && !call.d_truth) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_loss, "the upstream gradient d_loss");
     lay_out(d_loss, boxes.view.dtype, {});
     take_like(plan, d_loss, call.d_loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth_}) &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}) &&
                              boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
                              (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 && scores.address % 16 == 0 &&
                              (scores.stride[0] == P || B <= 1) && (scores.stride[1] == 1 || P <= 1) &&
                              truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
                              (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
                              (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
-                             d_loss.address % 16 == 0 && owner_.address % 16 == 0 &&
-                             (owner_.stride[0] == P || B <= 1) && (owner_.stride[1] == 1 || P <= 1) &&
-                             count_.address % 16 == 0 && (!d_boxes.present || d_boxes.address % 16 == 0) &&
+                             d_loss.address % 16 == 0 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
+                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 &&
+                             (!d_boxes.present || d_boxes.address % 16 == 0) &&
                              (!d_boxes.present || (d_boxes.stride[0] == P * 4 || B <= 1)) &&
                              (!d_boxes.present || (d_boxes.stride[1] == 4 || P <= 1)) &&
                              (!d_boxes.present || d_boxes.stride[2] == 1) &&
                              (!d_scores.present || d_scores.address % 16 == 0) &&
                              (!d_scores.present || (d_scores.stride[0] == P || B <= 1)) &&
                              (!d_scores.present || (d_scores.stride[1] == 1 || P <= 1)) &&
-                             (!d_truth_.present || d_truth_.address % 16 == 0) &&
-                             (!d_truth_.present || (d_truth_.stride[0] == G * 4 || B <= 1)) &&
-                             (!d_truth_.present || (d_truth_.stride[1] == 4 || G <= 1)) &&
-                             (!d_truth_.present || d_truth_.stride[2] == 1) && G % 4 == 0 && P % 4 == 0 &&
+                             (!d_truth.present || d_truth.address % 16 == 0) &&
+                             (!d_truth.present || (d_truth.stride[0] == G * 4 || B <= 1)) &&
+                             (!d_truth.present || (d_truth.stride[1] == 4 || G <= 1)) &&
+                             (!d_truth.present || d_truth.stride[2] == 1) && G % 4 == 0 && P % 4 == 0 &&
                              B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
                              scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
-                             d_loss.span < 2147483647 && owner_.span < 2147483647 && count_.span < 2147483647 &&
+                             d_loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
                              (!d_boxes.present || d_boxes.span < 2147483647) &&
                              (!d_scores.present || d_scores.span < 2147483647) &&
-                             (!d_truth_.present || d_truth_.span < 2147483647) && B * P <= 1073741824;
+                             (!d_truth.present || d_truth.span < 2147483647) && B * P <= 1073741824;
 
     // small
     if (may_be_fast && P <= 64 && P <= 733 && P >= 16) {
-      if (d_truth_.present) {
-        launch(plan, d_truth, B * ((G + 3) / 4), 128, boxes, truth, d_loss, owner_, count_, d_truth_, d_truth_.present, G,
-               P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.lambda_box);
+      if (d_truth.present) {
+        launch(plan, detection_loss_backward_small_greedy_match_d_truth, B * ((G + 3) / 4), 128, boxes, truth, d_loss,
+               owner, count, d_truth, d_truth.present, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1,
+               params.lambda_box);
       }
       if (d_boxes.present || d_scores.present) {
         launch(plan, detection_loss_backward_small_d_boxes, (B + 1) / 2 * ((P + 63) / 64), 128, boxes, scores, truth,
-               d_loss, owner_, count_, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
+               d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
                floor_quotient(4611686018427387904, (P + 63) / 64) + 1, params.lambda_box, params.lambda_obj);
       }
       return;
@@ -2780,19 +2788,20 @@ struct Call {
       greedy_match_d_truth_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G +
                                    31) / 32), 1)), 1)), 1);
       greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, CODEGEN_FLOAT32);
-      if (d_truth_.present) {
-        launch(plan, greedy_match_d_truth, B * ((G + 31) / 32) * greedy_match_d_truth_parts, 128, boxes, truth, d_loss,
-               owner_, count_, greedy_match_d_truth_parts2, B, G, P,
+      if (d_truth.present) {
+        launch(plan, detection_loss_backward_dense_greedy_match_d_truth, B * ((G + 31) / 32) * greedy_match_d_truth_parts,
+               128, boxes, truth, d_loss, owner, count, greedy_match_d_truth_parts2, B, G, P,
                floor_quotient(4611686018427387904, (G + 31) / 32) + 1, greedy_match_d_truth_parts,
                floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1, params.lambda_box);
-        launch(plan, d_truth2, B * ((G + 7) / 8), 128, d_truth_, greedy_match_d_truth_parts2, d_truth_.present, B, G,
-               floor_quotient(4611686018427387904, (G + 7) / 8) + 1, greedy_match_d_truth_parts);
+        launch(plan, detection_loss_backward_dense_greedy_match_d_truth_finish, B * ((G + 7) / 8), 128, d_truth,
+               greedy_match_d_truth_parts2, d_truth.present, B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1,
+               greedy_match_d_truth_parts);
       }
       d_boxes_parts = most(least(1, most(floor_quotient(multiprocessors(plan) * 2, most(B * ((P + 511) / 512), 1)), 1)),
                       1);
       if (d_boxes.present || d_scores.present) {
         launch(plan, detection_loss_backward_dense_d_boxes, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes, scores,
-               truth, d_loss, owner_, count_, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
+               truth, d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
                floor_quotient(4611686018427387904, (P + 511) / 512) + 1, d_boxes_parts,
                floor_quotient(4611686018427387904, d_boxes_parts) + 1, params.lambda_box, params.lambda_obj);
       }
@@ -2800,16 +2809,16 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, count_2 = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
-            programs = 0, greedy_match_d_truth_parts = 0, count2_ = 0, BLOCK_PART = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
+            programs = 0, greedy_match_d_truth_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer greedy_match_d_truth_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    if (d_truth_.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_truth_, 2));
-      count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_K = fit(4, count_2, 16);
-      G_block = fit(cdiv(G, 4), floor_quotient(count_2, BLOCK_K), 16);
-      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_2, BLOCK_K), G_block), 16) *
+    if (d_truth.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_truth, 2));
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
+      BLOCK_K = fit(4, count_, 16);
+      G_block = fit(cdiv(G, 4), floor_quotient(count_, BLOCK_K), 16);
+      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, BLOCK_K), G_block), 16) *
                 G_block * BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P * BLOCK_K);
       BLOCK_G = G_block * 4;
@@ -2820,30 +2829,31 @@ struct Call {
       if (greedy_match_d_truth_parts > 1) {
         greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(d_truth3),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth_}), VECTOR_,
+      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
                       INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts, 256,
-                      boxes, truth, d_loss, owner_, count_, d_truth_, greedy_match_d_truth_parts2, d_truth_.present, B,
+                      boxes, truth, d_loss, owner, count, d_truth, greedy_match_d_truth_parts2, d_truth.present, B,
                       BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2],
-                      cdiv(P, BLOCK_P), d_truth_.stride[0], d_truth_.stride[1], d_truth_.stride[2], cdiv(G, BLOCK_G),
+                      cdiv(P, BLOCK_P), d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner_.stride[0], owner_.stride[1],
+                      floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner.stride[0], owner.stride[1],
                       greedy_match_d_truth_parts, floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1,
                       truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box);
       if (greedy_match_d_truth_parts > 1) {
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth_, 2));
-        count_2 = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
-        count2_ = count_2 <= 1 ? 256 : count_2 > 64 ? int64_t(4) : 32;
-        BLOCK_K = fit(4, count2_, 16);
-        BLOCK_G = fit(G, floor_quotient(count2_, BLOCK_K), 16);
-        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2_,
+        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
+        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
+        count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+        BLOCK_K = fit(4, count2, 16);
+        BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
+        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2,
                      BLOCK_K), BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_truth4), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
-                     256, d_truth_, greedy_match_d_truth_parts2, d_truth_.present, B, BLOCK_B, BLOCK_G, BLOCK_K,
-                     BLOCK_PART, G, d_truth_.stride[0], d_truth_.stride[1], d_truth_.stride[2], cdiv(G, BLOCK_G),
-                     floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, greedy_match_d_truth_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, greedy_match_d_truth_parts2,
+                     d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1],
+                     d_truth.stride[2], cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                     cdiv(4, BLOCK_K), floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1,
+                     greedy_match_d_truth_parts);
       }
     }
     if (d_boxes.present || d_scores.present) {
@@ -2851,11 +2861,11 @@ struct Call {
       BLOCK_P = fit(P, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_d_boxes),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth_}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner_, count_,
+                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner, count,
                       d_boxes, d_scores, d_boxes.present, d_scores.present, B, BLOCK_B, BLOCK_P, G, P, boxes.stride[0],
                       boxes.stride[1], boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1], d_boxes.stride[2],
-                      d_scores.stride[0], d_scores.stride[1], owner_.stride[0], owner_.stride[1], cdiv(P, BLOCK_P),
+                      d_scores.stride[0], d_scores.stride[1], owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
                       floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, scores.stride[0], scores.stride[1],
                       truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
     }

@@ -72,7 +72,7 @@ def sparse_divide(a, b):
 
 
 @triton.jit
-def claim(
+def detection_loss_forward_claim(
     boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
     truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -133,7 +133,7 @@ def claim(
 
 
 @triton.jit
-def count(
+def detection_loss_forward_owner(
     boxes_ptr, scores_ptr, truth_ptr, mask_ptr, owner_ptr, claim_ptr, objectness_sum_parts_ptr, error_parts_ptr,
     count_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, mask_stride_0, mask_stride_1,
     owner_stride_0, owner_stride_1, parts, scores_stride_0, scores_stride_1, truth_stride_0, truth_stride_1,
@@ -199,7 +199,7 @@ def count(
 
 
 @triton.jit
-def count2(
+def detection_loss_forward_owner_looped(
     boxes_ptr, scores_ptr, truth_ptr, mask_ptr, owner_ptr, claim_ptr, objectness_sum_parts_ptr, error_parts_ptr,
     count_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, mask_stride_0, mask_stride_1,
     owner_stride_0, owner_stride_1, parts, scores_stride_0, scores_stride_1, truth_stride_0, truth_stride_1,
@@ -217,7 +217,7 @@ def count2(
     #     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
     # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
     #     owner[b, p] >= 0)
-    # count2 = sum(matched[b, p] for b in B for p in P)
+    # count = sum(matched[b, p] for b in B for p in P)
     B, G, P, boxes_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_2, parts)]
     truth_stride_2 = tl.cast(truth_stride_2, INDEX)
     program = tl.program_id(0).to(INDEX)
@@ -268,7 +268,7 @@ def count2(
 
 
 @triton.jit
-def count3(
+def detection_loss_forward_objectness_sum(
     loss_ptr, count_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, lambda_box_ptr, lambda_obj_ptr, B,
     P, parts, lambda_box: tl.float64, lambda_obj: tl.float64, lambda_box_present: tl.constexpr,
     lambda_obj_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -279,8 +279,8 @@ def count3(
     # objectness = objectness_sum / float(B * P)
     # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
     #     owner[b, p] >= 0)
-    # count3 = sum(matched[b, p] for b in B for p in P)
-    # loss = lambda_box * (error / count3 if count3 > 0.0 else 0.0) + lambda_obj * objectness
+    # count = sum(matched[b, p] for b in B for p in P)
+    # loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
     B, P, parts = [tl.cast(each, INDEX) for each in (B, P, parts)]
     lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
     lambda_obj = tl.load(lambda_obj_ptr).to(tl.float64) if lambda_obj_present else lambda_obj
@@ -297,15 +297,15 @@ def count3(
         error_so_far += error_parts
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
         objectness_sum_so_far += objectness_sum_parts
-    count3, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
+    count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
     objectness = divide(objectness_sum, (B * P).to(real))
-    loss = lambda_box * tl.where(count3 > 0.0, divide(error, count3), 0.0) + lambda_obj * objectness
-    tl.store(count_ptr, count3)
+    loss = lambda_box * tl.where(count > 0.0, divide(error, count), 0.0) + lambda_obj * objectness
+    tl.store(count_ptr, count)
     tl.store(loss_ptr, loss)
 
 
 @triton.jit
-def claim_top(
+def detection_loss_forward_claim_top(
     boxes_ptr, truth_ptr, claim_top_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, parts,
     truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -353,7 +353,7 @@ def claim_top(
 
 
 @triton.jit
-def claim_top2(
+def detection_loss_forward_claim_top_finish(
     claim_top_ptr, claim_top_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -372,12 +372,12 @@ def claim_top2(
         part_inside = part < parts
         claim_top_parts = tl.load(claim_top_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_top_so_far = maximum(claim_top_so_far, tl.where(part_inside, claim_top_parts, float("-inf")))
-    claim_top2 = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
-    tl.store(claim_top_ptr + (b * G + g), claim_top2, mask=b_inside & g_inside)
+    claim_top = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(claim_top_ptr + (b * G + g), claim_top, mask=b_inside & g_inside)
 
 
 @triton.jit
-def claim2(
+def detection_loss_forward_claim2(
     boxes_ptr, truth_ptr, claim_top_ptr, claim_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2,
     parts, truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -394,7 +394,7 @@ def claim2(
     #     in 2)
     # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
     # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim2[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
     B, G, P, boxes_stride_0 = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_0)]
     boxes_stride_2, parts, truth_stride_0 = [tl.cast(each, INDEX) for each in (boxes_stride_2, parts, truth_stride_0)]
     truth_stride_2 = tl.cast(truth_stride_2, INDEX)
@@ -433,12 +433,12 @@ def claim2(
         overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
         chosen = tl.where(overlap != overlap, -1.0, overlap)
         claim_so_far = tl.minimum(claim_so_far, tl.where(p_inside & ((chosen == claim_top) | (chosen != chosen)), tl.cast(p, tl.int64), 9223372036854775806))
-    claim2 = tl.min(claim_so_far, 1, keep_dims=True)
-    tl.store(claim_parts_ptr + (part * (B * G) + b * G + g), claim2, mask=g_inside)
+    claim = tl.min(claim_so_far, 1, keep_dims=True)
+    tl.store(claim_parts_ptr + (part * (B * G) + b * G + g), claim, mask=g_inside)
 
 
 @triton.jit
-def claim3(
+def detection_loss_forward_claim_finish(
     claim_ptr, claim_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -457,12 +457,12 @@ def claim3(
         part_inside = part < parts
         claim_parts = tl.load(claim_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_so_far = tl.minimum(claim_so_far, tl.where(part_inside, claim_parts, 9223372036854775807))
-    claim3 = tl.min(claim_so_far, 0, keep_dims=True)
-    tl.store(claim_ptr + (b * G + g), claim3, mask=b_inside & g_inside)
+    claim = tl.min(claim_so_far, 0, keep_dims=True)
+    tl.store(claim_ptr + (b * G + g), claim, mask=b_inside & g_inside)
 
 
 @triton.jit
-def owner(
+def detection_loss_forward_owner2(
     mask_ptr, claim_ptr, owner_parts_ptr, B, G, P, mask_stride_0, mask_stride_1, parts, BLOCK_G: tl.constexpr,
     BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -488,7 +488,7 @@ def owner(
 
 
 @triton.jit
-def owner2(
+def detection_loss_forward_owner_finish(
     owner_ptr, owner_parts_ptr, B, P, owner_stride_0, owner_stride_1, parts, BLOCK_B: tl.constexpr,
     BLOCK_P: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -507,12 +507,12 @@ def owner2(
         part_inside = part < parts
         owner_parts = tl.load(owner_parts_ptr + (part * (B * P) + b * P + p), mask=b_inside & p_inside & part_inside, other=0)
         owner_so_far = tl.maximum(owner_so_far, tl.where(part_inside, owner_parts, -1))
-    owner2 = tl.max(owner_so_far, 0, keep_dims=True)
-    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner2, mask=b_inside & p_inside)
+    owner = tl.max(owner_so_far, 0, keep_dims=True)
+    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=b_inside & p_inside)
 
 
 @triton.jit
-def count4(
+def detection_loss_forward_objectness_sum2(
     boxes_ptr, scores_ptr, truth_ptr, owner_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, B, G, P,
     boxes_stride_0, boxes_stride_1, boxes_stride_2, owner_stride_0, owner_stride_1, parts, scores_stride_0,
     scores_stride_1, truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_P: tl.constexpr,
@@ -529,8 +529,8 @@ def count4(
     # objectness = objectness_sum / float(B * P)
     # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
     #     owner[b, p] >= 0)
-    # count4 = sum(matched[b, p] for b in B for p in P)
-    # loss = lambda_box * (error / count4 if count4 > 0.0 else 0.0) + lambda_obj * objectness
+    # count = sum(matched[b, p] for b in B for p in P)
+    # loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
     B, G, P, boxes_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_2, parts)]
     truth_stride_2 = tl.cast(truth_stride_2, INDEX)
     program = tl.program_id(0).to(INDEX)
@@ -572,7 +572,7 @@ def count4(
 
 
 @triton.jit
-def count5(
+def detection_loss_forward_objectness_sum_finish(
     loss_ptr, count_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, lambda_box_ptr, lambda_obj_ptr, B,
     P, parts, lambda_box: tl.float64, lambda_obj: tl.float64, lambda_box_present: tl.constexpr,
     lambda_obj_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -594,14 +594,14 @@ def count5(
         error_so_far += error_parts
         count_parts = tl.load(count_parts_ptr + part, mask=part_inside, other=0)
         count_so_far2 += count_parts
-    count5, error, count2 = tl.reduce((count_so_far, error_so_far, count_so_far2), 0, add_3)
-    total = lambda_box * tl.where(count5 > 0.0, divide(error, count5), 0.0) + lambda_obj * divide(count2, (B * P).to(real))
-    tl.store(count_ptr, count5)
+    count, error, count2 = tl.reduce((count_so_far, error_so_far, count_so_far2), 0, add_3)
+    total = lambda_box * tl.where(count > 0.0, divide(error, count), 0.0) + lambda_obj * divide(count2, (B * P).to(real))
+    tl.store(count_ptr, count)
     tl.store(loss_ptr, total)
 
 
 @triton.jit
-def d_truth(
+def detection_loss_backward_greedy_match_d_truth(
     boxes_ptr, truth_ptr, d_loss_ptr, owner_ptr, count_ptr, d_truth_ptr, greedy_match_d_truth_parts_ptr, lambda_box_ptr,
     B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2,
     owner_stride_0, owner_stride_1, parts, truth_stride_0, truth_stride_1, truth_stride_2, lambda_box: tl.float64,
@@ -660,7 +660,7 @@ def d_truth(
 
 
 @triton.jit
-def d_truth2(
+def detection_loss_backward_greedy_match_d_truth_finish(
     d_truth_ptr, greedy_match_d_truth_parts_ptr, B, G, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2, parts,
     d_truth_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -682,8 +682,8 @@ def d_truth2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         greedy_match_d_truth_parts = tl.load(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), mask=b_inside & g_inside & k_inside & (part < parts), other=0)
         d_truth_so_far += greedy_match_d_truth_parts
-    d_truth2 = tl.sum(d_truth_so_far, 0, keep_dims=True)
-    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth2, mask=d_truth_present & b_inside & g_inside & k_inside)
+    d_truth = tl.sum(d_truth_so_far, 0, keep_dims=True)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth, mask=d_truth_present & b_inside & g_inside & k_inside)
 
 
 @triton.jit
@@ -756,7 +756,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    P, B, G, boxes, truth, mask, owner_, scores, lambda_box, lambda_obj = call[
+    P, B, G, boxes, truth, mask, owner, scores, lambda_box, lambda_obj = call[
         "P B G boxes truth mask owner scores lambda_box lambda_obj"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -777,9 +777,9 @@ def plan_forward(call):
         warps = min(row_warps if fits else 8, call.card.most_warps)
         call.allocate("claim", B * G, "int64")
         call.launch(
-            claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G,
-            BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+            detection_loss_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
+            boxes.strides[0], boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2],
+            BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
         )
         wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
         fewer = max(B * P // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
@@ -792,10 +792,11 @@ def plan_forward(call):
             call.allocate("error_parts", owner_parts, call.wide)
             call.allocate("count_parts", owner_parts, call.wide)
             call.launch(
-                count, owner_parts, "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts",
-                B, G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
-                owner_.strides[0], owner_.strides[1], owner_parts, scores.strides[0], scores.strides[1],
-                truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
+                detection_loss_forward_owner, owner_parts,
+                "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts", B, G, P,
+                boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
+                owner.strides[0], owner.strides[1], owner_parts, scores.strides[0], scores.strides[1], truth.strides[0],
+                truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
             )
         else:
             owner_parts = max(min(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1)
@@ -803,15 +804,17 @@ def plan_forward(call):
             call.allocate("error_parts", owner_parts, call.wide)
             call.allocate("count_parts", owner_parts, call.wide)
             call.launch(
-                count2, owner_parts, "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts",
-                B, G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
-                owner_.strides[0], owner_.strides[1], owner_parts, scores.strides[0], scores.strides[1],
-                truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
+                detection_loss_forward_owner_looped, owner_parts,
+                "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts", B, G, P,
+                boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
+                owner.strides[0], owner.strides[1], owner_parts, scores.strides[0], scores.strides[1], truth.strides[0],
+                truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
             )
         call.launch(
-            count3, 1, "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P,
-            owner_parts, lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX,
-            call.wide, num_warps=8,
+            detection_loss_forward_objectness_sum, 1,
+            "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, owner_parts,
+            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX, call.wide,
+            num_warps=8,
         )
     else:
         BLOCK_G = min(4, power_above(G))
@@ -820,20 +823,20 @@ def plan_forward(call):
         claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_top_parts", claim_top_parts * B * G, call.wide)
         call.launch(
-            claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0], truth.strides[1], truth.strides[2],
-            BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            detection_loss_forward_claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B,
+            G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0],
+            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
-        count_ = max(min(VECTOR, 4), 2)
-        wide = (128 if B * G >= call.card.multiprocessors * (count_ * 128) * 4 else 32) * count_
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
         BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
         BLOCK_PART = fit(claim_top_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim_top", B * G, call.wide)
         call.launch(
-            claim_top2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts", B, G, claim_top_parts,
-            BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+            detection_loss_forward_claim_top_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts",
+            B, G, claim_top_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
@@ -841,9 +844,9 @@ def plan_forward(call):
         claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_parts", claim_parts * B * G, "int64")
         call.launch(
-            claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1], truth.strides[2],
-            BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            detection_loss_forward_claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B,
+            G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1],
+            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
         wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
@@ -852,8 +855,8 @@ def plan_forward(call):
         BLOCK_PART = fit(claim_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim", B * G, "int64")
         call.launch(
-            claim3, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G, claim_parts, BLOCK_B, BLOCK_G,
-            BLOCK_PART, VECTOR, INDEX, call.wide,
+            detection_loss_forward_claim_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G,
+            claim_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, G, mask.strides[0])
         BLOCK_P = min(4, power_above(P))
@@ -863,17 +866,17 @@ def plan_forward(call):
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(B * cdiv(P, BLOCK_P), 1), 1)), 1)
         call.allocate("owner_parts", owner_parts * B * P, "int64")
         call.launch(
-            owner, B * cdiv(P, BLOCK_P) * owner_parts, "mask claim owner_parts", B, G, P, mask.strides[0],
-            mask.strides[1], owner_parts, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=8,
+            detection_loss_forward_owner2, B * cdiv(P, BLOCK_P) * owner_parts, "mask claim owner_parts", B, G, P,
+            mask.strides[0], mask.strides[1], owner_parts, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=8,
         )
-        VECTOR = math.gcd(8, P, owner_.strides[0])
+        VECTOR = math.gcd(8, P, owner.strides[0])
         wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
         fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
         BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
         BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
         call.launch(
-            owner2, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "owner owner_parts", B, P, owner_.strides[0],
-            owner_.strides[1], owner_parts, BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
+            detection_loss_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "owner owner_parts", B, P,
+            owner.strides[0], owner.strides[1], owner_parts, BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         width = power_above(P)
         fits = width <= 2048
@@ -881,41 +884,43 @@ def plan_forward(call):
         blocks = fill(1024, B, P)
         BLOCK_B = power_below(row_warps * 256 // width) if fits else blocks[0]
         BLOCK_P = width if fits else blocks[1]
-        count_ = row_warps if fits else 8
-        warps = min(count_, call.card.most_warps)
-        programs = call.card.multiprocessors * max(32 // count_, 2)
+        count = row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        programs = call.card.multiprocessors * max(32 // count, 2)
         objectness_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1)
         call.allocate("objectness_sum_parts", objectness_sum_parts, call.wide)
         call.allocate("error_parts", objectness_sum_parts, call.wide)
         call.allocate("count_parts", objectness_sum_parts, call.wide)
         call.launch(
-            count4, objectness_sum_parts, "boxes scores truth owner objectness_sum_parts error_parts count_parts", B, G,
-            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], owner_.strides[0], owner_.strides[1],
-            objectness_sum_parts, scores.strides[0], scores.strides[1], truth.strides[0], truth.strides[1],
-            truth.strides[2], BLOCK_B, BLOCK_P, INDEX, call.wide, num_warps=warps,
+            detection_loss_forward_objectness_sum2, objectness_sum_parts,
+            "boxes scores truth owner objectness_sum_parts error_parts count_parts", B, G, P, boxes.strides[0],
+            boxes.strides[1], boxes.strides[2], owner.strides[0], owner.strides[1], objectness_sum_parts,
+            scores.strides[0], scores.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B,
+            BLOCK_P, INDEX, call.wide, num_warps=warps,
         )
         call.launch(
-            count5, 1, "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P,
-            objectness_sum_parts, lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views),
-            INDEX, call.wide, num_warps=8,
+            detection_loss_forward_objectness_sum_finish, 1,
+            "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, objectness_sum_parts,
+            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX, call.wide,
+            num_warps=8,
         )
 
 
 def plan_backward(call):
-    d_truth_, boxes, truth, B, G, P, owner_, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
+    d_truth, boxes, truth, B, G, P, owner, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
         "d_truth boxes truth B G P owner lambda_box d_boxes d_scores scores lambda_obj"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    if d_truth_.present:
+    if d_truth.present:
         VECTOR = (
             math.gcd(8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1],
-            d_truth_.strides[0], d_truth_.strides[1])
+            d_truth.strides[0], d_truth.strides[1])
         )
-        count_ = B * G * 4
+        count = B * G * 4
         vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
-        wide = (128 if count_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if count_ <= wide * 15 else wide
-        fewer = max(count_ // (call.card.multiprocessors * 2), floordiv(512, P), 4)
+        wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
         elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
         BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
         elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
@@ -932,25 +937,27 @@ def plan_backward(call):
         if greedy_match_d_truth_parts > 1:
             call.allocate("greedy_match_d_truth_parts", greedy_match_d_truth_parts * B * G * 4, call.wide)
         call.launch(
-            d_truth, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts,
+            detection_loss_backward_greedy_match_d_truth,
+            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts,
             "boxes truth d_loss owner count d_truth greedy_match_d_truth_parts lambda_box", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], d_truth_.strides[0], d_truth_.strides[1], d_truth_.strides[2],
-            owner_.strides[0], owner_.strides[1], greedy_match_d_truth_parts, truth.strides[0], truth.strides[1],
-            truth.strides[2], lambda_box, d_truth_.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
+            boxes.strides[1], boxes.strides[2], d_truth.strides[0], d_truth.strides[1], d_truth.strides[2],
+            owner.strides[0], owner.strides[1], greedy_match_d_truth_parts, truth.strides[0], truth.strides[1],
+            truth.strides[2], lambda_box, d_truth.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
             BLOCK_P, VECTOR, INDEX, call.wide,
         )
         if greedy_match_d_truth_parts > 1:
-            VECTOR = math.gcd(8, 1 * 4, d_truth_.strides[0], d_truth_.strides[1])
-            count_ = B * G * 4
-            count2_ = max(min(VECTOR, 4), 2)
-            wide = (128 if count_ >= call.card.multiprocessors * (count2_ * 128) * 4 else 32) * count2_
-            fewer = max(count_ // (call.card.multiprocessors * 2), 512 // greedy_match_d_truth_parts, 4)
+            VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
+            count = B * G * 4
+            count2 = max(min(VECTOR, 4), 2)
+            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            fewer = max(count // (call.card.multiprocessors * 2), 512 // greedy_match_d_truth_parts, 4)
             BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 4)
             BLOCK_PART = fit(greedy_match_d_truth_parts, 1024 // (BLOCK_B * BLOCK_G * BLOCK_K))
             call.launch(
-                d_truth2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth greedy_match_d_truth_parts",
-                B, G, d_truth_.strides[0], d_truth_.strides[1], d_truth_.strides[2], greedy_match_d_truth_parts,
-                d_truth_.present, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                detection_loss_backward_greedy_match_d_truth_finish,
+                cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth greedy_match_d_truth_parts", B, G,
+                d_truth.strides[0], d_truth.strides[1], d_truth.strides[2], greedy_match_d_truth_parts, d_truth.present,
+                BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_boxes.present or d_scores.present:
         VECTOR = (
@@ -964,7 +971,7 @@ def plan_backward(call):
             detection_loss_backward_d_boxes, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "boxes scores truth d_loss owner count d_boxes d_scores lambda_box lambda_obj", B, G, P, boxes.strides[0],
             boxes.strides[1], boxes.strides[2], d_boxes.strides[0], d_boxes.strides[1], d_boxes.strides[2],
-            d_scores.strides[0], d_scores.strides[1], owner_.strides[0], owner_.strides[1], scores.strides[0],
+            d_scores.strides[0], d_scores.strides[1], owner.strides[0], owner.strides[1], scores.strides[0],
             scores.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], lambda_box, lambda_obj,
             d_boxes.present, d_scores.present, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_B,
             BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
@@ -1397,7 +1404,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "075567f54d55",
+    "6ce4bb039c17",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

@@ -423,7 +423,7 @@ __global__ void __launch_bounds__(256) dropout_add_forward(
 // d_residual[*b, d] = d_y[*b, d]
 // d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
 // d_bias[d] = d_bias_sum[d]
-__global__ void __launch_bounds__(128) d_bias_sum(
+__global__ void __launch_bounds__(128) dropout_add_backward_llm_d_bias_sum(
     const long long* __restrict__ seed_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr,
     float* __restrict__ d_residual_ptr, float* __restrict__ d_bias_sum_parts_ptr, bool d_residual_present,
     bool d_x_present, int B, int D, int parts, long long parts_inverse, float one_over_1_minus_p, float p) {
@@ -481,7 +481,7 @@ __global__ void __launch_bounds__(128) d_bias_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(32) d_bias(
+__global__ void __launch_bounds__(32) dropout_add_backward_llm_d_bias_sum_finish(
     float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int D,
     int parts) {
   const int program = blockIdx.x;
@@ -510,9 +510,9 @@ __global__ void __launch_bounds__(32) d_bias(
 // d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
 // d_residual[*b, d] = d_y[*b, d]
 // d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
-// d_bias2[d] = d_bias_sum[d]
+// d_bias[d] = d_bias_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias2(
+__global__ void __launch_bounds__(256) dropout_add_backward(
     Data<void> seed_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, Data<Float> d_residual_ptr, Data<Float> d_bias_ptr,
     real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_residual_present, bool d_x_present, Index B,
     Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index d_bias_stride_0, Index d_residual_stride_1,
@@ -562,24 +562,24 @@ __global__ void __launch_bounds__(256) d_bias2(
       d_bias_so_far[d_slot] = b_inside && kept[d_slot] ? d_bias_so_far[d_slot] + product[d_slot] : d_bias_so_far[d_slot];
     }
   }
-  real d_bias2[8];
+  real d_bias[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_bias2[d_slot] = across_some_threads<Sum, 256>(d_bias_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_bias[d_slot] = across_some_threads<Sum, 256>(d_bias_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias2[d_slot], parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias[d_slot], parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias2[d_slot], d_bias_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[d_slot], d_bias_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias3(
+__global__ void __launch_bounds__(256) dropout_add_backward_finish(
     Data<Float> d_bias_ptr, const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index BLOCK_D,
     Index BLOCK_PART, Index D, Index d_bias_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -595,9 +595,9 @@ __global__ void __launch_bounds__(256) d_bias3(
     load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * D + d), d_inside && part < parts);
     d_bias_so_far += d_bias_sum_parts;
   }
-  real d_bias3;
-  d_bias3 = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias3, d_bias_present && d_inside && part_lane == 0);
+  real d_bias;
+  d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && d_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1144,7 +1144,7 @@ struct Call {
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_x{"d_x", "[*B, D]"};
   Tensor d_residual{"d_residual", "[*B, D]"};
-  Tensor d_bias_{"d_bias", "[D]"};
+  Tensor d_bias{"d_bias", "[D]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -1200,8 +1200,8 @@ struct Call {
     take_gradient(plan, d_x, call.d_x, x);
     lay_out(d_residual, residual.view.dtype, {B, D}, {&residual});
     take_gradient(plan, d_residual, call.d_residual, residual);
-    lay_out(d_bias_, bias.view.dtype, {D}, {&bias});
-    take_gradient(plan, d_bias_, call.d_bias, bias);
+    lay_out(d_bias, bias.view.dtype, {D}, {&bias});
+    take_gradient(plan, d_bias, call.d_bias, bias);
     if (!call.d_x && !call.d_residual && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -1211,7 +1211,7 @@ struct Call {
     if (!ready(plan)) return;
 
     // llm
-    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias_}) &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) &&
         all_are(CODEGEN_INT64, {&seed}) && B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
         (x.stride[1] == 1 || D <= 1) && residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
         (residual.stride[1] == 1 || D <= 1) && seed.address % 16 == 0 && (!bias.present || bias.address % 16 == 0) &&
@@ -1221,11 +1221,11 @@ struct Call {
         (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) && (!d_residual.present || d_residual.address % 16 == 0) &&
         (!d_residual.present || (d_residual.group_stride[0] == D || B <= 1)) &&
         (!d_residual.present || (d_residual.stride[1] == 1 || D <= 1)) &&
-        (!d_bias_.present || d_bias_.address % 16 == 0) && (!d_bias_.present || (d_bias_.stride[0] == 1 || D <= 1)) &&
+        (!d_bias.present || d_bias.address % 16 == 0) && (!d_bias.present || (d_bias.stride[0] == 1 || D <= 1)) &&
         D % 4 == 0 && B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 &&
         seed.span < 2147483647 && (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
         (!d_x.present || d_x.span < 2147483647) && (!d_residual.present || d_residual.span < 2147483647) &&
-        (!d_bias_.present || d_bias_.span < 2147483647) &&
+        (!d_bias.present || d_bias.span < 2147483647) &&
         most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((D + 127) / 128, 1)), 1)), 1) * D <= 1073741824 &&
         B >= 2 && D >= 32) {
       int64_t d_bias_sum_parts = 0;
@@ -1233,13 +1233,14 @@ struct Call {
       d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((D + 127) / 128, 1)),
                          1)), 1);
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_bias_.present) {
-        launch(plan, d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed, d_y, d_x, d_residual, d_bias_sum_parts2,
-               d_residual.present, d_x.present, B, D, d_bias_sum_parts,
+      if (d_x.present || d_residual.present || d_bias.present) {
+        launch(plan, dropout_add_backward_llm_d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed, d_y, d_x,
+               d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
                floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p);
       }
-      if (d_bias_.present) {
-        launch(plan, d_bias, (D + 7) / 8, 32, d_bias_, d_bias_sum_parts2, d_bias_.present, D, d_bias_sum_parts);
+      if (d_bias.present) {
+        launch(plan, dropout_add_backward_llm_d_bias_sum_finish, (D + 7) / 8, 32, d_bias, d_bias_sum_parts2,
+               d_bias.present, D, d_bias_sum_parts);
       }
       return;
     }
@@ -1250,7 +1251,7 @@ struct Call {
     Buffer d_bias_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1)),
-              vector_of(d_bias_, 0));
+              vector_of(d_bias, 0));
     BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
               1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1259,21 +1260,21 @@ struct Call {
     if (d_bias_sum_parts > 1) {
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(d_bias2),
-                    shared_dtype({&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias_}), VECTOR_, INDEX,
-                    cdiv(D, BLOCK_D) * d_bias_sum_parts, 256, seed, d_y, d_x, d_residual, d_bias_, d_bias_sum_parts2,
-                    d_bias_.present, d_residual.present, d_x.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
-                    d_bias_.stride[0], d_residual.stride[1], d_x.stride[1], d_y.stride[1], d_bias_sum_parts,
+    launch_instance(plan, CODEGEN_TEMPLATE(dropout_add_backward),
+                    shared_dtype({&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}), VECTOR_, INDEX,
+                    cdiv(D, BLOCK_D) * d_bias_sum_parts, 256, seed, d_y, d_x, d_residual, d_bias, d_bias_sum_parts2,
+                    d_bias.present, d_residual.present, d_x.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
+                    d_bias.stride[0], d_residual.stride[1], d_x.stride[1], d_y.stride[1], d_bias_sum_parts,
                     floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p, B.size,
                     d_residual.group_stride, d_x.group_stride, d_y.group_stride);
     if (d_bias_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_bias_, 0));
+      VECTOR_ = gcd(gcd(8, D), vector_of(d_bias, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(D, BLOCK_D), 256, d_bias_, d_bias_sum_parts2,
-                   d_bias_.present, BLOCK_D, BLOCK_PART, D, d_bias_.stride[0], d_bias_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(dropout_add_backward_finish), VECTOR_, cdiv(D, BLOCK_D), 256, d_bias,
+                   d_bias_sum_parts2, d_bias.present, BLOCK_D, BLOCK_PART, D, d_bias.stride[0], d_bias_sum_parts);
     }
   }
 };

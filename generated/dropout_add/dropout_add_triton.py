@@ -89,7 +89,7 @@ def dropout_add_forward(
 
 
 @triton.jit
-def d_bias(
+def dropout_add_backward(
     seed_ptr, d_y_ptr, d_x_ptr, d_residual_ptr, d_bias_ptr, d_bias_sum_parts_ptr, p_ptr, B, D, d_bias_stride_0,
     d_residual_stride_1, d_x_stride_1, d_y_stride_1, parts, one_over_1_minus_p: tl.float64, p: tl.float64, B_sizes,
     d_residual_strides, d_x_strides, d_y_strides, d_bias_present: tl.constexpr, d_residual_present: tl.constexpr,
@@ -129,7 +129,7 @@ def d_bias(
 
 
 @triton.jit
-def d_bias2(
+def dropout_add_backward_finish(
     d_bias_ptr, d_bias_sum_parts_ptr, D, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -144,8 +144,8 @@ def d_bias2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
         d_bias_so_far += d_bias_sum_parts
-    d_bias2 = tl.sum(d_bias_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias2, mask=d_bias_present & d_inside)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias, mask=d_bias_present & d_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -179,7 +179,7 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_y, x, d_bias_, d_residual, d_x, p, residual, B_shape = call["D d_y x d_bias d_residual d_x p residual *B"]
+    D, d_y, x, d_bias, d_residual, d_x, p, residual, B_shape = call["D d_y x d_bias d_residual d_x p residual *B"]
     B_sizes, _, _, d_y_strides, d_x_strides, d_residual_strides = merge_axes(
         B_shape, [x.strides, residual.strides, d_y.strides, d_x.strides, d_residual.strides], sort=False,
     )
@@ -205,9 +205,9 @@ def plan_backward(call):
     if d_bias_sum_parts > 1:
         call.allocate("d_bias_sum_parts", d_bias_sum_parts * D, call.wide)
     call.launch(
-        d_bias, cdiv(D, BLOCK_D) * d_bias_sum_parts, "seed d_y d_x d_residual d_bias d_bias_sum_parts p", B, D,
-        d_bias_.strides[0], d_residual.strides[-1], d_x.strides[-1], known(d_y.strides[-1]), d_bias_sum_parts,
-        quotient(1.0, 1.0 - p), p, B_sizes, d_residual_strides, d_x_strides, known(d_y_strides), d_bias_.present,
+        dropout_add_backward, cdiv(D, BLOCK_D) * d_bias_sum_parts, "seed d_y d_x d_residual d_bias d_bias_sum_parts p",
+        B, D, d_bias.strides[0], d_residual.strides[-1], d_x.strides[-1], known(d_y.strides[-1]), d_bias_sum_parts,
+        quotient(1.0, 1.0 - p), p, B_sizes, d_residual_strides, d_x_strides, known(d_y_strides), d_bias.present,
         d_residual.present, d_x.present, ("p" in call.views), BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
         num_warps=warps,
     )
@@ -219,8 +219,8 @@ def plan_backward(call):
         BLOCK_D = fit(D, min(wide, power_below(fewer)))
         BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_D)
         call.launch(
-            d_bias2, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias_.strides[0], d_bias_sum_parts,
-            d_bias_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            dropout_add_backward_finish, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias.strides[0],
+            d_bias_sum_parts, d_bias.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -660,7 +660,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Repeats(
-    "86f8a54db927",
+    "67fa13b61fca",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

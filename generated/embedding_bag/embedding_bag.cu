@@ -305,7 +305,7 @@ struct Divisor {
 // y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
 //     in L if 0 <= ids[*b, l] and ids[*b, l] < V)
 // y[*b, d] = y_sum[*b, d]
-__global__ void __launch_bounds__(128) y(
+__global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
     const float* __restrict__ table_ptr, const long long* __restrict__ ids_ptr, const float* __restrict__ weight_ptr,
     float* __restrict__ y_ptr, bool weight_present, int B, int D, int L, int V, long long d_tiles_inverse) {
   const int program = blockIdx.x;
@@ -352,9 +352,9 @@ __global__ void __launch_bounds__(128) y(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
 //     in L if 0 <= ids[*b, l] and ids[*b, l] < V)
-// y2[*b, d] = y_sum[*b, d]
+// y[*b, d] = y_sum[*b, d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y2(
+__global__ void __launch_bounds__(256) embedding_bag_forward(
     Data<Float> table_ptr, Data<void> ids_ptr, Data<Float> weight_ptr, Data<Float> y_ptr,
     real* __restrict__ y_sum_parts_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index BLOCK_L,
     Index D, Index L, Index V, Index count, Index d_tiles, long long d_tiles_inverse, Index ids_stride_1, Index parts,
@@ -395,25 +395,25 @@ __global__ void __launch_bounds__(256) y2(
       y_so_far[d_slot] = l_inside && test && test2 ? y_so_far[d_slot] + (weight_present ? weight : real(1.0)) * table[d_slot] : y_so_far[d_slot];
     }
   }
-  real y2[8];
+  real y[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    y2[d_slot] = across_some_threads<Sum, 256>(y_so_far[d_slot], (BLOCK_L - 1) * (BLOCK_D / 8 * BLOCK_B));
+    y[d_slot] = across_some_threads<Sum, 256>(y_so_far[d_slot], (BLOCK_L - 1) * (BLOCK_D / 8 * BLOCK_B));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(y_sum_parts_ptr + (part * (B * D) + b * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &y2[d_slot], parts > 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
+    store_data<VECTOR>(y_sum_parts_ptr + (part * (B * D) + b * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &y[d_slot], parts > 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
   }
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y2[d_slot], parts == 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
+    store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], parts == 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y3(
+__global__ void __launch_bounds__(256) embedding_bag_forward_finish(
     Data<Float> y_ptr, const real* __restrict__ y_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D,
     Index BLOCK_PART, Index D, Index d_tiles, long long d_tiles_inverse, Index parts, Index y_stride_1,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes y_strides) {
@@ -434,10 +434,10 @@ __global__ void __launch_bounds__(256) y3(
     load<1>(&y_sum_parts, y_sum_parts_ptr + (part * (B * D) + b * D + d), b_inside && d_inside && part < parts);
     y_so_far += y_sum_parts;
   }
-  real y3;
-  y3 = across_some_threads<Sum, 256>(y_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_B));
+  real y;
+  y = across_some_threads<Sum, 256>(y_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y3, b_inside && d_inside && part_lane == 0);
+  store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y, b_inside && d_inside && part_lane == 0);
 }
 
 // d_table[v: V, d: D] = 0.0
@@ -621,7 +621,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_table_total_scat
 //     for d in D)
 // d_weight[*b, l] = d_weight_sum[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight_sum(
+__global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum(
     Data<Float> table_ptr, Data<void> ids_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_D,
     Index BLOCK_L, Index D, Index L, Index V, Index count, Index d_weight_stride_1, Index d_y_stride_1,
@@ -1253,7 +1253,7 @@ struct Call {
   Tensor table{"table", "[V, D]"};
   Tensor ids{"ids", "[*B, L]"};
   Tensor weight{"weight", "[*B, L]"};
-  Tensor y_{"y", "[*B, D]"};
+  Tensor y{"y", "[*B, D]"};
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_table{"d_table", "[V, D]"};
   Tensor d_weight{"d_weight", "[*B, L]"};
@@ -1267,23 +1267,23 @@ struct Call {
   }
 
   void forward() {
-    lay_out(y_, table.view.dtype, {B, D});
+    lay_out(y, table.view.dtype, {B, D});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
-    take_result(plan, y_, call.y);
-    merge(B, {&ids, &weight, &y_});
+    take_result(plan, y, call.y);
+    merge(B, {&ids, &weight, &y});
     if (!ready(plan)) return;
 
     // recommender
-    if (all_are(CODEGEN_FLOAT32, {&table, &weight, &y_}) && all_are(CODEGEN_INT64, {&ids}) && B.rank == 1 &&
+    if (all_are(CODEGEN_FLOAT32, {&table, &weight, &y}) && all_are(CODEGEN_INT64, {&ids}) && B.rank == 1 &&
         table.address % 16 == 0 && (table.stride[0] == D || V <= 1) && (table.stride[1] == 1 || D <= 1) &&
         ids.address % 16 == 0 && (ids.group_stride[0] == L || B <= 1) && (ids.stride[1] == 1 || L <= 1) &&
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.group_stride[0] == L || B <= 1)) &&
-        (!weight.present || (weight.stride[1] == 1 || L <= 1)) && y_.address % 16 == 0 &&
-        (y_.group_stride[0] == D || B <= 1) && (y_.stride[1] == 1 || D <= 1) && D % 4 == 0 && L % 4 == 0 &&
+        (!weight.present || (weight.stride[1] == 1 || L <= 1)) && y.address % 16 == 0 &&
+        (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && D % 4 == 0 && L % 4 == 0 &&
         V <= 1073741824 && D <= 1073741824 && B <= 1073741824 && L <= 1073741824 && table.span < 2147483647 &&
-        ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) && y_.span < 2147483647 && D >= 32) {
-      launch(plan, y, (B + 3) / 4 * ((D + 127) / 128), 128, table, ids, weight, y_, weight.present, B, D, L, V,
-             floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
+        ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) && y.span < 2147483647 && D >= 32) {
+      launch(plan, embedding_bag_forward_recommender, (B + 3) / 4 * ((D + 127) / 128), 128, table, ids, weight, y,
+             weight.present, B, D, L, V, floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
       return;
     }
 
@@ -1292,7 +1292,7 @@ struct Call {
             y_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer y_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(table, 1)), vector_of(y_, 1));
+    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(table, 1)), vector_of(y, 1));
     count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
     D_block = fit(cdiv(D, 8), count, 16);
     BLOCK_L = fit(L, floor_quotient(256, fit(B, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -1305,23 +1305,23 @@ struct Call {
     if (y_sum_parts > 1) {
       y_sum_parts2 = plan.workspace.take(y_sum_parts * B * D, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(y2), shared_dtype({&table, &weight, &y_}), VECTOR_, INDEX,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, 256, table, ids, weight, y_, y_sum_parts2,
+    launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_forward), shared_dtype({&table, &weight, &y}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, 256, table, ids, weight, y, y_sum_parts2,
                     weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(L, BLOCK_L), cdiv(D, BLOCK_D),
                     floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, ids.stride[1], y_sum_parts,
                     floor_quotient(4611686018427387904, y_sum_parts) + 1, table.stride[0], table.stride[1],
-                    weight.stride[1], y_.stride[1], B.size, ids.group_stride, weight.group_stride, y_.group_stride);
+                    weight.stride[1], y.stride[1], B.size, ids.group_stride, weight.group_stride, y.group_stride);
     if (y_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, D), vector_of(y_, 1));
+      VECTOR_ = gcd(gcd(8, D), vector_of(y, 1));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * D, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_D = fit(D, count2, 16);
       BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_D), 16) * BLOCK_D), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_D);
-      launch_plain(plan, CODEGEN_TEMPLATE(y3), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, y_, y_sum_parts2, B,
-                   BLOCK_B, BLOCK_D, BLOCK_PART, D, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, y_sum_parts, y_.stride[1], B.size,
-                   y_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_forward_finish), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
+                   256, y, y_sum_parts2, B, BLOCK_B, BLOCK_D, BLOCK_PART, D, cdiv(D, BLOCK_D),
+                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, y_sum_parts, y.stride[1], B.size,
+                   y.group_stride);
     }
   }
 
@@ -1410,10 +1410,11 @@ struct Call {
       if (d_weight_sum_parts > 1) {
         d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * B * L, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(d_weight_sum), shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts, 256, table, ids, d_y,
-                      d_weight, d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V,
-                      cdiv(D, BLOCK_D), d_weight.stride[1], d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
+      launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_weight_sum),
+                      shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts, 256, table, ids, d_y, d_weight,
+                      d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(D, BLOCK_D),
+                      d_weight.stride[1], d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
                       floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, d_weight_sum_parts,
                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, table.stride[0], table.stride[1],
                       B.size, d_weight.group_stride, d_y.group_stride, ids.group_stride);

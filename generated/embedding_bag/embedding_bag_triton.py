@@ -42,7 +42,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def y(
+def embedding_bag_forward(
     table_ptr, ids_ptr, weight_ptr, y_ptr, y_sum_parts_ptr, B, D, L, V, ids_stride_1, parts, table_stride_0,
     table_stride_1, weight_stride_1, y_stride_1, B_sizes, ids_strides, weight_strides, y_strides,
     weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_L: tl.constexpr,
@@ -80,7 +80,7 @@ def y(
 
 
 @triton.jit
-def y2(
+def embedding_bag_forward_finish(
     y_ptr, y_sum_parts_ptr, B, D, parts, y_stride_1, B_sizes, y_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -98,8 +98,8 @@ def y2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * D) + b * D + d), mask=b_inside & d_inside & (part < parts), other=0)
         y_so_far += y_sum_parts
-    y2 = tl.sum(y_so_far, 0, keep_dims=True)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y2, mask=b_inside & d_inside)
+    y = tl.sum(y_so_far, 0, keep_dims=True)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y, mask=b_inside & d_inside)
 
 
 @triton.jit
@@ -175,7 +175,7 @@ def embedding_bag_backward_d_table_total_scatter(
 
 
 @triton.jit
-def d_weight_sum(
+def embedding_bag_backward_d_weight_sum(
     table_ptr, ids_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, D, L, V, d_weight_stride_1, d_y_stride_1,
     ids_stride_1, parts, table_stride_0, table_stride_1, B_sizes, d_weight_strides, d_y_strides, ids_strides,
     d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_L: tl.constexpr,
@@ -288,8 +288,8 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, table, L, V, ids, weight, y_, B_shape = call["D table L V ids weight y *B"]
-    B_sizes, ids_strides, weight_strides, y_strides = merge_axes(B_shape, [ids.strides, weight.strides, y_.strides])
+    D, table, L, V, ids, weight, y, B_shape = call["D table L V ids weight y *B"]
+    B_sizes, ids_strides, weight_strides, y_strides = merge_axes(B_shape, [ids.strides, weight.strides, y.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, table.strides[0], *y_strides)
@@ -309,9 +309,10 @@ def plan_forward(call):
     if y_sum_parts > 1:
         call.allocate("y_sum_parts", y_sum_parts * B * D, call.wide)
     call.launch(
-        y, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, "table ids weight y y_sum_parts", B, D, L, V,
-        ids.strides[-1], y_sum_parts, table.strides[0], table.strides[1], weight.strides[-1], y_.strides[-1], B_sizes,
-        ids_strides, weight_strides, y_strides, weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX, call.wide,
+        embedding_bag_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, "table ids weight y y_sum_parts", B,
+        D, L, V, ids.strides[-1], y_sum_parts, table.strides[0], table.strides[1], weight.strides[-1], y.strides[-1],
+        B_sizes, ids_strides, weight_strides, y_strides, weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX,
+        call.wide,
     )
     if y_sum_parts > 1:
         VECTOR = math.gcd(8, D, *y_strides)
@@ -321,8 +322,8 @@ def plan_forward(call):
         BLOCK_B, BLOCK_D = fill(min(wide, power_below(fewer)), B, D)
         BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_D))
         call.launch(
-            y2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "y y_sum_parts", B, D, y_sum_parts, y_.strides[-1], B_sizes,
-            y_strides, BLOCK_B, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            embedding_bag_forward_finish, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "y y_sum_parts", B, D, y_sum_parts,
+            y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -389,7 +390,7 @@ def plan_backward(call):
         if d_weight_sum_parts > 1:
             call.allocate("d_weight_sum_parts", d_weight_sum_parts * B * L, call.wide)
         call.launch(
-            d_weight_sum, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts,
+            embedding_bag_backward_d_weight_sum, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts,
             "table ids d_y d_weight d_weight_sum_parts", B, D, L, V, d_weight.strides[-1], known(d_y.strides[-1]),
             ids.strides[-1], d_weight_sum_parts, table.strides[0], table.strides[1], B_sizes, d_weight_strides,
             known(d_y_strides), ids_strides, d_weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX, call.wide,
@@ -843,7 +844,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "8a3a821ba3c5",
+    "64a26db723a2",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

@@ -310,7 +310,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(256) claim(
+__global__ void __launch_bounds__(256) greedy_match_forward_batch32_claim(
     const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
@@ -376,7 +376,7 @@ __global__ void __launch_bounds__(256) claim(
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-__global__ void __launch_bounds__(128) owner(
+__global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
     const float* __restrict__ mask_ptr, float* __restrict__ obj_targets_ptr, long long* __restrict__ owner_ptr,
     const int* __restrict__ claim_ptr, int G, int P, long long p_tiles_inverse) {
   const int program = blockIdx.x;
@@ -468,9 +468,9 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim2[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim2(
+__global__ void __launch_bounds__(256) greedy_match_forward_claim(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, long long* __restrict__ claim_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
     Index g_tiles, long long g_tiles_inverse, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
@@ -556,22 +556,22 @@ __global__ void __launch_bounds__(256) claim2(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim_top[g_slot] = across_some_threads<Maximum, 256>(claim_best[g_slot], BLOCK_P - 1);
   }
-  Index claim2[4];
+  Index claim[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim2[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim2[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// owner2[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// obj_targets[b, p] = float(1 if owner2[b, p] >= 0 else 0)
+// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) owner2(
+__global__ void __launch_bounds__(256) greedy_match_forward_owner(
     Data<Float> mask_ptr, Data<Float> obj_targets_ptr, long long* __restrict__ owner_ptr,
     const long long* __restrict__ claim_ptr, long long* __restrict__ owner_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index count, Index mask_stride_0, Index mask_stride_1,
@@ -608,18 +608,18 @@ __global__ void __launch_bounds__(256) owner2(
       owner_so_far = maximum(owner_so_far, (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) & (mask2[g_slot] >= real(0.5)) && claim[g_slot] == static_cast<long long>(p) ? g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR) : -1);
     }
   }
-  long long owner2;
-  owner2 = across_some_threads<Maximum, 256>(owner_so_far, BLOCK_G / 8 - 1);
-  const real obj_targets = owner2 >= 0 ? real(1.0) : real(0.0);
-  if (parts > 1 && b_inside && p_inside && g_lane == 0) owner_parts_ptr[part * (B * P) + b * P + p] = owner2;
+  long long owner;
+  owner = across_some_threads<Maximum, 256>(owner_so_far, BLOCK_G / 8 - 1);
+  const real obj_targets = owner >= 0 ? real(1.0) : real(0.0);
+  if (parts > 1 && b_inside && p_inside && g_lane == 0) owner_parts_ptr[part * (B * P) + b * P + p] = owner;
   const bool mask5 = parts == 1 && b_inside && p_inside;
-  if (mask5 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner2;
+  if (mask5 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
   store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask5 && g_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) owner3(
+__global__ void __launch_bounds__(256) greedy_match_forward_owner_finish(
     Data<Float> obj_targets_ptr, long long* __restrict__ owner_ptr, const long long* __restrict__ owner_parts_ptr,
     Index B, Index BLOCK_B, Index BLOCK_P, Index BLOCK_PART, Index P, Index obj_targets_stride_0,
     Index obj_targets_stride_1, Index owner_stride_0, Index owner_stride_1, Index p_tiles, long long p_tiles_inverse,
@@ -642,11 +642,11 @@ __global__ void __launch_bounds__(256) owner3(
     load<1>(&owner_parts, owner_parts_ptr + (part * (B * P) + b * P + p), b_inside && p_inside && part_inside);
     owner_so_far = maximum(owner_so_far, part_inside ? owner_parts : -1);
   }
-  long long owner3;
-  owner3 = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
+  long long owner;
+  owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
   const bool mask2 = b_inside && p_inside;
-  if (mask2 && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner3;
-  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * unit_stride<VECTOR>(obj_targets_stride_1)), owner3 >= 0 ? real(1.0) : real(0.0), mask2 && part_lane == 0);
+  if (mask2 && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
+  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * unit_stride<VECTOR>(obj_targets_stride_1)), owner >= 0 ? real(1.0) : real(0.0), mask2 && part_lane == 0);
 }
 
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
@@ -697,7 +697,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_box_targets(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // .
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim_top(
+__global__ void __launch_bounds__(256) greedy_match_forward_claim_top(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
     Index count, Index g_tiles, long long g_tiles_inverse, Index parts, long long parts_inverse, Index truth_stride_0,
@@ -791,7 +791,7 @@ __global__ void __launch_bounds__(256) claim_top(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim_top2(
+__global__ void __launch_bounds__(256) greedy_match_forward_claim_top_finish(
     real* __restrict__ claim_top_ptr, const real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -812,9 +812,9 @@ __global__ void __launch_bounds__(256) claim_top2(
     load<1>(&claim_top_parts, claim_top_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
     claim_top_so_far = maximum(claim_top_so_far, part_inside ? claim_top_parts : real(-infinity()));
   }
-  real claim_top2;
-  claim_top2 = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  store_one(claim_top_ptr + (b * G + g), claim_top2, b_inside && g_inside && part_lane == 0);
+  real claim_top;
+  claim_top = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  store_one(claim_top_ptr + (b * G + g), claim_top, b_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -828,9 +828,9 @@ __global__ void __launch_bounds__(256) claim_top2(
 //     in 2)
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim3[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim3(
+__global__ void __launch_bounds__(256) greedy_match_forward_claim2(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, const real* __restrict__ claim_top_ptr,
     long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P,
     Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index g_tiles,
@@ -918,20 +918,20 @@ __global__ void __launch_bounds__(256) claim3(
       claim_so_far[g_slot] = minimum(claim_so_far[g_slot], p_inside & ((chosen == claim_top[g_slot]) | (chosen != chosen)) ? static_cast<long long>(p) : 9223372036854775806LL);
     }
   }
-  long long claim3[4];
+  long long claim[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim3[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim3[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) claim4(
+__global__ void __launch_bounds__(256) greedy_match_forward_claim_finish(
     long long* __restrict__ claim_ptr, const long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
@@ -952,15 +952,15 @@ __global__ void __launch_bounds__(256) claim4(
     load<1>(&claim_parts, claim_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
     claim_so_far = minimum(claim_so_far, part_inside ? claim_parts : 9223372036854775807LL);
   }
-  long long claim4;
-  claim4 = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
-  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim4;
+  long long claim;
+  claim = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_truth_sum[b, g: G, k] = sum(d_box_targets[b, p, k] for p in P if owner[b, p] == g)
 // d_truth[b, g, k] = d_truth_sum[b, g, k]
-__global__ void __launch_bounds__(128) d_truth_sum(
+__global__ void __launch_bounds__(128) greedy_match_backward_batch32_d_truth_sum(
     const float* __restrict__ d_box_targets_ptr, const long long* __restrict__ owner_ptr,
     float* __restrict__ d_truth_sum_parts_ptr, bool d_box_targets_present, int B, int G, int P,
     long long g_tiles_inverse, int parts, long long parts_inverse) {
@@ -1005,7 +1005,7 @@ __global__ void __launch_bounds__(128) d_truth_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(128) d_truth(
+__global__ void __launch_bounds__(128) greedy_match_backward_batch32_d_truth_sum_finish(
     float* __restrict__ d_truth_ptr, const float* __restrict__ d_truth_sum_parts_ptr, int B, int G,
     long long g_tiles_inverse, int parts) {
   const int program = blockIdx.x;
@@ -1034,9 +1034,9 @@ __global__ void __launch_bounds__(128) d_truth(
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_truth_sum[b, g: G, k] = sum(d_box_targets[b, p, k] for p in P if owner[b, p] == g)
-// d_truth2[b, g, k] = d_truth_sum[b, g, k]
+// d_truth[b, g, k] = d_truth_sum[b, g, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_truth2(
+__global__ void __launch_bounds__(256) greedy_match_backward(
     Data<Float> d_box_targets_ptr, const long long* __restrict__ owner_ptr, Data<Float> d_truth_ptr,
     real* __restrict__ d_truth_sum_parts_ptr, bool d_box_targets_present, Index B, Index BLOCK_B, Index BLOCK_G,
     Index BLOCK_K, Index BLOCK_P, Index G, Index P, Index count, Index d_box_targets_stride_0,
@@ -1072,24 +1072,24 @@ __global__ void __launch_bounds__(256) d_truth2(
       d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? d_truth_so_far[g_slot] + d_box_targets : d_truth_so_far[g_slot];
     }
   }
-  real d_truth2[4];
+  real d_truth[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    d_truth2[g_slot] = across_some_threads<Sum, 256>(d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
+    d_truth[g_slot] = across_some_threads<Sum, 256>(d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth2[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+    store_one(d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth2[g_slot], parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth[g_slot], parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_truth3(
+__global__ void __launch_bounds__(256) greedy_match_backward_finish(
     Data<Float> d_truth_ptr, const real* __restrict__ d_truth_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_G,
     Index BLOCK_K, Index BLOCK_PART, Index G, Index d_truth_stride_0, Index d_truth_stride_1, Index d_truth_stride_2,
     Index g_tiles, long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse, Index parts) {
@@ -1114,9 +1114,9 @@ __global__ void __launch_bounds__(256) d_truth3(
     load<1>(&d_truth_sum_parts, d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), b_inside && g_inside && k_inside && part < parts);
     d_truth_so_far += d_truth_sum_parts;
   }
-  real d_truth3;
-  d_truth3 = across_some_threads<Sum, 256>(d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
-  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth3, b_inside && g_inside && k_inside && part_lane == 0);
+  real d_truth;
+  d_truth = across_some_threads<Sum, 256>(d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth, b_inside && g_inside && k_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1628,11 +1628,11 @@ struct Call {
   Tensor obj_targets{"obj_targets", "[B, P]"};
   Tensor box_targets{"box_targets", "[B, P, 4]"};
   Tensor box_weights{"box_weights", "[B, P, 4]"};
-  Tensor owner_{"owner", "[B, P]"};
+  Tensor owner{"owner", "[B, P]"};
   Tensor d_obj_targets{"d_obj_targets", "[B, P]"};
   Tensor d_box_targets{"d_box_targets", "[B, P, 4]"};
   Tensor d_box_weights{"d_box_weights", "[B, P, 4]"};
-  Tensor d_truth_{"d_truth", "[B, G, 4]"};
+  Tensor d_truth{"d_truth", "[B, G, 4]"};
 
   void bind() {
     need(call.boxes, "the input boxes");
@@ -1642,8 +1642,8 @@ struct Call {
     need(call.mask, "the input mask");
     take_input(plan, mask, call.mask, kFloats, {B, G});
     require(P >= 1, "greedy_match.yaml:15: `argmax` has no value over the empty axis `P`", {{"P", double(P)}});
-    lay_out(owner_, CODEGEN_INT64, {B, P});
-    take_saved(plan, owner_);
+    lay_out(owner, CODEGEN_INT64, {B, P});
+    take_saved(plan, owner);
   }
 
   void forward() {
@@ -1668,26 +1668,26 @@ struct Call {
         box_targets.address % 16 == 0 && (box_targets.stride[0] == P * 4 || B <= 1) &&
         (box_targets.stride[1] == 4 || P <= 1) && box_targets.stride[2] == 1 && box_weights.address % 16 == 0 &&
         (box_weights.stride[0] == P * 4 || B <= 1) && (box_weights.stride[1] == 4 || P <= 1) &&
-        box_weights.stride[2] == 1 && owner_.address % 16 == 0 && (owner_.stride[0] == P || B <= 1) &&
-        (owner_.stride[1] == 1 || P <= 1) && G % 4 == 0 && P % 4 == 0 && B <= 1073741824 && P <= 1073741824 &&
+        box_weights.stride[2] == 1 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
+        (owner.stride[1] == 1 || P <= 1) && G % 4 == 0 && P % 4 == 0 && B <= 1073741824 && P <= 1073741824 &&
         G <= 1073741824 && boxes.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
         obj_targets.span < 2147483647 && box_targets.span < 2147483647 && box_weights.span < 2147483647 &&
-        owner_.span < 2147483647 && G <= 64 && B * G <= 1073741824 && G >= 16 && P >= 64) {
-      Buffer claim_;
-      claim_ = plan.workspace.take(B * G, CODEGEN_INT32);
-      launch(plan, claim, B * ((G + 3) / 4), 256, boxes, truth, claim_, G, P,
+        owner.span < 2147483647 && G <= 64 && B * G <= 1073741824 && G >= 16 && P >= 64) {
+      Buffer claim;
+      claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
              floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, owner, B * ((P + 63) / 64), 128, mask, obj_targets, owner_, claim_, G, P,
+      launch(plan, greedy_match_forward_batch32_owner, B * ((P + 63) / 64), 128, mask, obj_targets, owner, claim, G, P,
              floor_quotient(4611686018427387904, (P + 63) / 64) + 1);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth, box_targets, box_weights,
-             owner_, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
+             owner, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, programs = 0, owner_parts = 0,
             count = 0, count2 = 0, BLOCK_PART = 0, claim_top_parts = 0, claim_parts = 0;
-    Buffer claim_, owner_parts2, claim_top_parts2, claim_top_, claim_parts2;
+    Buffer claim, owner_parts2, claim_top_parts2, claim_top, claim_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = 8;
@@ -1696,11 +1696,11 @@ struct Call {
       G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
-      claim_ = plan.workspace.take(B * G, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(claim2),
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim_, B, BLOCK_B, BLOCK_G, BLOCK_P, G,
-                      P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P,
+                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
                       truth.stride[2]);
       VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
@@ -1716,24 +1716,24 @@ struct Call {
       if (owner_parts > 1) {
         owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(owner2),
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner_, claim_,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner, claim,
                       owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
-                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner_.stride[0], owner_.stride[1],
+                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
                       cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
                       floor_quotient(4611686018427387904, owner_parts) + 1);
       if (owner_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner_, 1)), vector_of(obj_targets, 1));
+        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_P = fit(P, count2, 16);
         BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
-        launch_plain(plan, CODEGEN_TEMPLATE(owner3), VECTOR_, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets,
-                     owner_, owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P, obj_targets.stride[0],
-                     obj_targets.stride[1], owner_.stride[0], owner_.stride[1], cdiv(P, BLOCK_P),
-                     floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
+                     BLOCK_PART, P, obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
+                     cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
       }
       VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(truth, 2)), vector_of(box_targets, 2)),
                 vector_of(box_weights, 2));
@@ -1741,10 +1741,10 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_box_targets),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner_, B, BLOCK_B,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner, B, BLOCK_B,
                       BLOCK_P, G, P, box_targets.stride[0], box_targets.stride[1], box_targets.stride[2],
-                      box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner_.stride[0],
-                      owner_.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
+                      box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner.stride[0],
+                      owner.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
                       truth.stride[0], truth.stride[1], truth.stride[2]);
     } else {
       VECTOR_ = 8;
@@ -1757,10 +1757,10 @@ struct Call {
       claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
                         BLOCK_G), 1)), 1)), 1);
       claim_top_parts2 = plan.workspace.take(claim_top_parts * B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim_top), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts,
-                   256, boxes, truth, claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0],
-                   boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts, 256, boxes, truth, claim_top_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
                    floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
@@ -1769,10 +1769,11 @@ struct Call {
       BLOCK_G = fit(G, count2, 16);
       BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      claim_top_ = plan.workspace.take(B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim_top2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top_,
-                   claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts);
+      claim_top = plan.workspace.take(B * G, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top, claim_top_parts2, B, BLOCK_B, BLOCK_G,
+                   BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                   claim_top_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
                 4), 1)))), 4), 256), 16);
@@ -1783,10 +1784,10 @@ struct Call {
       claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
                     1)), 1)), 1);
       claim_parts2 = plan.workspace.take(claim_parts * B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim3), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256,
-                   boxes, truth, claim_top_, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0],
-                   boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim2), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256, boxes, truth, claim_top, claim_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
                    floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
                    truth.stride[2]);
       VECTOR_ = gcd(8, G);
@@ -1795,10 +1796,10 @@ struct Call {
       BLOCK_G = fit(G, count2, 16);
       BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      claim_ = plan.workspace.take(B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(claim4), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_,
-                   claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
       VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
       G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * P, 1)))), 4), 256), 16);
@@ -1812,24 +1813,24 @@ struct Call {
       if (owner_parts > 1) {
         owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(owner2),
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner_, claim_,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner, claim,
                       owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
-                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner_.stride[0], owner_.stride[1],
+                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
                       cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
                       floor_quotient(4611686018427387904, owner_parts) + 1);
       if (owner_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner_, 1)), vector_of(obj_targets, 1));
+        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_P = fit(P, count2, 16);
         BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_P), 16) * BLOCK_P), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
-        launch_plain(plan, CODEGEN_TEMPLATE(owner3), VECTOR_, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets,
-                     owner_, owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P, obj_targets.stride[0],
-                     obj_targets.stride[1], owner_.stride[0], owner_.stride[1], cdiv(P, BLOCK_P),
-                     floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
+                     BLOCK_PART, P, obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
+                     cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
       }
       VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(truth, 2)), vector_of(box_targets, 2)),
                 vector_of(box_weights, 2));
@@ -1837,17 +1838,17 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_box_targets),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner_, B, BLOCK_B,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner, B, BLOCK_B,
                       BLOCK_P, G, P, box_targets.stride[0], box_targets.stride[1], box_targets.stride[2],
-                      box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner_.stride[0],
-                      owner_.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
+                      box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner.stride[0],
+                      owner.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
                       truth.stride[0], truth.stride[1], truth.stride[2]);
     }
   }
 
   void backward() {
-    lay_out(d_truth_, truth.view.dtype, {B, G, 4}, {&truth});
-    take_gradient(plan, d_truth_, call.d_truth, truth);
+    lay_out(d_truth, truth.view.dtype, {B, G, 4}, {&truth});
+    take_gradient(plan, d_truth, call.d_truth, truth);
     if (!call.d_truth) return;
     if (plan.task == Task::kDescribe) return;
     lay_out(d_obj_targets, boxes.view.dtype, {B, P});
@@ -1859,7 +1860,7 @@ struct Call {
     if (!ready(plan)) return;
 
     // batch32
-    if (all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &d_obj_targets, &d_box_targets, &d_box_weights, &d_truth_}) &&
+    if (all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &d_obj_targets, &d_box_targets, &d_box_weights, &d_truth}) &&
         boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) && (boxes.stride[1] == 4 || P <= 1) &&
         boxes.stride[2] == 1 && truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
         (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
@@ -1874,15 +1875,15 @@ struct Call {
         (!d_box_weights.present || d_box_weights.address % 16 == 0) &&
         (!d_box_weights.present || (d_box_weights.stride[0] == P * 4 || B <= 1)) &&
         (!d_box_weights.present || (d_box_weights.stride[1] == 4 || P <= 1)) &&
-        (!d_box_weights.present || d_box_weights.stride[2] == 1) && owner_.address % 16 == 0 &&
-        (owner_.stride[0] == P || B <= 1) && (owner_.stride[1] == 1 || P <= 1) && d_truth_.address % 16 == 0 &&
-        (d_truth_.stride[0] == G * 4 || B <= 1) && (d_truth_.stride[1] == 4 || G <= 1) && d_truth_.stride[2] == 1 &&
+        (!d_box_weights.present || d_box_weights.stride[2] == 1) && owner.address % 16 == 0 &&
+        (owner.stride[0] == P || B <= 1) && (owner.stride[1] == 1 || P <= 1) && d_truth.address % 16 == 0 &&
+        (d_truth.stride[0] == G * 4 || B <= 1) && (d_truth.stride[1] == 4 || G <= 1) && d_truth.stride[2] == 1 &&
         G % 4 == 0 && P % 4 == 0 && B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
         truth.span < 2147483647 && mask.span < 2147483647 &&
         (!d_obj_targets.present || d_obj_targets.span < 2147483647) &&
         (!d_box_targets.present || d_box_targets.span < 2147483647) &&
-        (!d_box_weights.present || d_box_weights.span < 2147483647) && owner_.span < 2147483647 &&
-        d_truth_.span < 2147483647 &&
+        (!d_box_weights.present || d_box_weights.span < 2147483647) && owner.span < 2147483647 &&
+        d_truth.span < 2147483647 &&
         most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32), 1)), 1)), 1) * B * G * 4 <= 1073741824 &&
         G >= 8 && P >= 2) {
       int64_t d_truth_sum_parts = 0;
@@ -1890,11 +1891,12 @@ struct Call {
       d_truth_sum_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32),
                           1)), 1)), 1);
       d_truth_sum_parts2 = plan.workspace.take(d_truth_sum_parts * B * G * 4, CODEGEN_FLOAT32);
-      launch(plan, d_truth_sum, B * ((G + 31) / 32) * d_truth_sum_parts, 128, d_box_targets, owner_, d_truth_sum_parts2,
-             d_box_targets.present, B, G, P, floor_quotient(4611686018427387904, (G + 31) / 32) + 1, d_truth_sum_parts,
+      launch(plan, greedy_match_backward_batch32_d_truth_sum, B * ((G + 31) / 32) * d_truth_sum_parts, 128, d_box_targets,
+             owner, d_truth_sum_parts2, d_box_targets.present, B, G, P,
+             floor_quotient(4611686018427387904, (G + 31) / 32) + 1, d_truth_sum_parts,
              floor_quotient(4611686018427387904, d_truth_sum_parts) + 1);
-      launch(plan, d_truth, B * ((G + 7) / 8), 128, d_truth_, d_truth_sum_parts2, B, G,
-             floor_quotient(4611686018427387904, (G + 7) / 8) + 1, d_truth_sum_parts);
+      launch(plan, greedy_match_backward_batch32_d_truth_sum_finish, B * ((G + 7) / 8), 128, d_truth, d_truth_sum_parts2,
+             B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1, d_truth_sum_parts);
       return;
     }
 
@@ -1903,7 +1905,7 @@ struct Call {
             programs = 0, d_truth_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_truth_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(d_box_targets, 2)), vector_of(d_truth_, 2));
+    VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(d_box_targets, 2)), vector_of(d_truth, 2));
     count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
     BLOCK_K = fit(4, count, 16);
     G_block = fit(cdiv(G, 4), floor_quotient(count, BLOCK_K), 16);
@@ -1918,17 +1920,17 @@ struct Call {
     if (d_truth_sum_parts > 1) {
       d_truth_sum_parts2 = plan.workspace.take(d_truth_sum_parts * B * G * 4, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(d_truth2),
-                    shared_dtype({&boxes, &truth, &mask, &d_obj_targets, &d_box_targets, &d_box_weights, &d_truth_}),
+    launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_backward),
+                    shared_dtype({&boxes, &truth, &mask, &d_obj_targets, &d_box_targets, &d_box_weights, &d_truth}),
                     VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * d_truth_sum_parts, 256,
-                    d_box_targets, owner_, d_truth_, d_truth_sum_parts2, d_box_targets.present, B, BLOCK_B, BLOCK_G,
+                    d_box_targets, owner, d_truth, d_truth_sum_parts2, d_box_targets.present, B, BLOCK_B, BLOCK_G,
                     BLOCK_K, BLOCK_P, G, P, cdiv(P, BLOCK_P), d_box_targets.stride[0], d_box_targets.stride[1],
-                    d_box_targets.stride[2], d_truth_.stride[0], d_truth_.stride[1], d_truth_.stride[2],
-                    cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
-                    floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner_.stride[0], owner_.stride[1],
+                    d_box_targets.stride[2], d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
+                    floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
+                    floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner.stride[0], owner.stride[1],
                     d_truth_sum_parts, floor_quotient(4611686018427387904, d_truth_sum_parts) + 1);
     if (d_truth_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth_, 2));
+      VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_K = fit(4, count2, 16);
@@ -1936,10 +1938,10 @@ struct Call {
       BLOCK_PART = fit(d_truth_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
                    BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_truth3), VECTOR_, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
-                   256, d_truth_, d_truth_sum_parts2, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth_.stride[0],
-                   d_truth_.stride[1], d_truth_.stride[2], cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_backward_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, d_truth_sum_parts2, B, BLOCK_B,
+                   BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1], d_truth.stride[2],
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
                    floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, d_truth_sum_parts);
     }
   }

@@ -63,7 +63,7 @@ def sparse_divide(a, b):
 
 
 @triton.jit
-def claim(
+def greedy_match_forward_claim(
     boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
     truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -123,7 +123,7 @@ def claim(
 
 
 @triton.jit
-def owner(
+def greedy_match_forward_owner(
     mask_ptr, obj_targets_ptr, owner_ptr, claim_ptr, owner_parts_ptr, B, G, P, mask_stride_0, mask_stride_1,
     obj_targets_stride_0, obj_targets_stride_1, owner_stride_0, owner_stride_1, parts, BLOCK_B: tl.constexpr,
     BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -158,7 +158,7 @@ def owner(
 
 
 @triton.jit
-def owner2(
+def greedy_match_forward_owner_finish(
     obj_targets_ptr, owner_ptr, owner_parts_ptr, B, P, obj_targets_stride_0, obj_targets_stride_1, owner_stride_0,
     owner_stride_1, parts, BLOCK_B: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -179,10 +179,10 @@ def owner2(
         part_inside = part < parts
         owner_parts = tl.load(owner_parts_ptr + (part * (B * P) + b * P + p), mask=b_inside & p_inside & part_inside, other=0)
         owner_so_far = tl.maximum(owner_so_far, tl.where(part_inside, owner_parts, -1))
-    owner2 = tl.max(owner_so_far, 0, keep_dims=True)
+    owner = tl.max(owner_so_far, 0, keep_dims=True)
     mask2 = b_inside & p_inside
-    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner2, mask=mask2)
-    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), tl.where(owner2 >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)), mask=mask2)
+    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask2)
+    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), tl.where(owner >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)), mask=mask2)
 
 
 @triton.jit
@@ -219,7 +219,7 @@ def greedy_match_forward_box_targets(
 
 
 @triton.jit
-def claim_top(
+def greedy_match_forward_claim_top(
     boxes_ptr, truth_ptr, claim_top_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, parts,
     truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -267,7 +267,7 @@ def claim_top(
 
 
 @triton.jit
-def claim_top2(
+def greedy_match_forward_claim_top_finish(
     claim_top_ptr, claim_top_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -286,12 +286,12 @@ def claim_top2(
         part_inside = part < parts
         claim_top_parts = tl.load(claim_top_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_top_so_far = maximum(claim_top_so_far, tl.where(part_inside, claim_top_parts, float("-inf")))
-    claim_top2 = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
-    tl.store(claim_top_ptr + (b * G + g), claim_top2, mask=b_inside & g_inside)
+    claim_top = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(claim_top_ptr + (b * G + g), claim_top, mask=b_inside & g_inside)
 
 
 @triton.jit
-def claim2(
+def greedy_match_forward_claim2(
     boxes_ptr, truth_ptr, claim_top_ptr, claim_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2,
     parts, truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -307,7 +307,7 @@ def claim2(
     #     in 2)
     # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
     # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim2[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
     B, G, P, boxes_stride_0 = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_0)]
     boxes_stride_2, parts, truth_stride_0 = [tl.cast(each, INDEX) for each in (boxes_stride_2, parts, truth_stride_0)]
     truth_stride_2 = tl.cast(truth_stride_2, INDEX)
@@ -346,12 +346,12 @@ def claim2(
         overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
         chosen = tl.where(overlap != overlap, -1.0, overlap)
         claim_so_far = tl.minimum(claim_so_far, tl.where(p_inside & ((chosen == claim_top) | (chosen != chosen)), tl.cast(p, tl.int64), 9223372036854775806))
-    claim2 = tl.min(claim_so_far, 1, keep_dims=True)
-    tl.store(claim_parts_ptr + (part * (B * G) + b * G + g), claim2, mask=g_inside)
+    claim = tl.min(claim_so_far, 1, keep_dims=True)
+    tl.store(claim_parts_ptr + (part * (B * G) + b * G + g), claim, mask=g_inside)
 
 
 @triton.jit
-def claim3(
+def greedy_match_forward_claim_finish(
     claim_ptr, claim_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -370,12 +370,12 @@ def claim3(
         part_inside = part < parts
         claim_parts = tl.load(claim_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_so_far = tl.minimum(claim_so_far, tl.where(part_inside, claim_parts, 9223372036854775807))
-    claim3 = tl.min(claim_so_far, 0, keep_dims=True)
-    tl.store(claim_ptr + (b * G + g), claim3, mask=b_inside & g_inside)
+    claim = tl.min(claim_so_far, 0, keep_dims=True)
+    tl.store(claim_ptr + (b * G + g), claim, mask=b_inside & g_inside)
 
 
 @triton.jit
-def d_truth(
+def greedy_match_backward(
     d_box_targets_ptr, owner_ptr, d_truth_ptr, d_truth_sum_parts_ptr, B, G, P, d_box_targets_stride_0,
     d_box_targets_stride_1, d_box_targets_stride_2, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2,
     owner_stride_0, owner_stride_1, parts, d_box_targets_present: tl.constexpr, BLOCK_B: tl.constexpr,
@@ -413,7 +413,7 @@ def d_truth(
 
 
 @triton.jit
-def d_truth2(
+def greedy_match_backward_finish(
     d_truth_ptr, d_truth_sum_parts_ptr, B, G, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2, parts,
     BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -435,8 +435,8 @@ def d_truth2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         d_truth_sum_parts = tl.load(d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), mask=b_inside & g_inside & k_inside & (part < parts), other=0)
         d_truth_so_far += d_truth_sum_parts
-    d_truth2 = tl.sum(d_truth_so_far, 0, keep_dims=True)
-    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth2, mask=b_inside & g_inside & k_inside)
+    d_truth = tl.sum(d_truth_so_far, 0, keep_dims=True)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth, mask=b_inside & g_inside & k_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -447,7 +447,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    P, B, G, boxes, truth, mask, obj_targets, owner_, box_targets, box_weights = call[
+    P, B, G, boxes, truth, mask, obj_targets, owner, box_targets, box_weights = call[
         "P B G boxes truth mask obj_targets owner box_targets box_weights"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -465,9 +465,9 @@ def plan_forward(call):
         warps = min(row_warps if fits else 8, call.card.most_warps)
         call.allocate("claim", B * G, "int64")
         call.launch(
-            claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G,
-            BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+            greedy_match_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
+            boxes.strides[0], boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2],
+            BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
@@ -491,19 +491,20 @@ def plan_forward(call):
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
         call.launch(
-            owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, "mask obj_targets owner claim owner_parts", B, G,
-            P, mask.strides[0], mask.strides[1], obj_targets.strides[0], obj_targets.strides[1], owner_.strides[0],
-            owner_.strides[1], owner_parts, BLOCK_B, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+            greedy_match_forward_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts,
+            "mask obj_targets owner claim owner_parts", B, G, P, mask.strides[0], mask.strides[1],
+            obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts, BLOCK_B,
+            BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if owner_parts > 1:
-            VECTOR = math.gcd(8, P, owner_.strides[0], obj_targets.strides[0])
+            VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
             wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
             BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
             BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
             call.launch(
-                owner2, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts", B, P,
-                obj_targets.strides[0], obj_targets.strides[1], owner_.strides[0], owner_.strides[1], owner_parts,
+                greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
+                B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
                 BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
         VECTOR = (
@@ -517,8 +518,8 @@ def plan_forward(call):
             greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
             box_targets.strides[2], box_weights.strides[0], box_weights.strides[1], box_weights.strides[2],
-            owner_.strides[0], owner_.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B,
-            BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+            owner.strides[0], owner.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_K,
+            BLOCK_P, VECTOR, INDEX, call.wide,
         )
     else:
         BLOCK_G = min(4, power_above(G))
@@ -527,9 +528,9 @@ def plan_forward(call):
         claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_top_parts", claim_top_parts * B * G, call.wide)
         call.launch(
-            claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0], truth.strides[1], truth.strides[2],
-            BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            greedy_match_forward_claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B, G,
+            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0],
+            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
         count = max(min(VECTOR, 4), 2)
@@ -539,8 +540,8 @@ def plan_forward(call):
         BLOCK_PART = fit(claim_top_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim_top", B * G, call.wide)
         call.launch(
-            claim_top2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts", B, G, claim_top_parts,
-            BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+            greedy_match_forward_claim_top_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts", B,
+            G, claim_top_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
@@ -548,9 +549,9 @@ def plan_forward(call):
         claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_parts", claim_parts * B * G, "int64")
         call.launch(
-            claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1], truth.strides[2],
-            BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            greedy_match_forward_claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B, G,
+            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1],
+            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
         wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
@@ -559,8 +560,8 @@ def plan_forward(call):
         BLOCK_PART = fit(claim_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim", B * G, "int64")
         call.launch(
-            claim3, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G, claim_parts, BLOCK_B, BLOCK_G,
-            BLOCK_PART, VECTOR, INDEX, call.wide,
+            greedy_match_forward_claim_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G,
+            claim_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, G, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
@@ -584,19 +585,20 @@ def plan_forward(call):
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
         call.launch(
-            owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, "mask obj_targets owner claim owner_parts", B, G,
-            P, mask.strides[0], mask.strides[1], obj_targets.strides[0], obj_targets.strides[1], owner_.strides[0],
-            owner_.strides[1], owner_parts, BLOCK_B, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+            greedy_match_forward_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts,
+            "mask obj_targets owner claim owner_parts", B, G, P, mask.strides[0], mask.strides[1],
+            obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts, BLOCK_B,
+            BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if owner_parts > 1:
-            VECTOR = math.gcd(8, P, owner_.strides[0], obj_targets.strides[0])
+            VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
             wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
             BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
             BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
             call.launch(
-                owner2, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts", B, P,
-                obj_targets.strides[0], obj_targets.strides[1], owner_.strides[0], owner_.strides[1], owner_parts,
+                greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
+                B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
                 BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
         VECTOR = (
@@ -610,16 +612,16 @@ def plan_forward(call):
             greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
             box_targets.strides[2], box_weights.strides[0], box_weights.strides[1], box_weights.strides[2],
-            owner_.strides[0], owner_.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B,
-            BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+            owner.strides[0], owner.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_K,
+            BLOCK_P, VECTOR, INDEX, call.wide,
         )
 
 
 def plan_backward(call):
-    d_box_targets, d_truth_, B, G, P, owner_ = call["d_box_targets d_truth B G P owner"]
+    d_box_targets, d_truth, B, G, P, owner = call["d_box_targets d_truth B G P owner"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = (
-        math.gcd(8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth_.strides[0], d_truth_.strides[1])
+        math.gcd(8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth.strides[0], d_truth.strides[1])
     )
     count = B * G * 4
     vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
@@ -641,14 +643,14 @@ def plan_backward(call):
     if d_truth_sum_parts > 1:
         call.allocate("d_truth_sum_parts", d_truth_sum_parts * B * G * 4, call.wide)
     call.launch(
-        d_truth, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * d_truth_sum_parts,
+        greedy_match_backward, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * d_truth_sum_parts,
         "d_box_targets owner d_truth d_truth_sum_parts", B, G, P, known(d_box_targets.strides[0]),
-        known(d_box_targets.strides[1]), known(d_box_targets.strides[2]), d_truth_.strides[0], d_truth_.strides[1],
-        d_truth_.strides[2], owner_.strides[0], owner_.strides[1], d_truth_sum_parts, d_box_targets.present, BLOCK_B,
+        known(d_box_targets.strides[1]), known(d_box_targets.strides[2]), d_truth.strides[0], d_truth.strides[1],
+        d_truth.strides[2], owner.strides[0], owner.strides[1], d_truth_sum_parts, d_box_targets.present, BLOCK_B,
         BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
     )
     if d_truth_sum_parts > 1:
-        VECTOR = math.gcd(8, 1 * 4, d_truth_.strides[0], d_truth_.strides[1])
+        VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
         count = B * G * 4
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
@@ -656,9 +658,9 @@ def plan_backward(call):
         BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 4)
         BLOCK_PART = fit(d_truth_sum_parts, 1024 // (BLOCK_B * BLOCK_G * BLOCK_K))
         call.launch(
-            d_truth2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth d_truth_sum_parts", B, G,
-            d_truth_.strides[0], d_truth_.strides[1], d_truth_.strides[2], d_truth_sum_parts, BLOCK_B, BLOCK_G, BLOCK_K,
-            BLOCK_PART, VECTOR, INDEX, call.wide,
+            greedy_match_backward_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
+            "d_truth d_truth_sum_parts", B, G, d_truth.strides[0], d_truth.strides[1], d_truth.strides[2],
+            d_truth_sum_parts, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -1043,7 +1045,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "efed3c0e2acf",
+    "3831301d9981",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

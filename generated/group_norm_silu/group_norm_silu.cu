@@ -322,7 +322,7 @@ struct Divisor {
 // scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
 // z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
 // y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
-__global__ void __launch_bounds__(1024) scale_sum(
+__global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
     float* __restrict__ y_ptr, float* __restrict__ centre_sum_ptr, float* __restrict__ scale_sum_ptr, bool bias_present,
     bool weight_present, int S, float eps) {
@@ -381,12 +381,12 @@ __global__ void __launch_bounds__(1024) scale_sum(
 
 // centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
-// scale_sum2[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
-// scale[n, g] = rsqrt(scale_sum2[n, g] / float(CG * size(S)) + eps)
+// scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
+// scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
 // z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
 // y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum2(
+__global__ void __launch_bounds__(256) group_norm_silu_forward(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
     real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_ptr, bool bias_present, bool weight_present,
     Index BLOCK_G, Index BLOCK_J, Index BLOCK_N, Index BLOCK_S, Index C, Index CG, Index N, Index S,
@@ -447,12 +447,12 @@ __global__ void __launch_bounds__(256) scale_sum2(
       }
     }
   }
-  real scale_sum2;
-  scale_sum2 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
   const bool mask4 = n_inside && g_inside;
   store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask4 && j_lane == 0 && s_lane == 0);
-  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum2, mask4 && j_lane == 0 && s_lane == 0);
-  const real rsqrt_value = rsqrt(scale_sum2 / float_value + real(eps));
+  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask4 && j_lane == 0 && s_lane == 0);
+  const real rsqrt_value = rsqrt(scale_sum / float_value + real(eps));
   for (Index j_start3 = 0; j_start3 < CG; j_start3 += BLOCK_J) {
     const Index j3 = j_start3 + j_lane;
     const bool j_inside3 = j3 < CG;
@@ -492,7 +492,7 @@ __global__ void __launch_bounds__(256) scale_sum2(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) centre_sum(
+__global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum(
     Data<Float> x_ptr, real* __restrict__ centre_sum_parts_ptr, Index BLOCK_G, Index BLOCK_J, Index BLOCK_N,
     Index BLOCK_S, Index C, Index CG, Index N, Index S, Index count, Index count2, long long count2_inverse,
     Index g_tiles, long long g_tiles_inverse, Index groups, Index parts, long long parts_inverse, Index x_stride_0,
@@ -538,7 +538,7 @@ __global__ void __launch_bounds__(256) centre_sum(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) centre_sum2(
+__global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum_finish(
     real* __restrict__ centre_sum_ptr, const real* __restrict__ centre_sum_parts_ptr, Index BLOCK_G, Index BLOCK_N,
     Index BLOCK_PART, Index N, Index centre_sum_stride_0, Index centre_sum_stride_1, Index g_tiles,
     long long g_tiles_inverse, Index groups, Index parts) {
@@ -559,16 +559,16 @@ __global__ void __launch_bounds__(256) centre_sum2(
     load<1>(&centre_sum_parts, centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), n_inside && g_inside && part < parts);
     centre_sum_so_far += centre_sum_parts;
   }
-  real centre_sum2;
-  centre_sum2 = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * unit_stride<VECTOR>(centre_sum_stride_1)), centre_sum2, n_inside && g_inside && part_lane == 0);
+  real centre_sum;
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * unit_stride<VECTOR>(centre_sum_stride_1)), centre_sum, n_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
-// scale_sum3[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
+// scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum3(
+__global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum(
     Data<Float> x_ptr, const real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_parts_ptr, Index BLOCK_G,
     Index BLOCK_J, Index BLOCK_N, Index BLOCK_S, Index C, Index CG, Index N, Index S, Index centre_sum_stride_0,
     Index centre_sum_stride_1, Index count, Index count2, long long count2_inverse, Index g_tiles,
@@ -611,14 +611,14 @@ __global__ void __launch_bounds__(256) scale_sum3(
       scale_sum_so_far = j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
-  real scale_sum3;
-  scale_sum3 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
-  store_one(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum3, mask2 && j_lane == 0 && s_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
+  store_one(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask2 && j_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum4(
+__global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum_finish(
     real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index BLOCK_G, Index BLOCK_N,
     Index BLOCK_PART, Index N, Index g_tiles, long long g_tiles_inverse, Index groups, Index parts,
     Index scale_sum_stride_0, Index scale_sum_stride_1) {
@@ -639,9 +639,9 @@ __global__ void __launch_bounds__(256) scale_sum4(
     load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), n_inside && g_inside && part < parts);
     scale_sum_so_far += scale_sum_parts;
   }
-  real scale_sum4;
-  scale_sum4 = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * unit_stride<VECTOR>(scale_sum_stride_1)), scale_sum4, n_inside && g_inside && part_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * unit_stride<VECTOR>(scale_sum_stride_1)), scale_sum, n_inside && g_inside && part_lane == 0);
 }
 
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
@@ -724,7 +724,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_y(
 // d_centre_sum2[n, g] = sum(-(d_z[n, g * CG + c, *s] * weight[g * CG + c] * scale[n, g]) for c in CG for s in S
 //     if g * CG + c < C)
 // d_centre_sum3[n, g] = sum(x[n, g * CG + j, *s] - centre[n, g] for j in CG for s in S)
-__global__ void __launch_bounds__(256) d_centre_sum3(
+__global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr, const float* __restrict__ centre_sum_ptr,
     const float* __restrict__ scale_sum_ptr, float* __restrict__ d_scale_ptr, float* __restrict__ d_centre_sum2_ptr,
@@ -806,7 +806,7 @@ __global__ void __launch_bounds__(256) d_centre_sum3(
 // d_weight[c] = d_weight_sum[c]
 // d_bias_sum[c] = sum(d_z[n, c, *s] for n in N for s in S)
 // d_bias[c] = d_bias_sum[c]
-__global__ void __launch_bounds__(256) d_bias_sum(
+__global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr, const float* __restrict__ centre_sum_ptr,
     const float* __restrict__ scale_sum_ptr, float* __restrict__ d_x_ptr, const float* __restrict__ d_scale_ptr,
@@ -896,7 +896,7 @@ __global__ void __launch_bounds__(256) d_bias_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(32) d_bias(
+__global__ void __launch_bounds__(32) group_norm_silu_backward_unet_d_weight_sum_finish(
     float* __restrict__ d_weight_ptr, float* __restrict__ d_bias_ptr, const float* __restrict__ d_weight_sum_parts_ptr,
     const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, int parts) {
   const int program = blockIdx.x;
@@ -940,9 +940,9 @@ __global__ void __launch_bounds__(32) d_bias(
 //     in CG for s in S if g * CG + c < C)
 // d_centre_sum2[n, g] = sum(-(d_z[n, g * CG + c, *s] * weight[g * CG + c] * scale[n, g]) for c in CG for s in S
 //     if g * CG + c < C)
-// d_centre_sum3_2[n, g] = sum(x[n, g * CG + j, *s] - centre[n, g] for j in CG for s in S)
+// d_centre_sum3[n, g] = sum(x[n, g * CG + j, *s] - centre[n, g] for j in CG for s in S)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_centre_sum3_2(
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr,
     const real* __restrict__ centre_sum_ptr, const real* __restrict__ scale_sum_ptr, real* __restrict__ d_scale_ptr,
     real* __restrict__ d_centre_sum2_ptr, real* __restrict__ d_centre_sum3_ptr, real* __restrict__ d_scale_parts_ptr,
@@ -1023,21 +1023,21 @@ __global__ void __launch_bounds__(256) d_centre_sum3_2(
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
   real d_centre_sum2;
   d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
-  real d_centre_sum3_2;
-  d_centre_sum3_2 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
+  real d_centre_sum3;
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
   const bool mask7 = parts > 1 && n_inside && g_inside;
   store_one(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), d_scale, mask7 && c_lane == 0 && s_lane == 0);
   store_one(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum2, mask7 && c_lane == 0 && s_lane == 0);
-  store_one(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3_2, mask7 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3, mask7 && c_lane == 0 && s_lane == 0);
   const bool mask8 = parts == 1 && n_inside && g_inside;
   store_one(d_scale_ptr + (n * groups + g), d_scale, mask8 && c_lane == 0 && s_lane == 0);
   store_one(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask8 && c_lane == 0 && s_lane == 0);
-  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3_2, mask8 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask8 && c_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_centre_sum3_3(
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale_finish(
     real* __restrict__ d_scale_ptr, real* __restrict__ d_centre_sum2_ptr, real* __restrict__ d_centre_sum3_ptr,
     const real* __restrict__ d_scale_parts_ptr, const real* __restrict__ d_centre_sum2_parts_ptr,
     const real* __restrict__ d_centre_sum3_parts_ptr, Index BLOCK_G, Index BLOCK_N, Index BLOCK_PART, Index N,
@@ -1072,12 +1072,12 @@ __global__ void __launch_bounds__(256) d_centre_sum3_3(
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
   real d_centre_sum2;
   d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  real d_centre_sum3_3;
-  d_centre_sum3_3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  real d_centre_sum3;
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
   const bool mask2 = n_inside && g_inside;
   store_one(d_scale_ptr + (n * groups + g), d_scale, mask2 && part_lane == 0);
   store_one(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask2 && part_lane == 0);
-  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3_3, mask2 && part_lane == 0);
+  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1098,9 +1098,9 @@ __global__ void __launch_bounds__(256) d_centre_sum3_3(
 //     in S)
 // d_weight[c] = d_weight_sum[c]
 // d_bias_sum[c] = sum(d_z[n, c, *s] for n in N for s in S)
-// d_bias2[c] = d_bias_sum[c]
+// d_bias[c] = d_bias_sum[c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias2(
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr,
     const real* __restrict__ centre_sum_ptr, const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr,
     Data<Float> d_weight_ptr, Data<Float> d_bias_ptr, const real* __restrict__ d_scale_ptr,
@@ -1207,20 +1207,20 @@ __global__ void __launch_bounds__(256) d_bias2(
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, BLOCK_S / 8 - 1 + (BLOCK_N - 1) * (BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER));
-  real d_bias2;
-  d_bias2 = across_some_threads<Sum, 256>(d_bias_so_far, BLOCK_S / 8 - 1 + (BLOCK_N - 1) * (BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER));
+  real d_bias;
+  d_bias = across_some_threads<Sum, 256>(d_bias_so_far, BLOCK_S / 8 - 1 + (BLOCK_N - 1) * (BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER));
   const Index d_weight_sum_parts_stride = count * CG;
   const bool mask7 = parts > 1 && c_outer_inside && c_inner_inside;
   store_one(d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), d_weight, mask7 && n_lane == 0 && s_lane == 0);
-  store_one(d_bias_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), d_bias2, mask7 && n_lane == 0 && s_lane == 0);
+  store_one(d_bias_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), d_bias, mask7 && n_lane == 0 && s_lane == 0);
   const bool test12 = parts == 1;
   store_one(d_weight_ptr + index * d_weight_stride_0, d_weight, d_weight_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
-  store_one(d_bias_ptr + index * d_bias_stride_0, d_bias2, d_bias_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
+  store_one(d_bias_ptr + index * d_bias_stride_0, d_bias, d_bias_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias3(
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum_finish(
     Data<Float> d_weight_ptr, Data<Float> d_bias_ptr, const real* __restrict__ d_weight_sum_parts_ptr,
     const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, Index BLOCK_C_INNER,
     Index BLOCK_C_OUTER, Index BLOCK_PART, Index C, Index CG, Index c_inner_tiles, long long c_inner_tiles_inverse,
@@ -1250,12 +1250,12 @@ __global__ void __launch_bounds__(256) d_bias3(
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
-  real d_bias3;
-  d_bias3 = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
+  real d_bias;
+  d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
   const Index index = c_outer * CG + c_inner;
   const bool test = index < C;
   store_one(d_weight_ptr + index * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
-  store_one(d_bias_ptr + index * unit_stride<VECTOR>(d_bias_stride_0), d_bias3, d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
+  store_one(d_bias_ptr + index * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1810,12 +1810,12 @@ struct Call {
   Tensor weight{"weight", "[C]"};
   Tensor bias{"bias", "[C]"};
   Tensor y{"y", "[N, C, *S]"};
-  Tensor centre_sum_{"centre_sum", "[N, groups]"};
-  Tensor scale_sum_{"scale_sum", "[N, groups]"};
+  Tensor centre_sum{"centre_sum", "[N, groups]"};
+  Tensor scale_sum{"scale_sum", "[N, groups]"};
   Tensor d_y{"d_y", "[N, C, *S]"};
   Tensor d_x{"d_x", "[N, C, *S]"};
   Tensor d_weight{"d_weight", "[C]"};
-  Tensor d_bias_{"d_bias", "[C]"};
+  Tensor d_bias{"d_bias", "[C]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -1837,10 +1837,10 @@ struct Call {
     require(params.groups - floor_quotient(C - 1, CG) - 1 >= 0 || CG * params.groups - C >= 0 || N <= 0 || S <= 0,
             "group_norm_silu.yaml:19: centre[n, c // CG] may read outside centre",
             {{"groups", double(params.groups)}, {"C", double(C)}, {"CG", double(CG)}, {"N", double(N)}, {"S", double(S)}});
-    lay_out(centre_sum_, plan.wide, {N, params.groups});
-    lay_out(scale_sum_, plan.wide, {N, params.groups});
-    take_saved(plan, centre_sum_);
-    take_saved(plan, scale_sum_);
+    lay_out(centre_sum, plan.wide, {N, params.groups});
+    lay_out(scale_sum, plan.wide, {N, params.groups});
+    take_saved(plan, centre_sum);
+    take_saved(plan, scale_sum);
   }
 
   void forward() {
@@ -1856,14 +1856,14 @@ struct Call {
         (x.group_stride[0] == 1 || S <= 1) && (!weight.present || weight.address % 16 == 0) &&
         (!weight.present || weight.stride[0] == 1) && (!bias.present || bias.address % 16 == 0) &&
         (!bias.present || bias.stride[0] == 1) && y.address % 16 == 0 && (y.stride[0] == S * 320 || N <= 1) &&
-        y.stride[1] == S && (y.group_stride[0] == 1 || S <= 1) && centre_sum_.address % 16 == 0 &&
-        (centre_sum_.stride[0] == 32 || N <= 1) && centre_sum_.stride[1] == 1 && scale_sum_.address % 16 == 0 &&
-        (scale_sum_.stride[0] == 32 || N <= 1) && scale_sum_.stride[1] == 1 && S % 4 == 0 && N <= 1073741824 &&
+        y.stride[1] == S && (y.group_stride[0] == 1 || S <= 1) && centre_sum.address % 16 == 0 &&
+        (centre_sum.stride[0] == 32 || N <= 1) && centre_sum.stride[1] == 1 && scale_sum.address % 16 == 0 &&
+        (scale_sum.stride[0] == 32 || N <= 1) && scale_sum.stride[1] == 1 && S % 4 == 0 && N <= 1073741824 &&
         S <= 1073741824 && x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum_.span < 2147483647 &&
-        scale_sum_.span < 2147483647 && S <= 4096 && S * 10 <= 1073741824 && S >= 1024) {
-      launch(plan, scale_sum, N * 32, 1024, x, weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present, S,
-             params.eps);
+        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum.span < 2147483647 &&
+        scale_sum.span < 2147483647 && S <= 4096 && S * 10 <= 1073741824 && S >= 1024) {
+      launch(plan, group_norm_silu_forward_unet, N * 32, 1024, x, weight, bias, y, centre_sum, scale_sum, bias.present,
+             weight.present, S, params.eps);
       return;
     }
 
@@ -1883,13 +1883,13 @@ struct Call {
       BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_J * S_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_G * BLOCK_J * S_block);
       BLOCK_S = S_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(scale_sum2), shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, x, weight, bias, y, centre_sum_, scale_sum_,
-                      bias.present, weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0],
-                      centre_sum_.stride[0], centre_sum_.stride[1], cdiv(params.groups, BLOCK_G),
+      launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_forward), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
+                      INDEX, cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, x, weight, bias, y, centre_sum,
+                      scale_sum, bias.present, weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S,
+                      bias.stride[0], centre_sum.stride[0], centre_sum.stride[1], cdiv(params.groups, BLOCK_G),
                       floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
-                      scale_sum_.stride[0], scale_sum_.stride[1], weight.stride[0], x.stride[0], x.stride[1],
-                      y.stride[0], y.stride[1], params.eps, S.size, x.group_stride, y.group_stride);
+                      scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], y.stride[0],
+                      y.stride[1], params.eps, S.size, x.group_stride, y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
       count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
@@ -1903,23 +1903,23 @@ struct Call {
       centre_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N,
                          BLOCK_N) * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
       centre_sum_parts2 = plan.workspace.take(centre_sum_parts * N * params.groups, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(centre_sum), VECTOR_,
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * centre_sum_parts, 256, x, centre_sum_parts2,
                    BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S),
                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, cdiv(params.groups, BLOCK_G),
                    floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
                    centre_sum_parts, floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[0],
                    x.stride[1], S.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, params.groups), vector_of(centre_sum_, 1));
+      VECTOR_ = gcd(gcd(8, params.groups), vector_of(centre_sum, 1));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
       BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G),
                    16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      launch_plain(plan, CODEGEN_TEMPLATE(centre_sum2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256,
-                   centre_sum_, centre_sum_parts2, BLOCK_G, BLOCK_N, BLOCK_PART, N, centre_sum_.stride[0],
-                   centre_sum_.stride[1], cdiv(params.groups, BLOCK_G),
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, centre_sum, centre_sum_parts2, BLOCK_G,
+                   BLOCK_N, BLOCK_PART, N, centre_sum.stride[0], centre_sum.stride[1], cdiv(params.groups, BLOCK_G),
                    floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
                    centre_sum_parts);
       VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
@@ -1934,24 +1934,25 @@ struct Call {
       scale_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N,
                         BLOCK_N) * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * N * params.groups, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum3), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * scale_sum_parts, 256, x, centre_sum_,
-                   scale_sum_parts2, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, centre_sum_.stride[0],
-                   centre_sum_.stride[1], cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S),
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * scale_sum_parts, 256, x, centre_sum,
+                   scale_sum_parts2, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, centre_sum.stride[0],
+                   centre_sum.stride[1], cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S),
                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, cdiv(params.groups, BLOCK_G),
                    floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
                    scale_sum_parts, floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[0], x.stride[1],
                    S.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, params.groups), vector_of(scale_sum_, 1));
+      VECTOR_ = gcd(gcd(8, params.groups), vector_of(scale_sum, 1));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum4), VECTOR_, cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256,
-                   scale_sum_, scale_sum_parts2, BLOCK_G, BLOCK_N, BLOCK_PART, N, cdiv(params.groups, BLOCK_G),
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, scale_sum, scale_sum_parts2, BLOCK_G, BLOCK_N,
+                   BLOCK_PART, N, cdiv(params.groups, BLOCK_G),
                    floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
-                   scale_sum_parts, scale_sum_.stride[0], scale_sum_.stride[1]);
+                   scale_sum_parts, scale_sum.stride[0], scale_sum.stride[1]);
       VECTOR_ = gcd(gcd(gcd(8, S), vector_of(x, 2)), vector_of(y, 2));
       S_block = fit(cdiv(S, 8), 256, 16);
       BLOCK_C_INNER = fit(CG, floor_quotient(256, S_block), 16);
@@ -1960,14 +1961,14 @@ struct Call {
       BLOCK_S = S_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_y), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * cdiv(S, BLOCK_S),
-                   256, x, weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present, BLOCK_C_INNER,
+                   256, x, weight, bias, y, centre_sum, scale_sum, bias.present, weight.present, BLOCK_C_INNER,
                    BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0], cdiv(CG, BLOCK_C_INNER),
                    floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1, cdiv(cdiv(C, CG), BLOCK_C_OUTER),
-                   floor_quotient(4611686018427387904, cdiv(cdiv(C, CG), BLOCK_C_OUTER)) + 1, centre_sum_.stride[0],
-                   centre_sum_.stride[1], cdiv(C, CG), params.groups, cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scale_sum_.stride[0],
-                   scale_sum_.stride[1], weight.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1],
-                   params.eps, S.size, x.group_stride, y.group_stride);
+                   floor_quotient(4611686018427387904, cdiv(cdiv(C, CG), BLOCK_C_OUTER)) + 1, centre_sum.stride[0],
+                   centre_sum.stride[1], cdiv(C, CG), params.groups, cdiv(S, BLOCK_S),
+                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scale_sum.stride[0], scale_sum.stride[1],
+                   weight.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1], params.eps, S.size,
+                   x.group_stride, y.group_stride);
     }
   }
 
@@ -1976,8 +1977,8 @@ struct Call {
     take_gradient(plan, d_x, call.d_x, x);
     lay_out(d_weight, weight.view.dtype, {C}, {&weight});
     take_gradient(plan, d_weight, call.d_weight, weight);
-    lay_out(d_bias_, bias.view.dtype, {C}, {&bias});
-    take_gradient(plan, d_bias_, call.d_bias, bias);
+    lay_out(d_bias, bias.view.dtype, {C}, {&bias});
+    take_gradient(plan, d_bias, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -1987,45 +1988,45 @@ struct Call {
     if (!ready(plan)) return;
 
     // unet
-    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}) && S.rank == 1 && C == 320 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && S.rank == 1 && C == 320 &&
         params.groups == 32 && x.address % 16 == 0 && (x.stride[0] == S * 320 || N <= 1) && x.stride[1] == S &&
         (x.group_stride[0] == 1 || S <= 1) && (!weight.present || weight.address % 16 == 0) &&
         (!weight.present || weight.stride[0] == 1) && (!bias.present || bias.address % 16 == 0) &&
         (!bias.present || bias.stride[0] == 1) && d_y.address % 16 == 0 && (d_y.stride[0] == S * 320 || N <= 1) &&
-        d_y.stride[1] == S && (d_y.group_stride[0] == 1 || S <= 1) && centre_sum_.address % 16 == 0 &&
-        (centre_sum_.stride[0] == 32 || N <= 1) && centre_sum_.stride[1] == 1 && scale_sum_.address % 16 == 0 &&
-        (scale_sum_.stride[0] == 32 || N <= 1) && scale_sum_.stride[1] == 1 &&
-        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == S * 320 || N <= 1)) &&
-        (!d_x.present || d_x.stride[1] == S) && (!d_x.present || (d_x.group_stride[0] == 1 || S <= 1)) &&
-        (!d_weight.present || d_weight.address % 16 == 0) && (!d_weight.present || d_weight.stride[0] == 1) &&
-        (!d_bias_.present || d_bias_.address % 16 == 0) && (!d_bias_.present || d_bias_.stride[0] == 1) && S % 4 == 0 &&
-        N <= 1073741824 && S <= 1073741824 && x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum_.span < 2147483647 &&
-        scale_sum_.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias_.present || d_bias_.span < 2147483647) &&
+        d_y.stride[1] == S && (d_y.group_stride[0] == 1 || S <= 1) && centre_sum.address % 16 == 0 &&
+        (centre_sum.stride[0] == 32 || N <= 1) && centre_sum.stride[1] == 1 && scale_sum.address % 16 == 0 &&
+        (scale_sum.stride[0] == 32 || N <= 1) && scale_sum.stride[1] == 1 && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.stride[0] == S * 320 || N <= 1)) && (!d_x.present || d_x.stride[1] == S) &&
+        (!d_x.present || (d_x.group_stride[0] == 1 || S <= 1)) && (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || d_weight.stride[0] == 1) && (!d_bias.present || d_bias.address % 16 == 0) &&
+        (!d_bias.present || d_bias.stride[0] == 1) && S % 4 == 0 && N <= 1073741824 && S <= 1073741824 &&
+        x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum.span < 2147483647 &&
+        scale_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
         N * 32 <= 1073741824 && S * 10 <= 1073741824 && (S + 2047) / 2048 * N <= 1073741824 && S >= 512) {
-      Buffer d_scale, d_centre_sum2, d_centre_sum3_, d_weight_sum_parts2, d_bias_sum_parts;
+      Buffer d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts;
       int64_t d_weight_sum_parts = 0;
       d_scale = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
       d_centre_sum2 = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
-      d_centre_sum3_ = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
-      if (d_x.present || d_weight.present || d_bias_.present) {
-        launch(plan, d_centre_sum3, N * 32, 256, x, weight, bias, d_y, centre_sum_, scale_sum_, d_scale, d_centre_sum2,
-               d_centre_sum3_, bias.present, weight.present, S, params.eps);
+      d_centre_sum3 = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
+      if (d_x.present || d_weight.present || d_bias.present) {
+        launch(plan, group_norm_silu_backward_unet_d_scale, N * 32, 256, x, weight, bias, d_y, centre_sum, scale_sum,
+               d_scale, d_centre_sum2, d_centre_sum3, bias.present, weight.present, S, params.eps);
       }
       d_weight_sum_parts = most(least(N * ((S + 2047) / 2048), most(multiprocessors(plan) * 4 / 320, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
       d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
-      if (d_x.present || d_weight.present || d_bias_.present) {
-        launch(plan, d_bias_sum, int64_t(32) * 10 * d_weight_sum_parts, 256, x, weight, bias, d_y, centre_sum_,
-               scale_sum_, d_x, d_scale, d_centre_sum2, d_centre_sum3_, d_weight_sum_parts2, d_bias_sum_parts,
-               bias.present, d_x.present, weight.present, N, S,
+      if (d_x.present || d_weight.present || d_bias.present) {
+        launch(plan, group_norm_silu_backward_unet_d_weight_sum, int64_t(32) * 10 * d_weight_sum_parts, 256, x, weight,
+               bias, d_y, centre_sum, scale_sum, d_x, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2,
+               d_bias_sum_parts, bias.present, d_x.present, weight.present, N, S,
                floor_quotient(4611686018427387904, (S + 2047) / 2048) + 1, d_weight_sum_parts,
                floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.eps);
       }
-      if (d_weight.present || d_bias_.present) {
-        launch(plan, d_bias, 8, 32, d_weight, d_bias_, d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present,
-               d_weight.present, d_weight_sum_parts);
+      if (d_weight.present || d_bias.present) {
+        launch(plan, group_norm_silu_backward_unet_d_weight_sum_finish, 8, 32, d_weight, d_bias, d_weight_sum_parts2,
+               d_bias_sum_parts, d_bias.present, d_weight.present, d_weight_sum_parts);
       }
       return;
     }
@@ -2034,7 +2035,7 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_G = 0, BLOCK_N = 0, BLOCK_S = 0,
             programs = 0, d_scale_parts = 0, count2 = 0, BLOCK_PART = 0, BLOCK_C_INNER = 0, BLOCK_C_OUTER = 0,
             d_weight_sum_parts = 0;
-    Buffer d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale, d_centre_sum2, d_centre_sum3_,
+    Buffer d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale, d_centre_sum2, d_centre_sum3,
            d_weight_sum_parts2, d_bias_sum_parts;
     INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32
             : CODEGEN_INT64;
@@ -2057,18 +2058,18 @@ struct Call {
     }
     d_scale = plan.workspace.take(N * params.groups, plan.real);
     d_centre_sum2 = plan.workspace.take(N * params.groups, plan.real);
-    d_centre_sum3_ = plan.workspace.take(N * params.groups, plan.real);
-    launch_instance(plan, CODEGEN_TEMPLATE(d_centre_sum3_2),
-                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}), VECTOR_, INDEX,
+    d_centre_sum3 = plan.workspace.take(N * params.groups, plan.real);
+    launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_scale),
+                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * d_scale_parts, 256, x, weight, bias, d_y,
-                    centre_sum_, scale_sum_, d_scale, d_centre_sum2, d_centre_sum3_, d_scale_parts2,
-                    d_centre_sum2_parts, d_centre_sum3_parts, bias.present, weight.present, BLOCK_C, BLOCK_G, BLOCK_N,
-                    BLOCK_S, C, CG, N, S, bias.stride[0], centre_sum_.stride[0], centre_sum_.stride[1],
-                    cdiv(CG, BLOCK_C), cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1,
-                    d_y.stride[0], d_y.stride[1], cdiv(params.groups, BLOCK_G),
-                    floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups, d_scale_parts,
-                    floor_quotient(4611686018427387904, d_scale_parts) + 1, scale_sum_.stride[0], scale_sum_.stride[1],
-                    weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size, d_y.group_stride, x.group_stride);
+                    centre_sum, scale_sum, d_scale, d_centre_sum2, d_centre_sum3, d_scale_parts2, d_centre_sum2_parts,
+                    d_centre_sum3_parts, bias.present, weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, N, S,
+                    bias.stride[0], centre_sum.stride[0], centre_sum.stride[1], cdiv(CG, BLOCK_C), cdiv(S, BLOCK_S),
+                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, d_y.stride[0], d_y.stride[1],
+                    cdiv(params.groups, BLOCK_G), floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1,
+                    params.groups, d_scale_parts, floor_quotient(4611686018427387904, d_scale_parts) + 1,
+                    scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps,
+                    S.size, d_y.group_stride, x.group_stride);
     if (d_scale_parts > 1) {
       VECTOR_ = gcd(8, params.groups);
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
@@ -2076,10 +2077,11 @@ struct Call {
       BLOCK_G = fit(params.groups, count2, 16);
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_centre_sum3_3), VECTOR_, cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G),
-                   256, d_scale, d_centre_sum2, d_centre_sum3_, d_scale_parts2, d_centre_sum2_parts,
-                   d_centre_sum3_parts, BLOCK_G, BLOCK_N, BLOCK_PART, N, cdiv(params.groups, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups, d_scale_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_scale_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, d_scale, d_centre_sum2, d_centre_sum3,
+                   d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, BLOCK_G, BLOCK_N, BLOCK_PART, N,
+                   cdiv(params.groups, BLOCK_G), floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1,
+                   params.groups, d_scale_parts);
     }
     VECTOR_ = gcd(gcd(gcd(gcd(8, S), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_x, 2));
     count = least(most(power_below(most(N * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, cdiv(C, CG) *
@@ -2096,31 +2098,32 @@ struct Call {
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(C, CG) * CG, plan.real);
       d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * cdiv(C, CG) * CG, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(d_bias2),
-                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}), VECTOR_, INDEX,
+    launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_weight_sum),
+                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                     cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * d_weight_sum_parts, 256, x, weight,
-                    bias, d_y, centre_sum_, scale_sum_, d_x, d_weight, d_bias_, d_scale, d_centre_sum2, d_centre_sum3_,
-                    d_weight_sum_parts2, d_bias_sum_parts, bias.present, d_bias_.present, d_weight.present, d_x.present,
+                    bias, d_y, centre_sum, scale_sum, d_x, d_weight, d_bias, d_scale, d_centre_sum2, d_centre_sum3,
+                    d_weight_sum_parts2, d_bias_sum_parts, bias.present, d_bias.present, d_weight.present, d_x.present,
                     weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0],
                     cdiv(CG, BLOCK_C_INNER), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1,
-                    centre_sum_.stride[0], centre_sum_.stride[1], cdiv(C, CG), cdiv(N, BLOCK_N), cdiv(S, BLOCK_S),
-                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, d_bias_.stride[0], d_weight.stride[0],
+                    centre_sum.stride[0], centre_sum.stride[1], cdiv(C, CG), cdiv(N, BLOCK_N), cdiv(S, BLOCK_S),
+                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, d_bias.stride[0], d_weight.stride[0],
                     d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], params.groups, d_weight_sum_parts,
-                    floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, scale_sum_.stride[0],
-                    scale_sum_.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size,
+                    floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, scale_sum.stride[0],
+                    scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size,
                     d_x.group_stride, d_y.group_stride, x.group_stride);
     if (d_weight_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, CG), C), vector_of(d_weight, 0)), vector_of(d_bias_, 0));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, CG), C), vector_of(d_weight, 0)), vector_of(d_bias, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, cdiv(C, CG) * CG);
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_C_INNER = fit(CG, count2, 16);
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(C, CG), floor_quotient(count2, BLOCK_C_INNER),
                    16) * BLOCK_C_INNER), 16);
       BLOCK_C_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_C_INNER);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
-                   256, d_weight, d_bias_, d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present, d_weight.present,
-                   BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_PART, C, CG, cdiv(CG, BLOCK_C_INNER),
-                   floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1, cdiv(C, CG), d_bias_.stride[0],
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_weight_sum_finish), VECTOR_,
+                   cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER), 256, d_weight, d_bias,
+                   d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, BLOCK_C_INNER,
+                   BLOCK_C_OUTER, BLOCK_PART, C, CG, cdiv(CG, BLOCK_C_INNER),
+                   floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1, cdiv(C, CG), d_bias.stride[0],
                    d_weight.stride[0], d_weight_sum_parts);
     }
   }

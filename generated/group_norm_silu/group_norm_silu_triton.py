@@ -71,7 +71,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def scale_sum(
+def group_norm_silu_forward(
     x_ptr, weight_ptr, bias_ptr, y_ptr, centre_sum_ptr, scale_sum_ptr, eps_ptr, N, S, bias_stride_0, weight_stride_0,
     x_stride_0, x_stride_1, y_stride_0, y_stride_1, eps: tl.float64, S_sizes, x_strides, y_strides,
     bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr, BLOCK_G: tl.constexpr,
@@ -122,7 +122,7 @@ def scale_sum(
 
 
 @triton.jit
-def scale_sum2(
+def group_norm_silu_forward_looped(
     x_ptr, weight_ptr, bias_ptr, y_ptr, centre_sum_ptr, scale_sum_ptr, eps_ptr, N, S, bias_stride_0, weight_stride_0,
     x_stride_0, x_stride_1, y_stride_0, y_stride_1, eps: tl.float64, S_sizes, x_strides, y_strides,
     bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr, BLOCK_G: tl.constexpr,
@@ -133,8 +133,8 @@ def scale_sum2(
 ):
     # centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
     # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
-    # scale_sum2[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
-    # scale[n, g] = rsqrt(scale_sum2[n, g] / float(CG * size(S)) + eps)
+    # scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
+    # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
     # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
     # y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
     N, S, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, C, CG, groups)]
@@ -174,11 +174,11 @@ def scale_sum2(
             x2 = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + locate(s2, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside2 & s_inside2 & test2, other=0).to(real)
             difference = x2 - centre
             scale_sum_so_far += tl.where(j_inside2 & s_inside2, difference * difference, 0.0)
-    scale_sum2 = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
     mask4 = n_inside & g_inside
     tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask4)
-    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum2, mask=mask4)
-    rsqrt_value = libdevice.rsqrt(divide(scale_sum2, float_value) + eps)
+    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=mask4)
+    rsqrt_value = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
     for j_start3 in range(0, CG, BLOCK_J):
         j3 = j_start3 + tl.arange(0, BLOCK_J)[None, None, :, None]
         j_inside3 = j3 < CG
@@ -197,7 +197,7 @@ def scale_sum2(
 
 
 @triton.jit
-def centre_sum(
+def group_norm_silu_forward_centre_sum(
     x_ptr, centre_sum_parts_ptr, N, S, parts, x_stride_0, x_stride_1, S_sizes, x_strides, BLOCK_G: tl.constexpr,
     BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     groups: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -229,7 +229,7 @@ def centre_sum(
 
 
 @triton.jit
-def centre_sum2(
+def group_norm_silu_forward_centre_sum_finish(
     centre_sum_ptr, centre_sum_parts_ptr, N, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr,
     groups: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -247,12 +247,12 @@ def centre_sum2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         centre_sum_parts = tl.load(centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & (part < parts), other=0)
         centre_sum_so_far += centre_sum_parts
-    centre_sum2 = tl.sum(centre_sum_so_far, 0, keep_dims=True)
-    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum2, mask=n_inside & g_inside)
+    centre_sum = tl.sum(centre_sum_so_far, 0, keep_dims=True)
+    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=n_inside & g_inside)
 
 
 @triton.jit
-def scale_sum3(
+def group_norm_silu_forward_scale_sum(
     x_ptr, centre_sum_ptr, scale_sum_parts_ptr, N, S, parts, x_stride_0, x_stride_1, S_sizes, x_strides,
     BLOCK_G: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr,
     CG: tl.constexpr, centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr, groups: tl.constexpr,
@@ -260,7 +260,7 @@ def scale_sum3(
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
-    # scale_sum3[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
+    # scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
     N, S, parts, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, parts, C, CG, groups)]
     S, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (S, x_stride_0, x_stride_1)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -286,12 +286,12 @@ def scale_sum3(
         x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & s_inside & (index < C), other=0).to(real)
         difference = x - centre
         scale_sum_so_far += tl.where(j_inside & s_inside, difference * difference, 0.0)
-    scale_sum3 = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
-    tl.store(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum3, mask=mask2)
+    scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    tl.store(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask=mask2)
 
 
 @triton.jit
-def scale_sum4(
+def group_norm_silu_forward_scale_sum_finish(
     scale_sum_ptr, scale_sum_parts_ptr, N, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, groups: tl.constexpr, scale_sum_stride_0: tl.constexpr, scale_sum_stride_1: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -309,8 +309,8 @@ def scale_sum4(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & (part < parts), other=0)
         scale_sum_so_far += scale_sum_parts
-    scale_sum4 = tl.sum(scale_sum_so_far, 0, keep_dims=True)
-    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum4, mask=n_inside & g_inside)
+    scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=n_inside & g_inside)
 
 
 @triton.jit
@@ -361,7 +361,7 @@ def group_norm_silu_forward_y(
 
 
 @triton.jit
-def d_centre_sum3(
+def group_norm_silu_backward_d_scale(
     x_ptr, weight_ptr, bias_ptr, d_y_ptr, centre_sum_ptr, scale_sum_ptr, d_scale_ptr, d_centre_sum2_ptr,
     d_centre_sum3_ptr, d_scale_parts_ptr, d_centre_sum2_parts_ptr, d_centre_sum3_parts_ptr, eps_ptr, N, S,
     bias_stride_0, d_y_stride_0, d_y_stride_1, parts, weight_stride_0, x_stride_0, x_stride_1, eps: tl.float64, S_sizes,
@@ -442,7 +442,7 @@ def d_centre_sum3(
 
 
 @triton.jit
-def d_centre_sum3_2(
+def group_norm_silu_backward_d_scale_finish(
     d_scale_ptr, d_centre_sum2_ptr, d_centre_sum3_ptr, d_scale_parts_ptr, d_centre_sum2_parts_ptr,
     d_centre_sum3_parts_ptr, N, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
     groups: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -467,15 +467,15 @@ def d_centre_sum3_2(
         d_centre_sum2_so_far += d_centre_sum2_parts
         d_centre_sum3_parts = tl.load(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), mask=mask, other=0)
         d_centre_sum3_so_far += d_centre_sum3_parts
-    d_scale, d_centre_sum2, d_centre_sum3_2 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3, keep_dims=True)
+    d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3, keep_dims=True)
     mask2 = n_inside & g_inside
     tl.store(d_scale_ptr + (n * groups + g), d_scale, mask=mask2)
     tl.store(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask=mask2)
-    tl.store(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3_2, mask=mask2)
+    tl.store(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask=mask2)
 
 
 @triton.jit
-def d_bias(
+def group_norm_silu_backward_d_weight_sum(
     x_ptr, weight_ptr, bias_ptr, d_y_ptr, centre_sum_ptr, scale_sum_ptr, d_x_ptr, d_weight_ptr, d_bias_ptr, d_scale_ptr,
     d_centre_sum2_ptr, d_centre_sum3_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, eps_ptr, N, S, bias_stride_0,
     d_bias_stride_0, d_weight_stride_0, d_x_stride_0, d_x_stride_1, d_y_stride_0, d_y_stride_1, parts, weight_stride_0,
@@ -572,7 +572,7 @@ def d_bias(
 
 
 @triton.jit
-def d_bias2(
+def group_norm_silu_backward_d_weight_sum_finish(
     d_weight_ptr, d_bias_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, d_bias_stride_0, d_weight_stride_0, parts,
     d_bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_C_INNER: tl.constexpr,
     BLOCK_C_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, INDEX: tl.constexpr,
@@ -595,11 +595,11 @@ def d_bias2(
         d_weight_so_far += d_weight_sum_parts
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), mask=mask, other=0)
         d_bias_so_far += d_bias_sum_parts
-    d_weight, d_bias2 = tl.reduce((d_weight_so_far, d_bias_so_far), 0, add_2, keep_dims=True)
+    d_weight, d_bias = tl.reduce((d_weight_so_far, d_bias_so_far), 0, add_2, keep_dims=True)
     index = c_outer * CG + c_inner
     test = index < C
     tl.store(d_weight_ptr + index * d_weight_stride_0, d_weight, mask=d_weight_present & c_outer_inside & c_inner_inside & test)
-    tl.store(d_bias_ptr + index * d_bias_stride_0, d_bias2, mask=d_bias_present & c_outer_inside & c_inner_inside & test)
+    tl.store(d_bias_ptr + index * d_bias_stride_0, d_bias, mask=d_bias_present & c_outer_inside & c_inner_inside & test)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -619,7 +619,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    CG, groups, C, N, x, y, bias, weight, eps, centre_sum_, scale_sum_, S_shape = call[
+    CG, groups, C, N, x, y, bias, weight, eps, centre_sum, scale_sum, S_shape = call[
         "CG groups C N x y bias weight eps centre_sum scale_sum *S"
     ]
     S_sizes, x_strides, y_strides = merge_axes(S_shape, [x.strides[2:], y.strides[2:]])
@@ -640,21 +640,21 @@ def plan_forward(call):
         warps = min(count2 if count <= 32768 else 32, call.card.most_warps)
         if CG <= BLOCK_J and BLOCK_S >= S:
             call.launch(
-                scale_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G), "x weight bias y centre_sum scale_sum eps", N, S,
-                bias.strides[0], weight.strides[0], x.strides[0], x.strides[1], y.strides[0], y.strides[1], eps,
-                S_sizes, x_strides, y_strides, bias.present, ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J,
-                BLOCK_N, BLOCK_S, C, CG, centre_sum_.strides[0], centre_sum_.strides[1], groups, scale_sum_.strides[0],
-                scale_sum_.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
-                num_warps=warps,
+                group_norm_silu_forward, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+                "x weight bias y centre_sum scale_sum eps", N, S, bias.strides[0], weight.strides[0], x.strides[0],
+                x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
+                ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0],
+                centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
             )
         else:
             call.launch(
-                scale_sum2, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G), "x weight bias y centre_sum scale_sum eps", N, S,
-                bias.strides[0], weight.strides[0], x.strides[0], x.strides[1], y.strides[0], y.strides[1], eps,
-                S_sizes, x_strides, y_strides, bias.present, ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J,
-                BLOCK_N, BLOCK_S, C, CG, centre_sum_.strides[0], centre_sum_.strides[1], groups, scale_sum_.strides[0],
-                scale_sum_.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
-                num_warps=warps,
+                group_norm_silu_forward_looped, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+                "x weight bias y centre_sum scale_sum eps", N, S, bias.strides[0], weight.strides[0], x.strides[0],
+                x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
+                ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0],
+                centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
@@ -680,19 +680,20 @@ def plan_forward(call):
         )
         call.allocate("centre_sum_parts", centre_sum_parts * N * groups, call.wide)
         call.launch(
-            centre_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * centre_sum_parts, "x centre_sum_parts", N, S,
-            centre_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG,
-            groups, VECTOR, INDEX, call.wide, num_warps=warps,
+            group_norm_silu_forward_centre_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * centre_sum_parts,
+            "x centre_sum_parts", N, S, centre_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides, BLOCK_G,
+            BLOCK_J, BLOCK_N, BLOCK_S, C, CG, groups, VECTOR, INDEX, call.wide, num_warps=warps,
         )
-        VECTOR = math.gcd(8, groups, centre_sum_.strides[0])
+        VECTOR = math.gcd(8, groups, centre_sum.strides[0])
         count = max(min(VECTOR, 4), 2)
         wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // centre_sum_parts, 4)
         BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
         BLOCK_PART = fit(centre_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
         call.launch(
-            centre_sum2, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G), "centre_sum centre_sum_parts", N, centre_sum_parts,
-            BLOCK_G, BLOCK_N, BLOCK_PART, centre_sum_.strides[0], centre_sum_.strides[1], groups, INDEX, call.wide,
+            group_norm_silu_forward_centre_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            "centre_sum centre_sum_parts", N, centre_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, centre_sum.strides[0],
+            centre_sum.strides[1], groups, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
@@ -717,19 +718,21 @@ def plan_forward(call):
         )
         call.allocate("scale_sum_parts", scale_sum_parts * N * groups, call.wide)
         call.launch(
-            scale_sum3, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * scale_sum_parts, "x centre_sum scale_sum_parts", N,
-            S, scale_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C,
-            CG, centre_sum_.strides[0], centre_sum_.strides[1], groups, VECTOR, INDEX, call.wide, num_warps=warps,
+            group_norm_silu_forward_scale_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * scale_sum_parts,
+            "x centre_sum scale_sum_parts", N, S, scale_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides,
+            BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0], centre_sum.strides[1], groups, VECTOR,
+            INDEX, call.wide, num_warps=warps,
         )
-        VECTOR = math.gcd(8, groups, scale_sum_.strides[0])
+        VECTOR = math.gcd(8, groups, scale_sum.strides[0])
         count = max(min(VECTOR, 4), 2)
         wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
         BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
         BLOCK_PART = fit(scale_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
         call.launch(
-            scale_sum4, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G), "scale_sum scale_sum_parts", N, scale_sum_parts,
-            BLOCK_G, BLOCK_N, BLOCK_PART, groups, scale_sum_.strides[0], scale_sum_.strides[1], INDEX, call.wide,
+            group_norm_silu_forward_scale_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            "scale_sum scale_sum_parts", N, scale_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, groups, scale_sum.strides[0],
+            scale_sum.strides[1], INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
         vector = min(VECTOR, 16 // itemsize(y)) if y_strides[-1] == 1 else 1
@@ -747,13 +750,13 @@ def plan_forward(call):
             "x weight bias y centre_sum scale_sum eps", N, S, bias.strides[0], weight.strides[0], x.strides[0],
             x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
             ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
-            centre_sum_.strides[0], centre_sum_.strides[1], groups, scale_sum_.strides[0], scale_sum_.strides[1],
-            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+            centre_sum.strides[0], centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR,
+            INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
         )
 
 
 def plan_backward(call):
-    CG, groups, C, d_y, x, N, bias, weight, eps, centre_sum_, scale_sum_, d_x, d_weight, d_bias_, S_shape = call[
+    CG, groups, C, d_y, x, N, bias, weight, eps, centre_sum, scale_sum, d_x, d_weight, d_bias, S_shape = call[
         "CG groups C d_y x N bias weight eps centre_sum scale_sum d_x d_weight d_bias *S"
     ]
     S_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(
@@ -798,13 +801,13 @@ def plan_backward(call):
     call.allocate("d_centre_sum2", N * groups, call.wide)
     call.allocate("d_centre_sum3", N * groups, call.wide)
     call.launch(
-        d_centre_sum3, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * d_scale_parts,
+        group_norm_silu_backward_d_scale, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * d_scale_parts,
         "x weight bias d_y centre_sum scale_sum d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts eps",
         N, S, bias.strides[0], known(d_y.strides[0]), known(d_y.strides[1]), d_scale_parts, weight.strides[0],
         x.strides[0], x.strides[1], eps, S_sizes, known(d_y_strides), x_strides, bias.present, ("eps" in call.views),
-        weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, centre_sum_.strides[0], centre_sum_.strides[1],
-        groups, scale_sum_.strides[0], scale_sum_.strides[1], VECTOR, INDEX, call.wide,
-        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
+        weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0], centre_sum.strides[1], groups,
+        scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
+        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
         num_warps=warps,
     )
     if d_scale_parts > 1:
@@ -815,7 +818,7 @@ def plan_backward(call):
         BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
         BLOCK_PART = fit(d_scale_parts, 1024 // (BLOCK_N * BLOCK_G))
         call.launch(
-            d_centre_sum3_2, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            group_norm_silu_backward_d_scale_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
             "d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts", N,
             d_scale_parts, BLOCK_G, BLOCK_N, BLOCK_PART, groups, INDEX, call.wide,
         )
@@ -853,15 +856,16 @@ def plan_backward(call):
         call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(C, CG) * CG, call.wide)
         call.allocate("d_bias_sum_parts", d_weight_sum_parts * cdiv(C, CG) * CG, call.wide)
     call.launch(
-        d_bias, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * d_weight_sum_parts,
+        group_norm_silu_backward_d_weight_sum,
+        cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * d_weight_sum_parts,
         "x weight bias d_y centre_sum scale_sum d_x d_weight d_bias d_scale d_centre_sum2 d_centre_sum3 d_weight_sum_parts d_bias_sum_parts eps",
-        N, S, bias.strides[0], d_bias_.strides[0], d_weight.strides[0], d_x.strides[0], d_x.strides[1],
+        N, S, bias.strides[0], d_bias.strides[0], d_weight.strides[0], d_x.strides[0], d_x.strides[1],
         known(d_y.strides[0]), known(d_y.strides[1]), d_weight_sum_parts, weight.strides[0], x.strides[0], x.strides[1],
-        eps, S_sizes, d_x_strides, known(d_y_strides), x_strides, bias.present, d_bias_.present, d_weight.present,
+        eps, S_sizes, d_x_strides, known(d_y_strides), x_strides, bias.present, d_bias.present, d_weight.present,
         d_x.present, ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
-        centre_sum_.strides[0], centre_sum_.strides[1], groups, scale_sum_.strides[0], scale_sum_.strides[1], VECTOR,
-        INDEX, call.wide,
-        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
+        centre_sum.strides[0], centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX,
+        call.wide,
+        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
         num_warps=warps,
     )
     if d_weight_sum_parts > 1:
@@ -873,9 +877,9 @@ def plan_backward(call):
         BLOCK_C_OUTER, BLOCK_C_INNER = fill(min(wide, power_below(fewer)), cdiv(C, CG), CG)
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_C_OUTER * BLOCK_C_INNER))
         call.launch(
-            d_bias2, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
-            "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", d_bias_.strides[0], d_weight.strides[0],
-            d_weight_sum_parts, d_bias_.present, d_weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_PART, C, CG,
+            group_norm_silu_backward_d_weight_sum_finish, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
+            "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", d_bias.strides[0], d_weight.strides[0],
+            d_weight_sum_parts, d_bias.present, d_weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_PART, C, CG,
             INDEX, call.wide,
         )
 
@@ -1332,7 +1336,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "ea4370c6cbda",
+    "939ce745f1ba",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

@@ -291,7 +291,7 @@ struct Divisor {
 // scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
-__global__ void __launch_bounds__(256) scale_sum(
+__global__ void __launch_bounds__(256) layer_norm_forward_llm(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
     float* __restrict__ y_ptr, float* __restrict__ centre_sum_ptr, float* __restrict__ scale_sum_ptr, bool bias_present,
     bool weight_present, int D, float eps) {
@@ -345,11 +345,11 @@ __global__ void __launch_bounds__(256) scale_sum(
 
 // centre_sum[*b] = sum(x[*b, d] for d in D)
 // centre[*b] = centre_sum[*b] / float(D)
-// scale_sum2[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
+// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
+// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum2(
+__global__ void __launch_bounds__(256) layer_norm_forward(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
     real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_ptr, bool bias_present, bool weight_present,
     Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index bias_stride_0, Index weight_stride_0, Index x_stride_1,
@@ -391,11 +391,11 @@ __global__ void __launch_bounds__(256) scale_sum2(
       scale_sum_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
-  real scale_sum2;
-  scale_sum2 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
   store_one(centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), centre_sum, b_inside && d_lane == 0);
-  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum2, b_inside && d_lane == 0);
-  const real scale = rsqrt(scale_sum2 / D_float + real(eps));
+  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum, b_inside && d_lane == 0);
+  const real scale = rsqrt(scale_sum / D_float + real(eps));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   for (Index d_start3 = 0; d_start3 < D; d_start3 += BLOCK_D) {
     const Index d3 = d_start3 + d_lane * VECTOR;
@@ -429,7 +429,7 @@ __global__ void __launch_bounds__(256) scale_sum2(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre_sum[*b] = sum(x[*b, d] for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) centre_sum(
+__global__ void __launch_bounds__(256) layer_norm_forward_centre_sum(
     Data<Float> x_ptr, real* __restrict__ centre_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
     Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes x_strides) {
@@ -460,7 +460,7 @@ __global__ void __launch_bounds__(256) centre_sum(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) centre_sum2(
+__global__ void __launch_bounds__(256) layer_norm_forward_centre_sum_finish(
     real* __restrict__ centre_sum_ptr, const real* __restrict__ centre_sum_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides) {
   const Index program = blockIdx.x;
@@ -476,16 +476,16 @@ __global__ void __launch_bounds__(256) centre_sum2(
     load<1>(&centre_sum_parts, centre_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     centre_sum_so_far += centre_sum_parts;
   }
-  real centre_sum2;
-  centre_sum2 = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(centre_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides)), centre_sum2, b_inside && part_lane == 0);
+  real centre_sum;
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(centre_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides)), centre_sum, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[*b] = centre_sum[*b] / float(D)
-// scale_sum3[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
+// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum3(
+__global__ void __launch_bounds__(256) layer_norm_forward_scale_sum(
     Data<Float> x_ptr, const real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_parts_ptr, Index B,
     Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index parts, long long parts_inverse, Index x_stride_1,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides, READ_IN_PLACE Axes x_strides) {
@@ -515,14 +515,14 @@ __global__ void __launch_bounds__(256) scale_sum3(
       scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
-  real scale_sum3;
-  scale_sum3 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum3, b_inside && d_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum4(
+__global__ void __launch_bounds__(256) layer_norm_forward_scale_sum_finish(
     real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes scale_sum_strides) {
   const Index program = blockIdx.x;
@@ -538,9 +538,9 @@ __global__ void __launch_bounds__(256) scale_sum4(
     load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     scale_sum_so_far += scale_sum_parts;
   }
-  real scale_sum4;
-  scale_sum4 = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum4, b_inside && part_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum, b_inside && part_lane == 0);
 }
 
 // centre[*b] = centre_sum[*b] / float(D)
@@ -611,7 +611,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_y(
 //     d_centre_sum[*b]
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-__global__ void __launch_bounds__(256) d_bias_sum(
+__global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr,
     const float* __restrict__ centre_sum_ptr, const float* __restrict__ scale_sum_ptr, float* __restrict__ d_x_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, float* __restrict__ d_bias_sum_parts_ptr, bool d_x_present,
@@ -718,7 +718,7 @@ __global__ void __launch_bounds__(256) d_bias_sum(
 // d_weight[d] = d_weight_sum[d]
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
 // d_bias[d] = d_bias_sum[d]
-__global__ void __launch_bounds__(64) d_bias(
+__global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
     float* __restrict__ d_weight_ptr, float* __restrict__ d_bias_ptr, const float* __restrict__ d_weight_sum_parts_ptr,
     const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, int D, int parts) {
   const int program = blockIdx.x;
@@ -866,9 +866,9 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale(
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_weight[d] = d_weight_sum[d]
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-// d_bias2[d] = d_bias_sum[d]
+// d_bias[d] = d_bias_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias2(
+__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
     const real* __restrict__ scale_sum_ptr, Data<Float> d_weight_ptr, Data<Float> d_bias_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
@@ -918,10 +918,10 @@ __global__ void __launch_bounds__(256) d_bias2(
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     d_weight[d_slot] = across_some_threads<Sum, 256>(d_weight_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
-  real d_bias2[8];
+  real d_bias[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_bias2[d_slot] = across_some_threads<Sum, 256>(d_bias_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_bias[d_slot] = across_some_threads<Sum, 256>(d_bias_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   bool mask2[8];
   #pragma unroll
@@ -934,7 +934,7 @@ __global__ void __launch_bounds__(256) d_bias2(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias2[d_slot], mask2[d_slot] && b_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias[d_slot], mask2[d_slot] && b_lane == 0);
   }
   const bool test2 = parts == 1;
   #pragma unroll
@@ -943,13 +943,13 @@ __global__ void __launch_bounds__(256) d_bias2(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias2[d_slot], d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[d_slot], d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias3(
+__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum_finish(
     Data<Float> d_weight_ptr, Data<Float> d_bias_ptr, const real* __restrict__ d_weight_sum_parts_ptr,
     const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, Index BLOCK_D,
     Index BLOCK_PART, Index D, Index d_bias_stride_0, Index d_weight_stride_0, Index parts) {
@@ -973,10 +973,10 @@ __global__ void __launch_bounds__(256) d_bias3(
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  real d_bias3;
-  d_bias3 = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  real d_bias;
+  d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_D);
   store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && d_inside && part_lane == 0);
-  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias3, d_bias_present && d_inside && part_lane == 0);
+  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -985,7 +985,7 @@ __global__ void __launch_bounds__(256) d_bias3(
 // d_centre_sum2[*b] = sum(d_y[*b, d] * weight[d] for d in D)
 // d_centre_sum3[*b] = sum(x[*b, d] - centre[*b] for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_centre_sum3(
+__global__ void __launch_bounds__(256) layer_norm_backward_d_scale2(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
     real* __restrict__ d_scale_parts_ptr, real* __restrict__ d_centre_sum2_parts_ptr,
     real* __restrict__ d_centre_sum3_parts_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
@@ -1047,7 +1047,7 @@ __global__ void __launch_bounds__(256) d_centre_sum3(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_centre_sum3_2(
+__global__ void __launch_bounds__(256) layer_norm_backward_d_scale_finish(
     real* __restrict__ d_scale_ptr, real* __restrict__ d_centre_sum2_ptr, real* __restrict__ d_centre_sum3_ptr,
     const real* __restrict__ d_scale_parts_ptr, const real* __restrict__ d_centre_sum2_parts_ptr,
     const real* __restrict__ d_centre_sum3_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_PART, Index parts) {
@@ -1077,11 +1077,11 @@ __global__ void __launch_bounds__(256) d_centre_sum3_2(
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
   real d_centre_sum2;
   d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  real d_centre_sum3_2;
-  d_centre_sum3_2 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  real d_centre_sum3;
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * BLOCK_B);
   store_one(d_scale_ptr + b, d_scale, b_inside && part_lane == 0);
   store_one(d_centre_sum2_ptr + b, d_centre_sum2, b_inside && part_lane == 0);
-  store_one(d_centre_sum3_ptr + b, d_centre_sum3_2, b_inside && part_lane == 0);
+  store_one(d_centre_sum3_ptr + b, d_centre_sum3, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1095,10 +1095,10 @@ __global__ void __launch_bounds__(256) d_centre_sum3_2(
 //     d_centre_sum[*b]
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_weight[d] = d_weight_sum[d]
-// d_bias_sum2[d] = sum(d_y[*b, d] for b in B)
-// d_bias[d] = d_bias_sum2[d]
+// d_bias_sum[d] = sum(d_y[*b, d] for b in B)
+// d_bias[d] = d_bias_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias_sum2(
+__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum2(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
     const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr, const real* __restrict__ d_scale_ptr,
     const real* __restrict__ d_centre_sum2_ptr, const real* __restrict__ d_centre_sum3_ptr,
@@ -1181,10 +1181,10 @@ __global__ void __launch_bounds__(256) d_bias_sum2(
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
-  real d_bias_sum2[8];
+  real d_bias_sum[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_bias_sum2[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_bias_sum[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
@@ -1192,7 +1192,7 @@ __global__ void __launch_bounds__(256) d_bias_sum2(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum2[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -1728,29 +1728,29 @@ struct Call {
   Tensor weight{"weight", "[D]"};
   Tensor bias{"bias", "[D]"};
   Tensor y{"y", "[*B, D]"};
-  Tensor centre_sum_{"centre_sum", "[*B]"};
-  Tensor scale_sum_{"scale_sum", "[*B]"};
+  Tensor centre_sum{"centre_sum", "[*B]"};
+  Tensor scale_sum{"scale_sum", "[*B]"};
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_x{"d_x", "[*B, D]"};
   Tensor d_weight{"d_weight", "[D]"};
-  Tensor d_bias_{"d_bias", "[D]"};
+  Tensor d_bias{"d_bias", "[D]"};
 
   void bind() {
     need(call.x, "the input x");
     take_input(plan, x, call.x, kFloats, {B, D});
     take_input(plan, weight, call.weight, kFloats, {D});
     take_input(plan, bias, call.bias, kFloats, {D});
-    lay_out(centre_sum_, plan.wide, {B});
-    lay_out(scale_sum_, plan.wide, {B});
-    take_saved(plan, centre_sum_);
-    take_saved(plan, scale_sum_);
+    lay_out(centre_sum, plan.wide, {B});
+    lay_out(scale_sum, plan.wide, {B});
+    take_saved(plan, centre_sum);
+    take_saved(plan, scale_sum);
   }
 
   void forward() {
     lay_out(y, x.view.dtype, {B, D}, {&x});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
-    merge(B, {&x, &y, &centre_sum_, &scale_sum_});
+    merge(B, {&x, &y, &centre_sum, &scale_sum});
     if (!ready(plan)) return;
 
     // llm
@@ -1759,13 +1759,13 @@ struct Call {
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
         (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || D <= 1)) &&
         y.address % 16 == 0 && (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) &&
-        centre_sum_.address % 16 == 0 && (centre_sum_.group_stride[0] == 1 || B <= 1) && scale_sum_.address % 16 == 0 &&
-        (scale_sum_.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
         x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum_.span < 2147483647 &&
-        scale_sum_.span < 2147483647 && D <= 4096 && D >= 1024) {
-      launch(plan, scale_sum, B, 256, x, weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present, D,
-             params.eps);
+        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum.span < 2147483647 &&
+        scale_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, layer_norm_forward_llm, B, 256, x, weight, bias, y, centre_sum, scale_sum, bias.present,
+             weight.present, D, params.eps);
       return;
     }
 
@@ -1781,10 +1781,11 @@ struct Call {
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(scale_sum2), shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B), 256, x, weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present,
-                      B, BLOCK_B, BLOCK_D, D, bias.stride[0], weight.stride[0], x.stride[1], y.stride[1], params.eps,
-                      B.size, centre_sum_.group_stride, scale_sum_.group_stride, x.group_stride, y.group_stride);
+      launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_forward), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_B), 256, x, weight, bias, y, centre_sum, scale_sum, bias.present,
+                      weight.present, B, BLOCK_B, BLOCK_D, D, bias.stride[0], weight.stride[0], x.stride[1],
+                      y.stride[1], params.eps, B.size, centre_sum.group_stride, scale_sum.group_stride, x.group_stride,
+                      y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
@@ -1794,16 +1795,17 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       centre_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       centre_sum_parts2 = plan.workspace.take(centre_sum_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(centre_sum), VECTOR_, cdiv(B, BLOCK_B) * centre_sum_parts, 256, x,
-                   centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum), VECTOR_, cdiv(B, BLOCK_B) * centre_sum_parts,
+                   256, x, centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
                    floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(centre_sum_, 0));
+      VECTOR_ = gcd(gcd(8, B), vector_of(centre_sum, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(centre_sum2), VECTOR_, cdiv(B, BLOCK_B), 256, centre_sum_, centre_sum_parts2,
-                   B, BLOCK_B, BLOCK_PART, centre_sum_parts, B.size, centre_sum_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   centre_sum, centre_sum_parts2, B, BLOCK_B, BLOCK_PART, centre_sum_parts, B.size,
+                   centre_sum.group_stride);
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
@@ -1812,27 +1814,28 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       scale_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum3), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts, 256, x, centre_sum_,
-                   scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
+                   256, x, centre_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
                    floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[1], B.size,
-                   centre_sum_.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum_, 0));
+                   centre_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum4), VECTOR_, cdiv(B, BLOCK_B), 256, scale_sum_, scale_sum_parts2, B,
-                   BLOCK_B, BLOCK_PART, scale_sum_parts, B.size, scale_sum_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
+                   scale_sum.group_stride);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(bias, 0)), vector_of(y,
                 1));
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
-                   weight, bias, y, centre_sum_, scale_sum_, bias.present, weight.present, B, BLOCK_B, BLOCK_D, D,
+                   weight, bias, y, centre_sum, scale_sum, bias.present, weight.present, B, BLOCK_B, BLOCK_D, D,
                    bias.stride[0], cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                   weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, centre_sum_.group_stride,
-                   scale_sum_.group_stride, x.group_stride, y.group_stride);
+                   weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, centre_sum.group_stride,
+                   scale_sum.group_stride, x.group_stride, y.group_stride);
     }
   }
 
@@ -1841,45 +1844,45 @@ struct Call {
     take_gradient(plan, d_x, call.d_x, x);
     lay_out(d_weight, weight.view.dtype, {D}, {&weight});
     take_gradient(plan, d_weight, call.d_weight, weight);
-    lay_out(d_bias_, bias.view.dtype, {D}, {&bias});
-    take_gradient(plan, d_bias_, call.d_bias, bias);
+    lay_out(d_bias, bias.view.dtype, {D}, {&bias});
+    take_gradient(plan, d_bias, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, D});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &centre_sum_, &scale_sum_, &d_x});
+    merge(B, {&x, &d_y, &centre_sum, &scale_sum, &d_x});
     if (!ready(plan)) return;
 
     // llm
-    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}) && B.rank == 1 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && B.rank == 1 &&
         x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
         (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || D <= 1)) &&
         d_y.address % 16 == 0 && (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-        centre_sum_.address % 16 == 0 && (centre_sum_.group_stride[0] == 1 || B <= 1) && scale_sum_.address % 16 == 0 &&
-        (scale_sum_.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
         (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
         (!d_weight.present || d_weight.address % 16 == 0) &&
-        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && (!d_bias_.present || d_bias_.address % 16 == 0) &&
-        (!d_bias_.present || (d_bias_.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && (!d_bias.present || d_bias.address % 16 == 0) &&
+        (!d_bias.present || (d_bias.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
         x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum_.span < 2147483647 &&
-        scale_sum_.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias_.present || d_bias_.span < 2147483647) &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum.span < 2147483647 &&
+        scale_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
         D <= 4096 && most(least(B, multiprocessors(plan) * 2), 1) * D <= 1073741824 && D >= 1024) {
       int64_t d_scale_parts = 0;
       Buffer d_weight_sum_parts, d_bias_sum_parts;
       d_scale_parts = most(least(B, multiprocessors(plan) * 2), 1);
       d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
       d_bias_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_weight.present || d_bias_.present) {
-        launch(plan, d_bias_sum, d_scale_parts, 256, x, weight, d_y, centre_sum_, scale_sum_, d_x, d_weight_sum_parts,
-               d_bias_sum_parts, d_x.present, weight.present, B, D, d_scale_parts, params.eps);
+      if (d_x.present || d_weight.present || d_bias.present) {
+        launch(plan, layer_norm_backward_llm_d_scale, d_scale_parts, 256, x, weight, d_y, centre_sum, scale_sum, d_x,
+               d_weight_sum_parts, d_bias_sum_parts, d_x.present, weight.present, B, D, d_scale_parts, params.eps);
       }
-      if (d_weight.present || d_bias_.present) {
-        launch(plan, d_bias, (D + 7) / 8, 64, d_weight, d_bias_, d_weight_sum_parts, d_bias_sum_parts, d_bias_.present,
-               d_weight.present, D, d_scale_parts);
+      if (d_weight.present || d_bias.present) {
+        launch(plan, layer_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_bias, d_weight_sum_parts,
+               d_bias_sum_parts, d_bias.present, d_weight.present, D, d_scale_parts);
       }
       return;
     }
@@ -1888,7 +1891,7 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_weight_sum_parts = 0,
             count = 0, BLOCK_PART = 0, d_scale_parts = 0;
     Buffer d_weight_sum_parts2, d_bias_sum_parts, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale,
-           d_centre_sum2, d_centre_sum3_;
+           d_centre_sum2, d_centre_sum3;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       if (d_x.present) {
@@ -1899,15 +1902,15 @@ struct Call {
         BLOCK_B = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B), 256, x, weight, d_y, centre_sum_, scale_sum_, d_x, d_x.present,
-                        weight.present, B, BLOCK_B, BLOCK_D, D, d_x.stride[1], d_y.stride[1], weight.stride[0],
-                        x.stride[1], params.eps, B.size, centre_sum_.group_stride, d_x.group_stride, d_y.group_stride,
-                        scale_sum_.group_stride, x.group_stride);
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B), 256, x, weight, d_y, centre_sum, scale_sum, d_x, d_x.present, weight.present,
+                        B, BLOCK_B, BLOCK_D, D, d_x.stride[1], d_y.stride[1], weight.stride[0], x.stride[1], params.eps,
+                        B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride, scale_sum.group_stride,
+                        x.group_stride);
       }
-      if (d_weight.present || d_bias_.present) {
+      if (d_weight.present || d_bias.present) {
         VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight, 0)),
-                  vector_of(d_bias_, 0));
+                  vector_of(d_bias, 0));
         BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
                   8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1918,22 +1921,22 @@ struct Call {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
           d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * D, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_bias2),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, centre_sum_, scale_sum_, d_weight, d_bias_,
-                        d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present, d_weight.present, B, BLOCK_B, BLOCK_D,
-                        D, cdiv(B, BLOCK_B), d_bias_.stride[0], d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
+        launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, centre_sum, scale_sum, d_weight, d_bias,
+                        d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, B, BLOCK_B, BLOCK_D, D,
+                        cdiv(B, BLOCK_B), d_bias.stride[0], d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], params.eps, B.size,
-                        centre_sum_.group_stride, d_y.group_stride, scale_sum_.group_stride, x.group_stride);
+                        centre_sum.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias_, 0));
+          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_D = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight, d_bias_,
-                       d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present, d_weight.present, BLOCK_D, BLOCK_PART, D,
-                       d_bias_.stride[0], d_weight.stride[0], d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                       d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present,
+                       BLOCK_D, BLOCK_PART, D, d_bias.stride[0], d_weight.stride[0], d_weight_sum_parts);
         }
       }
     } else {
@@ -1947,11 +1950,11 @@ struct Call {
       d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
       d_centre_sum2_parts = plan.workspace.take(d_scale_parts * B, plan.real);
       d_centre_sum3_parts = plan.workspace.take(d_scale_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_centre_sum3), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256, x, weight,
-                   d_y, centre_sum_, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, weight.present, B,
-                   BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256,
+                   x, weight, d_y, centre_sum, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, weight.present,
+                   B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
                    floor_quotient(4611686018427387904, d_scale_parts) + 1, weight.stride[0], x.stride[1], B.size,
-                   centre_sum_.group_stride, d_y.group_stride, x.group_stride);
+                   centre_sum.group_stride, d_y.group_stride, x.group_stride);
       VECTOR_ = gcd(8, B);
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
@@ -1959,10 +1962,10 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       d_scale = plan.workspace.take(B, plan.real);
       d_centre_sum2 = plan.workspace.take(B, plan.real);
-      d_centre_sum3_ = plan.workspace.take(B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_centre_sum3_2), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale, d_centre_sum2,
-                   d_centre_sum3_, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, B, BLOCK_B, BLOCK_PART,
-                   d_scale_parts);
+      d_centre_sum3 = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale,
+                   d_centre_sum2, d_centre_sum3, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, B, BLOCK_B,
+                   BLOCK_PART, d_scale_parts);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
                 1));
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
@@ -1973,21 +1976,21 @@ struct Call {
                            1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
       d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * D, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_bias_sum2), VECTOR_, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight,
-                   d_y, centre_sum_, scale_sum_, d_x, d_scale, d_centre_sum2, d_centre_sum3_, d_weight_sum_parts2,
-                   d_bias_sum_parts, d_x.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
-                   d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum2), VECTOR_,
+                   cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight, d_y, centre_sum, scale_sum, d_x, d_scale,
+                   d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts, d_x.present, weight.present, B,
+                   BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
                    floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, weight.stride[0], x.stride[1],
-                   params.eps, B.size, centre_sum_.group_stride, d_x.group_stride, d_y.group_stride,
-                   scale_sum_.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias_, 0));
+                   params.eps, B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride,
+                   scale_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_bias3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight, d_bias_,
-                   d_weight_sum_parts2, d_bias_sum_parts, d_bias_.present, d_weight.present, BLOCK_D, BLOCK_PART, D,
-                   d_bias_.stride[0], d_weight.stride[0], d_weight_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                   d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, BLOCK_D,
+                   BLOCK_PART, D, d_bias.stride[0], d_weight.stride[0], d_weight_sum_parts);
     }
   }
 };

@@ -64,7 +64,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def scale_sum(
+def layer_norm_forward(
     x_ptr, weight_ptr, bias_ptr, y_ptr, centre_sum_ptr, scale_sum_ptr, eps_ptr, B, D, bias_stride_0, weight_stride_0,
     x_stride_1, y_stride_1, eps: tl.float64, B_sizes, centre_sum_strides, scale_sum_strides, x_strides, y_strides,
     bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
@@ -101,7 +101,7 @@ def scale_sum(
 
 
 @triton.jit
-def scale_sum2(
+def layer_norm_forward_looped(
     x_ptr, weight_ptr, bias_ptr, y_ptr, centre_sum_ptr, scale_sum_ptr, eps_ptr, B, D, bias_stride_0, weight_stride_0,
     x_stride_1, y_stride_1, eps: tl.float64, B_sizes, centre_sum_strides, scale_sum_strides, x_strides, y_strides,
     bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
@@ -109,8 +109,8 @@ def scale_sum2(
 ):
     # centre_sum[*b] = sum(x[*b, d] for d in D)
     # centre[*b] = centre_sum[*b] / float(D)
-    # scale_sum2[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
-    # scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
+    # scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
+    # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
@@ -135,10 +135,10 @@ def scale_sum2(
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
         difference = x2 - centre
         scale_sum_so_far += tl.where(d_inside2, difference * difference, 0.0)
-    scale_sum2 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
     tl.store(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), centre_sum, mask=b_inside)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum2, mask=b_inside)
-    scale = libdevice.rsqrt(divide(scale_sum2, D_float) + eps)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
+    scale = libdevice.rsqrt(divide(scale_sum, D_float) + eps)
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start3 in range(0, D, BLOCK_D):
         d3 = d_start3 + tl.arange(0, BLOCK_D)[None, :]
@@ -152,7 +152,7 @@ def scale_sum2(
 
 
 @triton.jit
-def centre_sum(
+def layer_norm_forward_centre_sum(
     x_ptr, centre_sum_parts_ptr, B, D, parts, x_stride_1, B_sizes, x_strides, BLOCK_B: tl.constexpr,
     BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -175,7 +175,7 @@ def centre_sum(
 
 
 @triton.jit
-def centre_sum2(
+def layer_norm_forward_centre_sum_finish(
     centre_sum_ptr, centre_sum_parts_ptr, B, parts, B_sizes, centre_sum_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -190,18 +190,18 @@ def centre_sum2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         centre_sum_parts = tl.load(centre_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         centre_sum_so_far += centre_sum_parts
-    centre_sum2 = tl.sum(centre_sum_so_far, 0, keep_dims=True)
-    tl.store(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), centre_sum2, mask=b_inside)
+    centre_sum = tl.sum(centre_sum_so_far, 0, keep_dims=True)
+    tl.store(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), centre_sum, mask=b_inside)
 
 
 @triton.jit
-def scale_sum3(
+def layer_norm_forward_scale_sum(
     x_ptr, centre_sum_ptr, scale_sum_parts_ptr, B, D, parts, x_stride_1, B_sizes, centre_sum_strides, x_strides,
     BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # centre[*b] = centre_sum[*b] / float(D)
-    # scale_sum3[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
+    # scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -218,12 +218,12 @@ def scale_sum3(
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         difference = x - centre
         scale_sum_so_far += tl.where(d_inside, difference * difference, 0.0)
-    scale_sum3 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum3, mask=b_inside)
+    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum, mask=b_inside)
 
 
 @triton.jit
-def scale_sum4(
+def layer_norm_forward_scale_sum_finish(
     scale_sum_ptr, scale_sum_parts_ptr, B, parts, B_sizes, scale_sum_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -238,8 +238,8 @@ def scale_sum4(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         scale_sum_so_far += scale_sum_parts
-    scale_sum4 = tl.sum(scale_sum_so_far, 0, keep_dims=True)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum4, mask=b_inside)
+    scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
 
 
 @triton.jit
@@ -276,7 +276,7 @@ def layer_norm_forward_y(
 
 
 @triton.jit
-def d_bias_sum(
+def layer_norm_backward_d_scale(
     x_ptr, weight_ptr, d_y_ptr, centre_sum_ptr, scale_sum_ptr, d_x_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr,
     eps_ptr, B, D, d_x_stride_1, d_y_stride_1, parts, weight_stride_0, x_stride_1, eps: tl.float64, B_sizes,
     centre_sum_strides, d_x_strides, d_y_strides, scale_sum_strides, x_strides, d_x_present: tl.constexpr,
@@ -336,7 +336,7 @@ def d_bias_sum(
 
 
 @triton.jit
-def d_bias(
+def layer_norm_backward_d_weight_sum(
     d_weight_ptr, d_bias_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, D, d_bias_stride_0, d_weight_stride_0,
     parts, d_bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -366,7 +366,7 @@ def d_bias(
 
 
 @triton.jit
-def d_centre_sum3(
+def layer_norm_backward_d_scale2(
     x_ptr, weight_ptr, d_y_ptr, centre_sum_ptr, d_scale_parts_ptr, d_centre_sum2_parts_ptr, d_centre_sum3_parts_ptr, B,
     D, d_y_stride_1, parts, weight_stride_0, x_stride_1, B_sizes, centre_sum_strides, d_y_strides, x_strides,
     weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr,
@@ -409,7 +409,7 @@ def d_centre_sum3(
 
 
 @triton.jit
-def d_centre_sum3_2(
+def layer_norm_backward_d_scale_finish(
     d_scale_ptr, d_centre_sum2_ptr, d_centre_sum3_ptr, d_scale_parts_ptr, d_centre_sum2_parts_ptr,
     d_centre_sum3_parts_ptr, B, parts, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -432,14 +432,14 @@ def d_centre_sum3_2(
         d_centre_sum2_so_far += d_centre_sum2_parts
         d_centre_sum3_parts = tl.load(d_centre_sum3_parts_ptr + (part * B + b), mask=mask, other=0)
         d_centre_sum3_so_far += d_centre_sum3_parts
-    d_scale, d_centre_sum2, d_centre_sum3_2 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3, keep_dims=True)
+    d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3, keep_dims=True)
     tl.store(d_scale_ptr + b, d_scale, mask=b_inside)
     tl.store(d_centre_sum2_ptr + b, d_centre_sum2, mask=b_inside)
-    tl.store(d_centre_sum3_ptr + b, d_centre_sum3_2, mask=b_inside)
+    tl.store(d_centre_sum3_ptr + b, d_centre_sum3, mask=b_inside)
 
 
 @triton.jit
-def d_bias_sum2(
+def layer_norm_backward_d_weight_sum2(
     x_ptr, weight_ptr, d_y_ptr, centre_sum_ptr, scale_sum_ptr, d_x_ptr, d_scale_ptr, d_centre_sum2_ptr,
     d_centre_sum3_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, eps_ptr, B, D, d_x_stride_1, d_y_stride_1, parts,
     weight_stride_0, x_stride_1, eps: tl.float64, B_sizes, centre_sum_strides, d_x_strides, d_y_strides,
@@ -457,8 +457,8 @@ def d_bias_sum2(
     #     d_centre_sum[*b]
     # d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
     # d_weight[d] = d_weight_sum[d]
-    # d_bias_sum2[d] = sum(d_y[*b, d] for b in B)
-    # d_bias[d] = d_bias_sum2[d]
+    # d_bias_sum[d] = sum(d_y[*b, d] for b in B)
+    # d_bias[d] = d_bias_sum[d]
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
     eps = tl.cast(eps, real)
@@ -494,13 +494,13 @@ def d_bias_sum2(
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         d_weight_sum_so_far += tl.where(b_inside, d_y * difference * scale, 0.0)
         d_bias_sum_so_far += d_y
-    d_weight_sum, d_bias_sum2 = tl.reduce((d_weight_sum_so_far, d_bias_sum_so_far), 0, add_2, keep_dims=True)
+    d_weight_sum, d_bias_sum = tl.reduce((d_weight_sum_so_far, d_bias_sum_so_far), 0, add_2, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
-    tl.store(d_bias_sum_parts_ptr + (part * D + d), d_bias_sum2, mask=d_inside)
+    tl.store(d_bias_sum_parts_ptr + (part * D + d), d_bias_sum, mask=d_inside)
 
 
 @triton.jit
-def d_bias2(
+def layer_norm_backward_d_weight_sum_finish(
     d_weight_ptr, d_bias_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, D, d_bias_stride_0, d_weight_stride_0,
     parts, d_bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -520,9 +520,9 @@ def d_bias2(
         d_weight_so_far += d_weight_sum_parts
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=mask, other=0)
         d_bias_so_far += d_bias_sum_parts
-    d_weight, d_bias2 = tl.reduce((d_weight_so_far, d_bias_so_far), 0, add_2, keep_dims=True)
+    d_weight, d_bias = tl.reduce((d_weight_so_far, d_bias_so_far), 0, add_2, keep_dims=True)
     tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight, mask=d_weight_present & d_inside)
-    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias2, mask=d_bias_present & d_inside)
+    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias, mask=d_bias_present & d_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -534,9 +534,9 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, x, bias, weight, y, eps, centre_sum_, scale_sum_, B_shape = call["D x bias weight y eps centre_sum scale_sum *B"]
+    D, x, bias, weight, y, eps, centre_sum, scale_sum, B_shape = call["D x bias weight y eps centre_sum scale_sum *B"]
     B_sizes, x_strides, y_strides, centre_sum_strides, scale_sum_strides = merge_axes(
-        B_shape, [x.strides, y.strides, centre_sum_.strides, scale_sum_.strides],
+        B_shape, [x.strides, y.strides, centre_sum.strides, scale_sum.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -553,17 +553,17 @@ def plan_forward(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
-                scale_sum, cdiv(B, BLOCK_B), "x weight bias y centre_sum scale_sum eps", B, D, bias.strides[0],
+                layer_norm_forward, cdiv(B, BLOCK_B), "x weight bias y centre_sum scale_sum eps", B, D, bias.strides[0],
                 weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes, centre_sum_strides, scale_sum_strides,
                 x_strides, y_strides, bias.present, ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, VECTOR,
                 INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
-                scale_sum2, cdiv(B, BLOCK_B), "x weight bias y centre_sum scale_sum eps", B, D, bias.strides[0],
-                weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes, centre_sum_strides, scale_sum_strides,
-                x_strides, y_strides, bias.present, ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, VECTOR,
-                INDEX, call.wide, num_warps=warps,
+                layer_norm_forward_looped, cdiv(B, BLOCK_B), "x weight bias y centre_sum scale_sum eps", B, D,
+                bias.strides[0], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes, centre_sum_strides,
+                scale_sum_strides, x_strides, y_strides, bias.present, ("eps" in call.views), weight.present, BLOCK_B,
+                BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides)
@@ -573,8 +573,9 @@ def plan_forward(call):
         centre_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("centre_sum_parts", centre_sum_parts * B, call.wide)
         call.launch(
-            centre_sum, cdiv(B, BLOCK_B) * centre_sum_parts, "x centre_sum_parts", B, D, centre_sum_parts,
-            x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            layer_norm_forward_centre_sum, cdiv(B, BLOCK_B) * centre_sum_parts, "x centre_sum_parts", B, D,
+            centre_sum_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+            num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -583,8 +584,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(centre_sum_parts, 1024 // BLOCK_B)
         call.launch(
-            centre_sum2, cdiv(B, BLOCK_B), "centre_sum centre_sum_parts", B, centre_sum_parts, B_sizes,
-            centre_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            layer_norm_forward_centre_sum_finish, cdiv(B, BLOCK_B), "centre_sum centre_sum_parts", B, centre_sum_parts,
+            B_sizes, centre_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -593,9 +594,9 @@ def plan_forward(call):
         scale_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_sum_parts", scale_sum_parts * B, call.wide)
         call.launch(
-            scale_sum3, cdiv(B, BLOCK_B) * scale_sum_parts, "x centre_sum scale_sum_parts", B, D, scale_sum_parts,
-            x.strides[-1], B_sizes, centre_sum_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-            num_warps=8,
+            layer_norm_forward_scale_sum, cdiv(B, BLOCK_B) * scale_sum_parts, "x centre_sum scale_sum_parts", B, D,
+            scale_sum_parts, x.strides[-1], B_sizes, centre_sum_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX,
+            call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -604,8 +605,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
         call.launch(
-            scale_sum4, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts, B_sizes, scale_sum_strides,
-            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            layer_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
+            B_sizes, scale_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -623,11 +624,11 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_y, d_x, weight, x, eps, d_weight, d_bias_, centre_sum_, scale_sum_, B_shape = call[
+    D, d_y, d_x, weight, x, eps, d_weight, d_bias, centre_sum, scale_sum, B_shape = call[
         "D d_y d_x weight x eps d_weight d_bias centre_sum scale_sum *B"
     ]
     B_sizes, x_strides, d_y_strides, centre_sum_strides, scale_sum_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, centre_sum_.strides, scale_sum_.strides, d_x.strides],
+        B_shape, [x.strides, d_y.strides, centre_sum.strides, scale_sum.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -645,12 +646,13 @@ def plan_backward(call):
         call.allocate("d_weight_sum_parts", d_scale_parts * D, call.wide)
         call.allocate("d_bias_sum_parts", d_scale_parts * D, call.wide)
         call.launch(
-            d_bias_sum, d_scale_parts, "x weight d_y centre_sum scale_sum d_x d_weight_sum_parts d_bias_sum_parts eps",
-            B, D, d_x.strides[-1], known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], eps,
-            B_sizes, centre_sum_strides, d_x_strides, known(d_y_strides), scale_sum_strides, x_strides, d_x.present,
-            ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
+            layer_norm_backward_d_scale, d_scale_parts,
+            "x weight d_y centre_sum scale_sum d_x d_weight_sum_parts d_bias_sum_parts eps", B, D, d_x.strides[-1],
+            known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], eps, B_sizes, centre_sum_strides,
+            d_x_strides, known(d_y_strides), scale_sum_strides, x_strides, d_x.present, ("eps" in call.views),
+            weight.present, BLOCK_B, BLOCK_D, STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
         )
-        if d_weight.present or d_bias_.present:
+        if d_weight.present or d_bias.present:
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
@@ -658,9 +660,9 @@ def plan_backward(call):
             BLOCK_D = fit(D, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
             call.launch(
-                d_bias, cdiv(D, BLOCK_D), "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", D, d_bias_.strides[0],
-                d_weight.strides[0], d_scale_parts, d_bias_.present, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR,
-                INDEX, call.wide,
+                layer_norm_backward_d_weight_sum, cdiv(D, BLOCK_D),
+                "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", D, d_bias.strides[0], d_weight.strides[0],
+                d_scale_parts, d_bias.present, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     else:
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides)
@@ -672,7 +674,7 @@ def plan_backward(call):
         call.allocate("d_centre_sum2_parts", d_scale_parts * B, call.wide)
         call.allocate("d_centre_sum3_parts", d_scale_parts * B, call.wide)
         call.launch(
-            d_centre_sum3, cdiv(B, BLOCK_B) * d_scale_parts,
+            layer_norm_backward_d_scale2, cdiv(B, BLOCK_B) * d_scale_parts,
             "x weight d_y centre_sum d_scale_parts d_centre_sum2_parts d_centre_sum3_parts", B, D,
             known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], B_sizes, centre_sum_strides,
             known(d_y_strides), x_strides, weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
@@ -687,7 +689,7 @@ def plan_backward(call):
         call.allocate("d_centre_sum2", B, call.wide)
         call.allocate("d_centre_sum3", B, call.wide)
         call.launch(
-            d_centre_sum3_2, cdiv(B, BLOCK_B),
+            layer_norm_backward_d_scale_finish, cdiv(B, BLOCK_B),
             "d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts", B,
             d_scale_parts, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
@@ -704,7 +706,7 @@ def plan_backward(call):
         call.allocate("d_weight_sum_parts", d_weight_sum_parts * D, call.wide)
         call.allocate("d_bias_sum_parts", d_weight_sum_parts * D, call.wide)
         call.launch(
-            d_bias_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
+            layer_norm_backward_d_weight_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
             "x weight d_y centre_sum scale_sum d_x d_scale d_centre_sum2 d_centre_sum3 d_weight_sum_parts d_bias_sum_parts eps",
             B, D, d_x.strides[-1], known(d_y.strides[-1]), d_weight_sum_parts, weight.strides[0], x.strides[-1], eps,
             B_sizes, centre_sum_strides, d_x_strides, known(d_y_strides), scale_sum_strides, x_strides, d_x.present,
@@ -717,9 +719,9 @@ def plan_backward(call):
         BLOCK_D = fit(D, min(wide, power_below(fewer)))
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
         call.launch(
-            d_bias2, cdiv(D, BLOCK_D), "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", D, d_bias_.strides[0],
-            d_weight.strides[0], d_weight_sum_parts, d_bias_.present, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR,
-            INDEX, call.wide,
+            layer_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D),
+            "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", D, d_bias.strides[0], d_weight.strides[0],
+            d_weight_sum_parts, d_bias.present, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -1120,7 +1122,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "fb573ba7f7a0",
+    "c321490ae3d2",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

@@ -495,7 +495,7 @@ struct Pipeline {
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = bias[n] + y_sum[*b, n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) y_sum(
+__global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> bias_ptr, Data<void> y_ptr,
     float* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index K, Index K_count, Index N,
     Index bias_stride_0, Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse,
@@ -505,10 +505,10 @@ __global__ void __launch_bounds__(128, 1) y_sum(
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int n_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
+  const int b_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int n_right_lane = thread / 4;
+  const int k_right_lane = thread % 4;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
@@ -520,10 +520,10 @@ __global__ void __launch_bounds__(128, 1) y_sum(
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
   float y_sum_so_far[8][8] = {};
-  Index x_offset[8];
+  Index x_offset[4];
   #pragma unroll
-  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, x_strides);
+  for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
+    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
@@ -533,17 +533,17 @@ __global__ void __launch_bounds__(128, 1) y_sum(
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 16 < B && k_left + k_left_slot / VECTOR * (VECTOR * 8) < K);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), n_right_lane + n_right_slot * 16), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 16 < N && k_right + k_right_slot / VECTOR * (VECTOR * 8) < K);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
     }
@@ -609,10 +609,10 @@ __global__ void __launch_bounds__(256) linear_none_forward_y_sum_product_finish(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// y_sum2[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = bias[n] + y_sum2[*b, n]
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = bias[n] + y_sum[*b, n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y_sum2(
+__global__ void __launch_bounds__(256) linear_none_forward_y_sum(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
     real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
     Index K, Index N, Index b_tiles, long long b_tiles_inverse, Index bias_stride_0, Index count, Index parts,
@@ -650,12 +650,12 @@ __global__ void __launch_bounds__(256) y_sum2(
       y_sum_so_far = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
     }
   }
-  real y_sum2;
-  y_sum2 = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
   real bias;
   load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
-  const real y = bias + y_sum2;
-  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum2, parts > 1 && n_inside && b_inside && k_lane == 0);
+  const real y = bias + y_sum;
+  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   store_one(y_ptr + (y_offset + n * y_stride_1), y, parts == 1 && n_inside && b_inside && k_lane == 0);
 }
@@ -664,7 +664,7 @@ __global__ void __launch_bounds__(256) y_sum2(
 // d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_x(
+__global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
     Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<void> d_x_ptr, float* __restrict__ d_x_sum_parts_ptr,
     bool d_x_present, Index B, Index K, Index N, Index N_count, Index d_x_stride_1, Index d_y_stride_1, Index k_tiles,
     long long k_tiles_inverse, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1,
@@ -673,10 +673,10 @@ __global__ void __launch_bounds__(128, 1) d_x(
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 8;
-  const int n_left_lane = thread % 8;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
+  const int b_left_lane = thread / 4;
+  const int n_left_lane = thread % 4;
+  const int n_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
@@ -688,10 +688,10 @@ __global__ void __launch_bounds__(128, 1) d_x(
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_x_so_far[8][8] = {};
-  Index d_y_offset[8];
+  Index d_y_offset[4];
   #pragma unroll
-  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-    d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, d_y_strides);
+  for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
+    d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, d_y_strides);
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
@@ -701,17 +701,17 @@ __global__ void __launch_bounds__(128, 1) d_x(
       const Index n_left = n_start + n_left_lane * VECTOR;
       const Index n_right = n_start + n_right_lane;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 8) + 0)), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(d_y_stride_1)), b_left + b_left_slot * 16 < B && n_left + n_left_slot / VECTOR * (VECTOR * 8) < N);
+        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 4) + 0)), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(d_y_stride_1)), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_ptr + ((n_right + n_right_slot * 8) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && n_right + n_right_slot * 8 < N);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
         }
       }
     }
@@ -735,7 +735,7 @@ __global__ void __launch_bounds__(128, 1) d_x(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x2(
+__global__ void __launch_bounds__(256) linear_none_backward_d_x_sum_product_finish(
     Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index B, Index BLOCK_B,
     Index BLOCK_K, Index BLOCK_PART, Index K, Index d_x_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
@@ -756,17 +756,17 @@ __global__ void __launch_bounds__(256) d_x2(
     load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * (B * K) + b * K + k), b_inside && k_inside && part < parts);
     d_x_so_far += d_x_sum_parts;
   }
-  real d_x2;
-  d_x2 = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_B));
+  real d_x;
+  d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_B));
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
-  store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x2, d_x_present && b_inside && k_inside && part_lane == 0);
+  store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x, d_x_present && b_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-// d_x3[*b, k] = d_x_sum[*b, k]
+// d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x3(
+__global__ void __launch_bounds__(256) linear_none_backward_d_x_sum(
     Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, real* __restrict__ d_x_sum_parts_ptr,
     bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
     Index d_x_stride_1, Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
@@ -800,18 +800,18 @@ __global__ void __launch_bounds__(256) d_x3(
       d_x_so_far[b_slot] = n_inside ? d_x_so_far[b_slot] + d_y[b_slot] * weight : d_x_so_far[b_slot];
     }
   }
-  real d_x3[4];
+  real d_x[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    d_x3[b_slot] = across_some_threads<Sum, 256>(d_x_so_far[b_slot], BLOCK_N - 1);
+    d_x[b_slot] = across_some_threads<Sum, 256>(d_x_so_far[b_slot], BLOCK_N - 1);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k), d_x3[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k), d_x[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x3[b_slot], d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
+    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x[b_slot], d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
 }
 
@@ -819,7 +819,7 @@ __global__ void __launch_bounds__(256) d_x3(
 // d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
 // d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_weight(
+__global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_product(
     Data<Float> x_ptr, Data<Float> d_y_ptr, Data<void> d_weight_ptr, float* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index B, Index B_count, Index K, Index N, Index d_weight_stride_0, Index d_weight_stride_1,
     Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
@@ -828,10 +828,10 @@ __global__ void __launch_bounds__(128, 1) d_weight(
   const int thread = threadIdx.x;
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int n_left_lane = thread % 32;
-  const int b_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
+  const int b_left_lane = thread / 16;
+  const int n_left_lane = thread % 16;
+  const int b_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
@@ -850,28 +850,28 @@ __global__ void __launch_bounds__(128, 1) d_weight(
       const Index b_start = tile * 32;
       const Index b_left = b_start + b_left_lane;
       const Index b_right = b_start + b_right_lane;
-      Index d_y_offset[8];
+      Index d_y_offset[4];
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 4, B_sizes, d_y_strides);
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
+        d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 8, B_sizes, d_y_strides);
       }
-      Index x_offset[4];
+      Index x_offset[2];
       #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
-        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 8, B_sizes, x_strides);
+      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
+        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 16, B_sizes, x_strides);
       }
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 32) + 0), b_left_lane + b_left_slot * 4), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 32)) * unit_stride<VECTOR>(d_y_stride_1)), n_left + n_left_slot / VECTOR * (VECTOR * 32) < N && b_left + b_left_slot * 4 < B);
+        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 16) + 0), b_left_lane + b_left_slot * 8), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(d_y_stride_1)), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
         }
       }
       #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && b_right + b_right_slot * 8 < B);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
         }
       }
     }
@@ -895,7 +895,7 @@ __global__ void __launch_bounds__(128, 1) d_weight(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight2(
+__global__ void __launch_bounds__(256) linear_none_backward_d_weight_sum_product_finish(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_K,
     Index BLOCK_N, Index BLOCK_PART, Index K, Index N, Index d_weight_stride_0, Index d_weight_stride_1, Index k_tiles,
     long long k_tiles_inverse, Index parts) {
@@ -916,16 +916,16 @@ __global__ void __launch_bounds__(256) d_weight2(
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), n_inside && k_inside && part < parts);
     d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight2;
-  d_weight2 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N));
-  store_one(d_weight_ptr + (n * d_weight_stride_0 + k * unit_stride<VECTOR>(d_weight_stride_1)), d_weight2, d_weight_present && n_inside && k_inside && part_lane == 0);
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N));
+  store_one(d_weight_ptr + (n * d_weight_stride_0 + k * unit_stride<VECTOR>(d_weight_stride_1)), d_weight, d_weight_present && n_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-// d_weight3[n, k] = d_weight_sum[n, k]
+// d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight3(
+__global__ void __launch_bounds__(256) linear_none_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
     Index d_weight_stride_0, Index d_weight_stride_1, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse,
@@ -961,18 +961,18 @@ __global__ void __launch_bounds__(256) d_weight3(
       d_weight_so_far[n_slot] = b_inside ? d_weight_so_far[n_slot] + d_y[n_slot] * x : d_weight_so_far[n_slot];
     }
   }
-  real d_weight3[8];
+  real d_weight[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_weight3[n_slot] = across_some_threads<Sum, 256>(d_weight_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
+    d_weight[n_slot] = across_some_threads<Sum, 256>(d_weight_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight3[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight3[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -980,7 +980,7 @@ __global__ void __launch_bounds__(256) d_weight3(
 // d_bias_sum[n] = sum(d_y[*b, n] for b in B)
 // d_bias[n] = d_bias_sum[n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias(
+__global__ void __launch_bounds__(256) linear_none_backward_d_bias_sum(
     Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index B,
     Index BLOCK_B, Index BLOCK_N, Index N, Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts,
     long long parts_inverse, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides) {
@@ -1020,7 +1020,7 @@ __global__ void __launch_bounds__(256) d_bias(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias2(
+__global__ void __launch_bounds__(256) linear_none_backward_d_bias_sum_finish(
     Data<Float> d_bias_ptr, const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index BLOCK_N,
     Index BLOCK_PART, Index N, Index d_bias_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -1036,9 +1036,9 @@ __global__ void __launch_bounds__(256) d_bias2(
     load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * N + n), n_inside && part < parts);
     d_bias_so_far += d_bias_sum_parts;
   }
-  real d_bias2;
-  d_bias2 = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  store_one(d_bias_ptr + n * unit_stride<VECTOR>(d_bias_stride_0), d_bias2, d_bias_present && n_inside && part_lane == 0);
+  real d_bias;
+  d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_N);
+  store_one(d_bias_ptr + n * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && n_inside && part_lane == 0);
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
@@ -1116,11 +1116,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// y_sum3[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = relu(bias[n] + y_sum3[*b, n])
-// y_sum_test[*b, n] = bias[n] + y_sum3[*b, n] <= 0.0
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) y_sum3(
+__global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> bias_ptr, Data<void> y_ptr, bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index K, Index K_count, Index N,
     Index bias_stride_0, Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse,
@@ -1131,10 +1131,10 @@ __global__ void __launch_bounds__(128, 1) y_sum3(
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int n_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
+  const int b_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int n_right_lane = thread / 4;
+  const int k_right_lane = thread % 4;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
@@ -1146,10 +1146,10 @@ __global__ void __launch_bounds__(128, 1) y_sum3(
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
   float y_sum_so_far[8][8] = {};
-  Index x_offset[8];
+  Index x_offset[4];
   #pragma unroll
-  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, x_strides);
+  for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
+    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
@@ -1159,17 +1159,17 @@ __global__ void __launch_bounds__(128, 1) y_sum3(
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 16 < B && k_left + k_left_slot / VECTOR * (VECTOR * 8) < K);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), n_right_lane + n_right_slot * 16), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 16 < N && k_right + k_right_slot / VECTOR * (VECTOR * 8) < K);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
     }
@@ -1260,11 +1260,11 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum_product_finish(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// y_sum4[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = relu(bias[n] + y_sum4[*b, n])
-// y_sum_test[*b, n] = bias[n] + y_sum4[*b, n] <= 0.0
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y_sum4(
+__global__ void __launch_bounds__(256) linear_relu_forward_y_sum(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
     bool* __restrict__ y_sum_test_ptr, real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index BLOCK_B,
     Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index b_tiles, long long b_tiles_inverse, Index bias_stride_0,
@@ -1303,14 +1303,14 @@ __global__ void __launch_bounds__(256) y_sum4(
       y_sum_so_far = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
     }
   }
-  real y_sum4;
-  y_sum4 = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
   real bias;
   load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
-  const real total = bias + y_sum4;
+  const real total = bias + y_sum;
   const real y = maximum(total, real(0.0));
   const bool y_sum_test = total <= real(0.0);
-  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum4, parts > 1 && n_inside && b_inside && k_lane == 0);
+  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   const bool mask5 = parts == 1 && n_inside && b_inside;
   store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
@@ -1351,8 +1351,8 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed
 
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-// d_x4[*b, k] = d_x_sum[*b, k]
-__global__ void __launch_bounds__(128, 1) d_x4(
+// d_x[*b, k] = d_x_sum[*b, k]
+__global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
     const float* __restrict__ weight_ptr, float* __restrict__ d_x_ptr, const float* __restrict__ factor_packed_ptr,
     bool d_x_present, int B, int K, int N, long long k_tiles_inverse) {
   const int program = blockIdx.x;
@@ -1399,8 +1399,8 @@ __global__ void __launch_bounds__(128, 1) d_x4(
 
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-// d_weight4[n, k] = d_weight_sum[n, k]
-__global__ void __launch_bounds__(128, 1) d_weight4(
+// d_weight[n, k] = d_weight_sum[n, k]
+__global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_sum(
     const float* __restrict__ x_ptr, float* __restrict__ d_weight_ptr, const float* __restrict__ factor_packed_ptr,
     bool d_weight_present, int B, int K, int N, long long k_tiles_inverse) {
   const int program = blockIdx.x;
@@ -1448,7 +1448,7 @@ __global__ void __launch_bounds__(128, 1) d_weight4(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) d_bias_sum(
+__global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
     const float* __restrict__ d_y_ptr, const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ d_bias_sum_parts_ptr, int B, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1488,7 +1488,7 @@ __global__ void __launch_bounds__(128) d_bias_sum(
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(32) d_bias3(
+__global__ void __launch_bounds__(32) linear_relu_backward_square_d_bias_sum_finish(
     float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int N,
     int parts) {
   const int program = blockIdx.x;
@@ -1504,12 +1504,12 @@ __global__ void __launch_bounds__(32) d_bias3(
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) d_bias_so_far[n_slot] += d_bias_sum_parts[n_slot];
   }
-  float d_bias3[4];
+  float d_bias[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_bias3[n_slot] = across_threads<Sum, 30, 32>(d_bias_so_far[n_slot]);
+    d_bias[n_slot] = across_threads<Sum, 30, 32>(d_bias_so_far[n_slot]);
   }
-  if (d_bias_present && n < N && part_lane == 0) store<4>(d_bias_ptr + n, &d_bias3[0]);
+  if (d_bias_present && n < N && part_lane == 0) store<4>(d_bias_ptr + n, &d_bias[0]);
 }
 
 // A factor of a product is computed once, not once for each tile.
@@ -1554,9 +1554,9 @@ __global__ void __launch_bounds__(256) linear_relu_backward_factor_packed(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-// d_x5[*b, k] = d_x_sum[*b, k]
+// d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_x5(
+__global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
     Data<Float> weight_ptr, Data<void> d_x_ptr, Data<Float> factor_packed_ptr, float* __restrict__ d_x_sum_parts_ptr,
     bool d_x_present, Index B, Index K, Index N, Index N_count, Index d_x_stride_1, Index k_tiles,
     long long k_tiles_inverse, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1,
@@ -1565,10 +1565,10 @@ __global__ void __launch_bounds__(128, 1) d_x5(
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 8;
-  const int n_left_lane = thread % 8;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
+  const int b_left_lane = thread / 4;
+  const int n_left_lane = thread % 4;
+  const int n_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
@@ -1588,17 +1588,17 @@ __global__ void __launch_bounds__(128, 1) d_x5(
       const Index n_left = n_start + n_left_lane * VECTOR;
       const Index n_right = n_start + n_right_lane;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 8) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 16) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 8))), b_left + b_left_slot * 16 < B && n_left + n_left_slot / VECTOR * (VECTOR * 8) < N);
+        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 4) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 4))), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_ptr + ((n_right + n_right_slot * 8) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && n_right + n_right_slot * 8 < N);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
         }
       }
     }
@@ -1623,9 +1623,9 @@ __global__ void __launch_bounds__(128, 1) d_x5(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-// d_x6[*b, k] = d_x_sum[*b, k]
+// d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x6(
+__global__ void __launch_bounds__(256) linear_relu_backward_d_x_sum(
     Data<Float> weight_ptr, Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_x_ptr,
     real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
     Index K, Index N, Index count, Index d_x_stride_1, Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse,
@@ -1666,28 +1666,28 @@ __global__ void __launch_bounds__(256) d_x6(
       d_x_so_far[k_slot] = n_inside & (d_y_sum != real(0.0)) ? d_x_so_far[k_slot] + d_y_sum * weight[k_slot] : d_x_so_far[k_slot];
     }
   }
-  real d_x6[4];
+  real d_x[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_x6[k_slot] = across_some_threads<Sum, 256>(d_x_so_far[k_slot], BLOCK_N - 1);
+    d_x[k_slot] = across_some_threads<Sum, 256>(d_x_so_far[k_slot], BLOCK_N - 1);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x6[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x6[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-// d_weight5[n, k] = d_weight_sum[n, k]
+// d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_weight5(
+__global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_product(
     Data<Float> x_ptr, Data<void> d_weight_ptr, Data<Float> factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index B_count, Index K, Index N,
     Index d_weight_stride_0, Index d_weight_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
@@ -1696,10 +1696,10 @@ __global__ void __launch_bounds__(128, 1) d_weight5(
   const int thread = threadIdx.x;
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int n_left_lane = thread % 32;
-  const int b_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
+  const int b_left_lane = thread / 16;
+  const int n_left_lane = thread % 16;
+  const int b_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
@@ -1718,23 +1718,23 @@ __global__ void __launch_bounds__(128, 1) d_weight5(
       const Index b_start = tile * 32;
       const Index b_left = b_start + b_left_lane;
       const Index b_right = b_start + b_right_lane;
-      Index x_offset[4];
+      Index x_offset[2];
       #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
-        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 8, B_sizes, x_strides);
+      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
+        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 16, B_sizes, x_strides);
       }
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 32) + 0), b_left_lane + b_left_slot * 4), factor_packed_ptr + ((b_left + b_left_slot * 4) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 32))), n_left + n_left_slot / VECTOR * (VECTOR * 32) < N && b_left + b_left_slot * 4 < B);
+        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 16) + 0), b_left_lane + b_left_slot * 8), factor_packed_ptr + ((b_left + b_left_slot * 8) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 16))), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
         }
       }
       #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && b_right + b_right_slot * 8 < B);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
         }
       }
     }
@@ -1759,9 +1759,9 @@ __global__ void __launch_bounds__(128, 1) d_weight5(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-// d_weight6[n, k] = d_weight_sum[n, k]
+// d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight6(
+__global__ void __launch_bounds__(256) linear_relu_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_weight_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K,
     Index BLOCK_N, Index K, Index N, Index count, Index d_weight_stride_0, Index d_weight_stride_1, Index d_y_stride_1,
@@ -1805,26 +1805,26 @@ __global__ void __launch_bounds__(256) d_weight6(
       d_weight_so_far[n_slot] = b_inside & (d_y_sum != real(0.0)) ? d_weight_so_far[n_slot] + d_y_sum * x : d_weight_so_far[n_slot];
     }
   }
-  real d_weight6[8];
+  real d_weight[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_weight6[n_slot] = across_some_threads<Sum, 256>(d_weight_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
+    d_weight[n_slot] = across_some_threads<Sum, 256>(d_weight_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight6[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight6[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-// d_bias4[n] = d_bias_sum[n]
+// d_bias[n] = d_bias_sum[n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias4(
+__global__ void __launch_bounds__(256) linear_relu_backward_d_bias_sum(
     Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_bias_ptr,
     real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index N,
     Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts, long long parts_inverse,
@@ -1858,26 +1858,26 @@ __global__ void __launch_bounds__(256) d_bias4(
       d_bias_so_far[n_slot] = b_inside && !y_sum_test[n_slot] ? d_bias_so_far[n_slot] + d_y[n_slot] : d_bias_so_far[n_slot];
     }
   }
-  real d_bias4[8];
+  real d_bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_bias4[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
+    d_bias[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias4[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias4[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// y_sum5[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = sigmoid(bias[n] + y_sum5[*b, n])
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) y_sum5(
+__global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> bias_ptr, Data<void> y_ptr, float* __restrict__ y_sum_ptr,
     float* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index K, Index K_count, Index N,
     Index bias_stride_0, Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse,
@@ -1888,10 +1888,10 @@ __global__ void __launch_bounds__(128, 1) y_sum5(
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int n_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
+  const int b_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int n_right_lane = thread / 4;
+  const int k_right_lane = thread % 4;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
@@ -1903,10 +1903,10 @@ __global__ void __launch_bounds__(128, 1) y_sum5(
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
   float y_sum_so_far[8][8] = {};
-  Index x_offset[8];
+  Index x_offset[4];
   #pragma unroll
-  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, x_strides);
+  for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
+    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
@@ -1916,17 +1916,17 @@ __global__ void __launch_bounds__(128, 1) y_sum5(
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 16 < B && k_left + k_left_slot / VECTOR * (VECTOR * 8) < K);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), n_right_lane + n_right_slot * 16), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 16 < N && k_right + k_right_slot / VECTOR * (VECTOR * 8) < K);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
     }
@@ -1978,7 +1978,7 @@ __global__ void __launch_bounds__(128, 1) y_sum5(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y_sum6(
+__global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum_product_finish(
     Data<Float> bias_ptr, Data<Float> y_ptr, real* __restrict__ y_sum_ptr, const real* __restrict__ y_sum_parts_ptr,
     bool bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index BLOCK_PART, Index N, Index bias_stride_0,
     Index n_tiles, long long n_tiles_inverse, Index parts, Index y_stride_1, Index y_sum_stride_1,
@@ -2000,22 +2000,22 @@ __global__ void __launch_bounds__(256) y_sum6(
     load<1>(&y_sum_parts, y_sum_parts_ptr + (part * (B * N) + b * N + n), b_inside && n_inside && part < parts);
     y_sum_so_far += y_sum_parts;
   }
-  real y_sum6;
-  y_sum6 = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   real bias;
   load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   const bool mask3 = b_inside && n_inside;
-  store_one(y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), y_sum6, mask3 && part_lane == 0);
+  store_one(y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), y_sum, mask3 && part_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum6))), mask3 && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))), mask3 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// y_sum7[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = sigmoid(bias[n] + y_sum7[*b, n])
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y_sum7(
+__global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr, real* __restrict__ y_sum_ptr,
     real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
     Index K, Index N, Index b_tiles, long long b_tiles_inverse, Index bias_stride_0, Index count, Index parts,
@@ -2054,15 +2054,15 @@ __global__ void __launch_bounds__(256) y_sum7(
       y_sum_so_far = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
     }
   }
-  real y_sum7;
-  y_sum7 = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
   real bias;
   load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
-  const real y = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum7)));
-  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum7, parts > 1 && n_inside && b_inside && k_lane == 0);
+  const real y = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum)));
+  store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   const bool mask5 = parts == 1 && n_inside && b_inside;
-  store_one(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), y_sum7, mask5 && k_lane == 0);
+  store_one(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), y_sum, mask5 && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
 }
@@ -2123,9 +2123,9 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_factor_packed(
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x7[*b, k] = d_x_sum[*b, k]
+// d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_x7(
+__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_product(
     Data<Float> weight_ptr, Data<void> d_x_ptr, Data<Float> factor_packed_ptr, float* __restrict__ d_x_sum_parts_ptr,
     bool d_x_present, Index B, Index K, Index N, Index N_count, Index d_x_stride_1, Index k_tiles,
     long long k_tiles_inverse, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1,
@@ -2134,10 +2134,10 @@ __global__ void __launch_bounds__(128, 1) d_x7(
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 8;
-  const int n_left_lane = thread % 8;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
+  const int b_left_lane = thread / 4;
+  const int n_left_lane = thread % 4;
+  const int n_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
@@ -2157,17 +2157,17 @@ __global__ void __launch_bounds__(128, 1) d_x7(
       const Index n_left = n_start + n_left_lane * VECTOR;
       const Index n_right = n_start + n_right_lane;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 8) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 16) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 8))), b_left + b_left_slot * 16 < B && n_left + n_left_slot / VECTOR * (VECTOR * 8) < N);
+        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 4) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 4))), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_ptr + ((n_right + n_right_slot * 8) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && n_right + n_right_slot * 8 < N);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
         }
       }
     }
@@ -2193,9 +2193,9 @@ __global__ void __launch_bounds__(128, 1) d_x7(
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x8[*b, k] = d_x_sum[*b, k]
+// d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x8(
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_x_sum(
     Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr,
     Data<Float> d_x_ptr, real* __restrict__ d_x_sum_parts_ptr, bool bias_present, bool d_x_present, Index B,
     Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index bias_stride_0, Index count, Index d_x_stride_1,
@@ -2239,19 +2239,19 @@ __global__ void __launch_bounds__(256) d_x8(
       d_x_so_far[k_slot] = n_inside ? d_x_so_far[k_slot] + d_y_sum * weight[k_slot] : d_x_so_far[k_slot];
     }
   }
-  real d_x8[4];
+  real d_x[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_x8[k_slot] = across_some_threads<Sum, 256>(d_x_so_far[k_slot], BLOCK_N - 1);
+    d_x[k_slot] = across_some_threads<Sum, 256>(d_x_so_far[k_slot], BLOCK_N - 1);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x8[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x8[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
   }
 }
 
@@ -2259,9 +2259,9 @@ __global__ void __launch_bounds__(256) d_x8(
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-// d_weight7[n, k] = d_weight_sum[n, k]
+// d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) d_weight7(
+__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_product(
     Data<Float> x_ptr, Data<void> d_weight_ptr, Data<Float> factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index B_count, Index K, Index N,
     Index d_weight_stride_0, Index d_weight_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
@@ -2270,10 +2270,10 @@ __global__ void __launch_bounds__(128, 1) d_weight7(
   const int thread = threadIdx.x;
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int n_left_lane = thread % 32;
-  const int b_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
+  const int b_left_lane = thread / 16;
+  const int n_left_lane = thread % 16;
+  const int b_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
@@ -2292,23 +2292,23 @@ __global__ void __launch_bounds__(128, 1) d_weight7(
       const Index b_start = tile * 32;
       const Index b_left = b_start + b_left_lane;
       const Index b_right = b_start + b_right_lane;
-      Index x_offset[4];
+      Index x_offset[2];
       #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
-        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 8, B_sizes, x_strides);
+      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
+        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 16, B_sizes, x_strides);
       }
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 32) + 0), b_left_lane + b_left_slot * 4), factor_packed_ptr + ((b_left + b_left_slot * 4) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 32))), n_left + n_left_slot / VECTOR * (VECTOR * 32) < N && b_left + b_left_slot * 4 < B);
+        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 16) + 0), b_left_lane + b_left_slot * 8), factor_packed_ptr + ((b_left + b_left_slot * 8) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 16))), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
         }
       }
       #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && b_right + b_right_slot * 8 < B);
+        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
         }
       }
     }
@@ -2334,9 +2334,9 @@ __global__ void __launch_bounds__(128, 1) d_weight7(
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-// d_weight8[n, k] = d_weight_sum[n, k]
+// d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight8(
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr,
     Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool bias_present, bool d_weight_present,
     Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index bias_stride_0, Index count,
@@ -2386,27 +2386,27 @@ __global__ void __launch_bounds__(256) d_weight8(
       d_weight_so_far[n_slot] = b_inside ? d_weight_so_far[n_slot] + d_y_sum * x : d_weight_so_far[n_slot];
     }
   }
-  real d_weight8[8];
+  real d_weight[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_weight8[n_slot] = across_some_threads<Sum, 256>(d_weight_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
+    d_weight[n_slot] = across_some_threads<Sum, 256>(d_weight_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight8[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight8[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-// d_bias5[n] = d_bias_sum[n]
+// d_bias[n] = d_bias_sum[n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_bias5(
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_bias_sum(
     Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> d_bias_ptr,
     real* __restrict__ d_bias_sum_parts_ptr, bool bias_present, bool d_bias_present, Index B, Index BLOCK_B,
     Index BLOCK_N, Index N, Index bias_stride_0, Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts,
@@ -2446,18 +2446,18 @@ __global__ void __launch_bounds__(256) d_bias5(
       d_bias_so_far[n_slot] = b_inside ? d_bias_so_far[n_slot] + d_y[n_slot] * y * (real(1.0) - y) : d_bias_so_far[n_slot];
     }
   }
-  real d_bias5[8];
+  real d_bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_bias5[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
+    d_bias[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias5[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias5[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -2994,11 +2994,11 @@ template <class Kernel, class... Arguments>
 void launch_product(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
   const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
   const auto take_halves = [&](auto half) {
-    if (index == CODEGEN_INT64) take(Instance<decltype(half), 4, long long>());
-    else vector < 4 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 4>());
+    if (index == CODEGEN_INT64) take(Instance<decltype(half), 8, long long>());
+    else vector < 8 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 8>());
   };
   const bool is_half = floats == CODEGEN_FLOAT16 || floats == CODEGEN_BFLOAT16;
-  if (index == CODEGEN_INT64 && (vector < 4 || !is_half)) take(Instance<void, 1, long long>());
+  if (index == CODEGEN_INT64 && (vector < 8 || !is_half)) take(Instance<void, 1, long long>());
   else if (is_half) floats == CODEGEN_FLOAT16 ? take_halves(__half()) : take_halves(__nv_bfloat16());
   else floats == CODEGEN_FLOAT32 && vector >= 4 ? take(Instance<float, 4>()) : take(Instance<void, 1>());
 }
@@ -3021,9 +3021,9 @@ struct CallNone {
   Tensor bias{"bias", "[N]"};
   Tensor y{"y", "[*B, N]"};
   Tensor d_y{"d_y", "[*B, N]"};
-  Tensor d_x_{"d_x", "[*B, K]"};
-  Tensor d_weight_{"d_weight", "[N, K]"};
-  Tensor d_bias_{"d_bias", "[N]"};
+  Tensor d_x{"d_x", "[*B, K]"};
+  Tensor d_weight{"d_weight", "[N, K]"};
+  Tensor d_bias{"d_bias", "[N]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -3055,7 +3055,7 @@ struct CallNone {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
-      launch_product(plan, CODEGEN_TEMPLATE(y_sum),
+      launch_product(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                      VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y,
                      y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
@@ -3089,9 +3089,9 @@ struct CallNone {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(y_sum2), shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y, y_sum_parts2,
-                      bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y,
+                      y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
                       floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
                       y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
                       weight.stride[1], x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
@@ -3112,18 +3112,18 @@ struct CallNone {
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {B, K}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
-    lay_out(d_weight_, weight.view.dtype, {N, K}, {&weight});
-    take_gradient(plan, d_weight_, call.d_weight, weight);
-    lay_out(d_bias_, bias.view.dtype, {N}, {&bias});
-    take_gradient(plan, d_bias_, call.d_bias, bias);
+    lay_out(d_x, x.view.dtype, {B, K}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_weight, weight.view.dtype, {N, K}, {&weight});
+    take_gradient(plan, d_weight, call.d_weight, weight);
+    lay_out(d_bias, bias.view.dtype, {N}, {&bias});
+    take_gradient(plan, d_bias, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, N});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &d_x_});
+    merge(B, {&x, &d_y, &d_x});
     if (!ready(plan)) return;
 
     // any call
@@ -3134,7 +3134,7 @@ struct CallNone {
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
-    if (d_x_.present) {
+    if (d_x.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, N), K), vector_of(d_y, 1)), vector_of(weight, 1));
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
@@ -3143,25 +3143,26 @@ struct CallNone {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        launch_product(plan, CODEGEN_TEMPLATE(d_x),
-                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_y, d_x_,
-                       d_x_sum_parts2, d_x_.present, B, K, N, (N + 31) / 32, d_x_.stride[1], d_y.stride[1],
-                       (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
+        launch_product(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product),
+                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_y, d_x,
+                       d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], d_y.stride[1], (K + 63) / 64,
+                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                       B.size, d_x_.group_stride, d_y.group_stride);
+                       B.size, d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_x2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_,
-                       d_x_sum_parts2, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_PART, K, d_x_.stride[1],
-                       cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                       B.size, d_x_.group_stride);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
         }
       } else {
         VECTOR_ = 8;
@@ -3176,29 +3177,30 @@ struct CallNone {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_x3),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, d_x_, d_x_sum_parts2,
-                        d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x_.stride[1],
-                        d_y.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                        d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0],
-                        weight.stride[1], B.size, d_x_.group_stride, d_y.group_stride);
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, d_x, d_x_sum_parts2,
+                        d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], d_y.stride[1],
+                        cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
+                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                        B.size, d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_x2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_,
-                       d_x_sum_parts2, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_PART, K, d_x_.stride[1],
-                       cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                       B.size, d_x_.group_stride);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
         }
       }
     }
-    if (d_weight_.present) {
+    if (d_weight.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, N), K), vector_of(d_y, 1)), vector_of(x, 1));
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
@@ -3207,26 +3209,26 @@ struct CallNone {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        launch_product(plan, CODEGEN_TEMPLATE(d_weight),
-                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_y, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, B, (B + 31) / 32, K, N, d_weight_.stride[0],
-                       d_weight_.stride[1], d_y.stride[1], (K + 63) / 64,
+        launch_product(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product),
+                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_y, d_weight,
+                       d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], d_y.stride[1], (K + 63) / 64,
                        floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_weight_sum_parts,
                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
                        d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight_.stride[0],
-                       d_weight_.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       } else {
         VECTOR_ = gcd(gcd(8, N), vector_of(d_y, 1));
@@ -3242,31 +3244,31 @@ struct CallNone {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_weight3),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, d_weight_,
-                        d_weight_sum_parts2, d_weight_.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_weight_.stride[0], d_weight_.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, d_weight,
+                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_weight.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
                         d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight_.stride[0],
-                       d_weight_.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       }
     }
-    if (d_bias_.present) {
-      VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(d_bias_, 0));
+    if (d_bias.present) {
+      VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(d_bias, 0));
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
                 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
@@ -3275,19 +3277,20 @@ struct CallNone {
       if (d_bias_sum_parts > 1) {
         d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(d_bias),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, d_bias_, d_bias_sum_parts2, d_bias_.present, B,
-                      BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias_.stride[0], d_y.stride[1], d_bias_sum_parts,
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present, B,
+                      BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
                       floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, B.size, d_y.group_stride);
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias_, 0));
+        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
         count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_bias2), VECTOR_, cdiv(N, BLOCK_N), 256, d_bias_, d_bias_sum_parts2,
-                     d_bias_.present, BLOCK_N, BLOCK_PART, N, d_bias_.stride[0], d_bias_sum_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                     d_bias_sum_parts);
       }
     }
   }
@@ -3306,9 +3309,9 @@ struct CallRelu {
   Tensor y{"y", "[*B, N]"};
   Tensor y_sum_test{"y_sum_test", "[*B, N]"};
   Tensor d_y{"d_y", "[*B, N]"};
-  Tensor d_x_{"d_x", "[*B, K]"};
-  Tensor d_weight_{"d_weight", "[N, K]"};
-  Tensor d_bias_{"d_bias", "[N]"};
+  Tensor d_x{"d_x", "[*B, K]"};
+  Tensor d_weight{"d_weight", "[N, K]"};
+  Tensor d_bias{"d_bias", "[N]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -3358,7 +3361,7 @@ struct CallRelu {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
-      launch_product(plan, CODEGEN_TEMPLATE(y_sum3),
+      launch_product(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                      VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y,
                      y_sum_test, y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
@@ -3393,9 +3396,9 @@ struct CallRelu {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(y_sum4), shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y, y_sum_test,
-                      y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y,
+                      y_sum_test, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
                       floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
                       y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
                       weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1], B.size, x.group_stride,
@@ -3417,61 +3420,62 @@ struct CallRelu {
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {B, K}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
-    lay_out(d_weight_, weight.view.dtype, {N, K}, {&weight});
-    take_gradient(plan, d_weight_, call.d_weight, weight);
-    lay_out(d_bias_, bias.view.dtype, {N}, {&bias});
-    take_gradient(plan, d_bias_, call.d_bias, bias);
+    lay_out(d_x, x.view.dtype, {B, K}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_weight, weight.view.dtype, {N, K}, {&weight});
+    take_gradient(plan, d_weight, call.d_weight, weight);
+    lay_out(d_bias, bias.view.dtype, {N}, {&bias});
+    take_gradient(plan, d_bias, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, N});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &y_sum_test, &d_x_});
+    merge(B, {&x, &d_y, &y_sum_test, &d_x});
     if (!ready(plan)) return;
 
     // square
-    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) && B.rank == 1 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && B.rank == 1 &&
         x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) && (x.stride[1] == 1 || K <= 1) &&
         weight.address % 16 == 0 && (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
         (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || N <= 1)) &&
         d_y.address % 16 == 0 && (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
         y_sum_test.address % 16 == 0 && (y_sum_test.group_stride[0] == N || B <= 1) &&
-        (y_sum_test.stride[1] == 1 || N <= 1) && (!d_x_.present || d_x_.address % 16 == 0) &&
-        (!d_x_.present || (d_x_.group_stride[0] == K || B <= 1)) &&
-        (!d_x_.present || (d_x_.stride[1] == 1 || K <= 1)) && (!d_weight_.present || d_weight_.address % 16 == 0) &&
-        (!d_weight_.present || (d_weight_.stride[0] == K || N <= 1)) &&
-        (!d_weight_.present || (d_weight_.stride[1] == 1 || K <= 1)) &&
-        (!d_bias_.present || d_bias_.address % 16 == 0) && (!d_bias_.present || (d_bias_.stride[0] == 1 || N <= 1)) &&
-        K % 4 == 0 && N % 4 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
-        weight.span < 2147483647 && (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
-        y_sum_test.span < 2147483647 && (!d_x_.present || d_x_.span < 2147483647) &&
-        (!d_weight_.present || d_weight_.span < 2147483647) && (!d_bias_.present || d_bias_.span < 2147483647) &&
+        (y_sum_test.stride[1] == 1 || N <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
+        (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == K || N <= 1)) &&
+        (!d_weight.present || (d_weight.stride[1] == 1 || K <= 1)) && (!d_bias.present || d_bias.address % 16 == 0) &&
+        (!d_bias.present || (d_bias.stride[0] == 1 || N <= 1)) && K % 4 == 0 && N % 4 == 0 && B <= 1073741824 &&
+        K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && y_sum_test.span < 2147483647 &&
+        (!d_x.present || d_x.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
+        (!d_bias.present || d_bias.span < 2147483647) &&
         most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)), 1)), 1) * N <= 1073741824 &&
         B * N <= 1073741824 && B * N >= 256 && B >= 32 && K >= 16 && N >= 32) {
       Buffer factor_packed, d_bias_sum_parts2;
       int64_t d_bias_sum_parts = 0;
       factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
-      if (d_weight_.present || d_x_.present) {
+      if (d_weight.present || d_x.present) {
         launch(plan, linear_relu_backward_square_factor_packed, (B * N + 1023) / 1024, 128, d_y, y_sum_test,
                factor_packed, B, N);
       }
-      if (d_x_.present) {
-        launch(plan, d_x4, (B + 127) / 128 * ((K + 63) / 64), 128, weight, d_x_, factor_packed, d_x_.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
+      if (d_x.present) {
+        launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight, d_x,
+               factor_packed, d_x.present, B, K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       }
-      if (d_weight_.present) {
-        launch(plan, d_weight4, (N + 127) / 128 * ((K + 63) / 64), 128, x, d_weight_, factor_packed, d_weight_.present, B,
-               K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
+      if (d_weight.present) {
+        launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x, d_weight,
+               factor_packed, d_weight.present, B, K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       }
       d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)),
                          1)), 1);
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
-      if (d_bias_.present) {
-        launch(plan, d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y, y_sum_test, d_bias_sum_parts2, B, N,
-               d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, d_bias3, (N + 7) / 8, 32, d_bias_, d_bias_sum_parts2, d_bias_.present, N, d_bias_sum_parts);
+      if (d_bias.present) {
+        launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y, y_sum_test,
+               d_bias_sum_parts2, B, N, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+        launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias, d_bias_sum_parts2,
+               d_bias.present, N, d_bias_sum_parts);
       }
       return;
     }
@@ -3484,21 +3488,21 @@ struct CallRelu {
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
-    if ((d_weight_.present || d_x_.present) && is_product) {
+    if ((d_weight.present || d_x.present) && is_product) {
       VECTOR_ = gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1));
       N_block = fit(cdiv(N, 8), 256, 16);
       BLOCK_B = floor_quotient(256, N_block);
       BLOCK_N = N_block * 8;
-      const auto term = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
+      const auto term = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
       factor_packed = plan.workspace.take(B * N,
-                                          term && (!d_bias_.present || d_bias_.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                          term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
       launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_factor_packed),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum_test, factor_packed, B, BLOCK_B, BLOCK_N, N,
                       d_y.stride[1], cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
                       y_sum_test.stride[1], B.size, d_y.group_stride, y_sum_test.group_stride);
     }
-    if (d_x_.present) {
+    if (d_x.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
@@ -3507,26 +3511,27 @@ struct CallRelu {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        const auto term2 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
-        launch_product(plan, CODEGEN_TEMPLATE(d_x5),
-                       term2 && (!d_bias_.present || d_bias_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x_,
-                       factor_packed, d_x_sum_parts2, d_x_.present, B, K, N, (N + 31) / 32, d_x_.stride[1],
-                       (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
+        const auto term2 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum_product),
+                       term2 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
+                       factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
+                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                       B.size, d_x_.group_stride);
+                       B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_x2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_,
-                       d_x_sum_parts2, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_PART, K, d_x_.stride[1],
-                       cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                       B.size, d_x_.group_stride);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
         }
       } else {
         VECTOR_ = 8;
@@ -3542,30 +3547,31 @@ struct CallRelu {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_x6),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, y_sum_test, d_x_,
-                        d_x_sum_parts2, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
-                        d_x_.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, y_sum_test, d_x,
+                        d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
+                        d_x.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
                         floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        y_sum_test.stride[1], B.size, d_x_.group_stride, d_y.group_stride, y_sum_test.group_stride);
+                        y_sum_test.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum_test.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_x2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_,
-                       d_x_sum_parts2, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_PART, K, d_x_.stride[1],
-                       cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                       B.size, d_x_.group_stride);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
         }
       }
     }
-    if (d_weight_.present) {
+    if (d_weight.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
@@ -3574,27 +3580,26 @@ struct CallRelu {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        const auto term3 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
-        launch_product(plan, CODEGEN_TEMPLATE(d_weight5),
-                       term3 && (!d_bias_.present || d_bias_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight_,
-                       factor_packed, d_weight_sum_parts2, d_weight_.present, B, (B + 31) / 32, K, N,
-                       d_weight_.stride[0], d_weight_.stride[1], (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
-                       x.group_stride);
+        const auto term3 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum_product),
+                       term3 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
+                       factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
+                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
+                       B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight_.stride[0],
-                       d_weight_.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       } else {
         VECTOR_ = gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1));
@@ -3610,31 +3615,31 @@ struct CallRelu {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_weight6),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, y_sum_test, d_weight_,
-                        d_weight_sum_parts2, d_weight_.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_weight_.stride[0], d_weight_.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, y_sum_test, d_weight,
+                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_weight.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], y_sum_test.stride[1],
                         B.size, d_y.group_stride, x.group_stride, y_sum_test.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight_.stride[0],
-                       d_weight_.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       }
     }
-    if (d_bias_.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum_test, 1)), vector_of(d_bias_, 0));
+    if (d_bias.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum_test, 1)), vector_of(d_bias, 0));
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
                 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
@@ -3643,20 +3648,21 @@ struct CallRelu {
       if (d_bias_sum_parts > 1) {
         d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(d_bias4),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias_, d_bias_sum_parts2,
-                      d_bias_.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias_.stride[0], d_y.stride[1],
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_bias_sum),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, d_bias_sum_parts2,
+                      d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1],
                       d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_test.stride[1],
                       B.size, d_y.group_stride, y_sum_test.group_stride);
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias_, 0));
+        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
         count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_bias2), VECTOR_, cdiv(N, BLOCK_N), 256, d_bias_, d_bias_sum_parts2,
-                     d_bias_.present, BLOCK_N, BLOCK_PART, N, d_bias_.stride[0], d_bias_sum_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                     d_bias_sum_parts);
       }
     }
   }
@@ -3673,11 +3679,11 @@ struct CallSigmoid {
   Tensor weight{"weight", "[N, K]"};
   Tensor bias{"bias", "[N]"};
   Tensor y{"y", "[*B, N]"};
-  Tensor y_sum_{"y_sum", "[*B, N]"};
+  Tensor y_sum{"y_sum", "[*B, N]"};
   Tensor d_y{"d_y", "[*B, N]"};
-  Tensor d_x_{"d_x", "[*B, K]"};
-  Tensor d_weight_{"d_weight", "[N, K]"};
-  Tensor d_bias_{"d_bias", "[N]"};
+  Tensor d_x{"d_x", "[*B, K]"};
+  Tensor d_weight{"d_weight", "[N, K]"};
+  Tensor d_bias{"d_bias", "[N]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -3685,15 +3691,15 @@ struct CallSigmoid {
     need(call.weight, "the input weight");
     take_input(plan, weight, call.weight, kFloats, {N, K});
     take_input(plan, bias, call.bias, kFloats, {N});
-    lay_out(y_sum_, plan.wide, {B, N});
-    take_saved(plan, y_sum_);
+    lay_out(y_sum, plan.wide, {B, N});
+    take_saved(plan, y_sum);
   }
 
   void forward() {
     lay_out(y, x.view.dtype, {B, N});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
-    merge(B, {&x, &y, &y_sum_});
+    merge(B, {&x, &y, &y_sum});
     if (!ready(plan)) return;
 
     // any call
@@ -3711,25 +3717,26 @@ struct CallSigmoid {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
-      launch_product(plan, CODEGEN_TEMPLATE(y_sum5),
+      launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y, y_sum_,
+                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y, y_sum,
                      y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
                      floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
                      floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                     x.stride[1], y.stride[1], y_sum_.stride[1], B.size, x.group_stride, y.group_stride,
-                     y_sum_.group_stride);
+                     x.stride[1], y.stride[1], y_sum.stride[1], B.size, x.group_stride, y.group_stride,
+                     y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum_, 1)), vector_of(y, 1));
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
         BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
-        launch_plain(plan, CODEGEN_TEMPLATE(y_sum6), VECTOR_, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_,
-                     y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
+                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
-                     y_sum_.stride[1], B.size, y.group_stride, y_sum_.group_stride);
+                     y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
       }
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
@@ -3745,41 +3752,42 @@ struct CallSigmoid {
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(y_sum7), shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y, y_sum_, y_sum_parts2,
-                      bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y, y_sum,
+                      y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
                       floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
                       y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
-                      weight.stride[1], x.stride[1], y.stride[1], y_sum_.stride[1], B.size, x.group_stride,
-                      y.group_stride, y_sum_.group_stride);
+                      weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1], B.size, x.group_stride,
+                      y.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum_, 1)), vector_of(y, 1));
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
         BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_N), 16) * BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
-        launch_plain(plan, CODEGEN_TEMPLATE(y_sum6), VECTOR_, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_,
-                     y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
+                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
-                     y_sum_.stride[1], B.size, y.group_stride, y_sum_.group_stride);
+                     y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
       }
     }
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {B, K}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
-    lay_out(d_weight_, weight.view.dtype, {N, K}, {&weight});
-    take_gradient(plan, d_weight_, call.d_weight, weight);
-    lay_out(d_bias_, bias.view.dtype, {N}, {&bias});
-    take_gradient(plan, d_bias_, call.d_bias, bias);
+    lay_out(d_x, x.view.dtype, {B, K}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
+    lay_out(d_weight, weight.view.dtype, {N, K}, {&weight});
+    take_gradient(plan, d_weight, call.d_weight, weight);
+    lay_out(d_bias, bias.view.dtype, {N}, {&bias});
+    take_gradient(plan, d_bias, call.d_bias, bias);
     if (!call.d_x && !call.d_weight && !call.d_bias) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, N});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &y_sum_, &d_x_});
+    merge(B, {&x, &d_y, &y_sum, &d_x});
     if (!ready(plan)) return;
 
     // any call
@@ -3790,22 +3798,22 @@ struct CallSigmoid {
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
-    if ((d_weight_.present || d_x_.present) && is_product) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum_, 1));
+    if ((d_weight.present || d_x.present) && is_product) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1));
       N_block = fit(cdiv(N, 8), 256, 16);
       BLOCK_B = floor_quotient(256, N_block);
       BLOCK_N = N_block * 8;
-      const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
+      const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
       factor_packed = plan.workspace.take(B * N,
-                                          term && (!d_bias_.present || d_bias_.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                          term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
       launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_factor_packed),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, d_y, y_sum_, factor_packed, bias.present, B,
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, d_y, y_sum, factor_packed, bias.present, B,
                       BLOCK_B, BLOCK_N, N, bias.stride[0], d_y.stride[1], cdiv(N, BLOCK_N),
-                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_.stride[1], B.size,
-                      d_y.group_stride, y_sum_.group_stride);
+                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum.stride[1], B.size,
+                      d_y.group_stride, y_sum.group_stride);
     }
-    if (d_x_.present) {
+    if (d_x.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
@@ -3814,26 +3822,27 @@ struct CallSigmoid {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
-        launch_product(plan, CODEGEN_TEMPLATE(d_x7),
-                       term2 && (!d_bias_.present || d_bias_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x_,
-                       factor_packed, d_x_sum_parts2, d_x_.present, B, K, N, (N + 31) / 32, d_x_.stride[1],
-                       (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
+        const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum_product),
+                       term2 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
+                       factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
+                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                       B.size, d_x_.group_stride);
+                       B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_x2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_,
-                       d_x_sum_parts2, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_PART, K, d_x_.stride[1],
-                       cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                       B.size, d_x_.group_stride);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
         }
       } else {
         VECTOR_ = 8;
@@ -3849,30 +3858,31 @@ struct CallSigmoid {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_x8),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, bias, d_y, y_sum_, d_x_,
-                        d_x_sum_parts2, bias.present, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, bias.stride[0],
-                        cdiv(N, BLOCK_N), d_x_.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, bias, d_y, y_sum, d_x,
+                        d_x_sum_parts2, bias.present, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, bias.stride[0],
+                        cdiv(N, BLOCK_N), d_x.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
                         floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        y_sum_.stride[1], B.size, d_x_.group_stride, d_y.group_stride, y_sum_.group_stride);
+                        y_sum.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_K), 16) * BLOCK_K),
                        16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_x2), VECTOR_, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_,
-                       d_x_sum_parts2, d_x_.present, B, BLOCK_B, BLOCK_K, BLOCK_PART, K, d_x_.stride[1],
-                       cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                       B.size, d_x_.group_stride);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
         }
       }
     }
-    if (d_weight_.present) {
+    if (d_weight.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
@@ -3881,30 +3891,29 @@ struct CallSigmoid {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x_.present || d_x_.view.dtype == x.view.dtype) && (!d_weight_.present || d_weight_.view.dtype == x.view.dtype);
-        launch_product(plan, CODEGEN_TEMPLATE(d_weight7),
-                       term3 && (!d_bias_.present || d_bias_.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight_,
-                       factor_packed, d_weight_sum_parts2, d_weight_.present, B, (B + 31) / 32, K, N,
-                       d_weight_.stride[0], d_weight_.stride[1], (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
-                       x.group_stride);
+        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum_product),
+                       term3 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
+                       factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
+                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
+                       B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight_.stride[0],
-                       d_weight_.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum_, 1));
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1));
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3917,32 +3926,32 @@ struct CallSigmoid {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_weight8),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, bias, d_y, y_sum_, d_weight_,
-                        d_weight_sum_parts2, bias.present, d_weight_.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
-                        bias.stride[0], cdiv(B, BLOCK_B), d_weight_.stride[0], d_weight_.stride[1], d_y.stride[1],
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, bias, d_y, y_sum, d_weight,
+                        d_weight_sum_parts2, bias.present, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
+                        bias.stride[0], cdiv(B, BLOCK_B), d_weight.stride[0], d_weight.stride[1], d_y.stride[1],
                         cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], y_sum_.stride[1],
-                        B.size, d_y.group_stride, x.group_stride, y_sum_.group_stride);
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], y_sum.stride[1],
+                        B.size, d_y.group_stride, x.group_stride, y_sum.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight_, 1));
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count2, BLOCK_K), 16) *
                        BLOCK_K), 16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight_.stride[0],
-                       d_weight_.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_weight_sum_parts);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       }
     }
-    if (d_bias_.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum_, 1)),
-                vector_of(d_bias_, 0));
+    if (d_bias.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1)),
+                vector_of(d_bias, 0));
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
                 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
@@ -3951,21 +3960,22 @@ struct CallSigmoid {
       if (d_bias_sum_parts > 1) {
         d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(d_bias5),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x_, &d_weight_, &d_bias_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, bias, d_y, y_sum_, d_bias_, d_bias_sum_parts2,
-                      bias.present, d_bias_.present, B, BLOCK_B, BLOCK_N, N, bias.stride[0], cdiv(B, BLOCK_B),
-                      d_bias_.stride[0], d_y.stride[1], d_bias_sum_parts,
-                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_.stride[1], B.size,
-                      d_y.group_stride, y_sum_.group_stride);
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_bias_sum),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, bias, d_y, y_sum, d_bias, d_bias_sum_parts2,
+                      bias.present, d_bias.present, B, BLOCK_B, BLOCK_N, N, bias.stride[0], cdiv(B, BLOCK_B),
+                      d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
+                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum.stride[1], B.size,
+                      d_y.group_stride, y_sum.group_stride);
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias_, 0));
+        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
         count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_bias2), VECTOR_, cdiv(N, BLOCK_N), 256, d_bias_, d_bias_sum_parts2,
-                     d_bias_.present, BLOCK_N, BLOCK_PART, N, d_bias_.stride[0], d_bias_sum_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                     d_bias_sum_parts);
       }
     }
   }

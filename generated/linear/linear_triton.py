@@ -69,7 +69,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def y_sum(
+def linear_none_forward_y_sum_product(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, B_sizes, x_strides, y_strides, bias_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
@@ -135,15 +135,15 @@ def linear_none_forward_y_sum_product_finish(
 
 
 @triton.jit
-def y_sum2(
+def linear_none_forward_y_sum(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, B_sizes, x_strides, y_strides, bias_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum2[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = bias[n] + y_sum2[*b, n]
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = bias[n] + y_sum[*b, n]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -162,15 +162,15 @@ def y_sum2(
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
-    y_sum2 = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    y = bias + y_sum2
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum2, mask=(parts > 1) & n_inside & b_inside)
+    y = bias + y_sum
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=(parts == 1) & n_inside & b_inside)
 
 
 @triton.jit
-def d_x(
+def linear_none_backward_d_x_sum_product(
     weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_y_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -208,7 +208,7 @@ def d_x(
 
 
 @triton.jit
-def d_x2(
+def linear_none_backward_d_x_sum_product_finish(
     d_x_ptr, d_x_sum_parts_ptr, B, K, d_x_stride_1, parts, B_sizes, d_x_strides, d_x_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -227,19 +227,19 @@ def d_x2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), mask=b_inside & k_inside & (part < parts), other=0)
         d_x_so_far += d_x_sum_parts
-    d_x2 = tl.sum(d_x_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x2, mask=d_x_present & b_inside & k_inside)
+    d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x, mask=d_x_present & b_inside & k_inside)
 
 
 @triton.jit
-def d_x3(
+def linear_none_backward_d_x_sum(
     weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_y_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-    # d_x3[*b, k] = d_x_sum[*b, k]
+    # d_x[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -257,13 +257,13 @@ def d_x3(
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
         d_x_so_far += tl.where(n_inside, d_y * weight, 0.0)
-    d_x3 = tl.sum(d_x_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x3, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x3, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+    d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def d_weight(
+def linear_none_backward_d_weight_sum_product(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_1,
     parts, x_stride_1, B_sizes, d_y_strides, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -300,7 +300,7 @@ def d_weight(
 
 
 @triton.jit
-def d_weight2(
+def linear_none_backward_d_weight_sum_product_finish(
     d_weight_ptr, d_weight_sum_parts_ptr, K, N, d_weight_stride_0, d_weight_stride_1, parts,
     d_weight_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -319,19 +319,19 @@ def d_weight2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), mask=n_inside & k_inside & (part < parts), other=0)
         d_weight_so_far += d_weight_sum_parts
-    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight2, mask=d_weight_present & n_inside & k_inside)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & n_inside & k_inside)
 
 
 @triton.jit
-def d_weight3(
+def linear_none_backward_d_weight_sum(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_1,
     parts, x_stride_1, B_sizes, d_y_strides, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-    # d_weight3[n, k] = d_weight_sum[n, k]
+    # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -349,13 +349,13 @@ def d_weight3(
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
         d_weight_so_far += tl.where(b_inside, d_y * x, 0.0)
-    d_weight3 = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight3, mask=(parts > 1) & k_inside & n_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight3, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
 @triton.jit
-def d_bias(
+def linear_none_backward_d_bias_sum(
     d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1, parts, B_sizes, d_y_strides,
     d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -380,7 +380,7 @@ def d_bias(
 
 
 @triton.jit
-def d_bias2(
+def linear_none_backward_d_bias_sum_finish(
     d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -395,21 +395,21 @@ def d_bias2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * N + n), mask=n_inside & (part < parts), other=0)
         d_bias_so_far += d_bias_sum_parts
-    d_bias2 = tl.sum(d_bias_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias2, mask=d_bias_present & n_inside)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & n_inside)
 
 
 @triton.jit
-def y_sum3(
+def linear_relu_forward_y_sum_product(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_test_stride_1, B_sizes, x_strides, y_strides, y_sum_test_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum3[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum3[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum3[*b, n] <= 0.0
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -474,16 +474,16 @@ def linear_relu_forward_y_sum_product_finish(
 
 
 @triton.jit
-def y_sum4(
+def linear_relu_forward_y_sum(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_test_stride_1, B_sizes, x_strides, y_strides, y_sum_test_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum4[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum4[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum4[*b, n] <= 0.0
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -502,12 +502,12 @@ def y_sum4(
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
-    y_sum4 = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    total = bias + y_sum4
+    total = bias + y_sum
     y = maximum(total, 0.0)
     y_sum_test = total <= 0.0
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum4, mask=(parts > 1) & n_inside & b_inside)
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
     mask5 = (parts == 1) & n_inside & b_inside
     tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
     tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask5)
@@ -539,7 +539,7 @@ def linear_relu_backward_factor_packed(
 
 
 @triton.jit
-def d_x4(
+def linear_relu_backward_d_x_sum_product(
     weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -547,7 +547,7 @@ def d_x4(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x4[*b, k] = d_x_sum[*b, k]
+    # d_x[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -577,7 +577,7 @@ def d_x4(
 
 
 @triton.jit
-def d_x5(
+def linear_relu_backward_d_x_sum(
     weight_ptr, d_y_ptr, y_sum_test_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts,
     weight_stride_0, weight_stride_1, y_sum_test_stride_1, B_sizes, d_x_strides, d_y_strides, y_sum_test_strides,
     d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr,
@@ -586,7 +586,7 @@ def d_x5(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x5[*b, k] = d_x_sum[*b, k]
+    # d_x[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -608,13 +608,13 @@ def d_x5(
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
         d_y_sum = tl.where(y_sum_test, 0.0, d_y)
         d_x_so_far += tl.where(n_inside & (d_y_sum != 0.0), d_y_sum * weight, 0.0)
-    d_x5 = tl.sum(d_x_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x5, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x5, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+    d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def d_weight4(
+def linear_relu_backward_d_weight_sum_product(
     x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
     parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -622,7 +622,7 @@ def d_weight4(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight4[n, k] = d_weight_sum[n, k]
+    # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -652,7 +652,7 @@ def d_weight4(
 
 
 @triton.jit
-def d_weight5(
+def linear_relu_backward_d_weight_sum(
     x_ptr, d_y_ptr, y_sum_test_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
     d_y_stride_1, parts, x_stride_1, y_sum_test_stride_1, B_sizes, d_y_strides, x_strides, y_sum_test_strides,
     d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -661,7 +661,7 @@ def d_weight5(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight5[n, k] = d_weight_sum[n, k]
+    # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -682,20 +682,20 @@ def d_weight5(
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
         d_y_sum = tl.where(y_sum_test, 0.0, d_y)
         d_weight_so_far += tl.where(b_inside & (d_y_sum != 0.0), d_y_sum * x, 0.0)
-    d_weight5 = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight5, mask=(parts > 1) & k_inside & n_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight5, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
 @triton.jit
-def d_bias3(
+def linear_relu_backward_d_bias_sum(
     d_y_ptr, y_sum_test_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1, parts,
     y_sum_test_stride_1, B_sizes, d_y_strides, y_sum_test_strides, d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_N: tl.constexpr, STAGES: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias3[n] = d_bias_sum[n]
+    # d_bias[n] = d_bias_sum[n]
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -710,21 +710,21 @@ def d_bias3(
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
         y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
         d_bias_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias3 = tl.sum(d_bias_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias3, mask=(parts > 1) & n_inside)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias3, mask=d_bias_present & (parts == 1) & n_inside)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 @triton.jit
-def y_sum5(
+def linear_sigmoid_forward_y_sum_product(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum5[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum5[*b, n])
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -759,7 +759,7 @@ def y_sum5(
 
 
 @triton.jit
-def y_sum6(
+def linear_sigmoid_forward_y_sum_product_finish(
     bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, N, bias_stride_0, parts, y_stride_1, y_sum_stride_1, B_sizes,
     y_strides, y_sum_strides, bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
@@ -778,23 +778,23 @@ def y_sum6(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
         y_sum_so_far += y_sum_parts
-    y_sum6 = tl.sum(y_sum_so_far, 0, keep_dims=True)
+    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     mask3 = b_inside & n_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum6, mask=mask3)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum6), ROUGH)), mask=mask3)
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=mask3)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH)), mask=mask3)
 
 
 @triton.jit
-def y_sum7(
+def linear_sigmoid_forward_y_sum(
     x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
     weight_stride_1, x_stride_1, y_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum7[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum7[*b, n])
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -813,12 +813,12 @@ def y_sum7(
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
-    y_sum7 = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    y = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-(bias + y_sum7), ROUGH))
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum7, mask=(parts > 1) & n_inside & b_inside)
+    y = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
     mask5 = (parts == 1) & n_inside & b_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum7, mask=mask5)
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=mask5)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
 
 
@@ -845,7 +845,7 @@ def linear_sigmoid_backward_factor_packed(
 
 
 @triton.jit
-def d_x6(
+def linear_sigmoid_backward_d_x_sum_product(
     weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
@@ -854,7 +854,7 @@ def d_x6(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x6[*b, k] = d_x_sum[*b, k]
+    # d_x[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -884,7 +884,7 @@ def d_x6(
 
 
 @triton.jit
-def d_x7(
+def linear_sigmoid_backward_d_x_sum(
     weight_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, bias_stride_0, d_x_stride_1,
     d_y_stride_1, parts, weight_stride_0, weight_stride_1, y_sum_stride_1, B_sizes, d_x_strides, d_y_strides,
     y_sum_strides, bias_present: tl.constexpr, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
@@ -894,7 +894,7 @@ def d_x7(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x7[*b, k] = d_x_sum[*b, k]
+    # d_x[*b, k] = d_x_sum[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -918,13 +918,13 @@ def d_x7(
         y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
         d_y_sum = d_y * (y * (1.0 - y))
         d_x_so_far += tl.where(n_inside, d_y_sum * weight, 0.0)
-    d_x7 = tl.sum(d_x_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x7, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x7, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+    d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def d_weight6(
+def linear_sigmoid_backward_d_weight_sum_product(
     x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
     parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
@@ -933,7 +933,7 @@ def d_weight6(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight6[n, k] = d_weight_sum[n, k]
+    # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -963,7 +963,7 @@ def d_weight6(
 
 
 @triton.jit
-def d_weight7(
+def linear_sigmoid_backward_d_weight_sum(
     x_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, bias_stride_0,
     d_weight_stride_0, d_weight_stride_1, d_y_stride_1, parts, x_stride_1, y_sum_stride_1, B_sizes, d_y_strides,
     x_strides, y_sum_strides, bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
@@ -974,7 +974,7 @@ def d_weight7(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight7[n, k] = d_weight_sum[n, k]
+    # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -997,13 +997,13 @@ def d_weight7(
         y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
         d_y_sum = d_y * (y * (1.0 - y))
         d_weight_so_far += tl.where(b_inside, d_y_sum * x, 0.0)
-    d_weight7 = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight7, mask=(parts > 1) & k_inside & n_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight7, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
 @triton.jit
-def d_bias4(
+def linear_sigmoid_backward_d_bias_sum(
     bias_ptr, d_y_ptr, y_sum_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, bias_stride_0, d_bias_stride_0, d_y_stride_1,
     parts, y_sum_stride_1, B_sizes, d_y_strides, y_sum_strides, bias_present: tl.constexpr,
     d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
@@ -1012,7 +1012,7 @@ def d_bias4(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-    # d_bias4[n] = d_bias_sum[n]
+    # d_bias[n] = d_bias_sum[n]
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -1029,9 +1029,9 @@ def d_bias4(
         y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
         y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
         d_bias_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
-    d_bias4 = tl.sum(d_bias_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias4, mask=(parts > 1) & n_inside)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias4, mask=d_bias_present & (parts == 1) & n_inside)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1100,9 +1100,9 @@ def plan_forward_none(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts", B, K, N,
-            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1], B_sizes,
-            x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            linear_none_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1],
+            x.strides[-1], y.strides[-1], B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
             x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
             num_stages=STAGES,
         )
@@ -1141,9 +1141,10 @@ def plan_forward_none(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            y_sum2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts", B, K, N,
-            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1], B_sizes,
-            x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+            linear_none_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts",
+            B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+            num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
@@ -1160,12 +1161,12 @@ def plan_forward_none(call):
 
 
 def plan_backward_none(call):
-    d_x_, N, K, weight, x, d_y, d_weight_, d_bias_, B_shape = call["d_x N K weight x d_y d_weight d_bias *B"]
-    B_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x_.strides])
+    d_x, N, K, weight, x, d_y, d_weight, d_bias, B_shape = call["d_x N K weight x d_y d_weight d_bias *B"]
+    B_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
-    if d_x_.present:
+    if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
             in_vectors = VECTOR > 1
@@ -1197,11 +1198,11 @@ def plan_backward_none(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                d_x, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_y d_x d_x_sum_parts", B, K, N,
-                d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes,
-                d_x_strides, known(d_y_strides), d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", VECTOR, INDEX,
-                num_warps=warps, num_stages=STAGES,
+                linear_none_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
+                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
+                BLOCK_K, BLOCK_N, weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32",
+                VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1211,9 +1212,9 @@ def plan_backward_none(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
-                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                    call.wide,
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             width = power_above(N)
@@ -1237,10 +1238,10 @@ def plan_backward_none(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                d_x3, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_y d_x d_x_sum_parts", B, K, N,
-                d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes,
-                d_x_strides, known(d_y_strides), d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
-                num_warps=warps,
+                linear_none_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
+                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
+                BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1250,11 +1251,11 @@ def plan_backward_none(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
-                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                    call.wide,
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_weight_.present:
+    if d_weight.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
             in_vectors = VECTOR > 1
@@ -1286,22 +1287,23 @@ def plan_backward_none(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                d_weight, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, "x d_y d_weight d_weight_sum_parts",
-                B, K, N, d_weight_.strides[0], d_weight_.strides[1], known(d_y.strides[-1]), d_weight_sum_parts,
-                x.strides[-1], B_sizes, known(d_y_strides), x_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                linear_none_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
+                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX,
+                num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight_.strides[0])
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
-                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
-                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, N, *d_y_strides)
@@ -1321,24 +1323,24 @@ def plan_backward_none(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                d_weight3, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
+                linear_none_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
-                d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight_.strides[0])
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
-                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
-                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias_.present:
+    if d_bias.present:
         VECTOR = math.gcd(8, N, *d_y_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
@@ -1353,9 +1355,9 @@ def plan_backward_none(call):
         if d_bias_sum_parts > 1:
             call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
         call.launch(
-            d_bias, cdiv(N, BLOCK_N) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", B, N, d_bias_.strides[0],
-            known(d_y.strides[-1]), d_bias_sum_parts, B_sizes, known(d_y_strides), d_bias_.present, BLOCK_B, BLOCK_N,
-            VECTOR, INDEX, call.wide,
+            linear_none_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", B, N,
+            d_bias.strides[0], known(d_y.strides[-1]), d_bias_sum_parts, B_sizes, known(d_y_strides), d_bias.present,
+            BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
@@ -1365,8 +1367,8 @@ def plan_backward_none(call):
             BLOCK_N = fit(N, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
             call.launch(
-                d_bias2, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias_.strides[0], d_bias_sum_parts,
-                d_bias_.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
 
 
@@ -1419,11 +1421,12 @@ def plan_forward_relu(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            y_sum3, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_test y_sum_parts", B, K,
-            N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
-            y_sum_test.strides[-1], B_sizes, x_strides, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K,
-            BLOCK_N, x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-            num_warps=warps, num_stages=STAGES,
+            linear_relu_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+            num_stages=STAGES,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
@@ -1461,10 +1464,10 @@ def plan_forward_relu(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            y_sum4, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_test y_sum_parts", B, K,
-            N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
-            y_sum_test.strides[-1], B_sizes, x_strides, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K,
-            BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+            linear_relu_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
@@ -1482,11 +1485,11 @@ def plan_forward_relu(call):
 
 
 def plan_backward_relu(call):
-    N, y_sum_test, d_y, d_weight_, d_x_, x, weight, bias, d_bias_, K, B_shape = call[
+    N, y_sum_test, d_y, d_weight, d_x, x, weight, bias, d_bias, K, B_shape = call[
         "N y_sum_test d_y d_weight d_x x weight bias d_bias K *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_test_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, y_sum_test.strides, d_x_.strides],
+        B_shape, [x.strides, d_y.strides, y_sum_test.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1494,24 +1497,24 @@ def plan_backward_relu(call):
         call.wide == "float32" and (len(B_sizes) == 1 and y_sum_test_strides[-1] == N * y_sum_test.strides[-1] and
         (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1]))
     )
-    if (d_weight_.present or d_x_.present) and is_product:
+    if (d_weight.present or d_x.present) and is_product:
         VECTOR = math.gcd(8, *y_sum_test_strides, *d_y_strides)
         vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
         factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
         BLOCK_B_N = power_below(vector * factor * 128)
-        part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
+        part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
         call.allocate("factor_packed", B * N, x.dtype if part else "float32")
         call.launch(
             linear_relu_backward_factor_packed, cdiv(B * N, BLOCK_B_N), "d_y y_sum_test factor_packed", B, N,
             known(d_y.strides[-1]), y_sum_test.strides[-1], BLOCK_B_N, INDEX, call.wide,
         )
     is_product2 = call.wide == "float32"
-    if d_x_.present:
+    if d_x.present:
         if is_product2:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
+            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             factors = x.dtype if part2 else "float32"
             is_single = factors == "float32"
             BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
@@ -1540,12 +1543,12 @@ def plan_backward_relu(call):
             )
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
+            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             call.launch(
-                d_x4, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B,
-                K, N, d_x_.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides,
-                d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part3 else "float32", VECTOR, INDEX,
-                num_warps=warps, num_stages=STAGES,
+                linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
+                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part3 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1555,9 +1558,9 @@ def plan_backward_relu(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
-                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                    call.wide,
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             width = power_above(N)
@@ -1582,10 +1585,11 @@ def plan_backward_relu(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                d_x5, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_y y_sum_test d_x d_x_sum_parts", B,
-                K, N, d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1],
-                y_sum_test.strides[-1], B_sizes, d_x_strides, known(d_y_strides), y_sum_test_strides, d_x_.present,
-                BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
+                linear_relu_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_y y_sum_test d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]),
+                d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum_test.strides[-1], B_sizes, d_x_strides,
+                known(d_y_strides), y_sum_test_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
+                num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1595,16 +1599,16 @@ def plan_backward_relu(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
-                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                    call.wide,
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_weight_.present:
+    if d_weight.present:
         if is_product2:
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
+            part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             factors = x.dtype if part4 else "float32"
             is_single = factors == "float32"
             BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
@@ -1633,24 +1637,24 @@ def plan_backward_relu(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype) and (not d_bias_.present or d_bias_.dtype == x.dtype)
+            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             call.launch(
-                d_weight4, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
-                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
                 x.dtype if part5 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight_.strides[0])
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
-                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
-                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
@@ -1670,25 +1674,25 @@ def plan_backward_relu(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                d_weight5, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y y_sum_test d_weight d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
+                linear_relu_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y y_sum_test d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum_test.strides[-1], B_sizes,
-                known(d_y_strides), x_strides, y_sum_test_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
+                known(d_y_strides), x_strides, y_sum_test_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
                 INDEX, call.wide,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight_.strides[0])
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
-                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
-                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias_.present:
+    if d_bias.present:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_test_strides)
         STAGES = 1
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
@@ -1707,10 +1711,10 @@ def plan_backward_relu(call):
         if d_bias_sum_parts > 1:
             call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
         call.launch(
-            d_bias3, cdiv(N, BLOCK_N) * d_bias_sum_parts, "d_y y_sum_test d_bias d_bias_sum_parts", B, N,
-            d_bias_.strides[0], known(d_y.strides[-1]), d_bias_sum_parts, y_sum_test.strides[-1], B_sizes,
-            known(d_y_strides), y_sum_test_strides, d_bias_.present, BLOCK_B, BLOCK_N, STAGES, VECTOR, INDEX, call.wide,
-            num_warps=warps,
+            linear_relu_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
+            "d_y y_sum_test d_bias d_bias_sum_parts", B, N, d_bias.strides[0], known(d_y.strides[-1]), d_bias_sum_parts,
+            y_sum_test.strides[-1], B_sizes, known(d_y_strides), y_sum_test_strides, d_bias.present, BLOCK_B, BLOCK_N,
+            STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
@@ -1720,8 +1724,8 @@ def plan_backward_relu(call):
             BLOCK_N = fit(N, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
             call.launch(
-                d_bias2, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias_.strides[0], d_bias_sum_parts,
-                d_bias_.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
 
 
@@ -1740,8 +1744,8 @@ def check_sigmoid(call):
 
 
 def plan_forward_sigmoid(call):
-    K, weight, x, N, bias, y, y_sum_, B_shape = call["K weight x N bias y y_sum *B"]
-    B_sizes, x_strides, y_strides, y_sum_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum_.strides])
+    K, weight, x, N, bias, y, y_sum, B_shape = call["K weight x N bias y y_sum *B"]
+    B_sizes, x_strides, y_strides, y_sum_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
@@ -1774,9 +1778,10 @@ def plan_forward_sigmoid(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            y_sum5, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum y_sum_parts", B, K, N,
-            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
-            y_sum_.strides[-1], B_sizes, x_strides, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            linear_sigmoid_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
             x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
             call.wide == "float32" and itemsize(y) == 2, num_warps=warps, num_stages=STAGES,
         )
@@ -1788,9 +1793,10 @@ def plan_forward_sigmoid(call):
             BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
-                y_sum6, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum y_sum_parts", B, N, bias.strides[0],
-                y_sum_parts, y.strides[-1], y_sum_.strides[-1], B_sizes, y_strides, y_sum_strides, bias.present,
-                BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+                linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
+                B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2,
             )
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
@@ -1815,10 +1821,11 @@ def plan_forward_sigmoid(call):
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            y_sum7, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum y_sum_parts", B, K, N,
-            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
-            y_sum_.strides[-1], B_sizes, x_strides, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+            linear_sigmoid_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
@@ -1828,45 +1835,43 @@ def plan_forward_sigmoid(call):
             BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
-                y_sum6, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum y_sum_parts", B, N, bias.strides[0],
-                y_sum_parts, y.strides[-1], y_sum_.strides[-1], B_sizes, y_strides, y_sum_strides, bias.present,
-                BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+                linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
+                B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2,
             )
 
 
 def plan_backward_sigmoid(call):
-    d_weight_, d_x_, N, d_y, x, weight, bias, d_bias_, y_sum_, K, B_shape = call[
+    d_weight, d_x, N, d_y, x, weight, bias, d_bias, y_sum, K, B_shape = call[
         "d_weight d_x N d_y x weight bias d_bias y_sum K *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, y_sum_.strides, d_x_.strides],
+        B_shape, [x.strides, d_y.strides, y_sum.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
-    if (d_weight_.present or d_x_.present) and is_product:
+    if (d_weight.present or d_x.present) and is_product:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
         BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
-        part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
-        call.allocate(
-            "factor_packed", B * N,
-            x.dtype if part and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32",
-        )
+        part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+        call.allocate("factor_packed", B * N, x.dtype if part else "float32")
         call.launch(
             linear_sigmoid_backward_factor_packed, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias d_y y_sum factor_packed",
-            B, N, bias.strides[0], known(d_y.strides[-1]), y_sum_.strides[-1], B_sizes, known(d_y_strides),
+            B, N, bias.strides[0], known(d_y.strides[-1]), y_sum.strides[-1], B_sizes, known(d_y_strides),
             y_sum_strides, bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
         )
-    if d_x_.present:
+    if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
-            factors = x.dtype if part2 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32"
+            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part2 else "float32"
             is_single = factors == "float32"
             BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N > BLOCK_N * 32
@@ -1892,14 +1897,14 @@ def plan_backward_sigmoid(call):
             )
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
-            part4 = x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             call.launch(
-                d_x6, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B,
-                K, N, d_x_.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides,
-                d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part3 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32", VECTOR, INDEX,
-                part4 and (not d_bias_.present or d_bias_.dtype == x.dtype), num_warps=warps, num_stages=STAGES,
+                linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
+                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part3 else "float32", VECTOR, INDEX,
+                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -1909,9 +1914,9 @@ def plan_backward_sigmoid(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
-                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                    call.wide,
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             width = power_above(N)
@@ -1936,11 +1941,12 @@ def plan_backward_sigmoid(call):
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                d_x7, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, "weight bias d_y y_sum d_x d_x_sum_parts", B,
-                K, N, bias.strides[0], d_x_.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0],
-                weight.strides[1], y_sum_.strides[-1], B_sizes, d_x_strides, known(d_y_strides), y_sum_strides,
-                bias.present, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
-                call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
+                linear_sigmoid_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight bias d_y y_sum d_x d_x_sum_parts", B, K, N, bias.strides[0], d_x.strides[-1],
+                known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum.strides[-1], B_sizes,
+                d_x_strides, known(d_y_strides), y_sum_strides, bias.present, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
                 num_warps=warps,
             )
             if d_x_sum_parts > 1:
@@ -1951,17 +1957,17 @@ def plan_backward_sigmoid(call):
                 BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    d_x2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), "d_x d_x_sum_parts", B, K, d_x_.strides[-1],
-                    d_x_sum_parts, B_sizes, d_x_strides, d_x_.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                    call.wide,
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_weight_.present:
+    if d_weight.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
             m_most = 128 if in_vectors else 64
-            part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
-            factors = x.dtype if part5 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32"
+            part4 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part4 else "float32"
             is_single = factors == "float32"
             BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = B > BLOCK_B * 32
@@ -1987,26 +1993,26 @@ def plan_backward_sigmoid(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            part6 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
-            part7 = x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x_.present or d_x_.dtype == x.dtype) and (not d_weight_.present or d_weight_.dtype == x.dtype)
+            part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             call.launch(
-                d_weight6, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight_.strides[0], d_weight_.strides[1],
-                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight_.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part6 and (not d_bias_.present or d_bias_.dtype == x.dtype) else "float32", VECTOR, INDEX,
-                part7 and (not d_bias_.present or d_bias_.dtype == x.dtype), num_warps=warps, num_stages=STAGES,
+                linear_sigmoid_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part5 else "float32", VECTOR, INDEX,
+                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight_.strides[0])
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
-                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
-                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         else:
             VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
@@ -2026,26 +2032,26 @@ def plan_backward_sigmoid(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                d_weight7, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x bias d_y y_sum d_weight d_weight_sum_parts", B, K, N, bias.strides[0], d_weight_.strides[0],
-                d_weight_.strides[1], known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum_.strides[-1],
-                B_sizes, known(d_y_strides), x_strides, y_sum_strides, bias.present, d_weight_.present, BLOCK_B,
-                BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
+                linear_sigmoid_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x bias d_y y_sum d_weight d_weight_sum_parts", B, K, N, bias.strides[0], d_weight.strides[0],
+                d_weight.strides[1], known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum.strides[-1],
+                B_sizes, known(d_y_strides), x_strides, y_sum_strides, bias.present, d_weight.present, BLOCK_B, BLOCK_K,
+                BLOCK_N, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight_.strides[0])
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
-                    d_weight2, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", K, N,
-                    d_weight_.strides[0], d_weight_.strides[1], d_weight_sum_parts, d_weight_.present, BLOCK_K, BLOCK_N,
-                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias_.present:
+    if d_bias.present:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
@@ -2060,11 +2066,11 @@ def plan_backward_sigmoid(call):
         if d_bias_sum_parts > 1:
             call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
         call.launch(
-            d_bias4, cdiv(N, BLOCK_N) * d_bias_sum_parts, "bias d_y y_sum d_bias d_bias_sum_parts", B, N,
-            bias.strides[0], d_bias_.strides[0], known(d_y.strides[-1]), d_bias_sum_parts, y_sum_.strides[-1], B_sizes,
-            known(d_y_strides), y_sum_strides, bias.present, d_bias_.present, BLOCK_B, BLOCK_N, VECTOR, INDEX,
-            call.wide,
-            call.wide == "float32" and (not d_x_.present or itemsize(d_x_) == 2) and (not d_weight_.present or itemsize(d_weight_) == 2) and (not d_bias_.present or itemsize(d_bias_) == 2),
+            linear_sigmoid_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
+            "bias d_y y_sum d_bias d_bias_sum_parts", B, N, bias.strides[0], d_bias.strides[0], known(d_y.strides[-1]),
+            d_bias_sum_parts, y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides, bias.present,
+            d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
@@ -2074,8 +2080,8 @@ def plan_backward_sigmoid(call):
             BLOCK_N = fit(N, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
             call.launch(
-                d_bias2, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias_.strides[0], d_bias_sum_parts,
-                d_bias_.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
 
 
@@ -2504,7 +2510,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "131d352d66c0",
+    "788acc01bf0c",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

@@ -318,7 +318,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
 // weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total(
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> weights_ptr,
     real* __restrict__ top_max_ptr, real* __restrict__ total_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K,
     Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index h_tiles, long long h_tiles_inverse,
@@ -431,7 +431,7 @@ __global__ void __launch_bounds__(256) total(
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) top_max(
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_top_max(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, real* __restrict__ top_max_parts_ptr,
     bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
     Index Q, Index count, Index h_tiles, long long h_tiles_inverse, Index parts, long long parts_inverse, Index q_tiles,
@@ -482,7 +482,7 @@ __global__ void __launch_bounds__(256) top_max(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) top_max2(
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_top_max_finish(
     real* __restrict__ top_max_ptr, const real* __restrict__ top_max_parts_ptr, Index BLOCK_H, Index BLOCK_N,
     Index BLOCK_PART, Index BLOCK_Q, Index H, Index N, Index Q, Index h_tiles, long long h_tiles_inverse, Index parts,
     Index q_tiles, long long q_tiles_inverse, Index top_max_stride_0, Index top_max_stride_1, Index top_max_stride_2) {
@@ -508,18 +508,18 @@ __global__ void __launch_bounds__(256) top_max2(
     load<1>(&top_max_parts, top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), n_inside && h_inside && q_inside && part_inside);
     top_max_so_far = maximum(top_max_so_far, part_inside ? top_max_parts : real(-infinity()));
   }
-  real top_max2;
-  top_max2 = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * unit_stride<VECTOR>(top_max_stride_2)), top_max2, n_inside && h_inside && q_inside && part_lane == 0);
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
+  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * unit_stride<VECTOR>(top_max_stride_2)), top_max, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // sees[n, q: Q, k] = visible[n, k]
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top[n, h, q] = detach(top_max[n, h, q])
-// total2[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total2(
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, const real* __restrict__ top_max_ptr,
     real* __restrict__ total_parts_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N,
     Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index count, Index h_tiles, long long h_tiles_inverse,
@@ -567,14 +567,14 @@ __global__ void __launch_bounds__(256) total2(
       total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees, total_so_far + maybe_rough_exp<Float>(z - top_max), total_so_far);
     }
   }
-  real total2;
-  total2 = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
-  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total2, mask3 && k_lane == 0);
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
+  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask3 && k_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total3(
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total_finish(
     real* __restrict__ total_ptr, const real* __restrict__ total_parts_ptr, Index BLOCK_H, Index BLOCK_N,
     Index BLOCK_PART, Index BLOCK_Q, Index H, Index N, Index Q, Index h_tiles, long long h_tiles_inverse, Index parts,
     Index q_tiles, long long q_tiles_inverse, Index total_stride_0, Index total_stride_1, Index total_stride_2) {
@@ -599,9 +599,9 @@ __global__ void __launch_bounds__(256) total3(
     load<1>(&total_parts, total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), n_inside && h_inside && q_inside && part < parts);
     total_so_far += total_parts;
   }
-  real total3;
-  total3 = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * unit_stride<VECTOR>(total_stride_2)), total3, n_inside && h_inside && q_inside && part_lane == 0);
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
+  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * unit_stride<VECTOR>(total_stride_2)), total, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k]
@@ -790,7 +790,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
 // d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
 //     total[n, h, q]) for k in K if counts[n, h, q, k])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_total(
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
     const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, real* __restrict__ d_total_parts_ptr,
     bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
@@ -860,7 +860,7 @@ __global__ void __launch_bounds__(256) d_total(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_total2(
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total_finish(
     real* __restrict__ d_total_ptr, const real* __restrict__ d_total_parts_ptr, Index BLOCK_H, Index BLOCK_N,
     Index BLOCK_PART, Index BLOCK_Q, Index H, Index N, Index Q, Index h_tiles, long long h_tiles_inverse, Index parts,
     Index q_tiles, long long q_tiles_inverse) {
@@ -885,9 +885,9 @@ __global__ void __launch_bounds__(256) d_total2(
     load<1>(&d_total_parts, d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), n_inside && h_inside && q_inside && part < parts);
     d_total_so_far += d_total_parts;
   }
-  real d_total2;
-  d_total2 = across_some_threads<Sum, 256>(d_total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  store_one(d_total_ptr + (n * (H * Q) + h * Q + q), d_total2, n_inside && h_inside && q_inside && part_lane == 0);
+  real d_total;
+  d_total = across_some_threads<Sum, 256>(d_total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
+  store_one(d_total_ptr + (n * (H * Q) + h * Q + q), d_total, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k]
@@ -972,10 +972,10 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_score
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
 // top[n, h, q] = detach(top_max[n, h, q])
-// total4[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
 // counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total4[n, h, q] if counts[n, h, q, k] else 0.0
-__global__ void __launch_bounds__(128) total4(
+// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+__global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
     const float* __restrict__ scores_ptr, const bool* __restrict__ visible_ptr, float* __restrict__ weights_ptr,
     float* __restrict__ top_max_ptr, float* __restrict__ total_ptr, bool visible_present, int H, long long H_inverse,
     int K, int Q, long long Q_inverse, float scale) {
@@ -1013,19 +1013,19 @@ __global__ void __launch_bounds__(128) total4(
   float exp_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) exp_value[k_slot] = expf(z[k_slot] - top_max);
-  float total4 = 0.0f;
+  float total = 0.0f;
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    total4 = k + k_slot / 4 * 512 < K && sees[k_slot] ? total4 + exp_value[k_slot] : total4;
+    total = k + k_slot / 4 * 512 < K && sees[k_slot] ? total + exp_value[k_slot] : total;
   }
-  total4 = across_threads<Sum, 127, 128>(total4);
+  total = across_threads<Sum, 127, 128>(total);
   if (thread == 0) top_max_ptr[n * (H * Q) + h * Q + q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h * Q + q] = total4;
+  if (thread == 0) total_ptr[n * (H * Q) + h * Q + q] = total;
   float weights[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
     const bool counts = sees[k_slot] & (top_max != -infinity());
-    weights[k_slot] = choose(counts, fast_divide(exp_value[k_slot], total4), 0.0f);
+    weights[k_slot] = choose(counts, fast_divide(exp_value[k_slot], total), 0.0f);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
@@ -1037,11 +1037,11 @@ __global__ void __launch_bounds__(128) total4(
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
 // top[n, h, q] = detach(top_max[n, h, q])
-// total5[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
 // counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total5[n, h, q] if counts[n, h, q, k] else 0.0
+// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total5(
+__global__ void __launch_bounds__(256) masked_softmax_causal_forward(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> weights_ptr,
     real* __restrict__ top_max_ptr, real* __restrict__ total_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K,
     Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index h_tiles, long long h_tiles_inverse,
@@ -1103,17 +1103,17 @@ __global__ void __launch_bounds__(256) total5(
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
   top_max = across_some_threads<Maximum, 256>(top_max, BLOCK_K / 8 - 1);
-  real total5 = real(0.0);
+  real total = real(0.0);
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    total5 += total_so_far[k_slot] * maybe_rough_exp<Float>(tops[k_slot] - top_max);
+    total += total_so_far[k_slot] * maybe_rough_exp<Float>(tops[k_slot] - top_max);
   }
-  total5 = across_some_threads<Sum, 256>(total5, BLOCK_K / 8 - 1);
+  total = across_some_threads<Sum, 256>(total, BLOCK_K / 8 - 1);
   real total_any2 = real(0.0);
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) total_any2 += total_any[k_slot];
   total_any2 = across_some_threads<Sum, 256>(total_any2, BLOCK_K / 8 - 1);
-  const real total2 = total_any2 > real(0.0) ? total5 : real(0.0);
+  const real total2 = total_any2 > real(0.0) ? total : real(0.0);
   const bool mask4 = n_inside && h_inside && q_inside;
   store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask4 && k_lane == 0);
   store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask4 && k_lane == 0);
@@ -1153,9 +1153,9 @@ __global__ void __launch_bounds__(256) total5(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top_max3[n, h, q] = max(z[n, h, q, k] for k in K)
+// top_max[n, h, q] = max(z[n, h, q, k] for k in K)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) top_max3(
+__global__ void __launch_bounds__(256) masked_softmax_causal_forward_top_max(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, real* __restrict__ top_max_parts_ptr,
     bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
     Index Q, Index count, Index h_tiles, long long h_tiles_inverse, Index parts, long long parts_inverse, Index q_tiles,
@@ -1200,18 +1200,18 @@ __global__ void __launch_bounds__(256) top_max3(
       top_max_so_far = maximum(top_max_so_far, k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? z : real(-infinity()));
     }
   }
-  real top_max3;
-  top_max3 = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_K / 8 - 1);
-  store_one(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max3, n_inside && h_inside && q_inside && k_lane == 0);
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_K / 8 - 1);
+  store_one(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max, n_inside && h_inside && q_inside && k_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top[n, h, q] = detach(top_max[n, h, q])
-// total6[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total6(
+__global__ void __launch_bounds__(256) masked_softmax_causal_forward_total(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, const real* __restrict__ top_max_ptr,
     real* __restrict__ total_parts_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N,
     Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index count, Index h_tiles, long long h_tiles_inverse,
@@ -1260,9 +1260,9 @@ __global__ void __launch_bounds__(256) total6(
       total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees, total_so_far + maybe_rough_exp<Float>(z - top_max), total_so_far);
     }
   }
-  real total6;
-  total6 = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
-  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total6, mask3 && k_lane == 0);
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
+  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask3 && k_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
@@ -1521,10 +1521,10 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top[n, h, q] = detach(top_max[n, h, q])
 // counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
-// d_total3[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
 //     total[n, h, q]) for k in K if counts[n, h, q, k])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_total3(
+__global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_total(
     Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
     const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, real* __restrict__ d_total_parts_ptr,
     bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
@@ -1588,9 +1588,9 @@ __global__ void __launch_bounds__(256) d_total3(
       d_total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees && test4, d_total_so_far + -fast_divide(d_weights[k_slot] * fast_divide(maybe_rough_exp<Float>(z - top_max), total), total), d_total_so_far);
     }
   }
-  real d_total3;
-  d_total3 = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
-  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total3, mask3 && k_lane == 0);
+  real d_total;
+  d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
+  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask3 && k_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
@@ -2187,8 +2187,8 @@ struct CallNoCausal {
   Tensor scores{"scores", "[N, H, Q, K]"};
   Tensor visible{"visible", "[N, K]"};
   Tensor weights{"weights", "[N, H, Q, K]"};
-  Tensor top_max_{"top_max", "[N, H, Q]"};
-  Tensor total_{"total", "[N, H, Q]"};
+  Tensor top_max{"top_max", "[N, H, Q]"};
+  Tensor total{"total", "[N, H, Q]"};
   Tensor d_weights{"d_weights", "[N, H, Q, K]"};
   Tensor d_scores{"d_scores", "[N, H, Q, K]"};
 
@@ -2196,10 +2196,10 @@ struct CallNoCausal {
     need(call.scores, "the input scores");
     take_input(plan, scores, call.scores, kFloats, {N, H, Q, K});
     take_input(plan, visible, call.visible, {CODEGEN_BOOL}, {N, K});
-    lay_out(top_max_, plan.wide, {N, H, Q});
-    lay_out(total_, plan.wide, {N, H, Q});
-    take_saved(plan, top_max_);
-    take_saved(plan, total_);
+    lay_out(top_max, plan.wide, {N, H, Q});
+    lay_out(total, plan.wide, {N, H, Q});
+    take_saved(plan, top_max);
+    take_saved(plan, total);
   }
 
   void forward() {
@@ -2221,13 +2221,13 @@ struct CallNoCausal {
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(total), shared_dtype({&scores, &weights}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, weights, top_max_,
-                      total_, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(H, BLOCK_H),
-                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
+      launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward), shared_dtype({&scores, &weights}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible,
+                      weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
                       floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                      total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                       weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
@@ -2241,14 +2241,14 @@ struct CallNoCausal {
       top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
                       BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
       top_max_parts2 = plan.workspace.take(top_max_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max), VECTOR_,
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts, 256, scores, visible,
                    top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
                    cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts,
                    floor_quotient(4611686018427387904, top_max_parts) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
                    scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max_, 2));
+      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2256,11 +2256,12 @@ struct CallNoCausal {
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                   256, top_max_, top_max_parts2, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, top_max, top_max_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max_.stride[0], top_max_.stride[1],
-                   top_max_.stride[2]);
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
+                   top_max.stride[2]);
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
@@ -2272,15 +2273,15 @@ struct CallNoCausal {
       total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
                     * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
       total_parts2 = plan.workspace.take(total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(total2), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max_,
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max,
                    total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
                    cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts,
                    floor_quotient(4611686018427387904, total_parts) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
                    visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(total_, 2));
+      VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2288,11 +2289,12 @@ struct CallNoCausal {
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q), BLOCK_H),
                    16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
-      launch_plain(plan, CODEGEN_TEMPLATE(total3), VECTOR_, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256,
-                   total_, total_parts2, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, total, total_parts2, BLOCK_H, BLOCK_N,
+                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total_.stride[0], total_.stride[1],
-                   total_.stride[2]);
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total.stride[0], total.stride[1],
+                   total.stride[2]);
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2301,12 +2303,12 @@ struct CallNoCausal {
       BLOCK_K = K_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_weights), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
-                   weights, top_max_, total_, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                   weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
                    cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
                    floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                   total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     }
   }
@@ -2324,7 +2326,7 @@ struct CallNoCausal {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
             d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
-    Buffer d_total_parts2, d_total_;
+    Buffer d_total_parts2, d_total;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
@@ -2337,14 +2339,14 @@ struct CallNoCausal {
       BLOCK_K = K_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward),
                       shared_dtype({&scores, &d_weights, &d_scores}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, d_weights, top_max_,
-                      total_, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, d_weights, top_max,
+                      total, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
                       d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                       d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
                       floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                      total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                       params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
@@ -2358,15 +2360,15 @@ struct CallNoCausal {
       d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
                       BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
       d_total_parts2 = plan.workspace.take(d_total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_total), VECTOR_,
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts, 256, scores, visible,
-                   d_weights, top_max_, total_, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
-                   K, N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
+                   d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K,
+                   N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
                    d_weights.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
                    d_total_parts, floor_quotient(4611686018427387904, d_total_parts) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                   total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    params.scale);
       VECTOR_ = gcd(8, Q);
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
@@ -2376,9 +2378,10 @@ struct CallNoCausal {
       BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
-      d_total_ = plan.workspace.take(N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_total2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                   256, d_total_, d_total_parts2, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+      d_total = plan.workspace.take(N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, d_total, d_total_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
@@ -2390,14 +2393,14 @@ struct CallNoCausal {
       BLOCK_K = K_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_scores), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
-                   d_weights, top_max_, total_, d_scores, d_total_, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
-                   H, K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
+                   d_weights, top_max, total, d_scores, d_total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
+                   K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                    d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
                    floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                   total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    params.scale);
     }
   }
@@ -2414,8 +2417,8 @@ struct CallCausal {
   Tensor scores{"scores", "[N, H, Q, K]"};
   Tensor visible{"visible", "[N, K]"};
   Tensor weights{"weights", "[N, H, Q, K]"};
-  Tensor top_max_{"top_max", "[N, H, Q]"};
-  Tensor total_{"total", "[N, H, Q]"};
+  Tensor top_max{"top_max", "[N, H, Q]"};
+  Tensor total{"total", "[N, H, Q]"};
   Tensor d_weights{"d_weights", "[N, H, Q, K]"};
   Tensor d_scores{"d_scores", "[N, H, Q, K]"};
 
@@ -2423,10 +2426,10 @@ struct CallCausal {
     need(call.scores, "the input scores");
     take_input(plan, scores, call.scores, kFloats, {N, H, Q, K});
     take_input(plan, visible, call.visible, {CODEGEN_BOOL}, {N, K});
-    lay_out(top_max_, plan.wide, {N, H, Q});
-    lay_out(total_, plan.wide, {N, H, Q});
-    take_saved(plan, top_max_);
-    take_saved(plan, total_);
+    lay_out(top_max, plan.wide, {N, H, Q});
+    lay_out(total, plan.wide, {N, H, Q});
+    take_saved(plan, top_max);
+    take_saved(plan, total);
   }
 
   void forward() {
@@ -2442,15 +2445,16 @@ struct CallCausal {
         (!visible.present || visible.address % 16 == 0) && (!visible.present || (visible.stride[0] == K || N <= 1)) &&
         (!visible.present || (visible.stride[1] == 1 || K <= 1)) && weights.address % 16 == 0 &&
         (weights.stride[0] == H * K * Q || N <= 1) && (weights.stride[1] == K * Q || H <= 1) &&
-        (weights.stride[2] == K || Q <= 1) && (weights.stride[3] == 1 || K <= 1) && top_max_.address % 16 == 0 &&
-        (top_max_.stride[0] == H * Q || N <= 1) && (top_max_.stride[1] == Q || H <= 1) &&
-        (top_max_.stride[2] == 1 || Q <= 1) && total_.address % 16 == 0 && (total_.stride[0] == H * Q || N <= 1) &&
-        (total_.stride[1] == Q || H <= 1) && (total_.stride[2] == 1 || Q <= 1) && K % 4 == 0 && Q % 4 == 0 &&
+        (weights.stride[2] == K || Q <= 1) && (weights.stride[3] == 1 || K <= 1) && top_max.address % 16 == 0 &&
+        (top_max.stride[0] == H * Q || N <= 1) && (top_max.stride[1] == Q || H <= 1) &&
+        (top_max.stride[2] == 1 || Q <= 1) && total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
+        (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1) && K % 4 == 0 && Q % 4 == 0 &&
         N <= 1073741824 && H <= 1073741824 && Q <= 1073741824 && K <= 1073741824 && scores.span < 2147483647 &&
-        (!visible.present || visible.span < 2147483647) && weights.span < 2147483647 && top_max_.span < 2147483647 &&
-        total_.span < 2147483647 && K <= 1024 && K >= 256) {
-      launch(plan, total4, N * H * Q, 128, scores, visible, weights, top_max_, total_, visible.present, H,
-             floor_quotient(4611686018427387904, H) + 1, K, Q, floor_quotient(4611686018427387904, Q) + 1, params.scale);
+        (!visible.present || visible.span < 2147483647) && weights.span < 2147483647 && top_max.span < 2147483647 &&
+        total.span < 2147483647 && K <= 1024 && K >= 256) {
+      launch(plan, masked_softmax_causal_forward_gpt, N * H * Q, 128, scores, visible, weights, top_max, total,
+             visible.present, H, floor_quotient(4611686018427387904, H) + 1, K, Q,
+             floor_quotient(4611686018427387904, Q) + 1, params.scale);
       return;
     }
 
@@ -2467,13 +2471,13 @@ struct CallCausal {
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(total5), shared_dtype({&scores, &weights}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, weights, top_max_,
-                      total_, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(H, BLOCK_H),
+      launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward), shared_dtype({&scores, &weights}), VECTOR_,
+                      INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, weights,
+                      top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(H, BLOCK_H),
                       floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
                       floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                      total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                       weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
@@ -2487,14 +2491,14 @@ struct CallCausal {
       top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
                       BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
       top_max_parts2 = plan.workspace.take(top_max_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max3), VECTOR_,
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_top_max), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts, 256, scores, visible,
                    top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
                    cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts,
                    floor_quotient(4611686018427387904, top_max_parts) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
                    scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max_, 2));
+      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2502,11 +2506,12 @@ struct CallCausal {
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                   256, top_max_, top_max_parts2, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, top_max, top_max_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max_.stride[0], top_max_.stride[1],
-                   top_max_.stride[2]);
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
+                   top_max.stride[2]);
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
@@ -2518,15 +2523,15 @@ struct CallCausal {
       total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
                     * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
       total_parts2 = plan.workspace.take(total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(total6), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max_,
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_total), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max,
                    total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
                    cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts,
                    floor_quotient(4611686018427387904, total_parts) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
                    visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(total_, 2));
+      VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2534,11 +2539,12 @@ struct CallCausal {
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q), BLOCK_H),
                    16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
-      launch_plain(plan, CODEGEN_TEMPLATE(total3), VECTOR_, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256,
-                   total_, total_parts2, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, total, total_parts2, BLOCK_H, BLOCK_N,
+                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total_.stride[0], total_.stride[1],
-                   total_.stride[2]);
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total.stride[0], total.stride[1],
+                   total.stride[2]);
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2547,12 +2553,12 @@ struct CallCausal {
       BLOCK_K = K_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_weights), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
-                   weights, top_max_, total_, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                   weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
                    cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
                    floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                   total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     }
   }
@@ -2574,16 +2580,16 @@ struct CallCausal {
         (!visible.present || visible.address % 16 == 0) && (!visible.present || (visible.stride[0] == K || N <= 1)) &&
         (!visible.present || (visible.stride[1] == 1 || K <= 1)) && d_weights.address % 16 == 0 &&
         (d_weights.stride[0] == H * K * Q || N <= 1) && (d_weights.stride[1] == K * Q || H <= 1) &&
-        (d_weights.stride[2] == K || Q <= 1) && (d_weights.stride[3] == 1 || K <= 1) && top_max_.address % 16 == 0 &&
-        (top_max_.stride[0] == H * Q || N <= 1) && (top_max_.stride[1] == Q || H <= 1) &&
-        (top_max_.stride[2] == 1 || Q <= 1) && total_.address % 16 == 0 && (total_.stride[0] == H * Q || N <= 1) &&
-        (total_.stride[1] == Q || H <= 1) && (total_.stride[2] == 1 || Q <= 1) && d_scores.address % 16 == 0 &&
+        (d_weights.stride[2] == K || Q <= 1) && (d_weights.stride[3] == 1 || K <= 1) && top_max.address % 16 == 0 &&
+        (top_max.stride[0] == H * Q || N <= 1) && (top_max.stride[1] == Q || H <= 1) &&
+        (top_max.stride[2] == 1 || Q <= 1) && total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
+        (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1) && d_scores.address % 16 == 0 &&
         (d_scores.stride[0] == H * K * Q || N <= 1) && (d_scores.stride[1] == K * Q || H <= 1) &&
         (d_scores.stride[2] == K || Q <= 1) && (d_scores.stride[3] == 1 || K <= 1) && K % 4 == 0 && Q % 4 == 0 &&
         N <= 1073741824 && H <= 1073741824 && Q <= 1073741824 && K <= 1073741824 && scores.span < 2147483647 &&
-        (!visible.present || visible.span < 2147483647) && d_weights.span < 2147483647 && top_max_.span < 2147483647 &&
-        total_.span < 2147483647 && d_scores.span < 2147483647 && K <= 1024 && K >= 256) {
-      launch(plan, masked_softmax_causal_backward_gpt, N * H * Q, 128, scores, visible, d_weights, top_max_, total_,
+        (!visible.present || visible.span < 2147483647) && d_weights.span < 2147483647 && top_max.span < 2147483647 &&
+        total.span < 2147483647 && d_scores.span < 2147483647 && K <= 1024 && K >= 256) {
+      launch(plan, masked_softmax_causal_backward_gpt, N * H * Q, 128, scores, visible, d_weights, top_max, total,
              d_scores, visible.present, H, floor_quotient(4611686018427387904, H) + 1, K, Q,
              floor_quotient(4611686018427387904, Q) + 1, params.scale);
       return;
@@ -2592,7 +2598,7 @@ struct CallCausal {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
             d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
-    Buffer d_total_parts2, d_total_;
+    Buffer d_total_parts2, d_total;
     INDEX = largest({plan.reach, K + Q}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
@@ -2605,14 +2611,14 @@ struct CallCausal {
       BLOCK_K = K_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward),
                       shared_dtype({&scores, &d_weights, &d_scores}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, d_weights, top_max_,
-                      total_, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, d_weights, top_max,
+                      total, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
                       d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                       d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
                       floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                      total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                       params.scale);
     } else {
       VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
@@ -2626,15 +2632,15 @@ struct CallCausal {
       d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
                       BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
       d_total_parts2 = plan.workspace.take(d_total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_total3), VECTOR_,
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward_d_total), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts, 256, scores, visible,
-                   d_weights, top_max_, total_, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
-                   K, N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
+                   d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K,
+                   N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
                    d_weights.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
                    d_total_parts, floor_quotient(4611686018427387904, d_total_parts) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                   total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    params.scale);
       VECTOR_ = gcd(8, Q);
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
@@ -2644,9 +2650,10 @@ struct CallCausal {
       BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count2, BLOCK_Q),
                    BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
-      d_total_ = plan.workspace.take(N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_total2), VECTOR_, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                   256, d_total_, d_total_parts2, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+      d_total = plan.workspace.take(N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, d_total, d_total_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
@@ -2658,14 +2665,14 @@ struct CallCausal {
       BLOCK_K = K_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward_d_scores), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
-                   d_weights, top_max_, total_, d_scores, d_total_, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
-                   H, K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
+                   d_weights, top_max, total, d_scores, d_total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
+                   K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                    d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H),
                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
                    floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
                    floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max_.stride[0], top_max_.stride[1], top_max_.stride[2],
-                   total_.stride[0], total_.stride[1], total_.stride[2], visible.stride[0], visible.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
                    params.scale);
     }
   }

@@ -59,7 +59,7 @@ def lowest(real: tl.constexpr):
 
 
 @triton.jit
-def total(
+def masked_softmax_no_causal_forward(
     scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
     total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
@@ -110,7 +110,7 @@ def total(
 
 
 @triton.jit
-def total2(
+def masked_softmax_no_causal_forward_looped(
     scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
     total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
@@ -122,9 +122,9 @@ def total2(
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total2[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
     # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total2[n, h, q] if counts[n, h, q, k] else 0.0
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
     H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
     visible_present = tl.cast(visible_present, tl.int1)
     scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
@@ -161,8 +161,8 @@ def total2(
         total_any = tl.where(mask3, 1.0, total_any)
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, 3, maximum, keep_dims=True)
-    total2, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
-    total2 = tl.where(total_any2 > 0.0, total2, 0.0)
+    total, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
+    total2 = tl.where(total_any2 > 0.0, total, 0.0)
     mask4 = n_inside & h_inside & q_inside
     tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
     tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask4)
@@ -181,7 +181,7 @@ def total2(
 
 
 @triton.jit
-def top_max(
+def masked_softmax_no_causal_forward_top_max(
     scores_ptr, visible_ptr, top_max_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0, scores_stride_1,
     scores_stride_2, scores_stride_3, visible_stride_0, visible_stride_1, scale: tl.float64,
     scale_present: tl.constexpr, visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr,
@@ -223,7 +223,7 @@ def top_max(
 
 
 @triton.jit
-def top_max2(
+def masked_softmax_no_causal_forward_top_max_finish(
     top_max_ptr, top_max_parts_ptr, H, N, Q, parts, top_max_stride_0, top_max_stride_1, top_max_stride_2,
     BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -246,12 +246,12 @@ def top_max2(
         part_inside = part < parts
         top_max_parts = tl.load(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & part_inside, other=0)
         top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
-    top_max2 = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max2, mask=n_inside & h_inside & q_inside)
+    top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=n_inside & h_inside & q_inside)
 
 
 @triton.jit
-def total3(
+def masked_softmax_no_causal_forward_total(
     scores_ptr, visible_ptr, top_max_ptr, total_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
     visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
@@ -262,7 +262,7 @@ def total3(
     # sees[n, q: Q, k] = visible[n, k]
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total3[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
     H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
     visible_present = tl.cast(visible_present, tl.int1)
     scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
@@ -292,12 +292,12 @@ def total3(
         sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         total_so_far += tl.where(k_inside & sees, maybe_rough_exp(z - top_max, ROUGH), 0.0)
-    total3 = tl.sum(total_so_far, 3, keep_dims=True)
-    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total3, mask=mask3)
+    total = tl.sum(total_so_far, 3, keep_dims=True)
+    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask3)
 
 
 @triton.jit
-def total4(
+def masked_softmax_no_causal_forward_total_finish(
     total_ptr, total_parts_ptr, H, N, Q, parts, total_stride_0, total_stride_1, total_stride_2, BLOCK_H: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -319,8 +319,8 @@ def total4(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         total_parts = tl.load(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & (part < parts), other=0)
         total_so_far += total_parts
-    total4 = tl.sum(total_so_far, 0, keep_dims=True)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total4, mask=n_inside & h_inside & q_inside)
+    total = tl.sum(total_so_far, 0, keep_dims=True)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=n_inside & h_inside & q_inside)
 
 
 @triton.jit
@@ -503,7 +503,7 @@ def masked_softmax_no_causal_backward_looped(
 
 
 @triton.jit
-def d_total(
+def masked_softmax_no_causal_backward_d_total(
     scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_total_parts_ptr, scale_ptr, H, K, N, Q,
     d_weights_stride_0, d_weights_stride_1, d_weights_stride_2, d_weights_stride_3, parts, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
@@ -560,7 +560,7 @@ def d_total(
 
 
 @triton.jit
-def d_total2(
+def masked_softmax_no_causal_backward_d_total_finish(
     d_total_ptr, d_total_parts_ptr, H, N, Q, parts, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_PART: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -581,8 +581,8 @@ def d_total2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         d_total_parts = tl.load(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & (part < parts), other=0)
         d_total_so_far += d_total_parts
-    d_total2 = tl.sum(d_total_so_far, 0, keep_dims=True)
-    tl.store(d_total_ptr + (n * (H * Q) + h * Q + q), d_total2, mask=n_inside & h_inside & q_inside)
+    d_total = tl.sum(d_total_so_far, 0, keep_dims=True)
+    tl.store(d_total_ptr + (n * (H * Q) + h * Q + q), d_total, mask=n_inside & h_inside & q_inside)
 
 
 @triton.jit
@@ -643,7 +643,7 @@ def masked_softmax_no_causal_backward_d_scores(
 
 
 @triton.jit
-def total5(
+def masked_softmax_causal_forward(
     scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
     total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
@@ -655,9 +655,9 @@ def total5(
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total5[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
     # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total5[n, h, q] if counts[n, h, q, k] else 0.0
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
     H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
     visible_present = tl.cast(visible_present, tl.int1)
     scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
@@ -684,17 +684,17 @@ def total5(
     z = tl.where(sees, scores * scale, float("-inf"))
     top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), 3, maximum, keep_dims=True)
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
-    total5 = tl.sum(tl.where(k_inside & sees, exp_value, 0.0), 3, keep_dims=True)
+    total = tl.sum(tl.where(k_inside & sees, exp_value, 0.0), 3, keep_dims=True)
     mask4 = n_inside & h_inside & q_inside
     tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total5, mask=mask4)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask4)
     counts = sees & (top_max != float("-inf"))
-    weights = tl.where(counts, exp_value / total5, 0.0)
+    weights = tl.where(counts, exp_value / total, 0.0)
     tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask2)
 
 
 @triton.jit
-def total6(
+def masked_softmax_causal_forward_looped(
     scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
     total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
@@ -706,9 +706,9 @@ def total6(
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total6[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
     # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total6[n, h, q] if counts[n, h, q, k] else 0.0
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
     H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
     visible_present = tl.cast(visible_present, tl.int1)
     scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
@@ -746,8 +746,8 @@ def total6(
         total_any = tl.where(mask3, 1.0, total_any)
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, 3, maximum, keep_dims=True)
-    total6, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
-    total2 = tl.where(total_any2 > 0.0, total6, 0.0)
+    total, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
+    total2 = tl.where(total_any2 > 0.0, total, 0.0)
     mask4 = n_inside & h_inside & q_inside
     tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
     tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask4)
@@ -766,7 +766,7 @@ def total6(
 
 
 @triton.jit
-def top_max3(
+def masked_softmax_causal_forward_top_max(
     scores_ptr, visible_ptr, top_max_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0, scores_stride_1,
     scores_stride_2, scores_stride_3, visible_stride_0, visible_stride_1, scale: tl.float64,
     scale_present: tl.constexpr, visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr,
@@ -775,7 +775,7 @@ def top_max3(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max3[n, h, q] = max(z[n, h, q, k] for k in K)
+    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
     visible_present = tl.cast(visible_present, tl.int1)
     scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
@@ -804,12 +804,12 @@ def top_max3(
         sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
         top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, float("-inf")))
-    top_max3 = tl.reduce(top_max_so_far, 3, maximum, keep_dims=True)
-    tl.store(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max3, mask=n_inside & h_inside & q_inside)
+    top_max = tl.reduce(top_max_so_far, 3, maximum, keep_dims=True)
+    tl.store(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max, mask=n_inside & h_inside & q_inside)
 
 
 @triton.jit
-def total7(
+def masked_softmax_causal_forward_total(
     scores_ptr, visible_ptr, top_max_ptr, total_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
     visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
@@ -820,7 +820,7 @@ def total7(
     # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total7[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
     H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
     visible_present = tl.cast(visible_present, tl.int1)
     scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
@@ -851,8 +851,8 @@ def total7(
         sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
         total_so_far += tl.where(k_inside & sees, maybe_rough_exp(z - top_max, ROUGH), 0.0)
-    total7 = tl.sum(total_so_far, 3, keep_dims=True)
-    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total7, mask=mask3)
+    total = tl.sum(total_so_far, 3, keep_dims=True)
+    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask3)
 
 
 @triton.jit
@@ -1040,7 +1040,7 @@ def masked_softmax_causal_backward_looped(
 
 
 @triton.jit
-def d_total3(
+def masked_softmax_causal_backward_d_total(
     scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_total_parts_ptr, scale_ptr, H, K, N, Q,
     d_weights_stride_0, d_weights_stride_1, d_weights_stride_2, d_weights_stride_3, parts, scores_stride_0,
     scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
@@ -1054,7 +1054,7 @@ def d_total3(
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top[n, h, q] = detach(top_max[n, h, q])
     # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
-    # d_total3[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
     #     total[n, h, q]) for k in K if counts[n, h, q, k])
     H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
     visible_present = tl.cast(visible_present, tl.int1)
@@ -1093,8 +1093,8 @@ def d_total3(
         sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
         d_total_so_far += tl.where(k_inside & sees & test4, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
-    d_total3 = tl.sum(d_total_so_far, 3, keep_dims=True)
-    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total3, mask=mask3)
+    d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
+    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask3)
 
 
 @triton.jit
@@ -1185,7 +1185,7 @@ def check_no_causal(call):
 
 
 def plan_forward_no_causal(call):
-    K, N, H, Q, visible, scores, weights, top_max_, total_, scale = call[
+    K, N, H, Q, visible, scores, weights, top_max, total, scale = call[
         "K N H Q visible scores weights top_max total scale"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1208,20 +1208,20 @@ def plan_forward_no_causal(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_K >= K:
             call.launch(
-                total, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                masked_softmax_no_causal_forward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
                 "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
-                total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0], visible.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
-                total2, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                masked_softmax_no_causal_forward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
                 "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
-                total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0], visible.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
@@ -1237,13 +1237,14 @@ def plan_forward_no_causal(call):
         )
         call.allocate("top_max_parts", top_max_parts * N * H * Q, call.wide)
         call.launch(
-            top_max, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
+            masked_softmax_no_causal_forward_top_max,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
             "scores visible top_max_parts scale", H, K, N, Q, top_max_parts, scores.strides[0], scores.strides[1],
             scores.strides[2], scores.strides[3], visible.strides[0], visible.strides[1], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             num_warps=8, enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, Q, top_max_.strides[0], top_max_.strides[1])
+        VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
@@ -1251,9 +1252,9 @@ def plan_forward_no_causal(call):
         BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
-            top_max2, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), "top_max top_max_parts", H, N, Q,
-            top_max_parts, top_max_.strides[0], top_max_.strides[1], top_max_.strides[2], BLOCK_H, BLOCK_N, BLOCK_PART,
-            BLOCK_Q, VECTOR, INDEX, call.wide,
+            masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
@@ -1265,13 +1266,14 @@ def plan_forward_no_causal(call):
         )
         call.allocate("total_parts", total_parts * N * H * Q, call.wide)
         call.launch(
-            total3, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
+            masked_softmax_no_causal_forward_total,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
             "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
             BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) == 2, num_warps=8,
         )
-        VECTOR = math.gcd(8, Q, total_.strides[0], total_.strides[1])
+        VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
@@ -1279,9 +1281,9 @@ def plan_forward_no_causal(call):
         BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
-            total4, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), "total total_parts", H, N, Q, total_parts,
-            total_.strides[0], total_.strides[1], total_.strides[2], BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR,
-            INDEX, call.wide,
+            masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
+            BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
         )
         VECTOR = (
             math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
@@ -1294,8 +1296,8 @@ def plan_forward_no_causal(call):
             masked_softmax_no_causal_forward_weights,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
             "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
-            total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0], visible.strides[1],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
             weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(weights) == 2,
@@ -1303,7 +1305,7 @@ def plan_forward_no_causal(call):
 
 
 def plan_backward_no_causal(call):
-    K, N, H, Q, d_weights, visible, scores, d_scores, top_max_, total_, scale = call[
+    K, N, H, Q, d_weights, visible, scores, d_scores, top_max, total, scale = call[
         "K N H Q d_weights visible scores d_scores top_max total scale"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1331,8 +1333,8 @@ def plan_backward_no_causal(call):
                 "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
                 d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
                 known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0],
-                top_max_.strides[1], top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2],
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
                 num_warps=warps,
@@ -1343,8 +1345,8 @@ def plan_backward_no_causal(call):
                 "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
                 d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
                 known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0],
-                top_max_.strides[1], top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2],
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
                 num_warps=warps,
@@ -1363,11 +1365,12 @@ def plan_backward_no_causal(call):
         )
         call.allocate("d_total_parts", d_total_parts * N * H * Q, call.wide)
         call.launch(
-            d_total, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
+            masked_softmax_no_causal_backward_d_total,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
             "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, known(d_weights.strides[0]),
             known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), d_total_parts,
-            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0],
-            top_max_.strides[1], top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2],
+            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+            top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
             BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2, num_warps=8,
         )
@@ -1380,8 +1383,9 @@ def plan_backward_no_causal(call):
         BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
-            d_total2, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), "d_total d_total_parts", H, N, Q,
-            d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+            masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "d_total d_total_parts", H, N, Q, d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX,
+            call.wide,
         )
         VECTOR = (
             math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
@@ -1397,15 +1401,15 @@ def plan_backward_no_causal(call):
             "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, d_scores.strides[0],
             d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
             known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), scores.strides[0],
-            scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1],
-            top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0],
+            scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
+            top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
             visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
             VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
         )
 
 
 def plan_forward_causal(call):
-    K, Q, N, H, visible, scores, weights, top_max_, total_, scale = call[
+    K, Q, N, H, visible, scores, weights, top_max, total, scale = call[
         "K Q N H visible scores weights top_max total scale"
     ]
     INDEX = "int32" if max(call.reach, K + Q) <= 1073741824 else "int64"
@@ -1430,20 +1434,20 @@ def plan_forward_causal(call):
             BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = found
         if BLOCK_K >= K:
             call.launch(
-                total5, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                masked_softmax_causal_forward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
                 "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
-                total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0], visible.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
-                total6, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                masked_softmax_causal_forward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
                 "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
-                total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0], visible.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
@@ -1462,13 +1466,14 @@ def plan_forward_causal(call):
         )
         call.allocate("top_max_parts", top_max_parts * N * H * Q, call.wide)
         call.launch(
-            top_max3, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
+            masked_softmax_causal_forward_top_max,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
             "scores visible top_max_parts scale", H, K, N, Q, top_max_parts, scores.strides[0], scores.strides[1],
             scores.strides[2], scores.strides[3], visible.strides[0], visible.strides[1], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             num_warps=warps, enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, Q, top_max_.strides[0], top_max_.strides[1])
+        VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
@@ -1476,9 +1481,9 @@ def plan_forward_causal(call):
         BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
-            top_max2, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), "top_max top_max_parts", H, N, Q,
-            top_max_parts, top_max_.strides[0], top_max_.strides[1], top_max_.strides[2], BLOCK_H, BLOCK_N, BLOCK_PART,
-            BLOCK_Q, VECTOR, INDEX, call.wide,
+            masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
@@ -1490,13 +1495,13 @@ def plan_forward_causal(call):
         )
         call.allocate("total_parts", total_parts * N * H * Q, call.wide)
         call.launch(
-            total7, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
+            masked_softmax_causal_forward_total, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
             "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
             BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) == 2, num_warps=8,
         )
-        VECTOR = math.gcd(8, Q, total_.strides[0], total_.strides[1])
+        VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
@@ -1504,9 +1509,9 @@ def plan_forward_causal(call):
         BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
-            total4, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), "total total_parts", H, N, Q, total_parts,
-            total_.strides[0], total_.strides[1], total_.strides[2], BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR,
-            INDEX, call.wide,
+            masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
+            BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
         )
         VECTOR = (
             math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
@@ -1525,8 +1530,8 @@ def plan_forward_causal(call):
             masked_softmax_causal_forward_weights,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
             "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1], top_max_.strides[2],
-            total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0], visible.strides[1],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
             weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(weights) == 2,
@@ -1534,7 +1539,7 @@ def plan_forward_causal(call):
 
 
 def plan_backward_causal(call):
-    K, Q, N, H, d_weights, visible, scores, d_scores, top_max_, total_, scale = call[
+    K, Q, N, H, d_weights, visible, scores, d_scores, top_max, total, scale = call[
         "K Q N H d_weights visible scores d_scores top_max total scale"
     ]
     INDEX = "int32" if max(call.reach, K + Q) <= 1073741824 else "int64"
@@ -1562,8 +1567,8 @@ def plan_backward_causal(call):
                 "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
                 d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
                 known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0],
-                top_max_.strides[1], top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2],
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
                 num_warps=warps,
@@ -1574,8 +1579,8 @@ def plan_backward_causal(call):
                 "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
                 d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
                 known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0],
-                top_max_.strides[1], top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2],
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
                 num_warps=warps,
@@ -1594,11 +1599,12 @@ def plan_backward_causal(call):
         )
         call.allocate("d_total_parts", d_total_parts * N * H * Q, call.wide)
         call.launch(
-            d_total3, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
+            masked_softmax_causal_backward_d_total,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
             "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, known(d_weights.strides[0]),
             known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), d_total_parts,
-            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0],
-            top_max_.strides[1], top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2],
+            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+            top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
             BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2, num_warps=8,
         )
@@ -1611,8 +1617,9 @@ def plan_backward_causal(call):
         BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
-            d_total2, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), "d_total d_total_parts", H, N, Q,
-            d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+            masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "d_total d_total_parts", H, N, Q, d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX,
+            call.wide,
         )
         VECTOR = (
             math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
@@ -1634,8 +1641,8 @@ def plan_backward_causal(call):
             "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, d_scores.strides[0],
             d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
             known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), scores.strides[0],
-            scores.strides[1], scores.strides[2], scores.strides[3], top_max_.strides[0], top_max_.strides[1],
-            top_max_.strides[2], total_.strides[0], total_.strides[1], total_.strides[2], visible.strides[0],
+            scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
+            top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
             visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
             VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
         )
@@ -2031,7 +2038,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "aec324368da9",
+    "3ce672bc4d46",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

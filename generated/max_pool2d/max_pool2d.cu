@@ -231,7 +231,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 //     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
 //     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
 //     -inf)), default=224)
-__global__ void __launch_bounds__(256) y(
+__global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
     const float* __restrict__ x_ptr, float* __restrict__ y_ptr, unsigned char* __restrict__ y_max_min_ptr, int C,
     long long C_inverse, int H, int OH, int OW, int W, long long oh_tiles_inverse, long long ow_tiles_inverse) {
   const int program = blockIdx.x;
@@ -327,7 +327,7 @@ __global__ void __launch_bounds__(256) y(
 // y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
 //     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
 //     + j - padding < W else -inf for i in window for j in window), ties="first")
-// y2[n, c, oh, ow] = y_max[n, c, oh, ow]
+// y[n, c, oh, ow] = y_max[n, c, oh, ow]
 // y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
 //     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
 //     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -335,7 +335,7 @@ __global__ void __launch_bounds__(256) y(
 //     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
 //     -inf)), default=224)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y2(
+__global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
     Data<Float> x_ptr, Data<Float> y_ptr, unsigned char* __restrict__ y_max_min_ptr, Index BLOCK_C, Index BLOCK_N,
     Index BLOCK_OH, Index BLOCK_OW, Index C, Index H, Index N, Index OH, Index OW, Index W, Index c_tiles,
     long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse, Index ow_tiles, long long ow_tiles_inverse,
@@ -420,7 +420,7 @@ __global__ void __launch_bounds__(256) y2(
 // y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
 //     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
 //     + j - padding < W else -inf for i in window for j in window), ties="first")
-// y3[n, c, oh, ow] = y_max[n, c, oh, ow]
+// y[n, c, oh, ow] = y_max[n, c, oh, ow]
 // y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
 //     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
 //     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -428,7 +428,7 @@ __global__ void __launch_bounds__(256) y2(
 //     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
 //     -inf)), default=224)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) y3(
+__global__ void __launch_bounds__(256) max_pool2d_forward(
     Data<Float> x_ptr, Data<Float> y_ptr, unsigned char* __restrict__ y_max_min_ptr, Index BLOCK_C, Index BLOCK_N,
     Index BLOCK_OH, Index BLOCK_OW, Index C, Index H, Index N, Index OH, Index OW, Index W, Index c_tiles,
     long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse, Index ow_tiles, long long ow_tiles_inverse,
@@ -516,7 +516,7 @@ __global__ void __launch_bounds__(256) y3(
 //     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
 //     padding - j) // stride])
 // d_x[n, c, h, w] = d_x_sum[n, c, h, w]
-__global__ void __launch_bounds__(256) d_x(
+__global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
     const float* __restrict__ d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, float* __restrict__ d_x_ptr,
     int C, long long C_inverse, int H, int OH, int OW, int W, long long h_outer_tiles_inverse,
     long long w_outer_tiles_inverse) {
@@ -655,9 +655,9 @@ __global__ void __launch_bounds__(256) d_x(
 //     padding - i) // stride < OH and (w + padding - j) % stride == 0 and (w + padding - j) // stride >= 0 and
 //     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
 //     padding - j) // stride])
-// d_x2[n, c, h, w] = d_x_sum[n, c, h, w]
+// d_x[n, c, h, w] = d_x_sum[n, c, h, w]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x2(
+__global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
     Data<Float> d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, Data<Float> d_x_ptr, Index BLOCK_C,
     Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H,
     Index N, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
@@ -753,9 +753,9 @@ __global__ void __launch_bounds__(256) d_x2(
 //     padding - i) // stride < OH and (w + padding - j) % stride == 0 and (w + padding - j) // stride >= 0 and
 //     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
 //     padding - j) // stride])
-// d_x3[n, c, h, w] = d_x_sum[n, c, h, w]
+// d_x[n, c, h, w] = d_x_sum[n, c, h, w]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x3(
+__global__ void __launch_bounds__(256) max_pool2d_backward(
     Data<Float> d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, Data<Float> d_x_ptr, Index BLOCK_C,
     Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H,
     Index N, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
@@ -1396,10 +1396,10 @@ struct Call {
   int64_t OH = 0;
   int64_t OW = 0;
   Tensor x{"x", "[N, C, H, W]"};
-  Tensor y_{"y", "[N, C, OH, OW]"};
+  Tensor y{"y", "[N, C, OH, OW]"};
   Tensor y_max_min{"y_max_min", "[N, C, OH, OW]"};
   Tensor d_y{"d_y", "[N, C, OH, OW]"};
-  Tensor d_x_{"d_x", "[N, C, H, W]"};
+  Tensor d_x{"d_x", "[N, C, H, W]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -1424,26 +1424,26 @@ struct Call {
   }
 
   void forward() {
-    lay_out(y_, x.view.dtype, {N, C, OH, OW});
+    lay_out(y, x.view.dtype, {N, C, OH, OW});
     if (follows({{x, {0, 2, 3, 1}}})) {  // channels_last
-      arrange(y_, {0, 2, 3, 1});
+      arrange(y, {0, 2, 3, 1});
     }
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
-    take_result(plan, y_, call.y);
+    take_result(plan, y, call.y);
     if (!ready(plan)) return;
 
     // resnet
-    if (all_are(CODEGEN_FLOAT32, {&x, &y_}) && params.padding == 1 && params.stride == 2 && params.window == 3 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &y}) && params.padding == 1 && params.stride == 2 && params.window == 3 &&
         x.address % 16 == 0 && (x.stride[0] == C * H * W || N <= 1) && (x.stride[1] == H * W || C <= 1) &&
-        (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) && y_.address % 16 == 0 &&
-        (y_.stride[0] == C * OH * OW || N <= 1) && (y_.stride[1] == OH * OW || C <= 1) &&
-        (y_.stride[2] == OW || OH <= 1) && (y_.stride[3] == 1 || OW <= 1) && y_max_min.address % 16 == 0 &&
+        (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) && y.address % 16 == 0 &&
+        (y.stride[0] == C * OH * OW || N <= 1) && (y.stride[1] == OH * OW || C <= 1) &&
+        (y.stride[2] == OW || OH <= 1) && (y.stride[3] == 1 || OW <= 1) && y_max_min.address % 16 == 0 &&
         (y_max_min.stride[0] == C * OH * OW || N <= 1) && (y_max_min.stride[1] == OH * OW || C <= 1) &&
         (y_max_min.stride[2] == OW || OH <= 1) && (y_max_min.stride[3] == 1 || OW <= 1) && OW % 4 == 0 && W % 4 == 0 &&
         N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OH <= 1073741824 &&
-        OW <= 1073741824 && x.span < 2147483647 && y_.span < 2147483647 && y_max_min.span < 2147483647 &&
+        OW <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && y_max_min.span < 2147483647 &&
         OH * 2 <= 1073741824 && OW * 2 <= 1073741824 && OH >= 8 && OW >= 16) {
-      launch(plan, y, N * C * ((OH + 31) / 32) * ((OW + 63) / 64), 256, x, y_, y_max_min, C,
+      launch(plan, max_pool2d_forward_resnet, N * C * ((OH + 31) / 32) * ((OW + 63) / 64), 256, x, y, y_max_min, C,
              floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
              floor_quotient(4611686018427387904, (OH + 31) / 32) + 1,
              floor_quotient(4611686018427387904, (OW + 63) / 64) + 1);
@@ -1455,41 +1455,41 @@ struct Call {
     INDEX = largest({plan.reach, OH * params.stride + magnitude(params.padding), OW * params.stride +
             magnitude(params.padding), params.stride}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(x, 1)), vector_of(y_max_min, 1)), vector_of(y_, 1));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(x, 1)), vector_of(y_max_min, 1)), vector_of(y, 1));
       BLOCK_C = fit(C, 256, 16);
       BLOCK_OW = fit(OW, floor_quotient(256, BLOCK_C), 16);
       BLOCK_OH = fit(OH, floor_quotient(floor_quotient(256, BLOCK_C), BLOCK_OW), 16);
       BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * BLOCK_C) * 4;
-      launch_instance(plan, CODEGEN_TEMPLATE(y2), shared_dtype({&x, &y_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y_,
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_forward_channels_last), shared_dtype({&x, &y}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y,
                       y_max_min, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(OH, BLOCK_OH),
                       floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
                       floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding, params.stride,
                       params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0],
-                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y_.stride[0], y_.stride[1],
-                      y_.stride[2], y_.stride[3]);
+                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1],
+                      y.stride[2], y.stride[3]);
     } else {
       VECTOR_ = 8;
       BLOCK_OW = fit(OW, 256, 16);
       BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_OW), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, BLOCK_OW), BLOCK_OH), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_OH * BLOCK_OW) * 4;
-      launch_instance(plan, CODEGEN_TEMPLATE(y3), shared_dtype({&x, &y_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y_,
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_forward), shared_dtype({&x, &y}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y,
                       y_max_min, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(OH, BLOCK_OH),
                       floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
                       floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding, params.stride,
                       params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0],
-                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y_.stride[0], y_.stride[1],
-                      y_.stride[2], y_.stride[3]);
+                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1],
+                      y.stride[2], y.stride[3]);
     }
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {N, C, H, W}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
+    lay_out(d_x, x.view.dtype, {N, C, H, W}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
     if (!call.d_x) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -1498,20 +1498,20 @@ struct Call {
     if (!ready(plan)) return;
 
     // resnet
-    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x_}) && params.padding == 1 && params.stride == 2 &&
-        params.window == 3 && x.address % 16 == 0 && (x.stride[0] == C * H * W || N <= 1) &&
-        (x.stride[1] == H * W || C <= 1) && (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) &&
-        d_y.address % 16 == 0 && (d_y.stride[0] == C * OH * OW || N <= 1) && (d_y.stride[1] == OH * OW || C <= 1) &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && params.padding == 1 && params.stride == 2 && params.window == 3 &&
+        x.address % 16 == 0 && (x.stride[0] == C * H * W || N <= 1) && (x.stride[1] == H * W || C <= 1) &&
+        (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) && d_y.address % 16 == 0 &&
+        (d_y.stride[0] == C * OH * OW || N <= 1) && (d_y.stride[1] == OH * OW || C <= 1) &&
         (d_y.stride[2] == OW || OH <= 1) && (d_y.stride[3] == 1 || OW <= 1) && y_max_min.address % 16 == 0 &&
         (y_max_min.stride[0] == C * OH * OW || N <= 1) && (y_max_min.stride[1] == OH * OW || C <= 1) &&
-        (y_max_min.stride[2] == OW || OH <= 1) && (y_max_min.stride[3] == 1 || OW <= 1) && d_x_.address % 16 == 0 &&
-        (d_x_.stride[0] == C * H * W || N <= 1) && (d_x_.stride[1] == H * W || C <= 1) &&
-        (d_x_.stride[2] == W || H <= 1) && (d_x_.stride[3] == 1 || W <= 1) && OW % 4 == 0 && W % 4 == 0 &&
+        (y_max_min.stride[2] == OW || OH <= 1) && (y_max_min.stride[3] == 1 || OW <= 1) && d_x.address % 16 == 0 &&
+        (d_x.stride[0] == C * H * W || N <= 1) && (d_x.stride[1] == H * W || C <= 1) &&
+        (d_x.stride[2] == W || H <= 1) && (d_x.stride[3] == 1 || W <= 1) && OW % 4 == 0 && W % 4 == 0 &&
         N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OH <= 1073741824 &&
         OW <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && y_max_min.span < 2147483647 &&
-        d_x_.span < 2147483647 && (H + 1) / 2 >= 8 && (W + 1) / 2 >= 16) {
-      launch(plan, d_x, N * C * (((H + 1) / 2 + 31) / 32) * (((W + 1) / 2 + 63) / 64), 256, d_y, y_max_min, d_x_, C,
-             floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
+        d_x.span < 2147483647 && (H + 1) / 2 >= 8 && (W + 1) / 2 >= 16) {
+      launch(plan, max_pool2d_backward_resnet, N * C * (((H + 1) / 2 + 31) / 32) * (((W + 1) / 2 + 63) / 64), 256, d_y,
+             y_max_min, d_x, C, floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
              floor_quotient(4611686018427387904, ((H + 1) / 2 + 31) / 32) + 1,
              floor_quotient(4611686018427387904, ((W + 1) / 2 + 63) / 64) + 1);
       return;
@@ -1525,7 +1525,7 @@ struct Call {
     const auto term3 = largest({plan.reach, term2 + magnitude(params.padding), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + cdiv(W, params.stride) + floor_quotient(magnitude(params.padding) + params.window, params.stride), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + floor_quotient(magnitude(params.padding) + params.window, params.stride) + cdiv(H, params.stride), cdiv(H, params.stride) * params.stride + params.stride, cdiv(W, params.stride) * params.stride + params.stride}) <= 1073741824;
     INDEX = term3 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(d_y, 1)), vector_of(y_max_min, 1)), vector_of(d_x_, 1));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(d_y, 1)), vector_of(y_max_min, 1)), vector_of(d_x, 1));
       BLOCK_C = fit(C, 256, 16);
       BLOCK_W_INNER = fit(params.stride, floor_quotient(256, BLOCK_C), 16);
       count = floor_quotient(floor_quotient(256, BLOCK_C), BLOCK_W_INNER);
@@ -1534,13 +1534,14 @@ struct Call {
       BLOCK_H_OUTER = fit(cdiv(H, params.stride), floor_quotient(floor_quotient(count, BLOCK_W_OUTER), BLOCK_H_INNER),
                       16);
       BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C) * 4;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x2), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_backward_channels_last), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, params.stride), BLOCK_H_OUTER) * cdiv(params.stride, BLOCK_H_INNER) * cdiv(cdiv(W, params.stride), BLOCK_W_OUTER) * cdiv(params.stride, BLOCK_W_INNER),
-                      256, d_y, y_max_min, d_x_, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
+                      256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                       BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
-                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x_.stride[0],
-                      d_x_.stride[1], d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x.stride[0],
+                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
                       d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
                       cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
@@ -1561,13 +1562,13 @@ struct Call {
       BLOCK_H_OUTER = fit(cdiv(H, params.stride), floor_quotient(count, BLOCK_H_INNER), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x3), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, params.stride), BLOCK_H_OUTER) * cdiv(params.stride, BLOCK_H_INNER) * cdiv(cdiv(W, params.stride), BLOCK_W_OUTER) * cdiv(params.stride, BLOCK_W_INNER),
-                      256, d_y, y_max_min, d_x_, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
+                      256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                       BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
-                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x_.stride[0],
-                      d_x_.stride[1], d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x.stride[0],
+                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
                       d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
                       cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),

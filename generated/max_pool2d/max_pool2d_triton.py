@@ -47,7 +47,7 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def y(
+def max_pool2d_forward_channels_last(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -101,7 +101,7 @@ def y(
 
 
 @triton.jit
-def y2(
+def max_pool2d_forward_channels_last_looped(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -111,7 +111,7 @@ def y2(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y2[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
     # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
     #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
     #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -154,7 +154,7 @@ def y2(
             mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test14
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
             y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
-    y2 = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+    y = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
         i_inside = i < window
@@ -169,15 +169,15 @@ def y2(
             mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
             chosen = tl.where(test7, x, float("-inf"))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y2) | (chosen != chosen)), i_index + j, 224))
+            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 4, keep_dims=True), 2, keep_dims=True)
     mask5 = n_inside & oh_inside & ow_inside & c_inside
     tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y2, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask5)
 
 
 @triton.jit
-def y3(
+def max_pool2d_forward(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -187,7 +187,7 @@ def y3(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y3[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
     # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
     #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
     #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -218,15 +218,15 @@ def y3(
     mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test7
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
     chosen = tl.where(test7, x, float("-inf"))
-    y3 = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
-    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y3) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
+    y = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
     mask4 = n_inside & c_inside & oh_inside & ow_inside
     tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask4)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y3, mask=mask4)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask4)
 
 
 @triton.jit
-def y4(
+def max_pool2d_forward_looped(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -236,7 +236,7 @@ def y4(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y4[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
     # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
     #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
     #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
@@ -274,7 +274,7 @@ def y4(
             mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test14
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
             y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
-    y4 = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    y = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
         i_inside = i < window
@@ -289,15 +289,15 @@ def y4(
             mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
             chosen = tl.where(test7, x, float("-inf"))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y4) | (chosen != chosen)), i_index + j, 224))
+            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 5, keep_dims=True), 3, keep_dims=True)
     mask5 = n_inside & c_inside & oh_inside & ow_inside
     tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y4, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask5)
 
 
 @triton.jit
-def d_x(
+def max_pool2d_backward_channels_last(
     d_y_ptr, y_max_min_ptr, d_x_ptr, C, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3,
     d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, y_max_min_stride_0, y_max_min_stride_1, y_max_min_stride_2,
     y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
@@ -380,7 +380,7 @@ def d_x(
 
 
 @triton.jit
-def d_x2(
+def max_pool2d_backward(
     d_y_ptr, y_max_min_ptr, d_x_ptr, C, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3,
     d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, y_max_min_stride_0, y_max_min_stride_1, y_max_min_stride_2,
     y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
@@ -393,7 +393,7 @@ def d_x2(
     #     padding - i) // stride < OH and (w + padding - j) % stride == 0 and (w + padding - j) // stride >= 0 and
     #     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
     #     padding - j) // stride])
-    # d_x2[n, c, h, w] = d_x_sum[n, c, h, w]
+    # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
     window = tl.cast(window, INDEX)
     program = tl.program_id(0).to(INDEX)
@@ -449,15 +449,15 @@ def d_x2(
             index9 = index3 + j_index + w_inner + count8 + padding - count4 - count9
             mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count10 - stride == y_max_min)
             d_x_so_far += tl.where(mask2, d_y, 0.0)
-    d_x2 = tl.sum(tl.sum(d_x_so_far, 6, keep_dims=True), 3, keep_dims=True)
+    d_x = tl.sum(tl.sum(d_x_so_far, 6, keep_dims=True), 3, keep_dims=True)
     index20 = h_outer * stride + h_inner
     index21 = w_outer * stride + w_inner
     mask3 = n_inside & c_inside & h_outer_inside & (h_inner < stride) & w_outer_inside & (w_inner < stride) & (index20 < H) & (index21 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x2, mask=mask3)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x, mask=mask3)
 
 
 @triton.jit
-def y5(
+def max_pool2d_inference_channels_last(
     x_ptr, y_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_stride_0, y_stride_1,
     y_stride_2, y_stride_3, BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr,
@@ -466,7 +466,7 @@ def y5(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y5[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
     window = tl.cast(window, INDEX)
     C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
@@ -500,12 +500,12 @@ def y5(
             mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
             y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
-    y5 = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y5, mask=n_inside & oh_inside & ow_inside & c_inside)
+    y = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & oh_inside & ow_inside & c_inside)
 
 
 @triton.jit
-def y6(
+def max_pool2d_inference(
     x_ptr, y_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_stride_0, y_stride_1,
     y_stride_2, y_stride_3, BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, STAGES: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr,
@@ -514,7 +514,7 @@ def y6(
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y6[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
     C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
     window = tl.cast(window, INDEX)
     program = tl.program_id(0).to(INDEX)
@@ -545,8 +545,8 @@ def y6(
             mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
             y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
-    y6 = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y6, mask=n_inside & c_inside & oh_inside & ow_inside)
+    y = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & c_inside & oh_inside & ow_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -570,7 +570,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    OH, stride, padding, OW, C, x, y_max_min, y_, window, N, H, W = call[
+    OH, stride, padding, OW, C, x, y_max_min, y, window, N, H, W = call[
         "OH stride padding OW C x y_max_min y window N H W"
     ]
     INDEX = (
@@ -580,23 +580,25 @@ def plan_forward(call):
     if call.layout == 1:
         VECTOR = (
             math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
-            y_max_min.strides[3], y_.strides[0], y_.strides[2], y_.strides[3])
+            y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3])
         )
         BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
-                y, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H,
-                N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
-                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+                max_pool2d_forward_channels_last,
+                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
+                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
+                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
                 window, VECTOR, INDEX, call.wide,
             )
         else:
             call.launch(
-                y2, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C,
-                H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
-                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+                max_pool2d_forward_channels_last_looped,
+                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
+                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
+                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
                 window, VECTOR, INDEX, call.wide,
             )
     else:
@@ -610,35 +612,37 @@ def plan_forward(call):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
-                y3, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C,
-                H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
-                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
-                window, INDEX, call.wide, num_warps=warps,
+                max_pool2d_forward, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                "x y y_max_min", C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0],
+                y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
+                padding, stride, window, INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
-                y4, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C,
-                H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y_.strides[0], y_.strides[1],
-                y_.strides[2], y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding,
+                max_pool2d_forward_looped,
+                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
+                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
+                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding,
                 stride, window, INDEX, call.wide, num_warps=warps,
             )
 
 
 def plan_inference(call):
-    OH, stride, padding, OW, C, x, y_, window, N, H, W = call["OH stride padding OW C x y window N H W"]
+    OH, stride, padding, OW, C, x, y, window, N, H, W = call["OH stride padding OW C x y window N H W"]
     INDEX = (
         "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
         "int64"
     )
     if call.layout == 1:
-        VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_.strides[0], y_.strides[2], y_.strides[3])
+        VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
         BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
         call.launch(
-            y5, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW,
-            W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_.strides[0], y_.strides[1], y_.strides[2],
-            y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR,
+            max_pool2d_inference_channels_last,
+            cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
+            x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2],
+            y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR,
             INDEX, call.wide,
         )
     else:
@@ -651,15 +655,15 @@ def plan_inference(call):
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         call.launch(
-            y6, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW,
-            W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_.strides[0], y_.strides[1], y_.strides[2],
-            y_.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride, window,
-            INDEX, call.wide, num_warps=warps,
+            max_pool2d_inference, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y",
+            C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
+            y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride,
+            window, INDEX, call.wide, num_warps=warps,
         )
 
 
 def plan_backward(call):
-    padding, stride, window, W, H, C, d_y, y_max_min, d_x_, N, OH, OW, x = call[
+    padding, stride, window, W, H, C, d_y, y_max_min, d_x, N, OH, OW, x = call[
         "padding stride window W H C d_y y_max_min d_x N OH OW x"
     ]
     part = floordiv(abs(padding) + 1, stride) * stride * 2 + floordiv(abs(padding) + 1, stride) * stride * window * 2 + floordiv(abs(padding) + window, stride) * stride + floordiv(abs(padding) + window, stride) * stride * window
@@ -668,16 +672,16 @@ def plan_backward(call):
     if call.layout == 1:
         VECTOR = (
             math.gcd(8, C, d_y.strides[0], d_y.strides[2], d_y.strides[3], y_max_min.strides[0], y_max_min.strides[2],
-            y_max_min.strides[3], d_x_.strides[0], d_x_.strides[2], d_x_.strides[3])
+            y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3])
         )
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
         BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_W_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C = (
             fill(1024, count, stride, count, stride, N, cdiv(H, stride), cdiv(W, stride), C)
         )
         call.launch(
-            d_x,
+            max_pool2d_backward_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
-            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
             known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
             y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
             BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, padding, stride,
@@ -693,9 +697,9 @@ def plan_backward(call):
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
-            d_x2,
+            max_pool2d_backward,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
-            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
             known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
             y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
             BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, STAGES, padding,
@@ -1127,7 +1131,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "244ad1b43590",
+    "0962a1d4cd40",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

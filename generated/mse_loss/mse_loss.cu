@@ -225,7 +225,7 @@ __device__ __forceinline__ T across_threads(T x) {
 // loss_sum = sum((x[*i] - target[*i]) ** 2.0 for i in S)
 // loss = loss_sum / float(size(S))
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) loss_sum(
+__global__ void __launch_bounds__(256) mse_loss_forward(
     Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
     Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
     READ_IN_PLACE Axes x_strides) {
@@ -901,7 +901,7 @@ struct Call {
     if (loss_sum_parts > 1) {
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(loss_sum), shared_dtype({&x, &target, &loss}), VECTOR_, INDEX,
+    launch_instance(plan, CODEGEN_TEMPLATE(mse_loss_forward), shared_dtype({&x, &target, &loss}), VECTOR_, INDEX,
                     loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts, S.size,
                     target.group_stride, x.group_stride);
     if (loss_sum_parts > 1) {

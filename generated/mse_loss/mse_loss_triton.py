@@ -50,7 +50,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def loss_sum(
+def mse_loss_forward(
     x_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, S, parts, S_sizes, target_strides, x_strides,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -147,8 +147,8 @@ def plan_forward(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
-        loss_sum, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides, x_strides,
-        BLOCK_I, INDEX, call.wide, num_warps=8,
+        mse_loss_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides,
+        x_strides, BLOCK_I, INDEX, call.wide, num_warps=8,
     )
     if loss_sum_parts > 1:
         call.launch(mse_loss_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, INDEX, call.wide, num_warps=8)
@@ -553,7 +553,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "cb7759c32e21",
+    "3d949e5808d7",
     Planner(check_params, bind),
     name="mse_loss_76b45830f9cf",
     inputs=("x", "target"),

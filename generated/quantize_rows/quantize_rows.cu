@@ -345,7 +345,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
 // q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
 // scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
-__global__ void __launch_bounds__(256) scale_max_sum(
+__global__ void __launch_bounds__(256) quantize_rows_forward_llm(
     const float* __restrict__ x_ptr, signed char* __restrict__ q_ptr, float* __restrict__ scale_ptr,
     float* __restrict__ scale_max_ptr, long long* __restrict__ scale_max_sum_ptr, int D) {
   const int program = blockIdx.x;
@@ -394,9 +394,9 @@ __global__ void __launch_bounds__(256) scale_max_sum(
 // lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
 // inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
 // q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
-// scale_max_sum2[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+// scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_max_sum2(
+__global__ void __launch_bounds__(256) quantize_rows_forward(
     Data<Float> x_ptr, signed char* __restrict__ q_ptr, real* __restrict__ scale_ptr, real* __restrict__ scale_max_ptr,
     long long* __restrict__ scale_max_sum_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index q_stride_1,
     Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes q_strides, READ_IN_PLACE Axes scale_max_strides,
@@ -437,11 +437,11 @@ __global__ void __launch_bounds__(256) scale_max_sum2(
       scale_max_sum_so_far += (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & ((abs_value2 == scale_max) | (abs_value2 != abs_value2)) ? 1 : 0;
     }
   }
-  long long scale_max_sum2;
-  scale_max_sum2 = across_some_threads<Sum, 256>(scale_max_sum_so_far, BLOCK_D / 8 - 1);
+  long long scale_max_sum;
+  scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, BLOCK_D / 8 - 1);
   const real scale = scale_max / real(127.0);
   store_one(scale_max_ptr + find<Index>(b, B_sizes, scale_max_strides), scale_max, b_inside && d_lane == 0);
-  if (b_inside && d_lane == 0) scale_max_sum_ptr[find<Index>(b, B_sizes, scale_max_sum_strides)] = scale_max_sum2;
+  if (b_inside && d_lane == 0) scale_max_sum_ptr[find<Index>(b, B_sizes, scale_max_sum_strides)] = scale_max_sum;
   store_one(scale_ptr + find<Index>(b, B_sizes, scale_strides), scale, b_inside && d_lane == 0);
   const real lift = scale_max < real(5.421010862427522e-20) ? real(1.8446744073709552e+19) : real(1.0);
   const real inverse = real(1.0) / (exact_product(scale_max, lift) / real(127.0));
@@ -474,7 +474,7 @@ __global__ void __launch_bounds__(256) scale_max_sum2(
 // scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
 // scale[*b] = scale_max[*b] / 127.0
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_max(
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max(
     Data<Float> x_ptr, real* __restrict__ scale_max_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
     Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes x_strides) {
@@ -507,7 +507,7 @@ __global__ void __launch_bounds__(256) scale_max(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_max2(
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_finish(
     real* __restrict__ scale_ptr, real* __restrict__ scale_max_ptr, const real* __restrict__ scale_max_parts_ptr,
     Index B, Index BLOCK_B, Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes scale_max_strides, READ_IN_PLACE Axes scale_strides) {
@@ -525,19 +525,19 @@ __global__ void __launch_bounds__(256) scale_max2(
     load<1>(&scale_max_parts, scale_max_parts_ptr + (part * B + b), b_inside && part_inside);
     scale_max_so_far = maximum(scale_max_so_far, part_inside ? scale_max_parts : real(0.0));
   }
-  real scale_max2;
-  scale_max2 = across_some_threads<Maximum, 256>(scale_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_strides)), scale_max2, b_inside && part_lane == 0);
-  store_one(scale_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_strides)), fast_divide(scale_max2, real(127.0)), b_inside && part_lane == 0);
+  real scale_max;
+  scale_max = across_some_threads<Maximum, 256>(scale_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(scale_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_strides)), scale_max, b_inside && part_lane == 0);
+  store_one(scale_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_strides)), fast_divide(scale_max, real(127.0)), b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
 // inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
 // q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
-// scale_max_sum3[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+// scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_max_sum3(
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_sum(
     Data<Float> x_ptr, signed char* __restrict__ q_ptr, const real* __restrict__ scale_max_ptr,
     long long* __restrict__ scale_max_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count,
     Index parts, long long parts_inverse, Index q_stride_1, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
@@ -579,14 +579,14 @@ __global__ void __launch_bounds__(256) scale_max_sum3(
       scale_max_sum_so_far += (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & ((abs_value == scale_max) | (abs_value != abs_value)) ? 1 : 0;
     }
   }
-  long long scale_max_sum3;
-  scale_max_sum3 = across_some_threads<Sum, 256>(scale_max_sum_so_far, BLOCK_D / 8 - 1);
-  if (b_inside && d_lane == 0) scale_max_sum_parts_ptr[part * B + b] = scale_max_sum3;
+  long long scale_max_sum;
+  scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) scale_max_sum_parts_ptr[part * B + b] = scale_max_sum;
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_max_sum4(
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_sum_finish(
     long long* __restrict__ scale_max_sum_ptr, const long long* __restrict__ scale_max_sum_parts_ptr, Index B,
     Index BLOCK_B, Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes scale_max_sum_strides) {
@@ -603,9 +603,9 @@ __global__ void __launch_bounds__(256) scale_max_sum4(
     load<1>(&scale_max_sum_parts, scale_max_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     scale_max_sum_so_far += scale_max_sum_parts;
   }
-  long long scale_max_sum4;
-  scale_max_sum4 = across_some_threads<Sum, 256>(scale_max_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) scale_max_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_sum_strides))] = scale_max_sum4;
+  long long scale_max_sum;
+  scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) scale_max_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_sum_strides))] = scale_max_sum;
 }
 
 // d_scale_max[*b] = d_scale[*b] / 127.0
@@ -1218,18 +1218,18 @@ struct Call {
   Tensor x{"x", "[*B, D]"};
   Tensor q{"q", "[*B, D]"};
   Tensor scale{"scale", "[*B]"};
-  Tensor scale_max_{"scale_max", "[*B]"};
-  Tensor scale_max_sum_{"scale_max_sum", "[*B]"};
+  Tensor scale_max{"scale_max", "[*B]"};
+  Tensor scale_max_sum{"scale_max_sum", "[*B]"};
   Tensor d_scale{"d_scale", "[*B]"};
   Tensor d_x{"d_x", "[*B, D]"};
 
   void bind() {
     need(call.x, "the input x");
     take_input(plan, x, call.x, kFloats, {B, D});
-    lay_out(scale_max_, plan.wide, {B});
-    lay_out(scale_max_sum_, CODEGEN_INT64, {B});
-    take_saved(plan, scale_max_);
-    take_saved(plan, scale_max_sum_);
+    lay_out(scale_max, plan.wide, {B});
+    lay_out(scale_max_sum, CODEGEN_INT64, {B});
+    take_saved(plan, scale_max);
+    take_saved(plan, scale_max_sum);
   }
 
   void forward() {
@@ -1239,19 +1239,19 @@ struct Call {
     take_result(plan, q, call.q);
     if (plan.task != Task::kDescribe) need(call.scale, "the output scale");
     take_result(plan, scale, call.scale);
-    merge(B, {&x, &q, &scale, &scale_max_, &scale_max_sum_});
+    merge(B, {&x, &q, &scale, &scale_max, &scale_max_sum});
     if (!ready(plan)) return;
 
     // llm
     if (all_are(CODEGEN_FLOAT32, {&x, &scale}) && B.rank == 1 && x.address % 16 == 0 &&
         (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) && q.address % 16 == 0 &&
         (q.group_stride[0] == D || B <= 1) && (q.stride[1] == 1 || D <= 1) && scale.address % 16 == 0 &&
-        (scale.group_stride[0] == 1 || B <= 1) && scale_max_.address % 16 == 0 &&
-        (scale_max_.group_stride[0] == 1 || B <= 1) && scale_max_sum_.address % 16 == 0 &&
-        (scale_max_sum_.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
-        x.span < 2147483647 && q.span < 2147483647 && scale.span < 2147483647 && scale_max_.span < 2147483647 &&
-        scale_max_sum_.span < 2147483647 && D <= 4096 && D >= 1024) {
-      launch(plan, scale_max_sum, B, 256, x, q, scale, scale_max_, scale_max_sum_, D);
+        (scale.group_stride[0] == 1 || B <= 1) && scale_max.address % 16 == 0 &&
+        (scale_max.group_stride[0] == 1 || B <= 1) && scale_max_sum.address % 16 == 0 &&
+        (scale_max_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        x.span < 2147483647 && q.span < 2147483647 && scale.span < 2147483647 && scale_max.span < 2147483647 &&
+        scale_max_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, quantize_rows_forward_llm, B, 256, x, q, scale, scale_max, scale_max_sum, D);
       return;
     }
 
@@ -1266,10 +1266,10 @@ struct Call {
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(scale_max_sum2), shared_dtype({&x}), VECTOR_, INDEX, cdiv(B, BLOCK_B), 256,
-                      x, q, scale, scale_max_, scale_max_sum_, B, BLOCK_B, BLOCK_D, D, q.stride[1], x.stride[1], B.size,
-                      q.group_stride, scale_max_.group_stride, scale_max_sum_.group_stride, scale.group_stride,
-                      x.group_stride);
+      launch_instance(plan, CODEGEN_TEMPLATE(quantize_rows_forward), shared_dtype({&x}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B), 256, x, q, scale, scale_max, scale_max_sum, B, BLOCK_B, BLOCK_D, D, q.stride[1],
+                      x.stride[1], B.size, q.group_stride, scale_max.group_stride, scale_max_sum.group_stride,
+                      scale.group_stride, x.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
@@ -1279,17 +1279,17 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       scale_max_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       scale_max_parts2 = plan.workspace.take(scale_max_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_max), VECTOR_, cdiv(B, BLOCK_B) * scale_max_parts, 256, x,
-                   scale_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max), VECTOR_, cdiv(B, BLOCK_B) * scale_max_parts,
+                   256, x, scale_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_parts,
                    floor_quotient(4611686018427387904, scale_max_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(gcd(8, B), vector_of(scale_max_, 0)), vector_of(scale, 0));
+      VECTOR_ = gcd(gcd(gcd(8, B), vector_of(scale_max, 0)), vector_of(scale, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_max2), VECTOR_, cdiv(B, BLOCK_B), 256, scale, scale_max_,
-                   scale_max_parts2, B, BLOCK_B, BLOCK_PART, scale_max_parts, B.size, scale_max_.group_stride,
-                   scale.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale, scale_max, scale_max_parts2, B, BLOCK_B, BLOCK_PART, scale_max_parts, B.size,
+                   scale_max.group_stride, scale.group_stride);
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(q, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
@@ -1299,18 +1299,19 @@ struct Call {
       scale_max_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)),
                             1);
       scale_max_sum_parts2 = plan.workspace.take(scale_max_sum_parts * B, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_max_sum3), VECTOR_, cdiv(B, BLOCK_B) * scale_max_sum_parts, 256, x, q,
-                   scale_max_, scale_max_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_sum), VECTOR_,
+                   cdiv(B, BLOCK_B) * scale_max_sum_parts, 256, x, q, scale_max, scale_max_sum_parts2, B, BLOCK_B,
+                   BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_sum_parts,
                    floor_quotient(4611686018427387904, scale_max_sum_parts) + 1, q.stride[1], x.stride[1], B.size,
-                   q.group_stride, scale_max_.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_max_sum_, 0));
+                   q.group_stride, scale_max.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_max_sum, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_max_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_max_sum4), VECTOR_, cdiv(B, BLOCK_B), 256, scale_max_sum_,
-                   scale_max_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_max_sum_parts, B.size,
-                   scale_max_sum_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale_max_sum, scale_max_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_max_sum_parts, B.size,
+                   scale_max_sum.group_stride);
     }
   }
 
@@ -1322,20 +1323,20 @@ struct Call {
     need(call.d_scale, "the upstream gradient d_scale");
     lay_out(d_scale, plan.wide, {B});
     take_like(plan, d_scale, call.d_scale);
-    merge(B, {&x, &d_scale, &scale_max_, &scale_max_sum_, &d_x});
+    merge(B, {&x, &d_scale, &scale_max, &scale_max_sum, &d_x});
     if (!ready(plan)) return;
 
     // llm
     if (all_are(CODEGEN_FLOAT32, {&x, &d_scale, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
         (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) && d_scale.address % 16 == 0 &&
-        (d_scale.group_stride[0] == 1 || B <= 1) && scale_max_.address % 16 == 0 &&
-        (scale_max_.group_stride[0] == 1 || B <= 1) && scale_max_sum_.address % 16 == 0 &&
-        (scale_max_sum_.group_stride[0] == 1 || B <= 1) && d_x.address % 16 == 0 &&
+        (d_scale.group_stride[0] == 1 || B <= 1) && scale_max.address % 16 == 0 &&
+        (scale_max.group_stride[0] == 1 || B <= 1) && scale_max_sum.address % 16 == 0 &&
+        (scale_max_sum.group_stride[0] == 1 || B <= 1) && d_x.address % 16 == 0 &&
         (d_x.group_stride[0] == D || B <= 1) && (d_x.stride[1] == 1 || D <= 1) && D % 4 == 0 && B <= 1073741824 &&
-        D <= 1073741824 && x.span < 2147483647 && d_scale.span < 2147483647 && scale_max_.span < 2147483647 &&
-        scale_max_sum_.span < 2147483647 && d_x.span < 2147483647 && D >= 256) {
-      launch(plan, quantize_rows_backward_llm, B * ((D + 1023) / 1024), 128, x, d_scale, scale_max_, scale_max_sum_, d_x,
-             D, floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
+        D <= 1073741824 && x.span < 2147483647 && d_scale.span < 2147483647 && scale_max.span < 2147483647 &&
+        scale_max_sum.span < 2147483647 && d_x.span < 2147483647 && D >= 256) {
+      launch(plan, quantize_rows_backward_llm, B * ((D + 1023) / 1024), 128, x, d_scale, scale_max, scale_max_sum, d_x, D,
+             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
       return;
     }
 
@@ -1347,10 +1348,10 @@ struct Call {
     BLOCK_B = floor_quotient(256, D_block);
     BLOCK_D = D_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(quantize_rows_backward), shared_dtype({&x, &d_x}), VECTOR_, INDEX,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, d_scale, scale_max_, scale_max_sum_, d_x, B, BLOCK_B,
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, d_scale, scale_max, scale_max_sum, d_x, B, BLOCK_B,
                     BLOCK_D, D, cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                    d_x.stride[1], x.stride[1], B.size, d_scale.group_stride, d_x.group_stride, scale_max_.group_stride,
-                    scale_max_sum_.group_stride, x.group_stride);
+                    d_x.stride[1], x.stride[1], B.size, d_scale.group_stride, d_x.group_stride, scale_max.group_stride,
+                    scale_max_sum.group_stride, x.group_stride);
   }
 };
 

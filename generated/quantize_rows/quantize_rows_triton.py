@@ -71,7 +71,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def scale_max_sum(
+def quantize_rows_forward(
     x_ptr, q_ptr, scale_ptr, scale_max_ptr, scale_max_sum_ptr, B, D, q_stride_1, x_stride_1, B_sizes, q_strides,
     scale_max_strides, scale_max_sum_strides, scale_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -105,7 +105,7 @@ def scale_max_sum(
 
 
 @triton.jit
-def scale_max_sum2(
+def quantize_rows_forward_looped(
     x_ptr, q_ptr, scale_ptr, scale_max_ptr, scale_max_sum_ptr, B, D, q_stride_1, x_stride_1, B_sizes, q_strides,
     scale_max_strides, scale_max_sum_strides, scale_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -115,7 +115,7 @@ def scale_max_sum2(
     # lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
     # inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
     # q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
-    # scale_max_sum2[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+    # scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -136,10 +136,10 @@ def scale_max_sum2(
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
         abs_value2 = tl.abs(x2)
         scale_max_sum_so_far += tl.where(d_inside2 & ((abs_value2 == scale_max) | (abs_value2 != abs_value2)), 1, 0)
-    scale_max_sum2 = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
+    scale_max_sum = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
     scale = divide(scale_max, tl.full((), 127.0, real))
     tl.store(scale_max_ptr + locate(b, B_sizes, scale_max_strides), scale_max, mask=b_inside)
-    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum2, mask=b_inside)
+    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum, mask=b_inside)
     tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale, mask=b_inside)
     lift = tl.where(scale_max < 5.421010862427522e-20, tl.full((), 1.8446744073709552e+19, real), tl.full((), 1.0, real))
     inverse = divide(tl.full((), 1.0, real), divide(scale_max * lift, tl.full((), 127.0, real)))
@@ -153,7 +153,7 @@ def scale_max_sum2(
 
 
 @triton.jit
-def scale_max(
+def quantize_rows_forward_scale_max(
     x_ptr, scale_max_parts_ptr, B, D, parts, x_stride_1, B_sizes, x_strides, BLOCK_B: tl.constexpr,
     BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -178,7 +178,7 @@ def scale_max(
 
 
 @triton.jit
-def scale_max2(
+def quantize_rows_forward_scale_max_finish(
     scale_ptr, scale_max_ptr, scale_max_parts_ptr, B, parts, B_sizes, scale_max_strides, scale_strides,
     BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -194,13 +194,13 @@ def scale_max2(
         part_inside = part < parts
         scale_max_parts = tl.load(scale_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(part_inside, scale_max_parts, 0.0))
-    scale_max2 = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(scale_max_ptr + locate(b, B_sizes, scale_max_strides), scale_max2, mask=b_inside)
-    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max2 / 127.0, mask=b_inside)
+    scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(scale_max_ptr + locate(b, B_sizes, scale_max_strides), scale_max, mask=b_inside)
+    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max / 127.0, mask=b_inside)
 
 
 @triton.jit
-def scale_max_sum3(
+def quantize_rows_forward_scale_max_sum(
     x_ptr, q_ptr, scale_max_ptr, scale_max_sum_parts_ptr, B, D, parts, q_stride_1, x_stride_1, B_sizes, q_strides,
     scale_max_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
@@ -209,7 +209,7 @@ def scale_max_sum3(
     # lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
     # inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
     # q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
-    # scale_max_sum3[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+    # scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -231,12 +231,12 @@ def scale_max_sum3(
         tl.store(q_ptr + (q_offset + d * q_stride_1), q, mask=mask)
         abs_value = tl.abs(x)
         scale_max_sum_so_far += tl.where(d_inside & ((abs_value == scale_max) | (abs_value != abs_value)), 1, 0)
-    scale_max_sum3 = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_max_sum_parts_ptr + (part * B + b), scale_max_sum3, mask=b_inside)
+    scale_max_sum = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_max_sum_parts_ptr + (part * B + b), scale_max_sum, mask=b_inside)
 
 
 @triton.jit
-def scale_max_sum4(
+def quantize_rows_forward_scale_max_sum_finish(
     scale_max_sum_ptr, scale_max_sum_parts_ptr, B, parts, B_sizes, scale_max_sum_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -251,8 +251,8 @@ def scale_max_sum4(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         scale_max_sum_parts = tl.load(scale_max_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         scale_max_sum_so_far += scale_max_sum_parts
-    scale_max_sum4 = tl.sum(scale_max_sum_so_far, 0, keep_dims=True)
-    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum4, mask=b_inside)
+    scale_max_sum = tl.sum(scale_max_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum, mask=b_inside)
 
 
 @triton.jit
@@ -348,7 +348,7 @@ def quantize_rows_inference_looped(
 
 
 @triton.jit
-def scale_max3(
+def quantize_rows_inference_scale_max_finish(
     scale_ptr, scale_max_ptr, scale_max_parts_ptr, B, parts, B_sizes, scale_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -364,9 +364,9 @@ def scale_max3(
         part_inside = part < parts
         scale_max_parts = tl.load(scale_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(part_inside, scale_max_parts, 0.0))
-    scale_max3 = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(scale_max_ptr + b, scale_max3, mask=b_inside)
-    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max3 / 127.0, mask=b_inside)
+    scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(scale_max_ptr + b, scale_max, mask=b_inside)
+    tl.store(scale_ptr + locate(b, B_sizes, scale_strides), scale_max / 127.0, mask=b_inside)
 
 
 @triton.jit
@@ -401,9 +401,9 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, x, q, scale, scale_max_, scale_max_sum_, B_shape = call["D x q scale scale_max scale_max_sum *B"]
+    D, x, q, scale, scale_max, scale_max_sum, B_shape = call["D x q scale scale_max scale_max_sum *B"]
     B_sizes, x_strides, q_strides, scale_strides, scale_max_strides, scale_max_sum_strides = merge_axes(
-        B_shape, [x.strides, q.strides, scale.strides, scale_max_.strides, scale_max_sum_.strides],
+        B_shape, [x.strides, q.strides, scale.strides, scale_max.strides, scale_max_sum.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -420,15 +420,16 @@ def plan_forward(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
-                scale_max_sum, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
+                quantize_rows_forward, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
                 x.strides[-1], B_sizes, q_strides, scale_max_strides, scale_max_sum_strides, scale_strides, x_strides,
                 BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
-                scale_max_sum2, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
-                x.strides[-1], B_sizes, q_strides, scale_max_strides, scale_max_sum_strides, scale_strides, x_strides,
-                BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+                quantize_rows_forward_looped, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D,
+                q.strides[-1], x.strides[-1], B_sizes, q_strides, scale_max_strides, scale_max_sum_strides,
+                scale_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
+                enable_fp_fusion=False,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides)
@@ -438,8 +439,8 @@ def plan_forward(call):
         scale_max_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_max_parts", scale_max_parts * B, call.wide)
         call.launch(
-            scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D, scale_max_parts, x.strides[-1],
-            B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            quantize_rows_forward_scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D,
+            scale_max_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -448,8 +449,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
         call.launch(
-            scale_max2, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B, scale_max_parts, B_sizes,
-            scale_max_strides, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            quantize_rows_forward_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
+            scale_max_parts, B_sizes, scale_max_strides, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -458,9 +459,10 @@ def plan_forward(call):
         scale_max_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_max_sum_parts", scale_max_sum_parts * B, "int64")
         call.launch(
-            scale_max_sum3, cdiv(B, BLOCK_B) * scale_max_sum_parts, "x q scale_max scale_max_sum_parts", B, D,
-            scale_max_sum_parts, q.strides[-1], x.strides[-1], B_sizes, q_strides, scale_max_strides, x_strides,
-            BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            quantize_rows_forward_scale_max_sum, cdiv(B, BLOCK_B) * scale_max_sum_parts,
+            "x q scale_max scale_max_sum_parts", B, D, scale_max_sum_parts, q.strides[-1], x.strides[-1], B_sizes,
+            q_strides, scale_max_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, B)
         wide = (128 if B >= call.card.multiprocessors * 1024 else 32) * 2
@@ -468,8 +470,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_max_sum_parts, 1024 // BLOCK_B)
         call.launch(
-            scale_max_sum4, cdiv(B, BLOCK_B), "scale_max_sum scale_max_sum_parts", B, scale_max_sum_parts, B_sizes,
-            scale_max_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            quantize_rows_forward_scale_max_sum_finish, cdiv(B, BLOCK_B), "scale_max_sum scale_max_sum_parts", B,
+            scale_max_sum_parts, B_sizes, scale_max_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -509,8 +511,8 @@ def plan_inference(call):
         scale_max_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_max_parts", scale_max_parts * B, call.wide)
         call.launch(
-            scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D, scale_max_parts, x.strides[-1],
-            B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            quantize_rows_forward_scale_max, cdiv(B, BLOCK_B) * scale_max_parts, "x scale_max_parts", B, D,
+            scale_max_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -520,8 +522,8 @@ def plan_inference(call):
         BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
         call.allocate("scale_max", B, call.wide)
         call.launch(
-            scale_max3, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B, scale_max_parts, B_sizes, scale_strides,
-            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            quantize_rows_inference_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
+            scale_max_parts, B_sizes, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -535,9 +537,9 @@ def plan_inference(call):
 
 
 def plan_backward(call):
-    D, x, d_x, d_scale, scale_max_, scale_max_sum_, B_shape = call["D x d_x d_scale scale_max scale_max_sum *B"]
+    D, x, d_x, d_scale, scale_max, scale_max_sum, B_shape = call["D x d_x d_scale scale_max scale_max_sum *B"]
     B_sizes, x_strides, d_scale_strides, scale_max_strides, scale_max_sum_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_scale.strides, scale_max_.strides, scale_max_sum_.strides, d_x.strides],
+        B_shape, [x.strides, d_scale.strides, scale_max.strides, scale_max_sum.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -935,7 +937,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "8ad33827d9b4",
+    "1d7496e5b222",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

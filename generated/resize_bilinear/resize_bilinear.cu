@@ -420,7 +420,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
 //     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
 // d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x(
+__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_channels_first(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count_inverse, Index N, Index W, long long W_count_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -513,9 +513,9 @@ __global__ void __launch_bounds__(256) d_x(
 //     max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0)) for i in 2 if min(max(part[h] * H * 2 + oh * H * 2 + H -
 //     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
 //     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
-// d_x2[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x2(
+__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count_inverse, Index N, Index W, long long W_count_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -875,8 +875,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
 //     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
-// d_x3[n, h, w, c] = d_x_sum[n, h, w, c]
-__global__ void __launch_bounds__(256) d_x3(
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_features(
     const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -938,9 +938,9 @@ __global__ void __launch_bounds__(256) d_x3(
 //     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
-// d_x4[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x4(
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_channels_first(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count2_inverse, Index N, Index W, long long W_count2_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -1040,9 +1040,9 @@ __global__ void __launch_bounds__(256) d_x4(
 //     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
-// d_x5[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x5(
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_count2_inverse, Index N, Index W, long long W_count2_inverse, Index c_tiles,
     long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
@@ -1294,9 +1294,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward(
 //     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
 //     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
 //     1) // H ...
-// d_x6[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x6(
+__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_channels_first(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_inverse, Index N, Index W, long long W_inverse, Index c_tiles, long long c_tiles_inverse,
     Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
@@ -1386,9 +1386,9 @@ __global__ void __launch_bounds__(256) d_x6(
 //     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
 //     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
 //     1) // H ...
-// d_x7[n, h, w, c] = d_x_sum[n, h, w, c]
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_x7(
+__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
     Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
     Index H, long long H_inverse, Index N, Index W, long long W_inverse, Index c_tiles, long long c_tiles_inverse,
     Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
@@ -2012,7 +2012,7 @@ struct CallHalfPixel {
   Tensor x{"x", "[N, H, W, C]"};
   Tensor y{"y", "[N, out_h, out_w, C]"};
   Tensor d_y{"d_y", "[N, out_h, out_w, C]"};
-  Tensor d_x_{"d_x", "[N, H, W, C]"};
+  Tensor d_x{"d_x", "[N, H, W, C]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2073,8 +2073,8 @@ struct CallHalfPixel {
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {N, H, W, C}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
+    lay_out(d_x, x.view.dtype, {N, H, W, C}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
     if (!call.d_x) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2089,36 +2089,38 @@ struct CallHalfPixel {
     const auto term4 = largest({plan.reach, floor_quotient(W + params.out_w + 1, W * 2) * W * 4 + floor_quotient(params.out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * params.out_w * 6, floor_quotient(H + params.out_h + 1, H * 2) * H * 4 + floor_quotient(params.out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * params.out_h * 6, term2 + params.out_h * 4, term3 + params.out_w * 4, H * params.out_h * 2 + params.out_h * 3 + H, W * params.out_w * 2 + params.out_w * 3 + W}) <= 1073741824;
     INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x_, 2));
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
       BLOCK_W = W_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
-                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward_channels_first),
+                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
                       floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
-                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
                       floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
                       1.0 / double(params.out_h * 2) * (1.0 / double(params.out_w * 2)));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x_, 3));
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
       BLOCK_C = C_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x2), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
-                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
+                      floor_quotient(4611686018427387904, H * 2) + 1, N, W,
                       floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
-                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
@@ -2139,7 +2141,7 @@ struct CallAlignCorners {
   Tensor x{"x", "[N, H, W, C]"};
   Tensor y{"y", "[N, out_h, out_w, C]"};
   Tensor d_y{"d_y", "[N, out_h, out_w, C]"};
-  Tensor d_x_{"d_x", "[N, H, W, C]"};
+  Tensor d_x{"d_x", "[N, H, W, C]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2210,8 +2212,8 @@ struct CallAlignCorners {
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {N, H, W, C}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
+    lay_out(d_x, x.view.dtype, {N, H, W, C}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
     if (!call.d_x) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2220,14 +2222,13 @@ struct CallAlignCorners {
     if (!ready(plan)) return;
 
     // features
-    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x_}) && C == 256 && H == 64 && W == 64 && params.out_h == 128 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && C == 256 && H == 64 && W == 64 && params.out_h == 128 &&
         params.out_w == 128 && x.address % 16 == 0 && (x.stride[0] == 1048576 || N <= 1) && x.stride[1] == 16384 &&
         x.stride[2] == 256 && x.stride[3] == 1 && d_y.address % 16 == 0 && (d_y.stride[0] == 4194304 || N <= 1) &&
-        d_y.stride[1] == 32768 && d_y.stride[2] == 256 && d_y.stride[3] == 1 && d_x_.address % 16 == 0 &&
-        (d_x_.stride[0] == 1048576 || N <= 1) && d_x_.stride[1] == 16384 && d_x_.stride[2] == 256 &&
-        d_x_.stride[3] == 1 && N <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 &&
-        d_x_.span < 2147483647) {
-      launch(plan, d_x3, (N + 1) / 2 * 32 * 32 * 2, 256, d_y, d_x_, N);
+        d_y.stride[1] == 32768 && d_y.stride[2] == 256 && d_y.stride[3] == 1 && d_x.address % 16 == 0 &&
+        (d_x.stride[0] == 1048576 || N <= 1) && d_x.stride[1] == 16384 && d_x.stride[2] == 256 && d_x.stride[3] == 1 &&
+        N <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647) {
+      launch(plan, resize_bilinear_align_corners_backward_features, (N + 1) / 2 * 32 * 32 * 2, 256, d_y, d_x, N);
       return;
     }
 
@@ -2240,36 +2241,38 @@ struct CallAlignCorners {
     const auto term6 = largest({plan.reach, term3 + most(params.out_h - 1, 1) * 2 + H * 6, term5 + floor_quotient(most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1) + 1, most(W - 1, 1)) * W * 3 + W * 6, most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1), most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1)}) <= 1073741824;
     INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x_, 2));
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
       BLOCK_W = W_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x4), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
-                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1,
-                      N, W, floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
-                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward_channels_first),
+                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
+                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
                       floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
                       floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
                       1.0 / double(most(params.out_h - 1, 1)) * (1.0 / double(most(params.out_w - 1, 1))));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x_, 3));
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
       BLOCK_C = C_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x5), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
-                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1,
-                      N, W, floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
-                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
+                      floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
+                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
                       floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
@@ -2290,7 +2293,7 @@ struct CallAsymmetric {
   Tensor x{"x", "[N, H, W, C]"};
   Tensor y{"y", "[N, out_h, out_w, C]"};
   Tensor d_y{"d_y", "[N, out_h, out_w, C]"};
-  Tensor d_x_{"d_x", "[N, H, W, C]"};
+  Tensor d_x{"d_x", "[N, H, W, C]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -2351,8 +2354,8 @@ struct CallAsymmetric {
   }
 
   void backward() {
-    lay_out(d_x_, x.view.dtype, {N, H, W, C}, {&x});
-    take_gradient(plan, d_x_, call.d_x, x);
+    lay_out(d_x, x.view.dtype, {N, H, W, C}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
     if (!call.d_x) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -2365,36 +2368,37 @@ struct CallAsymmetric {
     const auto term = largest({plan.reach, floor_quotient(floor_quotient(params.out_w + 1, W) * W * 3 + W * 6, params.out_w) * params.out_w + floor_quotient(params.out_w + 1, W) * W * 3 + W * 6 + W * params.out_w * 6 + params.out_w * 2, floor_quotient(floor_quotient(params.out_h + 1, H) * H * 3 + H * 6, params.out_h) * params.out_h + floor_quotient(params.out_h + 1, H) * H * 3 + H * 6 + H * params.out_h * 6 + params.out_h * 2}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x_, 2));
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
       BLOCK_W = W_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x6), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
-                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward_channels_first),
+                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
                       floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
-                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),
                       floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
                       1.0 / double(params.out_h) * (1.0 / double(params.out_w)));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x_, 3));
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
       BLOCK_C = C_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(d_x7), shared_dtype({&x, &d_y, &d_x_}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x_,
-                      BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
-                      floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x_.stride[0], d_x_.stride[1],
-                      d_x_.stride[2], d_x_.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N,
+                      W, floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
                       floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
                       floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),

@@ -167,7 +167,7 @@ def resize_bilinear_half_pixel_forward(
 
 
 @triton.jit
-def d_x(
+def resize_bilinear_half_pixel_backward_channels_first(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -236,7 +236,7 @@ def d_x(
 
 
 @triton.jit
-def d_x2(
+def resize_bilinear_half_pixel_backward(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -251,7 +251,7 @@ def d_x2(
     #     max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0)) for i in 2 if min(max(part[h] * H * 2 + oh * H * 2 + H -
     #     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
     #     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
-    # d_x2[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -411,7 +411,7 @@ def resize_bilinear_align_corners_forward(
 
 
 @triton.jit
-def d_x3(
+def resize_bilinear_align_corners_backward_channels_first(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -429,7 +429,7 @@ def d_x3(
     #     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
     #     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
     #     ...
-    # d_x3[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -490,7 +490,7 @@ def d_x3(
 
 
 @triton.jit
-def d_x4(
+def resize_bilinear_align_corners_backward(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -508,7 +508,7 @@ def d_x4(
     #     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
     #     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
     #     ...
-    # d_x4[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -659,7 +659,7 @@ def resize_bilinear_asymmetric_forward(
 
 
 @triton.jit
-def d_x5(
+def resize_bilinear_asymmetric_backward_channels_first(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -675,7 +675,7 @@ def d_x5(
     #     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
     #     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
     #     1) // H ...
-    # d_x5[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -726,7 +726,7 @@ def d_x5(
 
 
 @triton.jit
-def d_x6(
+def resize_bilinear_asymmetric_backward(
     d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
@@ -742,7 +742,7 @@ def d_x6(
     #     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
     #     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
     #     1) // H ...
-    # d_x6[n, h, w, c] = d_x_sum[n, h, w, c]
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
     N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
     program = tl.program_id(0).to(INDEX)
@@ -877,11 +877,11 @@ def plan_forward_half_pixel(call):
 
 
 def plan_backward_half_pixel(call):
-    W, out_w, H, out_h, d_x_, N, C, d_y = call["W out_w H out_h d_x N C d_y"]
+    W, out_w, H, out_h, d_x, N, C, d_y = call["W out_w H out_h d_x N C d_y"]
     part = max(call.reach, floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * out_w * 6, floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * out_h * 6, floordiv(floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + out_h, out_h * 2) * out_h * 2 + H * out_h * 6 + out_h * 4, floordiv(floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + out_w, out_w * 2) * out_w * 2 + W * out_w * 6 + out_w * 4, H * out_h * 2 + out_h * 3 + H, W * out_w * 2 + out_w * 3 + W) <= 1073741824
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
-        VECTOR = math.gcd(8, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[3])
+        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
         count = N * C * H * W
         blocks = fill(128, N, C, H, W)
         c_factor = min(8, power_below(power_above(C) // blocks[1]))
@@ -895,15 +895,16 @@ def plan_backward_half_pixel(call):
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
         BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
         call.launch(
-            d_x, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            resize_bilinear_half_pixel_backward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-            W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
+            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
     else:
         VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x_.strides[0], d_x_.strides[1],
-            d_x_.strides[2])
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
+            d_x.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         blocks = fill(vector * 128, N, H, W, C)
@@ -914,9 +915,10 @@ def plan_backward_half_pixel(call):
         factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
         call.launch(
-            d_x2, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            resize_bilinear_half_pixel_backward,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-            W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
+            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
 
@@ -970,13 +972,13 @@ def plan_forward_align_corners(call):
 
 
 def plan_backward_align_corners(call):
-    out_h, H, out_w, W, d_x_, N, C, d_y, x = call["out_h H out_w W d_x N C d_y x"]
+    out_h, H, out_w, W, d_x, N, C, d_y, x = call["out_h H out_w W d_x N C d_y x"]
     part = ((max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3 + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + H * 6 + 6) // max(out_h - 1, 1) * max(out_h - 1, 1) + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3
     part2 = max(out_w - 1, 1) * 2 + max(out_w - 1, 1) * (((max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6 + 6) // max(out_w - 1, 1))
     part3 = max(call.reach, part + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + max(out_h - 1, 1) * 2 + H * 6, part2 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6, max(out_h - 1, 1) * H + max(out_h - 1, 1), max(out_w - 1, 1) * W + max(out_w - 1, 1)) <= 1073741824
     INDEX = "int32" if part3 else "int64"
     if call.layout == 1:
-        VECTOR = math.gcd(8, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[3])
+        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
         count = N * C * H * W
         blocks = fill(128, N, C, H, W)
         c_factor = min(8, power_below(power_above(C) // blocks[1]))
@@ -990,15 +992,16 @@ def plan_backward_align_corners(call):
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
         BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
         call.launch(
-            d_x3, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            resize_bilinear_align_corners_backward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
-            BLOCK_N, BLOCK_W, C, H, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
-            d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
+            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
     else:
         VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x_.strides[0], d_x_.strides[1],
-            d_x_.strides[2])
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
+            d_x.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         blocks = fill(vector * 128, N, H, W, C)
@@ -1012,11 +1015,11 @@ def plan_backward_align_corners(call):
         if found := tuned(TUNED_ALIGN_CORNERS_BACKWARD, (call.card.name, itemsize(x), C, H, W, out_h, out_w), (N,)):
             BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C, warps = found
         call.launch(
-            d_x4, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            resize_bilinear_align_corners_backward,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
-            BLOCK_N, BLOCK_W, C, H, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3],
-            d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
-            num_warps=warps,
+            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
+            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide, num_warps=warps,
         )
 
 
@@ -1065,11 +1068,11 @@ def plan_forward_asymmetric(call):
 
 
 def plan_backward_asymmetric(call):
-    out_w, W, out_h, H, d_x_, N, C, d_y = call["out_w W out_h H d_x N C d_y"]
+    out_w, W, out_h, H, d_x, N, C, d_y = call["out_w W out_h H d_x N C d_y"]
     part = max(call.reach, floordiv(floordiv(out_w + 1, W) * W * 3 + W * 6, out_w) * out_w + floordiv(out_w + 1, W) * W * 3 + W * 6 + W * out_w * 6 + out_w * 2, floordiv(floordiv(out_h + 1, H) * H * 3 + H * 6, out_h) * out_h + floordiv(out_h + 1, H) * H * 3 + H * 6 + H * out_h * 6 + out_h * 2) <= 1073741824
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
-        VECTOR = math.gcd(8, W, d_x_.strides[0], d_x_.strides[1], d_x_.strides[3])
+        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
         count = N * C * H * W
         blocks = fill(128, N, C, H, W)
         c_factor = min(8, power_below(power_above(C) // blocks[1]))
@@ -1083,15 +1086,16 @@ def plan_backward_asymmetric(call):
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
         BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
         call.launch(
-            d_x5, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            resize_bilinear_asymmetric_backward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
-            d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
+            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
     else:
         VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x_.strides[0], d_x_.strides[1],
-            d_x_.strides[2])
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
+            d_x.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         blocks = fill(vector * 128, N, H, W, C)
@@ -1102,9 +1106,10 @@ def plan_backward_asymmetric(call):
         factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
         call.launch(
-            d_x6, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            resize_bilinear_asymmetric_backward,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
-            d_x_.strides[0], d_x_.strides[1], d_x_.strides[2], d_x_.strides[3], d_y.strides[0], d_y.strides[1],
+            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
             d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
         )
 
@@ -1521,7 +1526,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "2ccfed3c0347",
+    "b6be8bd3c786",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

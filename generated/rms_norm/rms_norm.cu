@@ -289,7 +289,7 @@ struct Divisor {
 // scale_sum[*b] = sum(x[*b, d] ** 2.0 for d in D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = x[*b, d] * scale[*b] * weight[d]
-__global__ void __launch_bounds__(256) scale_sum(
+__global__ void __launch_bounds__(256) rms_norm_forward_llm(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, float* __restrict__ y_ptr,
     float* __restrict__ scale_sum_ptr, bool weight_present, int D, float eps) {
   const int program = blockIdx.x;
@@ -325,11 +325,11 @@ __global__ void __launch_bounds__(256) scale_sum(
   }
 }
 
-// scale_sum2[*b] = sum(x[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
+// scale_sum[*b] = sum(x[*b, d] ** 2.0 for d in D)
+// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = x[*b, d] * scale[*b] * weight[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum2(
+__global__ void __launch_bounds__(256) rms_norm_forward(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> y_ptr, real* __restrict__ scale_sum_ptr, bool weight_present,
     Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index weight_stride_0, Index x_stride_1, Index y_stride_1,
     double eps, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides,
@@ -354,10 +354,10 @@ __global__ void __launch_bounds__(256) scale_sum2(
       scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
     }
   }
-  real scale_sum2;
-  scale_sum2 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum2, b_inside && d_lane == 0);
-  const real scale = rsqrt(scale_sum2 / real(D) + real(eps));
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum, b_inside && d_lane == 0);
+  const real scale = rsqrt(scale_sum / real(D) + real(eps));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
     const Index d2 = d_start2 + d_lane * VECTOR;
@@ -384,9 +384,9 @@ __global__ void __launch_bounds__(256) scale_sum2(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// scale_sum3[*b] = sum(x[*b, d] ** 2.0 for d in D)
+// scale_sum[*b] = sum(x[*b, d] ** 2.0 for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum3(
+__global__ void __launch_bounds__(256) rms_norm_forward_scale_sum(
     Data<Float> x_ptr, real* __restrict__ scale_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
     Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes x_strides) {
@@ -412,14 +412,14 @@ __global__ void __launch_bounds__(256) scale_sum3(
       scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
     }
   }
-  real scale_sum3;
-  scale_sum3 = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
-  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum3, b_inside && d_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  store_one(scale_sum_parts_ptr + (part * B + b), scale_sum, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) scale_sum4(
+__global__ void __launch_bounds__(256) rms_norm_forward_scale_sum_finish(
     real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes scale_sum_strides) {
   const Index program = blockIdx.x;
@@ -435,9 +435,9 @@ __global__ void __launch_bounds__(256) scale_sum4(
     load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     scale_sum_so_far += scale_sum_parts;
   }
-  real scale_sum4;
-  scale_sum4 = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum4, b_inside && part_lane == 0);
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum, b_inside && part_lane == 0);
 }
 
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
@@ -488,7 +488,7 @@ __global__ void __launch_bounds__(256) rms_norm_forward_y(
 // d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
 // d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * x[*b, d])
 // d_weight_sum[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
-__global__ void __launch_bounds__(256) d_weight_sum(
+__global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr,
     const float* __restrict__ scale_sum_ptr, float* __restrict__ d_x_ptr, float* __restrict__ d_weight_sum_parts_ptr,
     bool d_x_present, bool weight_present, int B, int D, int parts, float eps) {
@@ -562,7 +562,7 @@ __global__ void __launch_bounds__(256) d_weight_sum(
 // Combines the partial results in a fixed order.
 // d_weight_sum[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
 // d_weight[d] = d_weight_sum[d]
-__global__ void __launch_bounds__(64) d_weight(
+__global__ void __launch_bounds__(64) rms_norm_backward_llm_d_weight_sum(
     float* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, int D,
     int parts) {
   const int program = blockIdx.x;
@@ -668,9 +668,9 @@ __global__ void __launch_bounds__(256) rms_norm_backward_d_scale(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // d_weight_sum[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
-// d_weight2[d] = d_weight_sum[d]
+// d_weight[d] = d_weight_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight2(
+__global__ void __launch_bounds__(256) rms_norm_backward_d_weight_sum(
     Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ scale_sum_ptr, Data<Float> d_weight_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
     Index count, Index d_weight_stride_0, Index d_y_stride_1, Index parts, long long parts_inverse, Index x_stride_1,
@@ -708,24 +708,24 @@ __global__ void __launch_bounds__(256) d_weight2(
       d_weight_so_far[d_slot] = b_inside ? d_weight_so_far[d_slot] + d_y[d_slot] * x[d_slot] * scale : d_weight_so_far[d_slot];
     }
   }
-  real d_weight2[8];
+  real d_weight[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight2[d_slot] = across_some_threads<Sum, 256>(d_weight_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_weight[d_slot] = across_some_threads<Sum, 256>(d_weight_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight2[d_slot], parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight[d_slot], parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight2[d_slot], d_weight_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight[d_slot], d_weight_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight3(
+__global__ void __launch_bounds__(256) rms_norm_backward_d_weight_sum_finish(
     Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_D,
     Index BLOCK_PART, Index D, Index d_weight_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -741,15 +741,15 @@ __global__ void __launch_bounds__(256) d_weight3(
     load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * D + d), d_inside && part < parts);
     d_weight_so_far += d_weight_sum_parts;
   }
-  real d_weight3;
-  d_weight3 = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight3, d_weight_present && d_inside && part_lane == 0);
+  real d_weight;
+  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_scale[*b] = sum(d_y[*b, d] * weight[d] * x[*b, d] for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_scale(
+__global__ void __launch_bounds__(256) rms_norm_backward_d_scale2(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, real* __restrict__ d_scale_parts_ptr,
     bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index d_y_stride_1, Index parts,
     long long parts_inverse, Index weight_stride_0, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
@@ -794,7 +794,7 @@ __global__ void __launch_bounds__(256) d_scale(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_scale2(
+__global__ void __launch_bounds__(256) rms_norm_backward_d_scale_finish(
     real* __restrict__ d_scale_ptr, const real* __restrict__ d_scale_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts) {
   const Index program = blockIdx.x;
@@ -810,19 +810,19 @@ __global__ void __launch_bounds__(256) d_scale2(
     load<1>(&d_scale_parts, d_scale_parts_ptr + (part * B + b), b_inside && part < parts);
     d_scale_so_far += d_scale_parts;
   }
-  real d_scale2;
-  d_scale2 = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(d_scale_ptr + b, d_scale2, b_inside && part_lane == 0);
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(d_scale_ptr + b, d_scale, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
 // d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * x[*b, d])
-// d_weight_sum2[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
-// d_weight[d] = d_weight_sum2[d]
+// d_weight_sum[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
+// d_weight[d] = d_weight_sum[d]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_weight_sum2(
+__global__ void __launch_bounds__(256) rms_norm_backward_d_weight_sum2(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ scale_sum_ptr,
     Data<Float> d_x_ptr, const real* __restrict__ d_scale_ptr, real* __restrict__ d_weight_sum_parts_ptr,
     bool d_x_present, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count,
@@ -884,14 +884,14 @@ __global__ void __launch_bounds__(256) d_weight_sum2(
       d_weight_sum_so_far[d_slot] = b_inside ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * x[d_slot] * scale : d_weight_sum_so_far[d_slot];
     }
   }
-  real d_weight_sum2[8];
+  real d_weight_sum[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight_sum2[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+    d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum2[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot], d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -1426,24 +1426,24 @@ struct Call {
   Tensor x{"x", "[*B, D]"};
   Tensor weight{"weight", "[D]"};
   Tensor y{"y", "[*B, D]"};
-  Tensor scale_sum_{"scale_sum", "[*B]"};
+  Tensor scale_sum{"scale_sum", "[*B]"};
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_x{"d_x", "[*B, D]"};
-  Tensor d_weight_{"d_weight", "[D]"};
+  Tensor d_weight{"d_weight", "[D]"};
 
   void bind() {
     need(call.x, "the input x");
     take_input(plan, x, call.x, kFloats, {B, D});
     take_input(plan, weight, call.weight, kFloats, {D});
-    lay_out(scale_sum_, plan.wide, {B});
-    take_saved(plan, scale_sum_);
+    lay_out(scale_sum, plan.wide, {B});
+    take_saved(plan, scale_sum);
   }
 
   void forward() {
     lay_out(y, x.view.dtype, {B, D}, {&x});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
-    merge(B, {&x, &y, &scale_sum_});
+    merge(B, {&x, &y, &scale_sum});
     if (!ready(plan)) return;
 
     // llm
@@ -1451,10 +1451,10 @@ struct Call {
         (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
         y.address % 16 == 0 && (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) &&
-        scale_sum_.address % 16 == 0 && (scale_sum_.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 &&
+        scale_sum.address % 16 == 0 && (scale_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 &&
         D <= 1073741824 && x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        y.span < 2147483647 && scale_sum_.span < 2147483647 && D <= 4096 && D >= 1024) {
-      launch(plan, scale_sum, B, 256, x, weight, y, scale_sum_, weight.present, D, params.eps);
+        y.span < 2147483647 && scale_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, rms_norm_forward_llm, B, 256, x, weight, y, scale_sum, weight.present, D, params.eps);
       return;
     }
 
@@ -1469,9 +1469,9 @@ struct Call {
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(scale_sum2), shared_dtype({&x, &weight, &y}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B), 256, x, weight, y, scale_sum_, weight.present, B, BLOCK_B, BLOCK_D, D,
-                      weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, scale_sum_.group_stride,
+      launch_instance(plan, CODEGEN_TEMPLATE(rms_norm_forward), shared_dtype({&x, &weight, &y}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B), 256, x, weight, y, scale_sum, weight.present, B, BLOCK_B, BLOCK_D, D,
+                      weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, scale_sum.group_stride,
                       x.group_stride, y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
@@ -1482,63 +1482,64 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       scale_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum3), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts, 256, x,
-                   scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts, 256,
+                   x, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
                    floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum_, 0));
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(scale_sum4), VECTOR_, cdiv(B, BLOCK_B), 256, scale_sum_, scale_sum_parts2, B,
-                   BLOCK_B, BLOCK_PART, scale_sum_parts, B.size, scale_sum_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256, scale_sum,
+                   scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size, scale_sum.group_stride);
       VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(y, 1));
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
-                   weight, y, scale_sum_, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   weight, y, scale_sum, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, weight.stride[0], x.stride[1],
-                   y.stride[1], params.eps, B.size, scale_sum_.group_stride, x.group_stride, y.group_stride);
+                   y.stride[1], params.eps, B.size, scale_sum.group_stride, x.group_stride, y.group_stride);
     }
   }
 
   void backward() {
     lay_out(d_x, x.view.dtype, {B, D}, {&x});
     take_gradient(plan, d_x, call.d_x, x);
-    lay_out(d_weight_, weight.view.dtype, {D}, {&weight});
-    take_gradient(plan, d_weight_, call.d_weight, weight);
+    lay_out(d_weight, weight.view.dtype, {D}, {&weight});
+    take_gradient(plan, d_weight, call.d_weight, weight);
     if (!call.d_x && !call.d_weight) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, D});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &scale_sum_, &d_x});
+    merge(B, {&x, &d_y, &scale_sum, &d_x});
     if (!ready(plan)) return;
 
     // llm
-    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &d_y, &d_x, &d_weight_}) && B.rank == 1 && x.address % 16 == 0 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &d_y, &d_x, &d_weight}) && B.rank == 1 && x.address % 16 == 0 &&
         (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
         (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
         d_y.address % 16 == 0 && (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-        scale_sum_.address % 16 == 0 && (scale_sum_.group_stride[0] == 1 || B <= 1) &&
+        scale_sum.address % 16 == 0 && (scale_sum.group_stride[0] == 1 || B <= 1) &&
         (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) &&
-        (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) && (!d_weight_.present || d_weight_.address % 16 == 0) &&
-        (!d_weight_.present || (d_weight_.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 &&
+        (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) && (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 &&
         D <= 1073741824 && x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-        d_y.span < 2147483647 && scale_sum_.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-        (!d_weight_.present || d_weight_.span < 2147483647) && D <= 4096 &&
+        d_y.span < 2147483647 && scale_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && D <= 4096 &&
         most(least(B, multiprocessors(plan) * 2), 1) * D <= 1073741824 && D >= 1024) {
       int64_t d_scale_parts = 0;
       Buffer d_weight_sum_parts;
       d_scale_parts = most(least(B, multiprocessors(plan) * 2), 1);
       d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_weight_.present) {
-        launch(plan, d_weight_sum, d_scale_parts, 256, x, weight, d_y, scale_sum_, d_x, d_weight_sum_parts, d_x.present,
-               weight.present, B, D, d_scale_parts, params.eps);
+      if (d_x.present || d_weight.present) {
+        launch(plan, rms_norm_backward_llm_d_scale, d_scale_parts, 256, x, weight, d_y, scale_sum, d_x,
+               d_weight_sum_parts, d_x.present, weight.present, B, D, d_scale_parts, params.eps);
       }
-      if (d_weight_.present) {
-        launch(plan, d_weight, (D + 7) / 8, 64, d_weight_, d_weight_sum_parts, d_weight_.present, D, d_scale_parts);
+      if (d_weight.present) {
+        launch(plan, rms_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_weight_sum_parts, d_weight.present,
+               D, d_scale_parts);
       }
       return;
     }
@@ -1546,7 +1547,7 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_weight_sum_parts = 0,
             count = 0, BLOCK_PART = 0, d_scale_parts = 0;
-    Buffer d_weight_sum_parts2, d_scale_parts2, d_scale_;
+    Buffer d_weight_sum_parts2, d_scale_parts2, d_scale;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       if (d_x.present) {
@@ -1557,13 +1558,13 @@ struct Call {
         BLOCK_B = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_scale),
-                        shared_dtype({&x, &weight, &d_y, &d_x, &d_weight_}), VECTOR_, INDEX, cdiv(B, BLOCK_B), 256, x,
-                        weight, d_y, scale_sum_, d_x, d_x.present, weight.present, B, BLOCK_B, BLOCK_D, D,
-                        d_x.stride[1], d_y.stride[1], weight.stride[0], x.stride[1], params.eps, B.size,
-                        d_x.group_stride, d_y.group_stride, scale_sum_.group_stride, x.group_stride);
+                        shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX, cdiv(B, BLOCK_B), 256, x,
+                        weight, d_y, scale_sum, d_x, d_x.present, weight.present, B, BLOCK_B, BLOCK_D, D, d_x.stride[1],
+                        d_y.stride[1], weight.stride[0], x.stride[1], params.eps, B.size, d_x.group_stride,
+                        d_y.group_stride, scale_sum.group_stride, x.group_stride);
       }
-      if (d_weight_.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight_, 0));
+      if (d_weight.present) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight, 0));
         BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
                   8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1573,20 +1574,20 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(d_weight2), shared_dtype({&x, &weight, &d_y, &d_x, &d_weight_}), VECTOR_,
-                        INDEX, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, scale_sum_, d_weight_,
-                        d_weight_sum_parts2, d_weight_.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
-                        d_weight_.stride[0], d_y.stride[1], d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], params.eps, B.size,
-                        d_y.group_stride, scale_sum_.group_stride, x.group_stride);
+        launch_instance(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
+                        cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, scale_sum, d_weight, d_weight_sum_parts2,
+                        d_weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_weight.stride[0], d_y.stride[1],
+                        d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
+                        params.eps, B.size, d_y.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight_, 0));
+          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
           BLOCK_D = floor_quotient(256, BLOCK_PART);
-          launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight_,
-                       d_weight_sum_parts2, d_weight_.present, BLOCK_D, BLOCK_PART, D, d_weight_.stride[0],
+          launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                       d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_PART, D, d_weight.stride[0],
                        d_weight_sum_parts);
         }
       }
@@ -1599,18 +1600,18 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       d_scale_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_scale), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256, x, weight, d_y,
-                   d_scale_parts2, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1],
-                   d_scale_parts, floor_quotient(4611686018427387904, d_scale_parts) + 1, weight.stride[0], x.stride[1],
-                   B.size, d_y.group_stride, x.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256,
+                   x, weight, d_y, d_scale_parts2, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   d_y.stride[1], d_scale_parts, floor_quotient(4611686018427387904, d_scale_parts) + 1,
+                   weight.stride[0], x.stride[1], B.size, d_y.group_stride, x.group_stride);
       VECTOR_ = gcd(8, B);
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      d_scale_ = plan.workspace.take(B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_scale2), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale_, d_scale_parts2, B,
-                   BLOCK_B, BLOCK_PART, d_scale_parts);
+      d_scale = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale,
+                   d_scale_parts2, B, BLOCK_B, BLOCK_PART, d_scale_parts);
       VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
                 1));
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
@@ -1620,18 +1621,20 @@ struct Call {
       d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
                            1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_weight_sum2), VECTOR_, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x,
-                   weight, d_y, scale_sum_, d_x, d_scale_, d_weight_sum_parts2, d_x.present, weight.present, B, BLOCK_B,
-                   BLOCK_D, D, cdiv(B, BLOCK_B), d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_weight_sum2), VECTOR_,
+                   cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight, d_y, scale_sum, d_x, d_scale,
+                   d_weight_sum_parts2, d_x.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
+                   d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
                    floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, weight.stride[0], x.stride[1],
-                   params.eps, B.size, d_x.group_stride, d_y.group_stride, scale_sum_.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_weight_, 0));
+                   params.eps, B.size, d_x.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_weight3), VECTOR_, cdiv(D, BLOCK_D), 256, d_weight_, d_weight_sum_parts2,
-                   d_weight_.present, BLOCK_D, BLOCK_PART, D, d_weight_.stride[0], d_weight_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                   d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_PART, D, d_weight.stride[0],
+                   d_weight_sum_parts);
     }
   }
 };

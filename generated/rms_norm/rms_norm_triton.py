@@ -53,7 +53,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def scale_sum(
+def rms_norm_forward(
     x_ptr, weight_ptr, y_ptr, scale_sum_ptr, eps_ptr, B, D, weight_stride_0, x_stride_1, y_stride_1, eps: tl.float64,
     B_sizes, scale_sum_strides, x_strides, y_strides, eps_present: tl.constexpr, weight_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -81,13 +81,13 @@ def scale_sum(
 
 
 @triton.jit
-def scale_sum2(
+def rms_norm_forward_looped(
     x_ptr, weight_ptr, y_ptr, scale_sum_ptr, eps_ptr, B, D, weight_stride_0, x_stride_1, y_stride_1, eps: tl.float64,
     B_sizes, scale_sum_strides, x_strides, y_strides, eps_present: tl.constexpr, weight_present: tl.constexpr,
     BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # scale_sum2[*b] = sum(x[*b, d] ** 2.0 for d in D)
-    # scale[*b] = rsqrt(scale_sum2[*b] / float(D) + eps)
+    # scale_sum[*b] = sum(x[*b, d] ** 2.0 for d in D)
+    # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = x[*b, d] * scale[*b] * weight[d]
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
@@ -103,9 +103,9 @@ def scale_sum2(
         d_inside = d < D
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
-    scale_sum2 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum2, mask=b_inside)
-    scale = libdevice.rsqrt(divide(scale_sum2, D.to(real)) + eps)
+    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
+    scale = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
@@ -118,12 +118,12 @@ def scale_sum2(
 
 
 @triton.jit
-def scale_sum3(
+def rms_norm_forward_scale_sum(
     x_ptr, scale_sum_parts_ptr, B, D, parts, x_stride_1, B_sizes, x_strides, BLOCK_B: tl.constexpr,
     BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # scale_sum3[*b] = sum(x[*b, d] ** 2.0 for d in D)
+    # scale_sum[*b] = sum(x[*b, d] ** 2.0 for d in D)
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -137,12 +137,12 @@ def scale_sum3(
         d_inside = d < D
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
-    scale_sum3 = tl.sum(scale_sum_so_far, 1, keep_dims=True)
-    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum3, mask=b_inside)
+    scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
+    tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum, mask=b_inside)
 
 
 @triton.jit
-def scale_sum4(
+def rms_norm_forward_scale_sum_finish(
     scale_sum_ptr, scale_sum_parts_ptr, B, parts, B_sizes, scale_sum_strides, BLOCK_B: tl.constexpr,
     BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -157,8 +157,8 @@ def scale_sum4(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         scale_sum_so_far += scale_sum_parts
-    scale_sum4 = tl.sum(scale_sum_so_far, 0, keep_dims=True)
-    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum4, mask=b_inside)
+    scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
 
 
 @triton.jit
@@ -189,7 +189,7 @@ def rms_norm_forward_y(
 
 
 @triton.jit
-def d_weight_sum(
+def rms_norm_backward_d_scale(
     x_ptr, weight_ptr, d_y_ptr, scale_sum_ptr, d_x_ptr, d_weight_sum_parts_ptr, eps_ptr, B, D, d_x_stride_1,
     d_y_stride_1, parts, weight_stride_0, x_stride_1, eps: tl.float64, B_sizes, d_x_strides, d_y_strides,
     scale_sum_strides, x_strides, d_x_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr,
@@ -232,7 +232,7 @@ def d_weight_sum(
 
 
 @triton.jit
-def d_weight(
+def rms_norm_backward_d_weight_sum(
     d_weight_ptr, d_weight_sum_parts_ptr, D, d_weight_stride_0, parts, d_weight_present: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -254,7 +254,7 @@ def d_weight(
 
 
 @triton.jit
-def d_scale(
+def rms_norm_backward_d_scale2(
     x_ptr, weight_ptr, d_y_ptr, d_scale_parts_ptr, B, D, d_y_stride_1, parts, weight_stride_0, x_stride_1, B_sizes,
     d_y_strides, x_strides, weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -283,7 +283,7 @@ def d_scale(
 
 
 @triton.jit
-def d_scale2(
+def rms_norm_backward_d_scale_finish(
     d_scale_ptr, d_scale_parts_ptr, B, parts, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -298,12 +298,12 @@ def d_scale2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_scale_parts = tl.load(d_scale_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         d_scale_so_far += d_scale_parts
-    d_scale2 = tl.sum(d_scale_so_far, 0, keep_dims=True)
-    tl.store(d_scale_ptr + b, d_scale2, mask=b_inside)
+    d_scale = tl.sum(d_scale_so_far, 0, keep_dims=True)
+    tl.store(d_scale_ptr + b, d_scale, mask=b_inside)
 
 
 @triton.jit
-def d_weight_sum2(
+def rms_norm_backward_d_weight_sum2(
     x_ptr, weight_ptr, d_y_ptr, scale_sum_ptr, d_x_ptr, d_scale_ptr, d_weight_sum_parts_ptr, eps_ptr, B, D,
     d_x_stride_1, d_y_stride_1, parts, weight_stride_0, x_stride_1, eps: tl.float64, B_sizes, d_x_strides, d_y_strides,
     scale_sum_strides, x_strides, d_x_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr,
@@ -313,8 +313,8 @@ def d_weight_sum2(
     # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
     # d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * x[*b, d])
-    # d_weight_sum2[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
-    # d_weight[d] = d_weight_sum2[d]
+    # d_weight_sum[d] = sum(d_y[*b, d] * x[*b, d] * scale[*b] for b in B)
+    # d_weight[d] = d_weight_sum[d]
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
     eps = tl.cast(eps, real)
@@ -340,12 +340,12 @@ def d_weight_sum2(
         d_x = d_y * weight_or_default * scale + d_scale_sum * (2.0 * x)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         d_weight_sum_so_far += tl.where(b_inside, d_y * x * scale, 0.0)
-    d_weight_sum2 = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum2, mask=d_inside)
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
 
 
 @triton.jit
-def d_weight2(
+def rms_norm_backward_d_weight_sum_finish(
     d_weight_ptr, d_weight_sum_parts_ptr, D, d_weight_stride_0, parts, d_weight_present: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -360,8 +360,8 @@ def d_weight2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
         d_weight_so_far += d_weight_sum_parts
-    d_weight2 = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight2, mask=d_weight_present & d_inside)
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight, mask=d_weight_present & d_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -373,8 +373,8 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, x, weight, y, eps, scale_sum_, B_shape = call["D x weight y eps scale_sum *B"]
-    B_sizes, x_strides, y_strides, scale_sum_strides = merge_axes(B_shape, [x.strides, y.strides, scale_sum_.strides])
+    D, x, weight, y, eps, scale_sum, B_shape = call["D x weight y eps scale_sum *B"]
+    B_sizes, x_strides, y_strides, scale_sum_strides = merge_axes(B_shape, [x.strides, y.strides, scale_sum.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
@@ -390,15 +390,15 @@ def plan_forward(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
-                scale_sum, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0], x.strides[-1],
+                rms_norm_forward, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0], x.strides[-1],
                 y.strides[-1], eps, B_sizes, scale_sum_strides, x_strides, y_strides, ("eps" in call.views),
                 weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
-                scale_sum2, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0], x.strides[-1],
-                y.strides[-1], eps, B_sizes, scale_sum_strides, x_strides, y_strides, ("eps" in call.views),
-                weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
+                rms_norm_forward_looped, cdiv(B, BLOCK_B), "x weight y scale_sum eps", B, D, weight.strides[0],
+                x.strides[-1], y.strides[-1], eps, B_sizes, scale_sum_strides, x_strides, y_strides,
+                ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides)
@@ -408,8 +408,8 @@ def plan_forward(call):
         scale_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("scale_sum_parts", scale_sum_parts * B, call.wide)
         call.launch(
-            scale_sum3, cdiv(B, BLOCK_B) * scale_sum_parts, "x scale_sum_parts", B, D, scale_sum_parts, x.strides[-1],
-            B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            rms_norm_forward_scale_sum, cdiv(B, BLOCK_B) * scale_sum_parts, "x scale_sum_parts", B, D, scale_sum_parts,
+            x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -418,8 +418,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
         call.launch(
-            scale_sum4, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts, B_sizes, scale_sum_strides,
-            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+            rms_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
+            B_sizes, scale_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -436,9 +436,9 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_y, d_x, weight, x, eps, d_weight_, scale_sum_, B_shape = call["D d_y d_x weight x eps d_weight scale_sum *B"]
+    D, d_y, d_x, weight, x, eps, d_weight, scale_sum, B_shape = call["D d_y d_x weight x eps d_weight scale_sum *B"]
     B_sizes, x_strides, d_y_strides, scale_sum_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, scale_sum_.strides, d_x.strides],
+        B_shape, [x.strides, d_y.strides, scale_sum.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -455,12 +455,12 @@ def plan_backward(call):
         d_scale_parts = max(min(cdiv(B, BLOCK_B), programs), 1)
         call.allocate("d_weight_sum_parts", d_scale_parts * D, call.wide)
         call.launch(
-            d_weight_sum, d_scale_parts, "x weight d_y scale_sum d_x d_weight_sum_parts eps", B, D, d_x.strides[-1],
-            known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], eps, B_sizes, d_x_strides,
-            known(d_y_strides), scale_sum_strides, x_strides, d_x.present, ("eps" in call.views), weight.present,
-            BLOCK_B, BLOCK_D, STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
+            rms_norm_backward_d_scale, d_scale_parts, "x weight d_y scale_sum d_x d_weight_sum_parts eps", B, D,
+            d_x.strides[-1], known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], eps, B_sizes,
+            d_x_strides, known(d_y_strides), scale_sum_strides, x_strides, d_x.present, ("eps" in call.views),
+            weight.present, BLOCK_B, BLOCK_D, STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
         )
-        if d_weight_.present:
+        if d_weight.present:
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
@@ -468,8 +468,8 @@ def plan_backward(call):
             BLOCK_D = fit(D, min(wide, power_below(fewer)))
             BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
             call.launch(
-                d_weight, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight_.strides[0], d_scale_parts,
-                d_weight_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+                rms_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight.strides[0],
+                d_scale_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     else:
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides)
@@ -479,9 +479,9 @@ def plan_backward(call):
         d_scale_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("d_scale_parts", d_scale_parts * B, call.wide)
         call.launch(
-            d_scale, cdiv(B, BLOCK_B) * d_scale_parts, "x weight d_y d_scale_parts", B, D, known(d_y.strides[-1]),
-            d_scale_parts, weight.strides[0], x.strides[-1], B_sizes, known(d_y_strides), x_strides, weight.present,
-            BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            rms_norm_backward_d_scale2, cdiv(B, BLOCK_B) * d_scale_parts, "x weight d_y d_scale_parts", B, D,
+            known(d_y.strides[-1]), d_scale_parts, weight.strides[0], x.strides[-1], B_sizes, known(d_y_strides),
+            x_strides, weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -491,8 +491,8 @@ def plan_backward(call):
         BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_B)
         call.allocate("d_scale", B, call.wide)
         call.launch(
-            d_scale2, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B, BLOCK_PART, VECTOR, INDEX,
-            call.wide,
+            rms_norm_backward_d_scale_finish, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B,
+            BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
@@ -506,7 +506,7 @@ def plan_backward(call):
         d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
         call.allocate("d_weight_sum_parts", d_weight_sum_parts * D, call.wide)
         call.launch(
-            d_weight_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
+            rms_norm_backward_d_weight_sum2, cdiv(D, BLOCK_D) * d_weight_sum_parts,
             "x weight d_y scale_sum d_x d_scale d_weight_sum_parts eps", B, D, d_x.strides[-1], known(d_y.strides[-1]),
             d_weight_sum_parts, weight.strides[0], x.strides[-1], eps, B_sizes, d_x_strides, known(d_y_strides),
             scale_sum_strides, x_strides, d_x.present, ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, VECTOR,
@@ -519,8 +519,8 @@ def plan_backward(call):
         BLOCK_D = fit(D, min(wide, power_below(fewer)))
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
         call.launch(
-            d_weight2, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight_.strides[0], d_weight_sum_parts,
-            d_weight_.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            rms_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
+            d_weight.strides[0], d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -918,7 +918,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "7f6f08cd35a7",
+    "9993c7f472ad",
     Planner(check_params, bind),
     name="rms_norm_79397580caa1",
     inputs=("x", "weight"),

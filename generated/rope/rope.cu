@@ -379,7 +379,7 @@ __global__ void __launch_bounds__(256) rope_forward(
 // d_sin_sum[t, d2: D] = sum(d_y[n, t, h, d * D + d2] * (-x[n, t, h, d * D + d2 + D] if d * D + d2 < D else x[n,
 //     t, h, d * D + d2 - D]) for n in N for h in H for d in 2)
 // d_sin[t, d2] = d_sin_sum[t, d2]
-__global__ void __launch_bounds__(128) d_sin(
+__global__ void __launch_bounds__(128) rope_backward_llm_d_cos_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_cos_ptr,
     float* __restrict__ d_sin_ptr, bool d_cos_present, bool d_sin_present, int H, int N, int T) {
   const int program = blockIdx.x;
@@ -510,9 +510,9 @@ __global__ void __launch_bounds__(128) rope_backward_llm_d_x(
 // d_cos[t, d2] = d_cos_sum[t, d2]
 // d_sin_sum[t, d2: D] = sum(d_y[n, t, h, d * D + d2] * (-x[n, t, h, d * D + d2 + D] if d * D + d2 < D else x[n,
 //     t, h, d * D + d2 - D]) for n in N for h in H for d in 2)
-// d_sin2[t, d2] = d_sin_sum[t, d2]
+// d_sin[t, d2] = d_sin_sum[t, d2]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_sin2(
+__global__ void __launch_bounds__(256) rope_backward_d_cos_sum(
     Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_cos_ptr, Data<Float> d_sin_ptr,
     real* __restrict__ d_cos_sum_parts_ptr, real* __restrict__ d_sin_sum_parts_ptr, bool d_cos_present,
     bool d_sin_present, Index BLOCK_D2, Index BLOCK_H, Index BLOCK_N, Index BLOCK_T, Index D, Index H, Index N, Index T,
@@ -578,10 +578,10 @@ __global__ void __launch_bounds__(256) d_sin2(
   for (int d2_slot = 0; d2_slot < 8; ++d2_slot) {
     d_cos[d2_slot] = across_some_threads<Sum, 256>(d_cos_so_far[d2_slot], (BLOCK_H - 1) * (BLOCK_D2 / 8) + (BLOCK_N - 1) * (BLOCK_D2 / 8 * BLOCK_H * BLOCK_T));
   }
-  real d_sin2[8];
+  real d_sin[8];
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; ++d2_slot) {
-    d_sin2[d2_slot] = across_some_threads<Sum, 256>(d_sin_so_far[d2_slot], (BLOCK_H - 1) * (BLOCK_D2 / 8) + (BLOCK_N - 1) * (BLOCK_D2 / 8 * BLOCK_H * BLOCK_T));
+    d_sin[d2_slot] = across_some_threads<Sum, 256>(d_sin_so_far[d2_slot], (BLOCK_H - 1) * (BLOCK_D2 / 8) + (BLOCK_N - 1) * (BLOCK_D2 / 8 * BLOCK_H * BLOCK_T));
   }
   bool mask3[8];
   #pragma unroll
@@ -594,7 +594,7 @@ __global__ void __launch_bounds__(256) d_sin2(
   }
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    store_data<VECTOR>(d_sin_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_sin2[d2_slot], mask3[d2_slot] && n_lane == 0 && h_lane == 0);
+    store_data<VECTOR>(d_sin_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_sin[d2_slot], mask3[d2_slot] && n_lane == 0 && h_lane == 0);
   }
   const bool test2 = parts == 1;
   #pragma unroll
@@ -603,13 +603,13 @@ __global__ void __launch_bounds__(256) d_sin2(
   }
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    store_data<VECTOR>(d_sin_ptr + (t * d_sin_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_sin_stride_1)), &d_sin2[d2_slot], d_sin_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
+    store_data<VECTOR>(d_sin_ptr + (t * d_sin_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_sin_stride_1)), &d_sin[d2_slot], d_sin_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_sin3(
+__global__ void __launch_bounds__(256) rope_backward_d_cos_sum_finish(
     Data<Float> d_cos_ptr, Data<Float> d_sin_ptr, const real* __restrict__ d_cos_sum_parts_ptr,
     const real* __restrict__ d_sin_sum_parts_ptr, bool d_cos_present, bool d_sin_present, Index BLOCK_D2,
     Index BLOCK_PART, Index BLOCK_T, Index D, Index T, Index d2_tiles, long long d2_tiles_inverse, Index d_cos_stride_0,
@@ -638,10 +638,10 @@ __global__ void __launch_bounds__(256) d_sin3(
   }
   real d_cos;
   d_cos = across_some_threads<Sum, 256>(d_cos_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
-  real d_sin3;
-  d_sin3 = across_some_threads<Sum, 256>(d_sin_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
+  real d_sin;
+  d_sin = across_some_threads<Sum, 256>(d_sin_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
   store_one(d_cos_ptr + (t * d_cos_stride_0 + d2 * unit_stride<VECTOR>(d_cos_stride_1)), d_cos, d_cos_present && t_inside && d2_inside && part_lane == 0);
-  store_one(d_sin_ptr + (t * d_sin_stride_0 + d2 * unit_stride<VECTOR>(d_sin_stride_1)), d_sin3, d_sin_present && t_inside && d2_inside && part_lane == 0);
+  store_one(d_sin_ptr + (t * d_sin_stride_0 + d2 * unit_stride<VECTOR>(d_sin_stride_1)), d_sin, d_sin_present && t_inside && d2_inside && part_lane == 0);
 }
 
 // d_x[n, t, h, d] = (d_y[n, t, h, d + D] * sin[t, d % D] if d + D < D * 2 else 0.0) + (-(d_y[n, t, h, d - D] *
@@ -1225,7 +1225,7 @@ struct Call {
   Tensor d_y{"d_y", "[N, T, H, 2 * D]"};
   Tensor d_x{"d_x", "[N, T, H, 2 * D]"};
   Tensor d_cos{"d_cos", "[T, D]"};
-  Tensor d_sin_{"d_sin", "[T, D]"};
+  Tensor d_sin{"d_sin", "[T, D]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -1281,8 +1281,8 @@ struct Call {
     take_gradient(plan, d_x, call.d_x, x);
     lay_out(d_cos, cos_.view.dtype, {T, D}, {&cos_});
     take_gradient(plan, d_cos, call.d_cos, cos_);
-    lay_out(d_sin_, sin_.view.dtype, {T, D}, {&sin_});
-    take_gradient(plan, d_sin_, call.d_sin, sin_);
+    lay_out(d_sin, sin_.view.dtype, {T, D}, {&sin_});
+    take_gradient(plan, d_sin, call.d_sin, sin_);
     if (!call.d_x && !call.d_cos && !call.d_sin) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
@@ -1291,7 +1291,7 @@ struct Call {
     if (!ready(plan)) return;
 
     // llm
-    if (all_are(CODEGEN_FLOAT32, {&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin_}) && D == 64 && x.address % 16 == 0 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}) && D == 64 && x.address % 16 == 0 &&
         (x.stride[0] == H * T * 128 || N <= 1) && (x.stride[1] == H * 128 || T <= 1) &&
         (x.stride[2] == 128 || H <= 1) && x.stride[3] == 1 && cos_.address % 16 == 0 &&
         (cos_.stride[0] == 64 || T <= 1) && cos_.stride[1] == 1 && sin_.address % 16 == 0 &&
@@ -1302,13 +1302,14 @@ struct Call {
         (!d_x.present || (d_x.stride[1] == H * 128 || T <= 1)) && (!d_x.present || (d_x.stride[2] == 128 || H <= 1)) &&
         (!d_x.present || d_x.stride[3] == 1) && (!d_cos.present || d_cos.address % 16 == 0) &&
         (!d_cos.present || (d_cos.stride[0] == 64 || T <= 1)) && (!d_cos.present || d_cos.stride[1] == 1) &&
-        (!d_sin_.present || d_sin_.address % 16 == 0) && (!d_sin_.present || (d_sin_.stride[0] == 64 || T <= 1)) &&
-        (!d_sin_.present || d_sin_.stride[1] == 1) && N <= 1073741824 && T <= 1073741824 && H <= 1073741824 &&
+        (!d_sin.present || d_sin.address % 16 == 0) && (!d_sin.present || (d_sin.stride[0] == 64 || T <= 1)) &&
+        (!d_sin.present || d_sin.stride[1] == 1) && N <= 1073741824 && T <= 1073741824 && H <= 1073741824 &&
         x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && d_y.span < 2147483647 &&
         (!d_x.present || d_x.span < 2147483647) && (!d_cos.present || d_cos.span < 2147483647) &&
-        (!d_sin_.present || d_sin_.span < 2147483647) && H >= 4) {
-      if (d_cos.present || d_sin_.present) {
-        launch(plan, d_sin, (T + 1) / 2, 128, x, d_y, d_cos, d_sin_, d_cos.present, d_sin_.present, H, N, T);
+        (!d_sin.present || d_sin.span < 2147483647) && H >= 4) {
+      if (d_cos.present || d_sin.present) {
+        launch(plan, rope_backward_llm_d_cos_sum, (T + 1) / 2, 128, x, d_y, d_cos, d_sin, d_cos.present, d_sin.present, H,
+               N, T);
       }
       if (d_x.present) {
         launch(plan, rope_backward_llm_d_x, N * T * ((H + 15) / 16), 128, cos_, sin_, d_y, d_x, d_x.present, H, T,
@@ -1322,8 +1323,8 @@ struct Call {
             BLOCK_D2 = 0, programs = 0, d_cos_sum_parts = 0, BLOCK_PART = 0, BLOCK_D = 0;
     Buffer d_cos_sum_parts2, d_sin_sum_parts;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    if (d_cos.present || d_sin_.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 3)), vector_of(x, 3)), vector_of(d_cos, 1)), vector_of(d_sin_,
+    if (d_cos.present || d_sin.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 3)), vector_of(x, 3)), vector_of(d_cos, 1)), vector_of(d_sin,
                 1));
       count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
       D_block = fit(cdiv(D, 8), count, 16);
@@ -1340,27 +1341,29 @@ struct Call {
         d_cos_sum_parts2 = plan.workspace.take(d_cos_sum_parts * T * D, plan.real);
         d_sin_sum_parts = plan.workspace.take(d_cos_sum_parts * T * D, plan.real);
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(d_sin2), shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin_}),
-                      VECTOR_, INDEX, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts, 256, x, d_y, d_cos,
-                      d_sin_, d_cos_sum_parts2, d_sin_sum_parts, d_cos.present, d_sin_.present, BLOCK_D2, BLOCK_H,
-                      BLOCK_N, BLOCK_T, D, H, N, T, cdiv(N, BLOCK_N), cdiv(H, BLOCK_H),
+      launch_instance(plan, CODEGEN_TEMPLATE(rope_backward_d_cos_sum),
+                      shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}), VECTOR_, INDEX,
+                      cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts, 256, x, d_y, d_cos, d_sin,
+                      d_cos_sum_parts2, d_sin_sum_parts, d_cos.present, d_sin.present, BLOCK_D2, BLOCK_H, BLOCK_N,
+                      BLOCK_T, D, H, N, T, cdiv(N, BLOCK_N), cdiv(H, BLOCK_H),
                       floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(D, BLOCK_D2),
                       floor_quotient(4611686018427387904, cdiv(D, BLOCK_D2)) + 1, d_cos.stride[0], d_cos.stride[1],
-                      d_sin_.stride[0], d_sin_.stride[1], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      d_sin.stride[0], d_sin.stride[1], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                       d_cos_sum_parts, floor_quotient(4611686018427387904, d_cos_sum_parts) + 1, x.stride[0],
                       x.stride[1], x.stride[2], x.stride[3]);
       if (d_cos_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_cos, 1)), vector_of(d_sin_, 1));
+        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_cos, 1)), vector_of(d_sin, 1));
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_D2 = fit(D, count2, 16);
         BLOCK_PART = fit(d_cos_sum_parts, floor_quotient(256, fit(T, floor_quotient(count2, BLOCK_D2), 16) * BLOCK_D2),
                      16);
         BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_D2);
-        launch_plain(plan, CODEGEN_TEMPLATE(d_sin3), VECTOR_, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2), 256, d_cos, d_sin_,
-                     d_cos_sum_parts2, d_sin_sum_parts, d_cos.present, d_sin_.present, BLOCK_D2, BLOCK_PART, BLOCK_T, D,
-                     T, cdiv(D, BLOCK_D2), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D2)) + 1, d_cos.stride[0],
-                     d_cos.stride[1], d_sin_.stride[0], d_sin_.stride[1], d_cos_sum_parts);
+        launch_plain(plan, CODEGEN_TEMPLATE(rope_backward_d_cos_sum_finish), VECTOR_,
+                     cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2), 256, d_cos, d_sin, d_cos_sum_parts2, d_sin_sum_parts,
+                     d_cos.present, d_sin.present, BLOCK_D2, BLOCK_PART, BLOCK_T, D, T, cdiv(D, BLOCK_D2),
+                     floor_quotient(4611686018427387904, cdiv(D, BLOCK_D2)) + 1, d_cos.stride[0], d_cos.stride[1],
+                     d_sin.stride[0], d_sin.stride[1], d_cos_sum_parts);
       }
     }
     if (d_x.present) {
@@ -1372,7 +1375,7 @@ struct Call {
       BLOCK_N = floor_quotient(256, BLOCK_T * BLOCK_H * D_block);
       BLOCK_D = D_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(rope_backward_d_x),
-                      shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin_}), VECTOR_, INDEX,
+                      shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(T, BLOCK_T) * cdiv(H, BLOCK_H) * cdiv(D, BLOCK_D), 256, cos_, sin_, d_y,
                       d_x, d_x.present, BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, H, N, T, cos_.stride[0], cos_.stride[1],
                       cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0],

@@ -69,7 +69,7 @@ def rope_forward(
 
 
 @triton.jit
-def d_sin(
+def rope_backward_d_cos_sum(
     x_ptr, d_y_ptr, d_cos_ptr, d_sin_ptr, d_cos_sum_parts_ptr, d_sin_sum_parts_ptr, H, N, T, d_y_stride_0, d_y_stride_1,
     d_y_stride_2, d_y_stride_3, parts, x_stride_0, x_stride_1, x_stride_2, x_stride_3, d_cos_present: tl.constexpr,
     d_sin_present: tl.constexpr, BLOCK_D2: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -123,7 +123,7 @@ def d_sin(
 
 
 @triton.jit
-def d_sin2(
+def rope_backward_d_cos_sum_finish(
     d_cos_ptr, d_sin_ptr, d_cos_sum_parts_ptr, d_sin_sum_parts_ptr, T, parts, d_cos_present: tl.constexpr,
     d_sin_present: tl.constexpr, BLOCK_D2: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_T: tl.constexpr,
     D: tl.constexpr, d_cos_stride_0: tl.constexpr, d_cos_stride_1: tl.constexpr, d_sin_stride_0: tl.constexpr,
@@ -146,9 +146,9 @@ def d_sin2(
         d_cos_so_far += d_cos_sum_parts
         d_sin_sum_parts = tl.load(d_sin_sum_parts_ptr + (part * (D * T) + t * D + d2), mask=mask, other=0)
         d_sin_so_far += d_sin_sum_parts
-    d_cos, d_sin2 = tl.reduce((d_cos_so_far, d_sin_so_far), 0, add_2, keep_dims=True)
+    d_cos, d_sin = tl.reduce((d_cos_so_far, d_sin_so_far), 0, add_2, keep_dims=True)
     tl.store(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos, mask=d_cos_present & t_inside & d2_inside)
-    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin2, mask=d_sin_present & t_inside & d2_inside)
+    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin, mask=d_sin_present & t_inside & d2_inside)
 
 
 @triton.jit
@@ -221,12 +221,12 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    d_cos, d_sin_, D, d_y, x, T, N, H, d_x, sin, cos = call["d_cos d_sin D d_y x T N H d_x sin cos"]
+    d_cos, d_sin, D, d_y, x, T, N, H, d_x, sin, cos = call["d_cos d_sin D d_y x T N H d_x sin cos"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    if d_cos.present or d_sin_.present:
+    if d_cos.present or d_sin.present:
         VECTOR = (
             math.gcd(8, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], x.strides[0], x.strides[1], x.strides[2],
-            d_cos.strides[0], d_sin_.strides[0])
+            d_cos.strides[0], d_sin.strides[0])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         wide = (128 if T * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
@@ -249,23 +249,24 @@ def plan_backward(call):
             call.allocate("d_cos_sum_parts", d_cos_sum_parts * T * D, call.wide)
             call.allocate("d_sin_sum_parts", d_cos_sum_parts * T * D, call.wide)
         call.launch(
-            d_sin, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts,
+            rope_backward_d_cos_sum, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts,
             "x d_y d_cos d_sin d_cos_sum_parts d_sin_sum_parts", H, N, T, known(d_y.strides[0]), known(d_y.strides[1]),
             known(d_y.strides[2]), known(d_y.strides[3]), d_cos_sum_parts, x.strides[0], x.strides[1], x.strides[2],
-            x.strides[3], d_cos.present, d_sin_.present, BLOCK_D2, BLOCK_H, BLOCK_N, BLOCK_T, D, d_cos.strides[0],
-            d_cos.strides[1], d_sin_.strides[0], d_sin_.strides[1], VECTOR, INDEX, call.wide,
+            x.strides[3], d_cos.present, d_sin.present, BLOCK_D2, BLOCK_H, BLOCK_N, BLOCK_T, D, d_cos.strides[0],
+            d_cos.strides[1], d_sin.strides[0], d_sin.strides[1], VECTOR, INDEX, call.wide,
         )
         if d_cos_sum_parts > 1:
-            VECTOR = math.gcd(8, D, d_cos.strides[0], d_sin_.strides[0])
+            VECTOR = math.gcd(8, D, d_cos.strides[0], d_sin.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_cos_sum_parts, 4)
             BLOCK_T, BLOCK_D2 = fill(min(wide, power_below(fewer)), T, D)
             BLOCK_PART = fit(d_cos_sum_parts, 1024 // (BLOCK_T * BLOCK_D2))
             call.launch(
-                d_sin2, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2), "d_cos d_sin d_cos_sum_parts d_sin_sum_parts", T,
-                d_cos_sum_parts, d_cos.present, d_sin_.present, BLOCK_D2, BLOCK_PART, BLOCK_T, D, d_cos.strides[0],
-                d_cos.strides[1], d_sin_.strides[0], d_sin_.strides[1], INDEX, call.wide,
+                rope_backward_d_cos_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2),
+                "d_cos d_sin d_cos_sum_parts d_sin_sum_parts", T, d_cos_sum_parts, d_cos.present, d_sin.present,
+                BLOCK_D2, BLOCK_PART, BLOCK_T, D, d_cos.strides[0], d_cos.strides[1], d_sin.strides[0],
+                d_sin.strides[1], INDEX, call.wide,
             )
     if d_x.present:
         VECTOR = (
@@ -659,7 +660,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "9378b0b88c57",
+    "fef4305b05a5",
     Planner(check_params, bind),
     name="rope_36dbb7e72d6e",
     inputs=("x", "cos", "sin"),

@@ -288,7 +288,7 @@ __device__ __forceinline__ Real maybe_rough_log1p_unit(Real x) {
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum / float(size(S))
-__global__ void __launch_bounds__(256) loss_sum(
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_large_mean_loss_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_sum_parts_ptr,
     int S, int parts) {
   const int program = blockIdx.x;
@@ -357,9 +357,9 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_large_mean_
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
-// loss_sum2 = sum(each[*i] for i in S)
-// loss = loss_sum2 / float(size(S))
-__global__ void __launch_bounds__(256) loss_sum2(
+// loss_sum = sum(each[*i] for i in S)
+// loss = loss_sum / float(size(S))
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_every_85th_loss_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_sum_parts_ptr,
     int S, int parts, int target_stride_0, int x_stride_0) {
   const int program = blockIdx.x;
@@ -384,17 +384,17 @@ __global__ void __launch_bounds__(256) loss_sum2(
       loss_sum_so_far = i + i_slot * 256 < S ? loss_sum_so_far + each : loss_sum_so_far;
     }
   }
-  float loss_sum2;
-  loss_sum2 = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum2;
+  float loss_sum;
+  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
+  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
-// loss_sum3 = sum(each[*i] for i in S)
-// loss = loss_sum3 / float(size(S))
+// loss_sum = sum(each[*i] for i in S)
+// loss = loss_sum / float(size(S))
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) loss_sum3(
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward(
     Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
     Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
     READ_IN_PLACE Axes x_strides) {
@@ -442,10 +442,10 @@ __global__ void __launch_bounds__(256) loss_sum3(
       }
     }
   }
-  real loss_sum3;
-  loss_sum3 = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  const real loss = loss_sum3 / real(S_tail);
-  store_one(loss_sum_parts_ptr + program, loss_sum3, parts > 1 && i_lane == 0);
+  real loss_sum;
+  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
+  const real loss = loss_sum / real(S_tail);
+  store_one(loss_sum_parts_ptr + program, loss_sum, parts > 1 && i_lane == 0);
   store_one(loss_ptr, loss, parts == 1 && i_lane == 0);
 }
 
@@ -601,7 +601,7 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_backward(
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) loss(
+__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward(
     Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
     Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
     READ_IN_PLACE Axes x_strides) {
@@ -657,7 +657,7 @@ __global__ void __launch_bounds__(256) loss(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) loss2(
+__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_finish(
     Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index parts) {
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, 1, 256);
@@ -668,9 +668,9 @@ __global__ void __launch_bounds__(256) loss2(
     load<1>(&loss_sum_parts, loss_sum_parts_ptr + part, part < parts);
     loss_so_far += loss_sum_parts;
   }
-  real loss2;
-  loss2 = across_threads<Sum, 255, 256>(loss_so_far);
-  store_one(loss_ptr, loss2, part_lane == 0);
+  real loss;
+  loss = across_threads<Sum, 255, 256>(loss_so_far);
+  store_one(loss_ptr, loss, part_lane == 0);
 }
 
 // d_x[*i] = -(d_loss * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
@@ -1471,7 +1471,7 @@ struct CallMean {
   Size S{"*S"};
   Tensor x{"x", "[*S]"};
   Tensor target{"target", "[*S]"};
-  Tensor loss_{"loss", "[]"};
+  Tensor loss{"loss", "[]"};
   Tensor d_loss{"d_loss", "[]"};
   Tensor d_x{"d_x", "[*S]"};
 
@@ -1483,14 +1483,14 @@ struct CallMean {
   }
 
   void forward() {
-    lay_out(loss_, x.view.dtype, {});
+    lay_out(loss, x.view.dtype, {});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss_, call.loss);
+    take_result(plan, loss, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &loss_}) && S.rank == 1 && x.address % 16 == 0 &&
-                             target.address % 16 == 0 && loss_.address % 16 == 0 && S <= 1073741824 &&
-                             x.span < 2147483647 && target.span < 2147483647 && loss_.span < 2147483647;
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
+                             target.address % 16 == 0 && loss.address % 16 == 0 && S <= 1073741824 &&
+                             x.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
 
     // large_mean
     if (may_be_fast && (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 512) {
@@ -1498,8 +1498,9 @@ struct CallMean {
       Buffer loss_sum_parts2;
       loss_sum_parts = most(least((S + 2047) / 2048, multiprocessors(plan) * 4), 1);
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S, loss_sum_parts);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss_, loss_sum_parts2, S,
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
+             loss_sum_parts);
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
              loss_sum_parts);
       return;
     }
@@ -1510,9 +1511,9 @@ struct CallMean {
       Buffer loss_sum_parts2;
       loss_sum_parts = most(least((S + 1023) / 1024, multiprocessors(plan) * 4), 1);
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, loss_sum2, loss_sum_parts, 256, x, target, loss_sum_parts2, S, loss_sum_parts, target.group_stride[0],
-             x.group_stride[0]);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss_, loss_sum_parts2, S,
+      launch(plan, soft_margin_loss_mean_forward_every_85th_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
+             loss_sum_parts, target.group_stride[0], x.group_stride[0]);
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
              loss_sum_parts);
       return;
     }
@@ -1527,13 +1528,13 @@ struct CallMean {
     if (loss_sum_parts > 1) {
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(loss_sum3), shared_dtype({&x, &target, &loss_}), VECTOR_, INDEX,
-                    loss_sum_parts, 256, x, target, loss_, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
+                    INDEX, loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
                     S.size, target.group_stride, x.group_stride);
     if (loss_sum_parts > 1) {
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward_finish), VECTOR_, 1, 256, loss_,
-                   loss_sum_parts2, S, loss_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward_finish), VECTOR_, 1, 256, loss, loss_sum_parts2,
+                   S, loss_sum_parts);
     }
   }
 
@@ -1583,7 +1584,7 @@ struct CallSum {
   Size S{"*S"};
   Tensor x{"x", "[*S]"};
   Tensor target{"target", "[*S]"};
-  Tensor loss_{"loss", "[]"};
+  Tensor loss{"loss", "[]"};
   Tensor d_loss{"d_loss", "[]"};
   Tensor d_x{"d_x", "[*S]"};
 
@@ -1595,9 +1596,9 @@ struct CallSum {
   }
 
   void forward() {
-    lay_out(loss_, x.view.dtype, {});
+    lay_out(loss, x.view.dtype, {});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss_, call.loss);
+    take_result(plan, loss, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
 
@@ -1611,12 +1612,13 @@ struct CallSum {
     if (loss_sum_parts > 1) {
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(loss), shared_dtype({&x, &target, &loss_}), VECTOR_, INDEX, loss_sum_parts,
-                    256, x, target, loss_, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts, S.size,
-                    target.group_stride, x.group_stride);
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
+                    INDEX, loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
+                    S.size, target.group_stride, x.group_stride);
     if (loss_sum_parts > 1) {
       VECTOR_ = 8;
-      launch_plain(plan, CODEGEN_TEMPLATE(loss2), VECTOR_, 1, 256, loss_, loss_sum_parts2, loss_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_forward_finish), VECTOR_, 1, 256, loss, loss_sum_parts2,
+                   loss_sum_parts);
     }
   }
 
@@ -1648,7 +1650,7 @@ struct CallNone {
   Size S{"*S"};
   Tensor x{"x", "[*S]"};
   Tensor target{"target", "[*S]"};
-  Tensor loss_{"loss", "[*S]"};
+  Tensor loss{"loss", "[*S]"};
   Tensor d_loss{"d_loss", "[*S]"};
   Tensor d_x{"d_x", "[*S]"};
 
@@ -1660,27 +1662,27 @@ struct CallNone {
   }
 
   void forward() {
-    lay_out(loss_, x.view.dtype, {S}, {&x, &target});
+    lay_out(loss, x.view.dtype, {S}, {&x, &target});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss_, call.loss);
-    merge(S, {&x, &target, &loss_});
+    take_result(plan, loss, call.loss);
+    merge(S, {&x, &target, &loss});
     if (!ready(plan)) return;
 
     // large
-    if (all_are(CODEGEN_FLOAT32, {&x, &target, &loss_}) && S.rank == 1 && x.address % 16 == 0 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
         (x.group_stride[0] == 1 || S <= 1) && target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-        loss_.address % 16 == 0 && (loss_.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 &&
-        target.span < 2147483647 && loss_.span < 2147483647 && S >= 256) {
-      launch(plan, soft_margin_loss_none_forward_large, (S + 1023) / 1024, 128, x, target, loss_, S);
+        loss.address % 16 == 0 && (loss.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 &&
+        target.span < 2147483647 && loss.span < 2147483647 && S >= 256) {
+      launch(plan, soft_margin_loss_none_forward_large, (S + 1023) / 1024, 128, x, target, loss, S);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(loss_, 0));
-    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_forward), shared_dtype({&x, &target, &loss_}), VECTOR_,
-                    INDEX, (S + 2047) / 2048, 256, x, target, loss_, S, S.size, loss_.group_stride, target.group_stride,
+    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(loss, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
+                    INDEX, (S + 2047) / 2048, 256, x, target, loss, S, S.size, loss.group_stride, target.group_stride,
                     x.group_stride);
   }
 

@@ -88,7 +88,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def loss_sum(
+def soft_margin_loss_mean_forward(
     x_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, S, parts, S_sizes, target_strides, x_strides,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
@@ -165,7 +165,7 @@ def soft_margin_loss_mean_backward(
 
 
 @triton.jit
-def loss(
+def soft_margin_loss_sum_forward(
     x_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, S, parts, S_sizes, target_strides, x_strides,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
@@ -199,7 +199,7 @@ def loss(
 
 
 @triton.jit
-def loss2(loss_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr):
+def soft_margin_loss_sum_forward_finish(loss_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
     loss_so_far = tl.zeros([1024], real)
@@ -207,8 +207,8 @@ def loss2(loss_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.con
         part = part_start + tl.arange(0, 1024)
         loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=part < parts, other=0)
         loss_so_far += loss_sum_parts
-    loss2 = tl.sum(loss_so_far)
-    tl.store(loss_ptr, loss2)
+    loss = tl.sum(loss_so_far)
+    tl.store(loss_ptr, loss)
 
 
 @triton.jit
@@ -307,7 +307,7 @@ def check_mean(call):
 
 
 def plan_forward_mean(call):
-    x, loss_, target, S_shape = call["x loss target *S"]
+    x, loss, target, S_shape = call["x loss target *S"]
     S_sizes, x_strides, target_strides = merge_axes(S_shape, [x.strides, target.strides])
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -319,8 +319,9 @@ def plan_forward_mean(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
-        loss_sum, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides, x_strides,
-        BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2, num_warps=8,
+        soft_margin_loss_mean_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes,
+        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
+        num_warps=8,
     )
     if loss_sum_parts > 1:
         call.launch(
@@ -344,7 +345,7 @@ def plan_backward_mean(call):
 
 
 def plan_forward_sum(call):
-    x, loss_, target, S_shape = call["x loss target *S"]
+    x, loss, target, S_shape = call["x loss target *S"]
     S_sizes, x_strides, target_strides = merge_axes(S_shape, [x.strides, target.strides])
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -356,11 +357,15 @@ def plan_forward_sum(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
-        loss, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes, target_strides, x_strides,
-        BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2, num_warps=8,
+        soft_margin_loss_sum_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes,
+        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
+        num_warps=8,
     )
     if loss_sum_parts > 1:
-        call.launch(loss2, 1, "loss loss_sum_parts", loss_sum_parts, INDEX, call.wide, num_warps=8)
+        call.launch(
+            soft_margin_loss_sum_forward_finish, 1, "loss loss_sum_parts", loss_sum_parts, INDEX, call.wide,
+            num_warps=8,
+        )
 
 
 def plan_backward_sum(call):
@@ -388,8 +393,8 @@ def check_none(call):
 
 
 def plan_forward_none(call):
-    x, loss_, target, S_shape = call["x loss target *S"]
-    S_sizes, x_strides, target_strides, loss_strides = merge_axes(S_shape, [x.strides, target.strides, loss_.strides])
+    x, loss, target, S_shape = call["x loss target *S"]
+    S_sizes, x_strides, target_strides, loss_strides = merge_axes(S_shape, [x.strides, target.strides, loss.strides])
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = min(8, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
@@ -397,7 +402,7 @@ def plan_forward_none(call):
     BLOCK_I = power_below(vector * factor * 128)
     call.launch(
         soft_margin_loss_none_forward, cdiv(S, BLOCK_I), "x target loss", S, S_sizes, loss_strides, target_strides,
-        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2,
+        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
     )
 
 
@@ -845,7 +850,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "47be0579c7ae",
+    "56b46028bfab",
     Planner(check_params, bind),
     name="soft_margin_loss_e3ec8fe07655",
     inputs=("x", "target"),

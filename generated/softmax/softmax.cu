@@ -341,7 +341,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // top[*b] = detach(top_max[*b])
 // total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
 // y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-__global__ void __launch_bounds__(256) total(
+__global__ void __launch_bounds__(256) softmax_forward_short_rows(
     const float* __restrict__ x_ptr, float* __restrict__ y_ptr, float* __restrict__ top_max_ptr,
     float* __restrict__ total_ptr, int D) {
   const int program = blockIdx.x;
@@ -381,9 +381,9 @@ __global__ void __launch_bounds__(256) total(
 
 // top_max[*b] = max(x[*b, d] for d in D)
 // top[*b] = detach(top_max[*b])
-// total2[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total2[*b]
-__global__ void __launch_bounds__(1024) total2(
+// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
+__global__ void __launch_bounds__(1024) softmax_forward_long_rows(
     const float* __restrict__ x_ptr, float* __restrict__ y_ptr, float* __restrict__ top_max_ptr,
     float* __restrict__ total_ptr, int D) {
   const int program = blockIdx.x;
@@ -404,17 +404,17 @@ __global__ void __launch_bounds__(1024) total2(
   float exp_value[32];
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; ++d_slot) exp_value[d_slot] = expf(x[d_slot] - top_max);
-  float total2 = 0.0f;
+  float total = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; ++d_slot) {
-    total2 = d + d_slot / 4 * 4096 < D ? total2 + exp_value[d_slot] : total2;
+    total = d + d_slot / 4 * 4096 < D ? total + exp_value[d_slot] : total;
   }
-  total2 = across_threads<Sum, 1023, 1024>(total2);
+  total = across_threads<Sum, 1023, 1024>(total);
   if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
+  if (thread == 0) total_ptr[b] = total;
   float y[32];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 32; ++d_slot) y[d_slot] = fast_divide(exp_value[d_slot], total2);
+  for (int d_slot = 0; d_slot < 32; ++d_slot) y[d_slot] = fast_divide(exp_value[d_slot], total);
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; d_slot += 4) {
     if (d + d_slot / 4 * 4096 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 4096)), &y[d_slot]);
@@ -423,10 +423,10 @@ __global__ void __launch_bounds__(1024) total2(
 
 // top_max[*b] = max(x[*b, d] for d in D)
 // top[*b] = detach(top_max[*b])
-// total3[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total3[*b]
+// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total3(
+__global__ void __launch_bounds__(256) softmax_forward(
     Data<Float> x_ptr, Data<Float> y_ptr, real* __restrict__ top_max_ptr, real* __restrict__ total_ptr, Index B,
     Index BLOCK_B, Index BLOCK_D, Index D, Index x_stride_1, Index y_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes total_strides, READ_IN_PLACE Axes x_strides,
@@ -466,13 +466,13 @@ __global__ void __launch_bounds__(256) total3(
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
   top_max = across_some_threads<Maximum, 256>(top_max, BLOCK_D / 8 - 1);
-  real total3 = real(0.0);
+  real total = real(0.0);
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    total3 += total_so_far[d_slot] * maybe_rough_exp<Float>(tops[d_slot] - top_max);
+    total += total_so_far[d_slot] * maybe_rough_exp<Float>(tops[d_slot] - top_max);
   }
-  total3 = across_some_threads<Sum, 256>(total3, BLOCK_D / 8 - 1);
-  const real total2 = D > 0 ? total3 : real(0.0);
+  total = across_some_threads<Sum, 256>(total, BLOCK_D / 8 - 1);
+  const real total2 = D > 0 ? total : real(0.0);
   store_one(top_max_ptr + find<Index>(b, B_sizes, top_max_strides), top_max, b_inside && d_lane == 0);
   store_one(total_ptr + find<Index>(b, B_sizes, total_strides), total2, b_inside && d_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
@@ -503,7 +503,7 @@ __global__ void __launch_bounds__(256) total3(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // top_max[*b] = max(x[*b, d] for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) top_max(
+__global__ void __launch_bounds__(256) softmax_forward_top_max(
     Data<Float> x_ptr, real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
     Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes x_strides) {
@@ -536,7 +536,7 @@ __global__ void __launch_bounds__(256) top_max(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) top_max2(
+__global__ void __launch_bounds__(256) softmax_forward_top_max_finish(
     real* __restrict__ top_max_ptr, const real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes top_max_strides) {
   const Index program = blockIdx.x;
@@ -553,16 +553,16 @@ __global__ void __launch_bounds__(256) top_max2(
     load<1>(&top_max_parts, top_max_parts_ptr + (part * B + b), b_inside && part_inside);
     top_max_so_far = maximum(top_max_so_far, part_inside ? top_max_parts : real(-infinity()));
   }
-  real top_max2;
-  top_max2 = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max2, b_inside && part_lane == 0);
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // top[*b] = detach(top_max[*b])
-// total4[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total4(
+__global__ void __launch_bounds__(256) softmax_forward_total(
     Data<Float> x_ptr, const real* __restrict__ top_max_ptr, real* __restrict__ total_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_D, Index D, Index count, Index parts, long long parts_inverse, Index x_stride_1,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes x_strides) {
@@ -590,14 +590,14 @@ __global__ void __launch_bounds__(256) total4(
       total_so_far = choose(d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D, total_so_far + maybe_rough_exp<Float>(x[d_slot] - top_max), total_so_far);
     }
   }
-  real total4;
-  total4 = across_some_threads<Sum, 256>(total_so_far, BLOCK_D / 8 - 1);
-  store_one(total_parts_ptr + (part * B + b), total4, b_inside && d_lane == 0);
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_D / 8 - 1);
+  store_one(total_parts_ptr + (part * B + b), total, b_inside && d_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) total5(
+__global__ void __launch_bounds__(256) softmax_forward_total_finish(
     real* __restrict__ total_ptr, const real* __restrict__ total_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_PART,
     Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes total_strides) {
   const Index program = blockIdx.x;
@@ -613,9 +613,9 @@ __global__ void __launch_bounds__(256) total5(
     load<1>(&total_parts, total_parts_ptr + (part * B + b), b_inside && part < parts);
     total_so_far += total_parts;
   }
-  real total5;
-  total5 = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total5, b_inside && part_lane == 0);
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total, b_inside && part_lane == 0);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -857,7 +857,7 @@ __global__ void __launch_bounds__(256) softmax_backward(
 // y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
 // d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_total_sum(
+__global__ void __launch_bounds__(256) softmax_backward_d_total_sum(
     Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr,
     real* __restrict__ d_total_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count,
     Index d_y_stride_1, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
@@ -903,7 +903,7 @@ __global__ void __launch_bounds__(256) d_total_sum(
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) d_total_sum2(
+__global__ void __launch_bounds__(256) softmax_backward_d_total_sum_finish(
     real* __restrict__ d_total_sum_ptr, const real* __restrict__ d_total_sum_parts_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PART, Index parts) {
   const Index program = blockIdx.x;
@@ -919,9 +919,9 @@ __global__ void __launch_bounds__(256) d_total_sum2(
     load<1>(&d_total_sum_parts, d_total_sum_parts_ptr + (part * B + b), b_inside && part < parts);
     d_total_sum_so_far += d_total_sum_parts;
   }
-  real d_total_sum2;
-  d_total_sum2 = across_some_threads<Sum, 256>(d_total_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(d_total_sum_ptr + b, d_total_sum2, b_inside && part_lane == 0);
+  real d_total_sum;
+  d_total_sum = across_some_threads<Sum, 256>(d_total_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  store_one(d_total_sum_ptr + b, d_total_sum, b_inside && part_lane == 0);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -1502,44 +1502,44 @@ struct Call {
   Size D{"D"};
   Tensor x{"x", "[*B, D]"};
   Tensor y{"y", "[*B, D]"};
-  Tensor top_max_{"top_max", "[*B]"};
-  Tensor total_{"total", "[*B]"};
+  Tensor top_max{"top_max", "[*B]"};
+  Tensor total{"total", "[*B]"};
   Tensor d_y{"d_y", "[*B, D]"};
   Tensor d_x{"d_x", "[*B, D]"};
 
   void bind() {
     need(call.x, "the input x");
     take_input(plan, x, call.x, kFloats, {B, D});
-    lay_out(top_max_, plan.wide, {B});
-    lay_out(total_, plan.wide, {B});
-    take_saved(plan, top_max_);
-    take_saved(plan, total_);
+    lay_out(top_max, plan.wide, {B});
+    lay_out(total, plan.wide, {B});
+    take_saved(plan, top_max);
+    take_saved(plan, total);
   }
 
   void forward() {
     lay_out(y, x.view.dtype, {B, D}, {&x});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
-    merge(B, {&x, &y, &top_max_, &total_});
+    merge(B, {&x, &y, &top_max, &total});
     if (!ready(plan)) return;
     const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &y}) && B.rank == 1 && x.address % 16 == 0 &&
                              (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
                              y.address % 16 == 0 && (y.group_stride[0] == D || B <= 1) &&
-                             (y.stride[1] == 1 || D <= 1) && top_max_.address % 16 == 0 &&
-                             (top_max_.group_stride[0] == 1 || B <= 1) && total_.address % 16 == 0 &&
-                             (total_.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 &&
+                             (y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
+                             (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 &&
+                             (total.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 &&
                              D <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 &&
-                             top_max_.span < 2147483647 && total_.span < 2147483647;
+                             top_max.span < 2147483647 && total.span < 2147483647;
 
     // short_rows
     if (may_be_fast && D <= 4096 && D <= 11585 && D >= 1024) {
-      launch(plan, total, B, 256, x, y, top_max_, total_, D);
+      launch(plan, softmax_forward_short_rows, B, 256, x, y, top_max, total, D);
       return;
     }
 
     // long_rows
     if (may_be_fast && D <= 32768 && D >= 8192) {
-      launch(plan, total2, B, 1024, x, y, top_max_, total_, D);
+      launch(plan, softmax_forward_long_rows, B, 1024, x, y, top_max, total, D);
       return;
     }
 
@@ -1554,9 +1554,9 @@ struct Call {
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
-      launch_instance(plan, CODEGEN_TEMPLATE(total3), shared_dtype({&x, &y}), VECTOR_, INDEX, cdiv(B, BLOCK_B), 256, x,
-                      y, top_max_, total_, B, BLOCK_B, BLOCK_D, D, x.stride[1], y.stride[1], B.size,
-                      top_max_.group_stride, total_.group_stride, x.group_stride, y.group_stride);
+      launch_instance(plan, CODEGEN_TEMPLATE(softmax_forward), shared_dtype({&x, &y}), VECTOR_, INDEX, cdiv(B, BLOCK_B),
+                      256, x, y, top_max, total, B, BLOCK_B, BLOCK_D, D, x.stride[1], y.stride[1], B.size,
+                      top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
     } else {
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
@@ -1566,16 +1566,16 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       top_max_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       top_max_parts2 = plan.workspace.take(top_max_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts, 256, x, top_max_parts2,
-                   B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), top_max_parts,
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts, 256, x,
+                   top_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), top_max_parts,
                    floor_quotient(4611686018427387904, top_max_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(top_max_, 0));
+      VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(top_max2), VECTOR_, cdiv(B, BLOCK_B), 256, top_max_, top_max_parts2, B,
-                   BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256, top_max,
+                   top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
       VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
@@ -1584,25 +1584,25 @@ struct Call {
       programs = multiprocessors(plan) * 8;
       total_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       total_parts2 = plan.workspace.take(total_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(total4), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256, x, top_max_,
-                   total_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), total_parts,
-                   floor_quotient(4611686018427387904, total_parts) + 1, x.stride[1], B.size, top_max_.group_stride,
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256, x,
+                   top_max, total_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), total_parts,
+                   floor_quotient(4611686018427387904, total_parts) + 1, x.stride[1], B.size, top_max.group_stride,
                    x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(total_, 0));
+      VECTOR_ = gcd(gcd(8, B), vector_of(total, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(total5), VECTOR_, cdiv(B, BLOCK_B), 256, total_, total_parts2, B, BLOCK_B,
-                   BLOCK_PART, total_parts, B.size, total_.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total_finish), VECTOR_, cdiv(B, BLOCK_B), 256, total,
+                   total_parts2, B, BLOCK_B, BLOCK_PART, total_parts, B.size, total.group_stride);
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, y,
-                   top_max_, total_, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   top_max, total, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, x.stride[1], y.stride[1], B.size,
-                   top_max_.group_stride, total_.group_stride, x.group_stride, y.group_stride);
+                   top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
     }
   }
 
@@ -1614,34 +1614,34 @@ struct Call {
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, D});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &top_max_, &total_, &d_x});
+    merge(B, {&x, &d_y, &top_max, &total, &d_x});
     if (!ready(plan)) return;
     const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
                              (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
                              d_y.address % 16 == 0 && (d_y.group_stride[0] == D || B <= 1) &&
-                             (d_y.stride[1] == 1 || D <= 1) && top_max_.address % 16 == 0 &&
-                             (top_max_.group_stride[0] == 1 || B <= 1) && total_.address % 16 == 0 &&
-                             (total_.group_stride[0] == 1 || B <= 1) && d_x.address % 16 == 0 &&
+                             (d_y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
+                             (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 &&
+                             (total.group_stride[0] == 1 || B <= 1) && d_x.address % 16 == 0 &&
                              (d_x.group_stride[0] == D || B <= 1) && (d_x.stride[1] == 1 || D <= 1) && D % 4 == 0 &&
                              B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 &&
-                             top_max_.span < 2147483647 && total_.span < 2147483647 && d_x.span < 2147483647;
+                             top_max.span < 2147483647 && total.span < 2147483647 && d_x.span < 2147483647;
 
     // short_rows
     if (may_be_fast && D <= 4096 && D <= 11585 && D >= 1024) {
-      launch(plan, softmax_backward_short_rows, B, 256, x, d_y, top_max_, total_, d_x, D);
+      launch(plan, softmax_backward_short_rows, B, 256, x, d_y, top_max, total, d_x, D);
       return;
     }
 
     // long_rows
     if (may_be_fast && D >= 2048) {
-      launch(plan, softmax_backward_long_rows, B, 1024, x, d_y, top_max_, total_, d_x, D);
+      launch(plan, softmax_backward_long_rows, B, 1024, x, d_y, top_max, total, d_x, D);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_total_sum_parts = 0,
             count = 0, BLOCK_PART = 0;
-    Buffer d_total_sum_parts2, d_total_sum_;
+    Buffer d_total_sum_parts2, d_total_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
@@ -1650,9 +1650,9 @@ struct Call {
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(softmax_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B), 256, x, d_y, top_max_, total_, d_x, B, BLOCK_B, BLOCK_D, D, d_x.stride[1],
-                      d_y.stride[1], x.stride[1], B.size, d_x.group_stride, d_y.group_stride, top_max_.group_stride,
-                      total_.group_stride, x.group_stride);
+                      cdiv(B, BLOCK_B), 256, x, d_y, top_max, total, d_x, B, BLOCK_B, BLOCK_D, D, d_x.stride[1],
+                      d_y.stride[1], x.stride[1], B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride,
+                      total.group_stride, x.group_stride);
     } else {
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1));
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
@@ -1663,26 +1663,26 @@ struct Call {
       d_total_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)),
                           1);
       d_total_sum_parts2 = plan.workspace.take(d_total_sum_parts * B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_total_sum), VECTOR_, cdiv(B, BLOCK_B) * d_total_sum_parts, 256, x, d_y,
-                   top_max_, total_, d_total_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1],
-                   d_total_sum_parts, floor_quotient(4611686018427387904, d_total_sum_parts) + 1, x.stride[1], B.size,
-                   d_y.group_stride, top_max_.group_stride, total_.group_stride, x.group_stride);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_total_sum), VECTOR_, cdiv(B, BLOCK_B) * d_total_sum_parts,
+                   256, x, d_y, top_max, total, d_total_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   d_y.stride[1], d_total_sum_parts, floor_quotient(4611686018427387904, d_total_sum_parts) + 1,
+                   x.stride[1], B.size, d_y.group_stride, top_max.group_stride, total.group_stride, x.group_stride);
       VECTOR_ = gcd(8, B);
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_total_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
-      d_total_sum_ = plan.workspace.take(B, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(d_total_sum2), VECTOR_, cdiv(B, BLOCK_B), 256, d_total_sum_,
-                   d_total_sum_parts2, B, BLOCK_B, BLOCK_PART, d_total_sum_parts);
+      d_total_sum = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_total_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   d_total_sum, d_total_sum_parts2, B, BLOCK_B, BLOCK_PART, d_total_sum_parts);
       VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_x), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
-                   d_y, top_max_, total_, d_x, d_total_sum_, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   d_y, top_max, total, d_x, d_total_sum, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[1], d_y.stride[1], x.stride[1],
-                   B.size, d_x.group_stride, d_y.group_stride, top_max_.group_stride, total_.group_stride,
+                   B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride, total.group_stride,
                    x.group_stride);
     }
   }

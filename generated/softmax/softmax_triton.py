@@ -69,7 +69,7 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def total(
+def softmax_forward(
     x_ptr, y_ptr, top_max_ptr, total_ptr, B, D, x_stride_1, y_stride_1, B_sizes, top_max_strides, total_strides,
     x_strides, y_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr, ROUGH: tl.constexpr,
@@ -97,15 +97,15 @@ def total(
 
 
 @triton.jit
-def total2(
+def softmax_forward_looped(
     x_ptr, y_ptr, top_max_ptr, total_ptr, B, D, x_stride_1, y_stride_1, B_sizes, top_max_strides, total_strides,
     x_strides, y_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # top_max[*b] = max(x[*b, d] for d in D)
     # top[*b] = detach(top_max[*b])
-    # total2[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total2[*b]
+    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     B, D = [tl.cast(each, INDEX) for each in (B, D)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -124,8 +124,8 @@ def total2(
         total_top = maximum(total_top, element)
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, 1, maximum, keep_dims=True)
-    total2 = tl.sum(total_so_far * maybe_rough_exp(tops - top_max, ROUGH), 1, keep_dims=True)
-    total2 = tl.where(D > 0, total2, 0.0)
+    total = tl.sum(total_so_far * maybe_rough_exp(tops - top_max, ROUGH), 1, keep_dims=True)
+    total2 = tl.where(D > 0, total, 0.0)
     tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
     tl.store(total_ptr + locate(b, B_sizes, total_strides), total2, mask=b_inside)
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
@@ -138,7 +138,7 @@ def total2(
 
 
 @triton.jit
-def top_max(
+def softmax_forward_top_max(
     x_ptr, top_max_parts_ptr, B, D, parts, x_stride_1, B_sizes, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -162,7 +162,7 @@ def top_max(
 
 
 @triton.jit
-def top_max2(
+def softmax_forward_top_max_finish(
     top_max_ptr, top_max_parts_ptr, B, parts, B_sizes, top_max_strides, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -178,19 +178,19 @@ def top_max2(
         part_inside = part < parts
         top_max_parts = tl.load(top_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
-    top_max2 = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max2, mask=b_inside)
+    top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
 
 
 @triton.jit
-def total3(
+def softmax_forward_total(
     x_ptr, top_max_ptr, total_parts_ptr, B, D, parts, x_stride_1, B_sizes, top_max_strides, x_strides,
     BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
     ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # top[*b] = detach(top_max[*b])
-    # total3[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
     B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -205,12 +205,12 @@ def total3(
         d_inside = d < D
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         total_so_far += tl.where(d_inside, maybe_rough_exp(x - top_max, ROUGH), 0.0)
-    total3 = tl.sum(total_so_far, 1, keep_dims=True)
-    tl.store(total_parts_ptr + (part * B + b), total3, mask=b_inside)
+    total = tl.sum(total_so_far, 1, keep_dims=True)
+    tl.store(total_parts_ptr + (part * B + b), total, mask=b_inside)
 
 
 @triton.jit
-def total4(
+def softmax_forward_total_finish(
     total_ptr, total_parts_ptr, B, parts, B_sizes, total_strides, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -225,8 +225,8 @@ def total4(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         total_so_far += total_parts
-    total4 = tl.sum(total_so_far, 0, keep_dims=True)
-    tl.store(total_ptr + locate(b, B_sizes, total_strides), total4, mask=b_inside)
+    total = tl.sum(total_so_far, 0, keep_dims=True)
+    tl.store(total_ptr + locate(b, B_sizes, total_strides), total, mask=b_inside)
 
 
 @triton.jit
@@ -326,7 +326,7 @@ def softmax_backward_looped(
 
 
 @triton.jit
-def d_total_sum(
+def softmax_backward_d_total_sum(
     x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_total_sum_parts_ptr, B, D, d_y_stride_1, parts, x_stride_1, B_sizes,
     d_y_strides, top_max_strides, total_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
@@ -359,7 +359,7 @@ def d_total_sum(
 
 
 @triton.jit
-def d_total_sum2(
+def softmax_backward_d_total_sum_finish(
     d_total_sum_ptr, d_total_sum_parts_ptr, B, parts, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -374,8 +374,8 @@ def d_total_sum2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         d_total_sum_parts = tl.load(d_total_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
         d_total_sum_so_far += d_total_sum_parts
-    d_total_sum2 = tl.sum(d_total_sum_so_far, 0, keep_dims=True)
-    tl.store(d_total_sum_ptr + b, d_total_sum2, mask=b_inside)
+    d_total_sum = tl.sum(d_total_sum_so_far, 0, keep_dims=True)
+    tl.store(d_total_sum_ptr + b, d_total_sum, mask=b_inside)
 
 
 @triton.jit
@@ -421,9 +421,9 @@ def check_params(params):
 
 
 def plan_forward(call):
-    D, x, y, top_max_, total_, B_shape = call["D x y top_max total *B"]
+    D, x, y, top_max, total, B_shape = call["D x y top_max total *B"]
     B_sizes, x_strides, y_strides, top_max_strides, total_strides = merge_axes(
-        B_shape, [x.strides, y.strides, top_max_.strides, total_.strides],
+        B_shape, [x.strides, y.strides, top_max.strides, total.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -440,15 +440,15 @@ def plan_forward(call):
         warps = min(row_warps if fits else 32, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
-                total, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1], B_sizes,
+                softmax_forward, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1], B_sizes,
                 top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
             )
         else:
             call.launch(
-                total2, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1], B_sizes,
-                top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+                softmax_forward_looped, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1],
+                B_sizes, top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX,
+                call.wide, call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides)
@@ -458,8 +458,8 @@ def plan_forward(call):
         top_max_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("top_max_parts", top_max_parts * B, call.wide)
         call.launch(
-            top_max, cdiv(B, BLOCK_B) * top_max_parts, "x top_max_parts", B, D, top_max_parts, x.strides[-1], B_sizes,
-            x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+            softmax_forward_top_max, cdiv(B, BLOCK_B) * top_max_parts, "x top_max_parts", B, D, top_max_parts,
+            x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -468,8 +468,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
         call.launch(
-            top_max2, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes, top_max_strides, BLOCK_B,
-            BLOCK_PART, VECTOR, INDEX, call.wide,
+            softmax_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
+            top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -478,8 +478,8 @@ def plan_forward(call):
         total_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("total_parts", total_parts * B, call.wide)
         call.launch(
-            total3, cdiv(B, BLOCK_B) * total_parts, "x top_max total_parts", B, D, total_parts, x.strides[-1], B_sizes,
-            top_max_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+            softmax_forward_total, cdiv(B, BLOCK_B) * total_parts, "x top_max total_parts", B, D, total_parts,
+            x.strides[-1], B_sizes, top_max_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(y) == 2, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
@@ -489,8 +489,8 @@ def plan_forward(call):
         BLOCK_B = fit(B, min(wide, power_below(fewer)))
         BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
         call.launch(
-            total4, cdiv(B, BLOCK_B), "total total_parts", B, total_parts, B_sizes, total_strides, BLOCK_B, BLOCK_PART,
-            VECTOR, INDEX, call.wide,
+            softmax_forward_total_finish, cdiv(B, BLOCK_B), "total total_parts", B, total_parts, B_sizes, total_strides,
+            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -504,9 +504,9 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_y, x, d_x, top_max_, total_, B_shape = call["D d_y x d_x top_max total *B"]
+    D, d_y, x, d_x, top_max, total, B_shape = call["D d_y x d_x top_max total *B"]
     B_sizes, x_strides, d_y_strides, top_max_strides, total_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, top_max_.strides, total_.strides, d_x.strides],
+        B_shape, [x.strides, d_y.strides, top_max.strides, total.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -548,9 +548,9 @@ def plan_backward(call):
         d_total_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
         call.allocate("d_total_sum_parts", d_total_sum_parts * B, call.wide)
         call.launch(
-            d_total_sum, cdiv(B, BLOCK_B) * d_total_sum_parts, "x d_y top_max total d_total_sum_parts", B, D,
-            known(d_y.strides[-1]), d_total_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), top_max_strides,
-            total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+            softmax_backward_d_total_sum, cdiv(B, BLOCK_B) * d_total_sum_parts, "x d_y top_max total d_total_sum_parts",
+            B, D, known(d_y.strides[-1]), d_total_sum_parts, x.strides[-1], B_sizes, known(d_y_strides),
+            top_max_strides, total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(d_x) == 2, num_warps=warps,
         )
         VECTOR = math.gcd(8, B)
@@ -561,8 +561,8 @@ def plan_backward(call):
         BLOCK_PART = fit(d_total_sum_parts, 1024 // BLOCK_B)
         call.allocate("d_total_sum", B, call.wide)
         call.launch(
-            d_total_sum2, cdiv(B, BLOCK_B), "d_total_sum d_total_sum_parts", B, d_total_sum_parts, BLOCK_B, BLOCK_PART,
-            VECTOR, INDEX, call.wide,
+            softmax_backward_d_total_sum_finish, cdiv(B, BLOCK_B), "d_total_sum d_total_sum_parts", B,
+            d_total_sum_parts, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
@@ -959,7 +959,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "6c777564f10a",
+    "9d3b4c6bc0e7",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

@@ -319,7 +319,7 @@ struct Divisor {
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
-__global__ void __launch_bounds__(256) loss(
+__global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
     const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
@@ -352,8 +352,8 @@ __global__ void __launch_bounds__(256) loss(
 }
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss2[n] = loss_sum[n]
-__global__ void __launch_bounds__(32) loss2(
+// loss[n] = loss_sum[n]
+__global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
     const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
@@ -382,15 +382,15 @@ __global__ void __launch_bounds__(32) loss2(
       }
     }
   }
-  float loss2[4];
+  float loss[4];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) loss2[n_slot] = across_threads<Sum, 24, 32>(loss_so_far[n_slot]);
-  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss2[0]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) loss[n_slot] = across_threads<Sum, 24, 32>(loss_so_far[n_slot]);
+  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss[0]);
 }
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss3[n] = loss_sum[n]
-__global__ void __launch_bounds__(128) loss3(
+// loss[n] = loss_sum[n]
+__global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
     const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
@@ -411,17 +411,17 @@ __global__ void __launch_bounds__(128) loss3(
       loss_so_far[n_slot] = choose(c_inside, loss_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))), loss_so_far[n_slot]);
     }
   }
-  float loss3[4];
+  float loss[4];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) loss3[n_slot] = across_threads<Sum, 112, 128>(loss_so_far[n_slot]);
-  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss3[0]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) loss[n_slot] = across_threads<Sum, 112, 128>(loss_so_far[n_slot]);
+  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss4[n] = loss_sum[n]
+// loss[n] = loss_sum[n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) loss4(
+__global__ void __launch_bounds__(256) yolo_bce_forward(
     Data<Float> pred_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
     Index BLOCK_C, Index BLOCK_N, Index C, Index N, Index count, Index loss_stride_0, Index parts,
     long long parts_inverse, Index pred_stride_0, Index pred_stride_1, Index target_stride_0, Index target_stride_1) {
@@ -451,24 +451,24 @@ __global__ void __launch_bounds__(256) loss4(
       loss_so_far[n_slot] = choose(c_inside, loss_so_far[n_slot] + (maximum(pred[n_slot], real(0.0)) - pred[n_slot] * target[n_slot] + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(pred[n_slot])))), loss_so_far[n_slot]);
     }
   }
-  real loss4[8];
+  real loss[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    loss4[n_slot] = across_some_threads<Sum, 256>(loss_so_far[n_slot], (BLOCK_C - 1) * (BLOCK_N / 8));
+    loss[n_slot] = across_some_threads<Sum, 256>(loss_so_far[n_slot], (BLOCK_C - 1) * (BLOCK_N / 8));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(loss_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &loss4[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
+    store_data<VECTOR>(loss_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &loss[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(loss_stride_0), &loss4[n_slot], parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
+    store_data<VECTOR>(loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(loss_stride_0), &loss[n_slot], parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0);
   }
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) loss5(
+__global__ void __launch_bounds__(256) yolo_bce_forward_finish(
     Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index BLOCK_N, Index BLOCK_PART, Index N,
     Index loss_stride_0, Index parts) {
   const Index program = blockIdx.x;
@@ -484,9 +484,9 @@ __global__ void __launch_bounds__(256) loss5(
     load<1>(&loss_sum_parts, loss_sum_parts_ptr + (part * N + n), n_inside && part < parts);
     loss_so_far += loss_sum_parts;
   }
-  real loss5;
-  loss5 = across_some_threads<Sum, 256>(loss_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss5, n_inside && part_lane == 0);
+  real loss;
+  loss = across_some_threads<Sum, 256>(loss_so_far, (BLOCK_PART - 1) * BLOCK_N);
+  store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss, n_inside && part_lane == 0);
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
@@ -1095,7 +1095,7 @@ struct Call {
   Size N{"N"};
   Tensor pred{"pred", "[C, N]"};
   Tensor target{"target", "[C, N]"};
-  Tensor loss_{"loss", "[N]"};
+  Tensor loss{"loss", "[N]"};
   Tensor d_loss{"d_loss", "[N]"};
   Tensor d_pred{"d_pred", "[C, N]"};
   Tensor d_target{"d_target", "[C, N]"};
@@ -1108,32 +1108,32 @@ struct Call {
   }
 
   void forward() {
-    lay_out(loss_, pred.view.dtype, {N});
+    lay_out(loss, pred.view.dtype, {N});
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
-    take_result(plan, loss_, call.loss);
+    take_result(plan, loss, call.loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &loss_}) && pred.address % 16 == 0 &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && pred.address % 16 == 0 &&
                              (pred.stride[0] == N || C <= 1) && (pred.stride[1] == 1 || N <= 1) &&
                              target.address % 16 == 0 && (target.stride[0] == N || C <= 1) &&
-                             (target.stride[1] == 1 || N <= 1) && loss_.address % 16 == 0 &&
-                             (loss_.stride[0] == 1 || N <= 1) && N % 4 == 0 && C <= 1073741824 && N <= 1073741824 &&
-                             pred.span < 2147483647 && target.span < 2147483647 && loss_.span < 2147483647;
+                             (target.stride[1] == 1 || N <= 1) && loss.address % 16 == 0 &&
+                             (loss.stride[0] == 1 || N <= 1) && N % 4 == 0 && C <= 1073741824 && N <= 1073741824 &&
+                             pred.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
 
     // one_image
     if (may_be_fast && C <= 128 && N <= 33600 && N <= 67200 && C >= 32 && N >= 8) {
-      launch(plan, loss, (N + 31) / 32, 256, pred, target, loss_, C, N);
+      launch(plan, yolo_bce_forward_one_image, (N + 31) / 32, 256, pred, target, loss, C, N);
       return;
     }
 
     // batch16
     if (may_be_fast && N <= 268800 && C >= 2 && N >= 8) {
-      launch(plan, loss2, (N + 31) / 32, 32, pred, target, loss_, C, N);
+      launch(plan, yolo_bce_forward_batch16, (N + 31) / 32, 32, pred, target, loss, C, N);
       return;
     }
 
     // batch64
     if (may_be_fast && C >= 2 && N >= 16) {
-      launch(plan, loss3, (N + 63) / 64, 128, pred, target, loss_, C, N);
+      launch(plan, yolo_bce_forward_batch64, (N + 63) / 64, 128, pred, target, loss, C, N);
       return;
     }
 
@@ -1142,7 +1142,7 @@ struct Call {
             BLOCK_PART = 0;
     Buffer loss_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(pred, 1)), vector_of(target, 1)), vector_of(loss_, 0));
+    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(pred, 1)), vector_of(target, 1)), vector_of(loss, 0));
     BLOCK_C = fit(C, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
               1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_N = floor_quotient(256, BLOCK_C) * 8;
@@ -1151,19 +1151,19 @@ struct Call {
     if (loss_sum_parts > 1) {
       loss_sum_parts2 = plan.workspace.take(loss_sum_parts * N, plan.real);
     }
-    launch_instance(plan, CODEGEN_TEMPLATE(loss4), shared_dtype({&pred, &target, &loss_}), VECTOR_, INDEX,
-                    cdiv(N, BLOCK_N) * loss_sum_parts, 256, pred, target, loss_, loss_sum_parts2, BLOCK_C, BLOCK_N, C,
-                    N, cdiv(C, BLOCK_C), loss_.stride[0], loss_sum_parts,
+    launch_instance(plan, CODEGEN_TEMPLATE(yolo_bce_forward), shared_dtype({&pred, &target, &loss}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * loss_sum_parts, 256, pred, target, loss, loss_sum_parts2, BLOCK_C, BLOCK_N, C, N,
+                    cdiv(C, BLOCK_C), loss.stride[0], loss_sum_parts,
                     floor_quotient(4611686018427387904, loss_sum_parts) + 1, pred.stride[0], pred.stride[1],
                     target.stride[0], target.stride[1]);
     if (loss_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, N), vector_of(loss_, 0));
+      VECTOR_ = gcd(gcd(8, N), vector_of(loss, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(loss_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_N = floor_quotient(256, BLOCK_PART);
-      launch_plain(plan, CODEGEN_TEMPLATE(loss5), VECTOR_, cdiv(N, BLOCK_N), 256, loss_, loss_sum_parts2, BLOCK_N,
-                   BLOCK_PART, N, loss_.stride[0], loss_sum_parts);
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_bce_forward_finish), VECTOR_, cdiv(N, BLOCK_N), 256, loss,
+                   loss_sum_parts2, BLOCK_N, BLOCK_PART, N, loss.stride[0], loss_sum_parts);
     }
   }
 

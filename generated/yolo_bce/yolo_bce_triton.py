@@ -66,7 +66,7 @@ def maybe_rough_exp(x, rough: tl.constexpr):
 
 
 @triton.jit
-def loss(
+def yolo_bce_forward(
     pred_ptr, target_ptr, loss_ptr, loss_sum_parts_ptr, C, N, loss_stride_0, parts, pred_stride_0, pred_stride_1,
     target_stride_0, target_stride_1, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, STAGES: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
@@ -94,7 +94,7 @@ def loss(
 
 
 @triton.jit
-def loss2(
+def yolo_bce_forward_finish(
     loss_ptr, loss_sum_parts_ptr, N, loss_stride_0, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -109,8 +109,8 @@ def loss2(
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
         loss_sum_parts = tl.load(loss_sum_parts_ptr + (part * N + n), mask=n_inside & (part < parts), other=0)
         loss_so_far += loss_sum_parts
-    loss2 = tl.sum(loss_so_far, 0, keep_dims=True)
-    tl.store(loss_ptr + n * loss_stride_0, loss2, mask=n_inside)
+    loss = tl.sum(loss_so_far, 0, keep_dims=True)
+    tl.store(loss_ptr + n * loss_stride_0, loss, mask=n_inside)
 
 
 @triton.jit
@@ -160,7 +160,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    N, pred, target, C, loss_ = call["N pred target C loss"]
+    N, pred, target, C, loss = call["N pred target C loss"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, N, pred.strides[0], target.strides[0])
     BLOCK_C = 16
@@ -184,9 +184,9 @@ def plan_forward(call):
     if loss_sum_parts > 1:
         call.allocate("loss_sum_parts", loss_sum_parts * N, call.wide)
     call.launch(
-        loss, cdiv(N, BLOCK_N) * loss_sum_parts, "pred target loss loss_sum_parts", C, N, loss_.strides[0],
+        yolo_bce_forward, cdiv(N, BLOCK_N) * loss_sum_parts, "pred target loss loss_sum_parts", C, N, loss.strides[0],
         loss_sum_parts, pred.strides[0], pred.strides[1], target.strides[0], target.strides[1], BLOCK_C, BLOCK_N,
-        STAGES, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss_) == 2, num_warps=warps,
+        STAGES, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
     )
     if loss_sum_parts > 1:
         VECTOR = math.gcd(8, N)
@@ -196,8 +196,8 @@ def plan_forward(call):
         BLOCK_N = fit(N, min(wide, power_below(fewer)))
         BLOCK_PART = fit(loss_sum_parts, 1024 // BLOCK_N)
         call.launch(
-            loss2, cdiv(N, BLOCK_N), "loss loss_sum_parts", N, loss_.strides[0], loss_sum_parts, BLOCK_N, BLOCK_PART,
-            VECTOR, INDEX, call.wide,
+            yolo_bce_forward_finish, cdiv(N, BLOCK_N), "loss loss_sum_parts", N, loss.strides[0], loss_sum_parts,
+            BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -626,7 +626,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "23b5d1d27b72",
+    "71b6d3fcda21",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),

@@ -245,11 +245,11 @@ template <class Kernel, class... Arguments>
 void launch_product(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
   const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
   const auto take_halves = [&](auto half) {
-    if (index == CODEGEN_INT64) take(Instance<decltype(half), 4, long long>());
-    else vector < 4 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 4>());
+    if (index == CODEGEN_INT64) take(Instance<decltype(half), 8, long long>());
+    else vector < 8 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 8>());
   };
   const bool is_half = floats == CODEGEN_FLOAT16 || floats == CODEGEN_BFLOAT16;
-  if (index == CODEGEN_INT64 && (vector < 4 || !is_half)) take(Instance<void, 1, long long>());
+  if (index == CODEGEN_INT64 && (vector < 8 || !is_half)) take(Instance<void, 1, long long>());
   else if (is_half) floats == CODEGEN_FLOAT16 ? take_halves(__half()) : take_halves(__nv_bfloat16());
   else floats == CODEGEN_FLOAT32 && vector >= 4 ? take(Instance<float, 4>()) : take(Instance<void, 1>());
 }

@@ -21,7 +21,7 @@ def signature(call: KernelCall) -> str:
     name, template, known = call.source.name, call.source.template, call.constants()
     if call.source.kernel.is_late:
         floats = "void" if known[FLOAT] == "any" or known[REAL] == "float64" else C_TYPES[known[FLOAT]]
-        length = 4 if floats in ("void", "float") or call.source.kernel.matrices else 8
+        length = 4 if floats in ("void", "float") else 8
         vector = length if known[VECTOR] >= length and known[REAL] == "float32" else 1
         return f"{name}<{floats}, {vector}, {C_TYPES[known[INDEX]]}, {C_TYPES[known[REAL]]}>"
     return name if template is None else f"{name}<{C_TYPES[template]}>"
