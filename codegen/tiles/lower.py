@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, lift, maximum, minimum, select
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, eq, lift, maximum, minimum, select
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import rewrite
 from codegen.schedule.cluster import Cluster, Store
-from codegen.schedule.late import Late, is_late, is_one
-from codegen.schedule.memory import Memory, digits
+from codegen.schedule.late import Late, is_constant, is_late, is_one
+from codegen.schedule.memory import Memory, digits, remainder
 from codegen.schedule.profile import profile
 from codegen.schedule.split import tile_count
 from codegen.schedule.targets import Target
@@ -214,8 +214,14 @@ class _Lowering:
         scope.known[index] = var
         is_multiple = not is_late(block) and divisor(index.extent) % block == 0
         exact = is_multiple and (index not in self.whole or interval(index.extent).lo > 0)
-        extent = values.of(index.extent, scope) if masked and not exact else None
-        scope.masks[index] = TRUE if extent is None else values.let(f"{index.name}_inside", var < extent, scope)
+        if not masked or exact:
+            scope.masks[index] = TRUE
+            return
+        inside = var < (extent := values.of(index.extent, scope))
+        if is_late(block) and values.target.compiles_at_the_call and index not in self.whole and index.extent.on_host:
+            # Where no tile overhangs, the compiler then drops the mask, and the registers that it takes.
+            inside |= eq(remainder(extent, block), 0) if is_constant(index.extent) else eq(block, 1)
+        scope.masks[index] = values.let(f"{index.name}_inside", inside, scope)
 
     def _counter(self, wish: str, stop: Expr, step: Late) -> Var:
         bounds = Interval(0, max(interval(stop).hi - 1, 0))

@@ -53,10 +53,10 @@ class Scope:
 
 
 def _regrouped(tests: list[Expr], scope: Scope | None) -> list[Expr]:
-    """With those that some value of the scope joins already as that value. A tile of bools is dear to keep."""
+    """Tests of data that the scope has joined already count as one: each tile of bools is dear to keep."""
     while scope is not None:
         for known in reversed(scope.known):
-            if args_of(known, "and") and set(parts := conjuncts(known)) <= set(tests):
+            if args_of(known, "and") and set(parts := conjuncts(known)) <= set(tests) and find(Load, known):
                 tests = [known, *(test for test in tests if test not in parts)]
         scope = scope.parent
     return tests

@@ -101,7 +101,7 @@ def adam_forward(
         tl.store(new_weight_ptr + locate(i, S_sizes, new_weight_strides), new_weight)
     else:
         i_tail = i_start + tl.arange(0, BLOCK_I)
-        i_inside_tail = i_tail < S_tail
+        i_inside_tail = (i_tail < S_tail) | (BLOCK_I == 1)
         m_tail = tl.load(m_ptr + locate(i_tail, S_sizes, m_strides), mask=i_inside_tail, other=0).to(real)
         grad_tail = tl.load(grad_ptr + locate(i_tail, S_sizes, grad_strides), mask=i_inside_tail, other=0).to(real)
         v_tail = tl.load(v_ptr + locate(i_tail, S_sizes, v_strides), mask=i_inside_tail, other=0).to(real)
@@ -686,7 +686,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(InPlace, Unlisted, SeveralOutputs)(
-    "f899c4269b10",
+    "a9a3330a182c",
     Planner(check_params, bind),
     name="adam_17282bd3b2f7",
     inputs=("weight", "grad", "m", "v", "step"),

@@ -87,11 +87,11 @@ def box_iou_forward(
     p_tiles = tl.cdiv(P, BLOCK_P)
     g_tiles = tl.cdiv(G, BLOCK_G)
     n = program // g_tiles // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-    n_inside = n < B
+    n_inside = (n < B) | (BLOCK_N == 1)
     p = program // g_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
-    p_inside = p < P
+    p_inside = (p < P) | (BLOCK_P == 1)
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    g_inside = g < G
+    g_inside = (g < G) | (BLOCK_G == 1)
     a_offset = locate(n, B_sizes, a_strides)
     b_offset = locate(n, B_sizes, b_strides)
     mask = n_inside & p_inside
@@ -147,8 +147,8 @@ def box_iou_backward_d_b_area(
     n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
     part = program % parts
-    n_inside = n < B
-    g_inside = g < G
+    n_inside = (n < B) | (BLOCK_N == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
     d_b_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
     b_offset = locate(n, B_sizes, b_strides)
     mask2 = n_inside & g_inside
@@ -165,7 +165,7 @@ def box_iou_backward_d_b_area(
     b_area = (b_high - b_low) * (b_high2 - b_low2)
     for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         mask = n_inside & p_inside
         a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask, other=0).to(real)
         a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
@@ -198,12 +198,12 @@ def box_iou_backward_d_b_area_finish(
     g_tiles = tl.cdiv(G, BLOCK_G)
     n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    n_inside = n < B
-    g_inside = g < G
+    n_inside = (n < B) | (BLOCK_N == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
     d_b_area_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_b_area_parts = tl.load(d_b_area_parts_ptr + (part * (B * G) + n * G + g), mask=n_inside & g_inside & (part < parts), other=0)
+        d_b_area_parts = tl.load(d_b_area_parts_ptr + (part * (B * G) + n * G + g), mask=n_inside & g_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_b_area_so_far += d_b_area_parts
     d_b_area = tl.sum(d_b_area_so_far, 0, keep_dims=True)
     tl.store(d_b_area_ptr + (n * G + g), d_b_area, mask=n_inside & g_inside)
@@ -236,8 +236,8 @@ def box_iou_backward_d_a_area(
     n = cell // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     p = cell % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
     part = program % parts
-    n_inside = n < B
-    p_inside = p < P
+    n_inside = (n < B) | (BLOCK_N == 1)
+    p_inside = (p < P) | (BLOCK_P == 1)
     d_a_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
     a_offset = locate(n, B_sizes, a_strides)
     mask = n_inside & p_inside
@@ -254,7 +254,7 @@ def box_iou_backward_d_a_area(
     a_area = (a_high - a_low) * (a_high2 - a_low2)
     for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
         g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-        g_inside = g < G
+        g_inside = (g < G) | (BLOCK_G == 1)
         mask2 = n_inside & g_inside
         b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
         b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
@@ -287,12 +287,12 @@ def box_iou_backward_d_a_area_finish(
     p_tiles = tl.cdiv(P, BLOCK_P)
     n = program // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
-    n_inside = n < B
-    p_inside = p < P
+    n_inside = (n < B) | (BLOCK_N == 1)
+    p_inside = (p < P) | (BLOCK_P == 1)
     d_a_area_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_P], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_a_area_parts = tl.load(d_a_area_parts_ptr + (part * (B * P) + n * P + p), mask=n_inside & p_inside & (part < parts), other=0)
+        d_a_area_parts = tl.load(d_a_area_parts_ptr + (part * (B * P) + n * P + p), mask=n_inside & p_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_a_area_so_far += d_a_area_parts
     d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
     tl.store(d_a_area_ptr + (n * P + p), d_a_area, mask=n_inside & p_inside)
@@ -336,9 +336,9 @@ def box_iou_backward_d_b_high_sum(
     g = cell // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
     k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     part = program % parts
-    n_inside = n < B
-    g_inside = g < G
-    k_inside = k < 2
+    n_inside = (n < B) | (BLOCK_N == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < 2) | (2 % BLOCK_K == 0)
     d_b_high_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
     d_b_low_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
     k_index = k + 2
@@ -364,7 +364,7 @@ def box_iou_backward_d_b_high_sum(
     b_low3 = minimum(b, b2)
     for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None, None]
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         mask3 = n_inside & p_inside
         mask = n_inside & k_inside & p_inside
         a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask3, other=0).to(real)
@@ -417,14 +417,14 @@ def box_iou_backward_d_b_high_sum_finish(
     n = program // k_tiles // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
     g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
-    n_inside = n < B
-    g_inside = g < G
-    k_inside = k < 2
+    n_inside = (n < B) | (BLOCK_N == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < 2) | (2 % BLOCK_K == 0)
     d_b_high_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G, BLOCK_K], real)
     d_b_low_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask = n_inside & g_inside & k_inside & (part < parts)
+        mask = n_inside & g_inside & k_inside & ((part < parts) | (BLOCK_PART == 1))
         d_b_high_sum_parts = tl.load(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
         d_b_high_sum_so_far += d_b_high_sum_parts
         d_b_low_sum_parts = tl.load(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
@@ -474,9 +474,9 @@ def box_iou_backward_d_a_high_sum(
     p = cell // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None, None]
     k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     part = program % parts
-    n_inside = n < B
-    p_inside = p < P
-    k_inside = k < 2
+    n_inside = (n < B) | (BLOCK_N == 1)
+    p_inside = (p < P) | (BLOCK_P == 1)
+    k_inside = (k < 2) | (2 % BLOCK_K == 0)
     d_a_high_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
     d_a_low_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
     a_offset = locate(n, B_sizes, a_strides)
@@ -502,7 +502,7 @@ def box_iou_backward_d_a_high_sum(
     a_low3 = minimum(a, a2)
     for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
         g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
-        g_inside = g < G
+        g_inside = (g < G) | (BLOCK_G == 1)
         mask4 = n_inside & g_inside
         mask2 = n_inside & k_inside & g_inside
         b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask4, other=0).to(real)
@@ -555,14 +555,14 @@ def box_iou_backward_d_a_high_sum_finish(
     n = program // k_tiles // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
     p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :, None]
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
-    n_inside = n < B
-    p_inside = p < P
-    k_inside = k < 2
+    n_inside = (n < B) | (BLOCK_N == 1)
+    p_inside = (p < P) | (BLOCK_P == 1)
+    k_inside = (k < 2) | (2 % BLOCK_K == 0)
     d_a_high_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_P, BLOCK_K], real)
     d_a_low_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_P, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask = n_inside & p_inside & k_inside & (part < parts)
+        mask = n_inside & p_inside & k_inside & ((part < parts) | (BLOCK_PART == 1))
         d_a_high_sum_parts = tl.load(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
         d_a_high_sum_so_far += d_a_high_sum_parts
         d_a_low_sum_parts = tl.load(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
@@ -597,11 +597,11 @@ def box_iou_backward_d_a(
     p_tiles = tl.cdiv(P, BLOCK_P)
     k_tiles = tl.cdiv(4, BLOCK_K)
     n = program // k_tiles // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-    n_inside = n < B
+    n_inside = (n < B) | (BLOCK_N == 1)
     p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
-    p_inside = p < P
+    p_inside = (p < P) | (BLOCK_P == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
-    k_inside = k < 4
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
     k_index = k - 2
     k_test = k_index >= 0
     a_offset = locate(n, B_sizes, a_strides, VECTOR)
@@ -669,11 +669,11 @@ def box_iou_backward_d_b(
     g_tiles = tl.cdiv(G, BLOCK_G)
     k_tiles = tl.cdiv(4, BLOCK_K)
     n = program // k_tiles // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-    n_inside = n < B
+    n_inside = (n < B) | (BLOCK_N == 1)
     g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
-    g_inside = g < G
+    g_inside = (g < G) | (BLOCK_G == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
-    k_inside = k < 4
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
     k_index = k - 2
     k_test = k_index >= 0
     b_offset = locate(n, B_sizes, b_strides, VECTOR)
@@ -1323,7 +1323,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "9c9b73e8851c",
+    "396d1c83daf4",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

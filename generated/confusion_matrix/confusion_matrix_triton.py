@@ -69,14 +69,14 @@ def confusion_matrix_forward_best(
     s_tiles = tl.cdiv(S, BLOCK_S)
     n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
-    n_inside = n < N
-    s_inside = s < S
+    n_inside = (n < N) | (BLOCK_N == 1)
+    s_inside = (s < S) | (BLOCK_S == 1)
     best_best = tl.full([BLOCK_N, BLOCK_C, BLOCK_S], float("-inf"), real)
     best_at = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_S], INDEX)
     scores_offset = locate(s, S_sizes, scores_strides)
     for c_start in range(0, C, BLOCK_C):
         c = c_start + tl.arange(0, BLOCK_C)[None, :, None]
-        c_inside = c < C
+        c_inside = (c < C) | (BLOCK_C == 1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
         wins = c_inside & ~(scores <= best_best) & (best_best == best_best)
         best_best = tl.where(wins, scores, best_best)
@@ -103,7 +103,7 @@ def confusion_matrix_forward_counts_total(
         tl.store(counts_total_ptr + t_p, 0)
     else:
         t_p_tail = t_p_start + tl.arange(0, BLOCK_T_P)
-        tl.store(counts_total_ptr + t_p_tail, 0, mask=t_p_tail < C_count_tail)
+        tl.store(counts_total_ptr + t_p_tail, 0, mask=(t_p_tail < C_count_tail) | (BLOCK_T_P == 1))
 
 
 @triton.jit
@@ -121,7 +121,8 @@ def confusion_matrix_forward_counts_total2(
     p_tiles = tl.cdiv(C, BLOCK_P)
     t = program // p_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[:, None]
     p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
-    tl.store(counts_total_ptr + (t * C + p), 0, mask=(t < C) & (p < C))
+    mask = ((t < C) | (BLOCK_T == 1)) & ((p < C) | (BLOCK_P == 1))
+    tl.store(counts_total_ptr + (t * C + p), 0, mask=mask)
 
 
 @triton.jit
@@ -138,9 +139,9 @@ def confusion_matrix_forward_counts_total_scatter(
     program = tl.program_id(0).to(INDEX)
     s_tiles = tl.cdiv(S, BLOCK_S)
     n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, :]
-    s_inside = s < S
+    s_inside = (s < S) | (BLOCK_S == 1)
     mask = n_inside & s_inside
     label = tl.load(label_ptr + (n * label_stride_0 + locate(s, S_sizes, label_strides)), mask=mask, other=0).to(tl.int64)
     best = tl.load(best_ptr + (n * S + s), mask=mask, other=0)
@@ -164,7 +165,7 @@ def confusion_matrix_forward_counts(
         tl.store(counts_ptr + t_p * counts_stride_1, saturate(counts_total, counts_ptr))
     else:
         t_p_tail = t_p_start + tl.arange(0, BLOCK_T_P)
-        t_p_inside_tail = t_p_tail < C_count_tail
+        t_p_inside_tail = (t_p_tail < C_count_tail) | (BLOCK_T_P == 1)
         counts_total_tail = tl.load(counts_total_ptr + t_p_tail, mask=t_p_inside_tail, other=0)
         tl.store(counts_ptr + t_p_tail * counts_stride_1, saturate(counts_total_tail, counts_ptr), mask=t_p_inside_tail)
 
@@ -181,7 +182,7 @@ def confusion_matrix_forward_counts2(
     p_tiles = tl.cdiv(C, BLOCK_P)
     t = program // p_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[:, None]
     p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
-    mask = (t < C) & (p < C)
+    mask = ((t < C) | (BLOCK_T == 1)) & ((p < C) | (BLOCK_P == 1))
     counts_total = tl.load(counts_total_ptr + (t * C + p), mask=mask, other=0)
     tl.store(counts_ptr + (t * counts_stride_0 + p * counts_stride_1), saturate(counts_total, counts_ptr), mask=mask)
 
@@ -202,13 +203,13 @@ def confusion_matrix_forward_best_top(
     n = cell // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     s = cell % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
     part = program % parts
-    n_inside = n < N
-    s_inside = s < S
+    n_inside = (n < N) | (BLOCK_N == 1)
+    s_inside = (s < S) | (BLOCK_S == 1)
     best_top_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_S], float("-inf"), real)
     scores_offset = locate(s, S_sizes, scores_strides)
     for tile in range(part, tl.cdiv(C, BLOCK_C), parts):
         c = tile * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
-        c_inside = c < C
+        c_inside = (c < C) | (BLOCK_C == 1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
         best_top_so_far = maximum(best_top_so_far, tl.where(c_inside, scores, float("-inf")))
     best_top = tl.reduce(best_top_so_far, 1, maximum, keep_dims=True)
@@ -227,12 +228,12 @@ def confusion_matrix_forward_best_top_finish(
     s_tiles = tl.cdiv(S, BLOCK_S)
     n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
-    n_inside = n < N
-    s_inside = s < S
+    n_inside = (n < N) | (BLOCK_N == 1)
+    s_inside = (s < S) | (BLOCK_S == 1)
     best_top_so_far = tl.full([BLOCK_PART, BLOCK_N, BLOCK_S], float("-inf"), real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         best_top_parts = tl.load(best_top_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
         best_top_so_far = maximum(best_top_so_far, tl.where(part_inside, best_top_parts, float("-inf")))
     best_top = tl.reduce(best_top_so_far, 0, maximum, keep_dims=True)
@@ -255,15 +256,15 @@ def confusion_matrix_forward_best2(
     n = cell // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     s = cell % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
     part = program % parts
-    n_inside = n < N
-    s_inside = s < S
+    n_inside = (n < N) | (BLOCK_N == 1)
+    s_inside = (s < S) | (BLOCK_S == 1)
     best_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_S], 9223372036854775806, tl.int64)
     mask2 = n_inside & s_inside
     best_top = tl.load(best_top_ptr + (n * S + s), mask=mask2, other=0)
     scores_offset = locate(s, S_sizes, scores_strides)
     for tile in range(part, tl.cdiv(C, BLOCK_C), parts):
         c = tile * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
-        c_inside = c < C
+        c_inside = (c < C) | (BLOCK_C == 1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
         best_so_far = tl.minimum(best_so_far, tl.where(c_inside & ((scores == best_top) | (scores != scores)), tl.cast(c, tl.int64), 9223372036854775806))
     best = tl.min(best_so_far, 1, keep_dims=True)
@@ -282,12 +283,12 @@ def confusion_matrix_forward_best_finish(
     s_tiles = tl.cdiv(S, BLOCK_S)
     n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
-    n_inside = n < N
-    s_inside = s < S
+    n_inside = (n < N) | (BLOCK_N == 1)
+    s_inside = (s < S) | (BLOCK_S == 1)
     best_so_far = tl.full([BLOCK_PART, BLOCK_N, BLOCK_S], 9223372036854775807, tl.int64)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         best_parts = tl.load(best_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
         best_so_far = tl.minimum(best_so_far, tl.where(part_inside, best_parts, 9223372036854775807))
     best = tl.min(best_so_far, 0, keep_dims=True)
@@ -870,7 +871,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "ca2bb9e76444",
+    "30bb42f97b98",
     Planner(check_params, bind),
     name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),

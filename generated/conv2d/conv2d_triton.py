@@ -62,7 +62,7 @@ def conv2d_forward_x_packed(
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = (i0 < N) & (i1 < C) & (i2 < H) & (i3 < W)
+    mask = ((i0 < N) | (BLOCK_I0 == 1)) & ((i1 < C) | (C % BLOCK_I1 == 0)) & ((i2 < H) | (H % BLOCK_I2 == 0)) & ((i3 < W) | (W % BLOCK_I3 == 0))
     x = tl.load(x_ptr + (i0 * x_stride_0 + i1 * x_stride_1 + i2 * x_stride_2 + i3 * x_stride_3), mask=mask, other=0).to(real)
     tl.store(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + i3 * C + i1), x, mask=mask)
 
@@ -84,7 +84,7 @@ def conv2d_forward_weight_packed(
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = (i0 < O_) & (i1 < CG) & (i2 < KH) & (i3 < KW)
+    mask = ((i0 < O_) | (O_ % BLOCK_I0 == 0)) & ((i1 < CG) | (CG % BLOCK_I1 == 0)) & ((i2 < KH) | (KH % BLOCK_I2 == 0)) & ((i3 < KW) | (KW % BLOCK_I3 == 0))
     weight = tl.load(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask=mask, other=0).to(real)
     tl.store(weight_packed_ptr + (i0 * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight, mask=mask)
 
@@ -123,10 +123,10 @@ def conv2d_forward_y_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
+    m_inside = (m < count2) | (BLOCK_M == 1)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = CG * KH * KW
     o_outer_index = o_outer * CG
@@ -149,8 +149,8 @@ def conv2d_forward_y_sum_product(
         k_right_index4 = k_right % CG
         index2 = k_left_index // KW * dilation_0 + m_left_index4 - padding_0
         index4 = m_left_index6 + k_left_index % KW * dilation_1 - padding_1
-        mask = m_left_inside & (k_left < count4) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
+        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
+        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
         y_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
@@ -175,19 +175,21 @@ def conv2d_forward_y_sum_product_finish(
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     count2 = N * OH * OW
     m_tiles = tl.cdiv(count2, BLOCK_M)
+    count3 = tl.cdiv(O_, OG)
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
-    o_inner_inside = o_inner < OG
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
     index = o_outer * OG + o_inner
     test = index < O_
     bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
-    m_inside = m < count2
+    m_inside = (m < count2) | (BLOCK_M == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        mask2 = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), mask=mask2, other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     m_index = m // OW
@@ -230,10 +232,10 @@ def conv2d_forward_y_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
+    m_inside = (m < count2) | (BLOCK_M == 1)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = CG * KH * KW
     o_outer_index = o_outer * CG
@@ -256,8 +258,8 @@ def conv2d_forward_y_sum_product2(
         k_right_index4 = k_right % KW
         index3 = k_left_index % KH * dilation_0 + m_left_index4 - padding_0
         index5 = m_left_index6 + k_left % KW * dilation_1 - padding_1
-        mask = m_left_inside & (k_left < count4) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
+        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
         weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
         y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
@@ -301,34 +303,34 @@ def conv2d_forward_y_sum_channels_last(
     oh = program // o_inner_tiles // o_outer_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None, None, None]
     ow = program // o_inner_tiles // o_outer_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None, None, None]
     o_outer = program // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None, None]
-    o_outer_inside = o_outer < count
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
     o_inner = program % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, None, :]
-    o_inner_inside = o_inner < OG
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     index = o_outer * OG + o_inner
     test = index < O_
     bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
-    n_inside = n < N
-    oh_inside = oh < OH
-    ow_inside = ow < OW
+    n_inside = (n < N) | (BLOCK_N == 1)
+    oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
+    ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_KH, BLOCK_OH, BLOCK_KW, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER], real)
     o_outer_index2 = o_outer * CG
     oh_index = oh * stride_0
     ow_index = ow * stride_1
     for kh_start in range(0, KH, BLOCK_KH):
         kh = kh_start + tl.arange(0, BLOCK_KH)[None, :, None, None, None, None, None, None]
-        kh_inside = kh < KH
+        kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
         index4 = kh * dilation_0 + oh_index - padding_0
         test3 = index4 >= 0
         test4 = index4 < H
         for kw_start in range(0, KW, BLOCK_KW):
             kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, :, None, None, None, None]
-            kw_inside = kw < KW
+            kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
             index6 = kw * dilation_1 + ow_index - padding_1
             test5 = index6 >= 0
             test6 = index6 < W
             for c_start in range(0, CG, BLOCK_C):
                 c = c_start + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, :, None]
-                c_inside = c < CG
+                c_inside = (c < CG) | (CG % BLOCK_C == 0)
                 index2 = o_outer_index2 + c
                 mask2 = n_inside & oh_inside & ow_inside & o_outer_inside & kh_inside & kw_inside & c_inside & (index2 < C) & test3 & test4 & test5 & test6
                 weight = tl.load(weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & kh_inside & kw_inside & c_inside & test, other=0).to(real)
@@ -368,35 +370,35 @@ def conv2d_forward_y_sum(
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
     n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
     o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
-    o_outer_inside = o_outer < count
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
     o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
-    o_inner_inside = o_inner < OG
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, None, :, None, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, None, :]
     index = o_outer * OG + o_inner
     test = index < O_
     bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
-    n_inside = n < N
-    oh_inside = oh < OH
-    ow_inside = ow < OW
+    n_inside = (n < N) | (BLOCK_N == 1)
+    oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
+    ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_OH, BLOCK_KW, BLOCK_OW], real)
     o_outer_index2 = o_outer * CG
     oh_index = oh * stride_0
     ow_index = ow * stride_1
     for c_start in range(0, CG, BLOCK_C):
         c = c_start + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None, None]
-        c_inside = c < CG
+        c_inside = (c < CG) | (CG % BLOCK_C == 0)
         index2 = o_outer_index2 + c
         test2 = index2 < C
         for kh_start in range(0, KH, BLOCK_KH):
             kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None, None]
-            kh_inside = kh < KH
+            kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
             index4 = kh * dilation_0 + oh_index - padding_0
             test3 = index4 >= 0
             test4 = index4 < H
             for kw_start in range(0, KW, BLOCK_KW):
                 kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, :, None]
-                kw_inside = kw < KW
+                kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
                 index6 = kw * dilation_1 + ow_index - padding_1
                 mask2 = n_inside & o_outer_inside & oh_inside & ow_inside & c_inside & kh_inside & kw_inside & test2 & test3 & test4 & (index6 >= 0) & (index6 < W)
                 weight = tl.load(weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test, other=0).to(real)
@@ -423,7 +425,7 @@ def conv2d_backward_d_y_packed(
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = (i0 < N) & (i1 < O_) & (i2 < OH) & (i3 < OW)
+    mask = ((i0 < N) | (BLOCK_I0 == 1)) & ((i1 < O_) | (O_ % BLOCK_I1 == 0)) & ((i2 < OH) | (OH % BLOCK_I2 == 0)) & ((i3 < OW) | (OW % BLOCK_I3 == 0))
     d_y = tl.load(d_y_ptr + (i0 * d_y_stride_0 + i1 * d_y_stride_1 + i2 * d_y_stride_2 + i3 * d_y_stride_3), mask=mask, other=0).to(real)
     tl.store(d_y_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), d_y, mask=mask)
 
@@ -468,10 +470,10 @@ def conv2d_backward_d_x_sum_product(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = m_left < count4
-    m_inside = m < count4
-    n2_right_inside = n2_right < count6
-    n2_inside = n2 < count6
+    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
@@ -504,14 +506,14 @@ def conv2d_backward_d_x_sum_product(
         k_right_index2 = k_right // OG
         index = m_left_index5 - k_left_index // count21 * count34
         index2 = m_left_index8 - k_left_index % count21 * count19
-        mask = m_left_inside & (k_left < count38) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
+        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
         index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index2 + padding_0 - count23
         index8 = index7 - stride_0
         index9 = floor_divide(index8, dilation_0)
         index12 = k_right_index2 % count21 * count19 * stride_1 + n2_right_index3 + padding_1 - count8
         index13 = index12 - stride_1
         index14 = floor_divide(index13, dilation_1)
-        mask2 = n2_right_inside & (k_right < count38) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
+        mask2 = n2_right_inside & ((k_right < count38) | (count38 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index9 * (CG * KW) + index14 * CG + n2_right_index4), mask=mask2, other=0)
         d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
@@ -549,14 +551,16 @@ def conv2d_backward_d_x_sum_product_finish(
     c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
-    c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
-    m_inside = m < count4
-    n2_inside = n2 < count6
+    count7 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     n2_index = n2 % CG_count
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
+        mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -609,10 +613,10 @@ def conv2d_backward_d_x_sum_product2(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = m_left < count4
-    m_inside = m < count4
-    n2_right_inside = n2_right < count6
-    n2_inside = n2 < count6
+    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
@@ -645,14 +649,14 @@ def conv2d_backward_d_x_sum_product2(
         k_right_index2 = k_right // OG
         index = m_left_index5 - k_left_index // count21 * count34
         index2 = m_left_index8 - k_left_index % count21 * count19
-        mask = m_left_inside & (k_left < count38) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
+        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
         index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index3 + padding_0 - count23
         index8 = index7 - stride_0
         index9 = floor_divide(index8, dilation_0)
         index12 = k_right_index2 % count21 * count19 * stride_1 + n2_right_index4 + padding_1 - count8
         index13 = index12 - stride_1
         index14 = floor_divide(index13, dilation_1)
-        mask2 = n2_right_inside & (k_right < count38) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
+        mask2 = n2_right_inside & ((k_right < count38) | (count38 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
         weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index9 * weight_stride_2 + index14 * weight_stride_3), mask=mask2, other=0)
         d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
@@ -690,15 +694,17 @@ def conv2d_backward_d_x_sum_product_finish2(
     c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
-    c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
-    m_inside = m < count4
-    n2_inside = n2 < count6
+    count7 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
+        mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -752,13 +758,13 @@ def conv2d_backward_d_x_sum_channels_last(
     w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None, None, None]
     c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, None, None, :, None, None]
     c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, None, None, None, :]
-    n_inside = n < N
-    h_outer_inside = h_outer < count
-    h_inner_inside = h_inner < stride_0
-    w_outer_inside = w_outer < count2
-    w_inner_inside = w_inner < stride_1
-    c2_outer_inside = c2_outer < count3
-    c2_inner_inside = c2_inner < CG_count
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_outer_inside = (h_outer < count) | (count % BLOCK_H_OUTER == 0)
+    h_inner_inside = (h_inner < stride_0) | (stride_0 % BLOCK_H_INNER == 0)
+    w_outer_inside = (w_outer < count2) | (count2 % BLOCK_W_OUTER == 0)
+    w_inner_inside = (w_inner < stride_1) | (stride_1 % BLOCK_W_INNER == 0)
+    c2_outer_inside = (c2_outer < count3) | (count3 % BLOCK_C2_OUTER == 0)
+    c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
     c2_inner_test = c2_inner < CG
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
@@ -776,7 +782,7 @@ def conv2d_backward_d_x_sum_channels_last(
     w_outer_index2 = w_outer + count18 + 1
     for kh_start in range(0, kh_count, BLOCK_KH):
         kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None, None, None]
-        kh_inside = kh < kh_count
+        kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
         kh_index = kh * count16
         index2 = h_outer_index2 - kh_index
         test4 = index2 >= 0
@@ -788,7 +794,7 @@ def conv2d_backward_d_x_sum_channels_last(
         test12 = index8 * dilation_0 == index7
         for kw_start in range(0, kw_count, BLOCK_KW):
             kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None, None, None]
-            kw_inside = kw < kw_count
+            kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
             kw_index = kw * count30
             index3 = w_outer_index2 - kw_index
             test6 = index3 >= 0
@@ -800,7 +806,7 @@ def conv2d_backward_d_x_sum_channels_last(
             test13 = index13 * dilation_1 == index12
             for o_start in range(0, OG, BLOCK_O):
                 o = o_start + tl.arange(0, BLOCK_O)[None, None, None, None, None, None, None, None, :, None]
-                o_inside = o < OG
+                o_inside = (o < OG) | (OG % BLOCK_O == 0)
                 index = c2_outer_index + o
                 test3 = index < O_
                 mask = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test3 & test4 & test5 & test6 & test7
@@ -859,13 +865,13 @@ def conv2d_backward_d_x_sum(
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None, None]
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, :, None, None]
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, :]
-    n_inside = n < N
-    c2_outer_inside = c2_outer < count
-    c2_inner_inside = c2_inner < CG_count
-    h_outer_inside = h_outer < count2
-    h_inner_inside = h_inner < stride_0
-    w_outer_inside = w_outer < count3
-    w_inner_inside = w_inner < stride_1
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c2_outer_inside = (c2_outer < count) | (count % BLOCK_C2_OUTER == 0)
+    c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
+    h_outer_inside = (h_outer < count2) | (count2 % BLOCK_H_OUTER == 0)
+    h_inner_inside = (h_inner < stride_0) | (stride_0 % BLOCK_H_INNER == 0)
+    w_outer_inside = (w_outer < count3) | (count3 % BLOCK_W_OUTER == 0)
+    w_inner_inside = (w_inner < stride_1) | (stride_1 % BLOCK_W_INNER == 0)
     c2_inner_test = c2_inner < CG
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
@@ -883,12 +889,12 @@ def conv2d_backward_d_x_sum(
     w_outer_index2 = w_outer + count18 + 1
     for o_start in range(0, OG, BLOCK_O):
         o = o_start + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None, None]
-        o_inside = o < OG
+        o_inside = (o < OG) | (OG % BLOCK_O == 0)
         index = c2_outer_index + o
         test3 = index < O_
         for kh_start in range(0, kh_count, BLOCK_KH):
             kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None, None, None]
-            kh_inside = kh < kh_count
+            kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
             kh_index = kh * count16
             index2 = h_outer_index2 - kh_index
             test4 = index2 >= 0
@@ -900,7 +906,7 @@ def conv2d_backward_d_x_sum(
             test12 = index8 * dilation_0 == index7
             for kw_start in range(0, kw_count, BLOCK_KW):
                 kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, :, None]
-                kw_inside = kw < kw_count
+                kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
                 kw_index = kw * count30
                 index3 = w_outer_index2 - kw_index
                 test6 = index3 >= 0
@@ -957,10 +963,10 @@ def conv2d_backward_d_weight_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH * OW
     o_outer_index2 = o_outer * OG
@@ -979,9 +985,9 @@ def conv2d_backward_d_weight_sum_product(
         k_right_index = k_right // OW
         index2 = k_left_index % OH * stride_0 + m_left_index3 - padding_0
         index4 = k_left % OW * stride_1 + m_left_index5 - padding_1
-        mask = m_left_inside & (k_left < count4) & test5 & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
+        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & (k_right < count4) & test6, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
         d_weight_so_far = tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index7 = o_outer_index2 + o_inner
@@ -1010,13 +1016,15 @@ def conv2d_backward_d_weight_sum_product_finish(
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    m_inside = m < count2
+    count3 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
@@ -1063,10 +1071,10 @@ def conv2d_backward_d_weight_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH * OW
     o_outer_index2 = o_outer * OG
@@ -1085,9 +1093,9 @@ def conv2d_backward_d_weight_sum_product2(
         k_right_index = k_right // OW
         index3 = k_left_index % OH * stride_0 + m_left_index4 - padding_0
         index5 = k_left % OW * stride_1 + m_left_index6 - padding_1
-        mask = m_left_inside & (k_left < count4) & test & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & (k_right < count4) & test6, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
         d_weight_so_far = tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index7 = o_outer_index2 + o_inner
@@ -1116,13 +1124,15 @@ def conv2d_backward_d_weight_sum_product_finish2(
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    m_inside = m < count2
+    count3 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
@@ -1171,11 +1181,11 @@ def conv2d_backward_d_weight_sum_channels_last(
     o_inner = cell // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, :, None]
     c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
     part = program % parts
-    kh_inside = kh < KH
-    kw_inside = kw < KW
-    o_outer_inside = o_outer < count
-    o_inner_inside = o_inner < OG
-    c_inside = c < CG
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
     count3 = tl.cdiv(OH, BLOCK_OH)
     count5 = tl.cdiv(OW, BLOCK_OW)
@@ -1187,11 +1197,11 @@ def conv2d_backward_d_weight_sum_channels_last(
     test2 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
         n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
-        oh_inside = oh < OH
+        oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
         ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
-        ow_inside = ow < OW
+        ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
         index4 = kh_index + oh * stride_0 - padding_0
         index6 = kw_index + ow * stride_1 - padding_1
         mask2 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
@@ -1225,15 +1235,16 @@ def conv2d_backward_d_weight_sum_channels_last_finish(
     c = program // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None]
     kh = program // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None]
     kw = program % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    c_inside = c < CG
-    kh_inside = kh < KH
-    kw_inside = kw < KW
+    count = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
-        mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (part < parts)
+        mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & ((part < parts) | (BLOCK_PART == 1))
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
@@ -1278,11 +1289,12 @@ def conv2d_backward_d_weight_sum(
     kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
     kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
     part = program % parts
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    c_inside = c < CG
-    kh_inside = kh < KH
-    kw_inside = kw < KW
+    count = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     count3 = tl.cdiv(OH, BLOCK_OH)
     count5 = tl.cdiv(OW, BLOCK_OW)
@@ -1294,11 +1306,11 @@ def conv2d_backward_d_weight_sum(
     test2 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
         n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
-        oh_inside = oh < OH
+        oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
         ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
-        ow_inside = ow < OW
+        ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
         index4 = kh_index + oh * stride_0 - padding_0
         index6 = kw_index + ow * stride_1 - padding_1
         mask2 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
@@ -1326,7 +1338,7 @@ def conv2d_backward_d_bias_sum_channels_last(
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
     part = program % parts
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
     count2 = tl.cdiv(OH, BLOCK_OH)
     count4 = tl.cdiv(OW, BLOCK_OW)
@@ -1334,7 +1346,7 @@ def conv2d_backward_d_bias_sum_channels_last(
         n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
         oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
-        mask = o_inside & (n < N) & (oh < OH) & (ow < OW)
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh < OH) | (OH % BLOCK_OH == 0)) & ((ow < OW) | (OW % BLOCK_OW == 0))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
@@ -1351,11 +1363,11 @@ def conv2d_backward_d_bias_sum_channels_last_finish(
     parts, O_ = [tl.cast(each, INDEX) for each in (parts, O_)]
     program = tl.program_id(0).to(INDEX)
     o = program * BLOCK_O + tl.arange(0, BLOCK_O)[None, :]
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * O_ + o), mask=o_inside & (part < parts), other=0)
+        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * O_ + o), mask=o_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_bias_so_far += d_bias_sum_parts
     d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + o * d_bias_stride_0, d_bias, mask=d_bias_present & o_inside)
@@ -1375,14 +1387,15 @@ def conv2d_backward_d_bias_sum(
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None]
     part = program % parts
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OW], real)
     count2 = OH * OW
     count3 = tl.cdiv(count2, BLOCK_OH_OW)
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3, parts):
         n = tile // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
         oh_ow = tile % count3 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=o_inside & (n < N) & (oh_ow < count2), other=0).to(real)
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < count2) | (count2 % BLOCK_OH_OW == 0))
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
     tl.store(d_bias_sum_parts_ptr + (part * O_ + o), d_bias, mask=(parts > 1) & o_inside)
@@ -1403,7 +1416,7 @@ def conv2d_backward_d_bias_sum2(
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
     part = program % parts
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
     count2 = tl.cdiv(OH, BLOCK_OH)
     count4 = tl.cdiv(OW, BLOCK_OW)
@@ -1411,7 +1424,7 @@ def conv2d_backward_d_bias_sum2(
         n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
         oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
-        mask = o_inside & (n < N) & (oh < OH) & (ow < OW)
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh < OH) | (OH % BLOCK_OH == 0)) & ((ow < OW) | (OW % BLOCK_OW == 0))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(tl.sum(d_bias_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
@@ -2854,7 +2867,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "c0ed563eaeed",
+    "61981b9fe84f",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

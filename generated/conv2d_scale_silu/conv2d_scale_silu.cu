@@ -173,12 +173,6 @@ __device__ __forceinline__ float maximum(float a, float b) {
 }
 #endif
 
-// Both values are computed first, so there is no branch.
-template <typename A, typename B>
-__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
-  return condition ? a : b;
-}
-
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -1151,14 +1145,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       const int k_right = k_start + k_right_lane;
       int index[4][8];
       int index2[4][8];
-      bool test7[4][8];
+      bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          test7[m_left_slot][k_left_slot] = index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
       float scale[8];
@@ -1168,35 +1162,36 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       float d_y[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index6[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), m_left + m_left_slot * 32 < N_count && test7[m_left_slot][0]);
+        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index6[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
       float features_sum_packed[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
-          load<4>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index6[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), m_left + m_left_slot * 32 < N_count && test7[m_left_slot][k_left_slot]);
+          load<4>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index6[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
       }
-      float total3[4][8];
+      float chosen[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = 1.0f / (1.0f + rough_exp(-total));
-          total3[m_left_slot][k_left_slot] = d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient));
+          const float total3 = d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient));
+          chosen[m_left_slot][k_left_slot] = (index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (total3 != 0.0f) ? total3 * scale[k_left_slot] : 0.0f;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = test7[m_left_slot][k_left_slot] & (total3[m_left_slot][k_left_slot] != 0.0f) ? total3[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f;
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = chosen[m_left_slot][k_left_slot];
         }
       }
     }
@@ -1628,19 +1623,17 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
         index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) % by_OG;
       }
       Index index2[4][8];
-      bool test3[4][8];
       Index index3[4][8];
-      bool test9[4][8];
-      bool test12[4][8];
+      bool mask[4][8];
+      bool mask2[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG / by_count8;
-          test3[m_left_slot][k_left_slot] = index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0;
           index3[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG % by_count8;
-          test9[m_left_slot][k_left_slot] = test3[m_left_slot][k_left_slot] && index2[m_left_slot][k_left_slot] < OH2 && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW2;
-          test12[m_left_slot][k_left_slot] = index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
+          mask2[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH2 && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW2;
         }
       }
       Index index8[2][8];
@@ -1670,7 +1663,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_packed[m_left_slot][k_left_slot], d_y_packed_ptr + (m_left_index8[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && test3[m_left_slot][k_left_slot] && test12[m_left_slot][k_left_slot] && index3[m_left_slot][k_left_slot] >= 0);
+          load_data<VECTOR>(&d_y_packed[m_left_slot][k_left_slot], d_y_packed_ptr + (m_left_index8[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       float features_sum_packed[4][8];
@@ -1678,7 +1671,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          load<VECTOR>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index8[m_left_slot] * (O * OH2 * OW2) + index2[m_left_slot][k_left_slot] * (O * OW2) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && test9[m_left_slot][k_left_slot]);
+          load<VECTOR>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index8[m_left_slot] * (O * OH2 * OW2) + index2[m_left_slot][k_left_slot] * (O * OW2) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), mask2[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
@@ -1689,20 +1682,22 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
         }
       }
       float chosen[4][8];
+      bool test14[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = 1.0f / (1.0f + expf(-total));
-          chosen[m_left_slot][k_left_slot] = test12[m_left_slot][k_left_slot] ? d_y_packed[m_left_slot][k_left_slot] * quotient + d_y_packed[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
+          chosen[m_left_slot][k_left_slot] = index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] < OW ? d_y_packed[m_left_slot][k_left_slot] * quotient + d_y_packed[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
+          test14[m_left_slot][k_left_slot] = (index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH2 && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW2) & (chosen[m_left_slot][k_left_slot] != 0.0f);
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) = choose(k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11, test9[m_left_slot][k_left_slot] & (chosen[m_left_slot][k_left_slot] != 0.0f) ? chosen[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f, 0.0f);
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) = k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 ? (test14[m_left_slot][k_left_slot] ? chosen[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f) : 0.0f;
         }
       }
     }
@@ -1866,12 +1861,13 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
     const bool test11 = index7 < KH;
     for (Index kw = 0; kw < kw_count; ++kw) {
       const Index index2 = w_outer_index2 - kw;
+      const bool test2 = index2 < OW;
       const bool test6 = index2 >= 0;
       const bool test8 = index2 < OW2;
       const Index index11 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
       const bool test12 = index11 >= 0;
       const bool test13 = index11 < KW;
-      const bool test3 = test && index2 < OW;
+      const bool test3 = test && test2;
       for (Index o = 0; o < OG; ++o) {
         const Index index3 = c2_outer_index + o;
         const bool test4 = index3 < O;
@@ -1880,7 +1876,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
         bool mask2[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test4 && test5 && test6 && test3;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test4 && test5 && test && test6 && test2;
           mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test4 && test5 && test7 && test6 && test8;
         }
         const bool mask4 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test4 && c2_inner_test && test10 && test11 && test12 && test13;
@@ -2009,17 +2005,17 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
       const bool test11 = index7 < KH;
       for (Index kw = 0; kw < kw_count; ++kw) {
         const Index index2 = w_outer_index2 - kw;
+        const bool test2 = index2 < OW;
         const bool test6 = index2 >= 0;
         const bool test8 = index2 < OW2;
         const Index index11 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
         const bool test12 = index11 >= 0;
         const bool test13 = index11 < KW;
-        const bool test3 = test && index2 < OW;
         bool mask[4];
         bool mask2[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test4 && test5 && test6 && test3;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test4 && test5 && test && test6 && test2;
           mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test4 && test5 && test7 && test6 && test8;
         }
         const bool mask4 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test4 && c2_inner_test && test10 && test11 && test12 && test13;
@@ -2039,7 +2035,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           const real total = features_sum[n_slot] * scale + shift;
           const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-          const real chosen = test3 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+          const real chosen = test && test2 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
           const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
           const bool mask5 = (test4 && test5 && test7 && test6 && test8 && test10 && test11 && test12 && test13) & (chosen2 != real(0.0));
           sum_so_far[n_slot] = mask5 ? sum_so_far[n_slot] + chosen2 * weight : sum_so_far[n_slot];
@@ -2092,18 +2088,14 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const bool oh_inside = oh < OH2;
   const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
-  bool test[8];
-  #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    test[ow_slot] = oh < OH && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW;
-  }
+  const bool oh_test = oh < OH;
   const Index index = o_outer * OG + o_inner;
   const bool test2 = index < O;
   const bool mask3 = o_outer_inside && o_inner_inside && test2;
   bool mask[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    mask[ow_slot] = n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && test[ow_slot] && test2;
+    mask[ow_slot] = n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW && test2;
   }
   real scale;
   load_data<1>(&scale, scale_ptr + index * scale_stride_0, mask3);
@@ -2124,7 +2116,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     const real total = features_sum[ow_slot] * scale + shift;
     const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total));
-    chosen[ow_slot] = test[ow_slot] ? d_y[ow_slot] * quotient + d_y[ow_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+    chosen[ow_slot] = oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
   }
   real factor_packed_out[8];
   #pragma unroll
@@ -2386,14 +2378,15 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW2;
-    const bool test = oh < OH && ow < OW;
+    const bool oh_test = oh < OH;
+    const bool ow_test = ow < OW;
     const Index index4 = oh * stride_0 + kh - padding_0;
     const Index index6 = ow * stride_1 + kw - padding_1;
     bool mask[4];
     bool mask4[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test && test2;
+      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test2;
       mask4[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test4 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
     }
     real d_y[4];
@@ -2415,7 +2408,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real total = features_sum[n_slot] * scale + shift;
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-      const real chosen = test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real chosen = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
       const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
       d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
     }
@@ -2548,14 +2541,15 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW2;
-    const bool test = oh < OH && ow < OW;
+    const bool oh_test = oh < OH;
+    const bool ow_test = ow < OW;
     const Index index4 = oh * stride_0 + kh - padding_0;
     const Index index6 = ow * stride_1 + kw - padding_1;
     bool mask[4];
     bool mask4[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test && test2;
+      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test2;
       mask4[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test4 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
     }
     real d_y[4];
@@ -2577,7 +2571,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real total = features_sum[n_slot] * scale + shift;
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-      const real chosen = test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real chosen = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
       const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
       d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
     }
@@ -2635,11 +2629,12 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count4 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW2;
-    const bool test = oh < OH && ow < OW;
+    const bool oh_test = oh < OH;
+    const bool ow_test = ow < OW;
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test);
     }
     real features_sum[4];
     #pragma unroll
@@ -2650,7 +2645,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real z = features_sum[n_slot] * scale + shift;
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
-      const real d_z = test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real d_z = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
       const bool mask3 = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_z != real(0.0));
       d_scale_so_far = mask3 ? d_scale_so_far + d_z * features_sum[n_slot] : d_scale_so_far;
       d_shift_so_far = mask3 ? d_shift_so_far + d_z : d_shift_so_far;
@@ -2745,15 +2740,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
     const Index oh = tile / by_count4 % by_count2 * BLOCK_OH + oh_lane;
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count4 * BLOCK_OW + ow_lane * VECTOR;
-    bool test[8];
-    #pragma unroll
-    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-      test[ow_slot] = oh < OH && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW;
-    }
+    const bool oh_test = oh < OH;
     real d_y[8];
     #pragma unroll
     for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[ow_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), o_inside && n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && test[ow_slot]);
+      load_data<VECTOR>(&d_y[ow_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), o_inside && n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW);
     }
     real features_sum[8];
     #pragma unroll
@@ -2764,7 +2755,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
     for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
       const real z = features_sum[ow_slot] * scale + shift;
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
-      const real d_z = test[ow_slot] ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real d_z = oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
       const bool mask3 = (n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2) & (d_z != real(0.0));
       d_scale_so_far = mask3 ? d_scale_so_far + d_z * features_sum[ow_slot] : d_scale_so_far;
       d_shift_so_far = mask3 ? d_shift_so_far + d_z : d_shift_so_far;

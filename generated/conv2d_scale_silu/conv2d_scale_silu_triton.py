@@ -79,7 +79,7 @@ def conv2d_scale_silu_forward_x_packed(
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = (i0 < N) & (i1 < C) & (i2 < H) & (i3 < W)
+    mask = ((i0 < N) | (BLOCK_I0 == 1)) & ((i1 < C) | (C % BLOCK_I1 == 0)) & ((i2 < H) | (H % BLOCK_I2 == 0)) & ((i3 < W) | (W % BLOCK_I3 == 0))
     x = tl.load(x_ptr + (i0 * x_stride_0 + i1 * x_stride_1 + i2 * x_stride_2 + i3 * x_stride_3), mask=mask, other=0).to(real)
     tl.store(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + i3 * C + i1), x, mask=mask)
 
@@ -101,7 +101,7 @@ def conv2d_scale_silu_forward_weight_packed(
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = (i0 < O_) & (i1 < CG) & (i2 < KH) & (i3 < KW)
+    mask = ((i0 < O_) | (O_ % BLOCK_I0 == 0)) & ((i1 < CG) | (CG % BLOCK_I1 == 0)) & ((i2 < KH) | (KH % BLOCK_I2 == 0)) & ((i3 < KW) | (KW % BLOCK_I3 == 0))
     weight = tl.load(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask=mask, other=0).to(real)
     tl.store(weight_packed_ptr + (i0 * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight, mask=mask)
 
@@ -137,10 +137,10 @@ def conv2d_scale_silu_forward_features_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
+    m_inside = (m < count2) | (BLOCK_M == 1)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     features_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = CG * KH * KW
     o_outer_index = o_outer * CG
@@ -163,8 +163,8 @@ def conv2d_scale_silu_forward_features_sum_product(
         k_right_index4 = k_right % CG
         index2 = m_left_index4 + k_left_index // KW - padding_0
         index4 = m_left_index6 + k_left_index % KW - padding_1
-        mask = m_left_inside & (k_left < count4) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
+        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
+        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
         features_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), features_sum_so_far, input_precision="bf16x6")
@@ -190,13 +190,15 @@ def conv2d_scale_silu_forward_features_sum_product_finish(
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    m_inside = m < count2
+    count3 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    m_inside = (m < count2) | (BLOCK_M == 1)
     features_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        features_sum_parts = tl.load(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        features_sum_parts = tl.load(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=mask, other=0)
         features_sum_so_far += features_sum_parts
     features_sum = tl.sum(features_sum_so_far, 0, keep_dims=True)
     m_index = m // OW2
@@ -237,10 +239,10 @@ def conv2d_scale_silu_forward_features_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
+    m_inside = (m < count2) | (BLOCK_M == 1)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     features_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = CG * KH * KW
     o_outer_index = o_outer * CG
@@ -263,8 +265,8 @@ def conv2d_scale_silu_forward_features_sum_product2(
         k_right_index4 = k_right % KW
         index3 = m_left_index4 + k_left_index % KH - padding_0
         index5 = m_left_index6 + k_left % KW - padding_1
-        mask = m_left_inside & (k_left < count4) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
+        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
         weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
         features_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), features_sum_so_far, input_precision="bf16x6")
@@ -305,11 +307,11 @@ def conv2d_scale_silu_forward_features_sum_channels_last(
     o_inner = program // o_outer_tiles // ow_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
     ow = program // o_outer_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None, None, None]
     o_outer = program % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, None, :, None]
-    n_inside = n < N
-    oh_inside = oh < OH2
-    o_inner_inside = o_inner < OG
-    ow_inside = ow < OW2
-    o_outer_inside = o_outer < count
+    n_inside = (n < N) | (BLOCK_N == 1)
+    oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
     features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_O_INNER, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
@@ -318,19 +320,19 @@ def conv2d_scale_silu_forward_features_sum_channels_last(
     test6 = index6 < O_
     for kh_start in range(0, KH, BLOCK_KH):
         kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
-        kh_inside = kh < KH
+        kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
         index3 = oh_index + kh - padding_0
         test2 = index3 >= 0
         test3 = index3 < H
         for kw_start in range(0, KW, BLOCK_KW):
             kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None]
-            kw_inside = kw < KW
+            kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
             index5 = ow_index + kw - padding_1
             test4 = index5 >= 0
             test5 = index5 < W
             for c_start in range(0, CG, BLOCK_C):
                 c = c_start + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
-                c_inside = c < CG
+                c_inside = (c < CG) | (CG % BLOCK_C == 0)
                 index = o_outer_index + c
                 mask = n_inside & oh_inside & ow_inside & o_outer_inside & kh_inside & kw_inside & c_inside & (index < C) & test2 & test3 & test4 & test5
                 weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_inner_inside & o_outer_inside & kh_inside & kw_inside & c_inside & test6, other=0).to(real)
@@ -371,11 +373,11 @@ def conv2d_scale_silu_forward_features_sum(
     o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
-    n_inside = n < N
-    o_outer_inside = o_outer < count
-    o_inner_inside = o_inner < OG
-    oh_inside = oh < OH2
-    ow_inside = ow < OW2
+    n_inside = (n < N) | (BLOCK_N == 1)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
+    ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
     features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
@@ -384,18 +386,18 @@ def conv2d_scale_silu_forward_features_sum(
     test6 = index6 < O_
     for c_start in range(0, CG, BLOCK_C):
         c = c_start + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None, None]
-        c_inside = c < CG
+        c_inside = (c < CG) | (CG % BLOCK_C == 0)
         index = o_outer_index + c
         test = index < C
         for kh_start in range(0, KH, BLOCK_KH):
             kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
-            kh_inside = kh < KH
+            kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
             index3 = oh_index + kh - padding_0
             test2 = index3 >= 0
             test3 = index3 < H
             for kw_start in range(0, KW, BLOCK_KW):
                 kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
-                kw_inside = kw < KW
+                kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
                 index5 = ow_index + kw - padding_1
                 mask = n_inside & o_outer_inside & oh_inside & ow_inside & c_inside & kh_inside & kw_inside & test & test2 & test3 & (index5 >= 0) & (index5 < W)
                 weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test6, other=0).to(real)
@@ -423,13 +425,13 @@ def conv2d_scale_silu_forward_y_channels_last(
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
     n = program // ow_tiles // oh_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     o = program // ow_tiles // oh_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
-    oh_inside = oh < OH
+    oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
-    ow_inside = ow < OW
+    ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
     mask = n_inside & o_inside & oh_inside & ow_inside & (oh < OH2) & (ow < OW2)
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
     shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
@@ -456,7 +458,7 @@ def conv2d_scale_silu_backward_d_y_packed(
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = (i0 < N) & (i1 < O_) & (i2 < OH) & (i3 < OW)
+    mask = ((i0 < N) | (BLOCK_I0 == 1)) & ((i1 < O_) | (O_ % BLOCK_I1 == 0)) & ((i2 < OH) | (OH % BLOCK_I2 == 0)) & ((i3 < OW) | (OW % BLOCK_I3 == 0))
     d_y = tl.load(d_y_ptr + (i0 * d_y_stride_0 + i1 * d_y_stride_1 + i2 * d_y_stride_2 + i3 * d_y_stride_3), mask=mask, other=0).to(real)
     tl.store(d_y_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), d_y, mask=mask)
 
@@ -478,7 +480,7 @@ def conv2d_scale_silu_backward_features_sum_packed(
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = (i0 < N) & (i1 < O_) & (i2 < OH2) & (i3 < OW2)
+    mask = ((i0 < N) | (BLOCK_I0 == 1)) & ((i1 < O_) | (O_ % BLOCK_I1 == 0)) & ((i2 < OH2) | (OH2 % BLOCK_I2 == 0)) & ((i3 < OW2) | (OW2 % BLOCK_I3 == 0))
     features_sum = tl.load(features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + i3 * features_sum_stride_3), mask=mask, other=0)
     tl.store(features_sum_packed_ptr + (i0 * (O_ * OH2 * OW2) + i2 * (O_ * OW2) + i3 * O_ + i1), features_sum, mask=mask)
 
@@ -527,10 +529,10 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = m_left < count4
-    m_inside = m < count4
-    n2_right_inside = n2_right < count6
-    n2_inside = n2 < count6
+    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
@@ -552,7 +554,7 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
-        k_left_inside = k_left < count20
+        k_left_inside = (k_left < count20) | (count20 % BLOCK_K == 0)
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         index = c2_outer_index + k_left % OG
         test = index < O_
@@ -561,23 +563,28 @@ def conv2d_scale_silu_backward_d_x_sum_product(
         index4 = c2_outer_index + k_right % OG
         k_right_index2 = k_right // OG
         index2 = m_left_index4 - k_left_index2 // count12
-        test3 = test & (index2 >= 0)
+        test2 = index2 >= 0
+        test4 = index2 < OH2
         index3 = m_left_index7 - k_left_index2 % count12
         test6 = index3 >= 0
-        test9 = test3 & (index2 < OH2) & test6 & (index3 < OW2)
-        test12 = (index2 < OH) & (index3 < OW)
+        test8 = index3 < OW2
+        test10 = index2 < OH
+        test11 = index3 < OW
+        mask = m_left_inside & k_left_inside & m_left_test & test & test2 & test10 & test6 & test11
+        mask2 = m_left_inside & k_left_inside & m_left_test & test & test2 & test4 & test6 & test8
         index8 = k_right_index2 // count12 * stride_0 + n2_right_index2 + padding_0 - count14 - stride_0
         index12 = k_right_index2 % count12 * stride_1 + n2_right_index3 + padding_1 - count8 - stride_1
-        mask4 = n2_right_inside & (k_right < count20) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
+        mask4 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
         scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(tl.float32)
         shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(tl.float32)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test3 & test12 & test6, other=0).to(tl.float32)
-        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test9, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=mask, other=0).to(tl.float32)
+        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=mask2, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index8 * (CG * KW) + index12 * CG + n2_right_index4), mask=mask4, other=0)
         total = features_sum_packed * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test12, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
-        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test9 & (chosen != 0.0), chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        chosen = tl.where(test10 & test11, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
+        test14 = test & test2 & test4 & test6 & test8 & (chosen != 0.0)
+        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test14, chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
     n2_index = n2 % CG_count
     tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
@@ -612,14 +619,16 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish(
     c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
-    c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
-    m_inside = m < count4
-    n2_inside = n2 < count6
+    count7 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     n2_index = n2 % CG_count
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
+        mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -677,10 +686,10 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = m_left < count4
-    m_inside = m < count4
-    n2_right_inside = n2_right < count6
-    n2_inside = n2 < count6
+    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
@@ -702,7 +711,7 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
     for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
-        k_left_inside = k_left < count20
+        k_left_inside = (k_left < count20) | (count20 % BLOCK_K == 0)
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         index = c2_outer_index + k_left % OG
         test = index < O_
@@ -711,23 +720,28 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
         index4 = c2_outer_index + k_right % OG
         k_right_index2 = k_right // OG
         index2 = m_left_index4 - k_left_index2 // count12
-        test3 = test & (index2 >= 0)
+        test2 = index2 >= 0
+        test4 = index2 < OH2
         index3 = m_left_index7 - k_left_index2 % count12
         test6 = index3 >= 0
-        test9 = test3 & (index2 < OH2) & test6 & (index3 < OW2)
-        test12 = (index2 < OH) & (index3 < OW)
+        test8 = index3 < OW2
+        test10 = index2 < OH
+        test11 = index3 < OW
+        mask = m_left_inside & k_left_inside & m_left_test & test & test2 & test10 & test6 & test11
+        mask2 = m_left_inside & k_left_inside & m_left_test & test & test2 & test4 & test6 & test8
         index8 = k_right_index2 // count12 * stride_0 + n2_right_index3 + padding_0 - count14 - stride_0
         index12 = k_right_index2 % count12 * stride_1 + n2_right_index4 + padding_1 - count8 - stride_1
-        mask4 = n2_right_inside & (k_right < count20) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
+        mask4 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
         scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(tl.float32)
         shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(tl.float32)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test3 & test12 & test6, other=0).to(tl.float32)
-        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=m_left_inside & k_left_inside & m_left_test & test9, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=mask, other=0).to(tl.float32)
+        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=mask2, other=0)
         weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index8 * weight_stride_2 + index12 * weight_stride_3), mask=mask4, other=0)
         total = features_sum_packed * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test12, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
-        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test9 & (chosen != 0.0), chosen * scale, 0.0), 0.0).to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        chosen = tl.where(test10 & test11, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
+        test14 = test & test2 & test4 & test6 & test8 & (chosen != 0.0)
+        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test14, chosen * scale, 0.0), 0.0).to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
@@ -762,15 +776,17 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish2(
     c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
-    c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
-    m_inside = m < count4
-    n2_inside = n2 < count6
+    count7 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
+    m_inside = (m < count4) | (BLOCK_M == 1)
+    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=c2_outer_inside & m_inside & n2_inside & (part < parts), other=0)
+        mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -831,13 +847,13 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None, None, None]
     c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, None, None, :, None, None]
     c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, None, None, None, :]
-    n_inside = n < N
-    h_outer_inside = h_outer < count
-    h_inner_inside = h_inner < stride_0
-    w_outer_inside = w_outer < count2
-    w_inner_inside = w_inner < stride_1
-    c2_outer_inside = c2_outer < count3
-    c2_inner_inside = c2_inner < CG_count
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_outer_inside = (h_outer < count) | (count % BLOCK_H_OUTER == 0)
+    h_inner_inside = (h_inner < stride_0) | (stride_0 % BLOCK_H_INNER == 0)
+    w_outer_inside = (w_outer < count2) | (count2 % BLOCK_W_OUTER == 0)
+    w_inner_inside = (w_inner < stride_1) | (stride_1 % BLOCK_W_INNER == 0)
+    c2_outer_inside = (c2_outer < count3) | (count3 % BLOCK_C2_OUTER == 0)
+    c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
     c2_inner_test = c2_inner < CG
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
@@ -851,7 +867,7 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     c2_outer_index = c2_outer * OG
     for kh_start in range(0, kh_count, BLOCK_KH):
         kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None, None, None]
-        kh_inside = kh < kh_count
+        kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
         index = h_outer_index2 - kh
         test = index < OH
         test5 = index >= 0
@@ -861,21 +877,22 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
         test11 = index7 < KH
         for kw_start in range(0, kw_count, BLOCK_KW):
             kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None, None, None]
-            kw_inside = kw < kw_count
+            kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
             index2 = w_outer_index2 - kw
+            test2 = index2 < OW
             test6 = index2 >= 0
             test8 = index2 < OW2
             index11 = kw * stride_1 + w_inner + padding_1 - count10 - stride_1
             test12 = index11 >= 0
             test13 = index11 < KW
-            test3 = test & (index2 < OW)
+            test3 = test & test2
             for o_start in range(0, OG, BLOCK_O):
                 o = o_start + tl.arange(0, BLOCK_O)[None, None, None, None, None, None, None, None, :, None]
-                o_inside = o < OG
+                o_inside = (o < OG) | (OG % BLOCK_O == 0)
                 index3 = c2_outer_index + o
                 test4 = index3 < O_
                 mask3 = c2_outer_inside & o_inside & test4
-                mask = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test6 & test3
+                mask = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test & test6 & test2
                 mask2 = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8
                 mask4 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test4 & test10 & test11 & test12 & test13
                 scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(real)
@@ -946,13 +963,13 @@ def conv2d_scale_silu_backward_d_x_sum(
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None, None]
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, :, None, None]
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, :]
-    n_inside = n < N
-    c2_outer_inside = c2_outer < count
-    c2_inner_inside = c2_inner < CG_count
-    h_outer_inside = h_outer < count2
-    h_inner_inside = h_inner < stride_0
-    w_outer_inside = w_outer < count3
-    w_inner_inside = w_inner < stride_1
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c2_outer_inside = (c2_outer < count) | (count % BLOCK_C2_OUTER == 0)
+    c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
+    h_outer_inside = (h_outer < count2) | (count2 % BLOCK_H_OUTER == 0)
+    h_inner_inside = (h_inner < stride_0) | (stride_0 % BLOCK_H_INNER == 0)
+    w_outer_inside = (w_outer < count3) | (count3 % BLOCK_W_OUTER == 0)
+    w_inner_inside = (w_inner < stride_1) | (stride_1 % BLOCK_W_INNER == 0)
     c2_inner_test = c2_inner < CG
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
@@ -966,7 +983,7 @@ def conv2d_scale_silu_backward_d_x_sum(
     c2_outer_index = c2_outer * OG
     for o_start in range(0, OG, BLOCK_O):
         o = o_start + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None, None]
-        o_inside = o < OG
+        o_inside = (o < OG) | (OG % BLOCK_O == 0)
         index3 = c2_outer_index + o
         test4 = index3 < O_
         mask3 = c2_outer_inside & o_inside & test4
@@ -974,7 +991,7 @@ def conv2d_scale_silu_backward_d_x_sum(
         shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(real)
         for kh_start in range(0, kh_count, BLOCK_KH):
             kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None, None, None]
-            kh_inside = kh < kh_count
+            kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
             index = h_outer_index2 - kh
             test = index < OH
             test5 = index >= 0
@@ -984,15 +1001,15 @@ def conv2d_scale_silu_backward_d_x_sum(
             test11 = index7 < KH
             for kw_start in range(0, kw_count, BLOCK_KW):
                 kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, :, None]
-                kw_inside = kw < kw_count
+                kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
                 index2 = w_outer_index2 - kw
+                test2 = index2 < OW
                 test6 = index2 >= 0
                 test8 = index2 < OW2
                 index11 = kw * stride_1 + w_inner + padding_1 - count10 - stride_1
                 test12 = index11 >= 0
                 test13 = index11 < KW
-                test3 = test & (index2 < OW)
-                mask = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test6 & test3
+                mask = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test & test6 & test2
                 mask2 = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8
                 mask4 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test4 & test10 & test11 & test12 & test13
                 d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
@@ -1000,7 +1017,7 @@ def conv2d_scale_silu_backward_d_x_sum(
                 weight = tl.load(weight_ptr + (index3 * weight_stride_0 + c2_inner * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
                 total = features_sum * scale + shift
                 quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-                chosen = tl.where(test3, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
                 chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
                 mask5 = o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
                 sum_so_far += tl.where(mask5, chosen2 * weight, 0.0)
@@ -1031,27 +1048,28 @@ def conv2d_scale_silu_backward_factor_packed(
     oh_tiles = tl.cdiv(OH2, BLOCK_OH)
     ow_tiles = tl.cdiv(OW2, BLOCK_OW)
     n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None]
-    o_outer_inside = o_outer < count
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
     o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None]
-    o_inner_inside = o_inner < OG
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
-    oh_inside = oh < OH2
+    oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
-    ow_inside = ow < OW2
-    test = (oh < OH) & (ow < OW)
+    ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
+    oh_test = oh < OH
+    ow_test = ow < OW
     index = o_outer * OG + o_inner
     test2 = index < O_
     mask3 = o_outer_inside & o_inner_inside & test2
-    mask = n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test & test2
+    mask = n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & oh_test & ow_test & test2
     scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
     shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
     d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
     features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test2, other=0)
     total = features_sum * scale + shift
     quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
-    chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+    chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
     tl.store(factor_packed_ptr + (n * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
 
 
@@ -1094,10 +1112,10 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH2 * OW2
     m_left_index = m_left // CG
@@ -1115,9 +1133,9 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
         k_right_index = k_right // OW2
         index2 = k_left_index3 * stride_0 + m_left_index2 - padding_0
         index4 = k_left_index5 * stride_1 + m_left_index3 - padding_1
-        mask = m_left_inside & (k_left < count4) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
+        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & (k_right < count4), other=0)
+        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = tl.dot(x_packed.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
@@ -1146,13 +1164,15 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish(
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    m_inside = m < count2
+    count3 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
@@ -1204,10 +1224,10 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = m_left < count2
-    m_inside = m < count2
-    o_inner_right_inside = o_inner_right < OG
-    o_inner_inside = o_inner < OG
+    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH2 * OW2
     m_left_index = m_left // KW
@@ -1225,9 +1245,9 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
         k_right_index = k_right // OW2
         index3 = k_left_index3 * stride_0 + m_left_index3 - padding_0
         index5 = k_left_index5 * stride_1 + m_left_index4 - padding_1
-        mask = m_left_inside & (k_left < count4) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
+        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & (k_right < count4), other=0)
+        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = tl.dot(x.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
@@ -1256,13 +1276,15 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish2(
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    m_inside = m < count2
+    count3 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
@@ -1318,11 +1340,11 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     o_inner = cell // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, :, None]
     c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
     part = program % parts
-    kh_inside = kh < KH
-    kw_inside = kw < KW
-    o_outer_inside = o_outer < count
-    o_inner_inside = o_inner < OG
-    c_inside = c < CG
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
     index = o_outer * OG + o_inner
     test2 = index < O_
@@ -1335,22 +1357,23 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     test4 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
         n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
-        oh_inside = oh < OH2
+        oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
         ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
-        ow_inside = ow < OW2
-        test = (oh < OH) & (ow < OW)
+        ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
+        oh_test = oh < OH
+        ow_test = ow < OW
         index4 = oh * stride_0 + kh - padding_0
         index6 = ow * stride_1 + kw - padding_1
-        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test & test2
+        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
         mask4 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
         total = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
         d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
@@ -1380,15 +1403,16 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
     c = program // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None]
     kh = program // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None]
     kw = program % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :]
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    c_inside = c < CG
-    kh_inside = kh < KH
-    kw_inside = kw < KW
+    count = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
-        mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (part < parts)
+        mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & ((part < parts) | (BLOCK_PART == 1))
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
@@ -1440,11 +1464,12 @@ def conv2d_scale_silu_backward_d_weight_sum(
     kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
     kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
     part = program % parts
-    o_outer_inside = o_outer < tl.cdiv(O_, OG)
-    o_inner_inside = o_inner < OG
-    c_inside = c < CG
-    kh_inside = kh < KH
-    kw_inside = kw < KW
+    count = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     index = o_outer * OG + o_inner
     test2 = index < O_
@@ -1457,22 +1482,23 @@ def conv2d_scale_silu_backward_d_weight_sum(
     test4 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
         n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
-        oh_inside = oh < OH2
+        oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
         ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
-        ow_inside = ow < OW2
-        test = (oh < OH) & (ow < OW)
+        ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
+        oh_test = oh < OH
+        ow_test = ow < OW
         index4 = oh * stride_0 + kh - padding_0
         index6 = ow * stride_1 + kw - padding_1
-        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test & test2
+        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
         mask4 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
         total = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
         d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
@@ -1508,7 +1534,7 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
     part = program % parts
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_scale_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
     d_shift_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
@@ -1517,17 +1543,18 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
     count4 = tl.cdiv(OW2, BLOCK_OW)
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
         n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
-        oh_inside = oh < OH2
+        oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
-        ow_inside = ow < OW2
-        test = (oh < OH) & (ow < OW)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
+        ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
+        oh_test = oh < OH
+        ow_test = ow < OW
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside, other=0)
         z = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
-        d_z = tl.where(test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
         d_scale_so_far += tl.where(mask3, d_z * features_sum, 0.0)
         d_shift_so_far += tl.where(mask3, d_z, 0.0)
@@ -1551,12 +1578,12 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last_finish(
     parts, O_ = [tl.cast(each, INDEX) for each in (parts, O_)]
     program = tl.program_id(0).to(INDEX)
     o = program * BLOCK_O + tl.arange(0, BLOCK_O)[None, :]
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
     d_shift_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        mask = o_inside & (part < parts)
+        mask = o_inside & ((part < parts) | (BLOCK_PART == 1))
         d_scale_sum_parts = tl.load(d_scale_sum_parts_ptr + (part * O_ + o), mask=mask, other=0)
         d_scale_so_far += d_scale_sum_parts
         d_shift_sum_parts = tl.load(d_shift_sum_parts_ptr + (part * O_ + o), mask=mask, other=0)
@@ -1592,7 +1619,7 @@ def conv2d_scale_silu_backward_d_scale_sum(
     program = tl.program_id(0).to(INDEX)
     o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
     part = program % parts
-    o_inside = o < O_
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_scale_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
     d_shift_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
@@ -1601,17 +1628,18 @@ def conv2d_scale_silu_backward_d_scale_sum(
     count4 = tl.cdiv(OW2, BLOCK_OW)
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
         n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
-        oh_inside = oh < OH2
+        oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
         ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
-        ow_inside = ow < OW2
-        test = (oh < OH) & (ow < OW)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
+        ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
+        oh_test = oh < OH
+        ow_test = ow < OW
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test, other=0).to(real)
         features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside, other=0)
         z = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
-        d_z = tl.where(test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
         d_scale_so_far += tl.where(mask3, d_z * features_sum, 0.0)
         d_shift_so_far += tl.where(mask3, d_z, 0.0)
@@ -3035,7 +3063,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3ac16579266d",
+    "e07837037d7b",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

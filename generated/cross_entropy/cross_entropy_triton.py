@@ -88,13 +88,13 @@ def cross_entropy_forward(
     V = V // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     total_top = tl.zeros([BLOCK_B, BLOCK_V], real) + lowest(real)
     total_so_far = tl.zeros([BLOCK_B, BLOCK_V], real)
     logits_offset = locate(b, B_sizes, logits_strides, VECTOR)
     for v_start in range(0, V, BLOCK_V):
         v = v_start + tl.arange(0, BLOCK_V)[None, :]
-        v_inside = v < V
+        v_inside = (v < V) | (BLOCK_V == 1)
         logits = tl.load(logits_ptr + (logits_offset + v * logits_stride_1), mask=b_inside & v_inside, other=0).to(real)
         element = tl.where(v_inside, logits, float("-inf"))
         smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
@@ -127,12 +127,12 @@ def cross_entropy_forward_top_max(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     top_max_so_far = tl.full([BLOCK_B, BLOCK_V], float("-inf"), real)
     logits_offset = locate(b, B_sizes, logits_strides, VECTOR)
     for tile in range(part, tl.cdiv(V, BLOCK_V), parts):
         v = tile * BLOCK_V + tl.arange(0, BLOCK_V)[None, :]
-        v_inside = v < V
+        v_inside = (v < V) | (BLOCK_V == 1)
         logits = tl.load(logits_ptr + (logits_offset + v * logits_stride_1), mask=b_inside & v_inside, other=0).to(real)
         top_max_so_far = maximum(top_max_so_far, tl.where(v_inside, logits, float("-inf")))
     top_max = tl.reduce(top_max_so_far, 1, maximum, keep_dims=True)
@@ -149,11 +149,11 @@ def cross_entropy_forward_top_max_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     top_max_so_far = tl.full([BLOCK_PART, BLOCK_B], float("-inf"), real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         top_max_parts = tl.load(top_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
     top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
@@ -178,13 +178,13 @@ def cross_entropy_forward_total(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     total_so_far = tl.zeros([BLOCK_B, BLOCK_V], real)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     logits_offset = locate(b, B_sizes, logits_strides, VECTOR)
     for tile in range(part, tl.cdiv(V, BLOCK_V), parts):
         v = tile * BLOCK_V + tl.arange(0, BLOCK_V)[None, :]
-        v_inside = v < V
+        v_inside = (v < V) | (BLOCK_V == 1)
         logits = tl.load(logits_ptr + (logits_offset + v * logits_stride_1), mask=b_inside & v_inside, other=0).to(real)
         total_so_far += tl.where(v_inside, maybe_rough_exp(logits - top_max, ROUGH), 0.0)
     total = tl.sum(total_so_far, 1, keep_dims=True)
@@ -202,11 +202,11 @@ def cross_entropy_forward_total_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     total_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         total_so_far += total_parts
     total = tl.sum(total_so_far, 0, keep_dims=True)
     label = tl.load(label_ptr + locate(b, B_sizes, label_strides), mask=b_inside, other=0).to(tl.int64)
@@ -237,9 +237,9 @@ def cross_entropy_backward(
     program = tl.program_id(0).to(INDEX)
     v_tiles = tl.cdiv(V, BLOCK_V)
     b = program // v_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     v = program % v_tiles * BLOCK_V + tl.arange(0, BLOCK_V)[None, :]
-    mask = b_inside & (v < V)
+    mask = b_inside & ((v < V) | (BLOCK_V == 1))
     label = tl.load(label_ptr + locate(b, B_sizes, label_strides), mask=b_inside, other=0).to(tl.int64)
     d_loss = tl.load(d_loss_ptr + locate(b, B_sizes, d_loss_strides), mask=b_inside, other=0).to(real)
     total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
@@ -775,7 +775,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "1397f6fff121",
+    "764f302073ec",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

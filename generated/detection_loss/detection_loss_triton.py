@@ -94,10 +94,10 @@ def detection_loss_forward_claim(
     g_tiles = tl.cdiv(G, BLOCK_G)
     b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     claim_best = tl.full([BLOCK_B, BLOCK_G, BLOCK_P], float("-inf"), real)
     claim_at = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P], INDEX)
-    mask2 = b_inside & (g < G)
+    mask2 = b_inside & ((g < G) | (BLOCK_G == 1))
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask2, other=0).to(real)
     truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
     truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
@@ -109,7 +109,7 @@ def detection_loss_forward_claim(
     b_area = (b_high - b_low) * (b_high2 - b_low2)
     for p_start in range(0, P, BLOCK_P):
         p = p_start + tl.arange(0, BLOCK_P)[None, None, :]
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         mask = b_inside & p_inside
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask, other=0).to(real)
         boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=mask, other=0).to(real)
@@ -163,12 +163,12 @@ def detection_loss_forward_owner(
     count2 = tl.cdiv(P, BLOCK_P)
     for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
         b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         p = tile % count2 * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
         mask = g_inside & b_inside
         mask2 = tl.load(mask_ptr + (b * mask_stride_0 + g * mask_stride_1), mask=mask, other=0).to(real)
         claim = tl.load(claim_ptr + (b * G + g), mask=mask, other=0)
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         owner = tl.max(tl.where(g_inside & (mask2 >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1), 0, keep_dims=True)
         mask4 = b_inside & p_inside
         tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask4)
@@ -228,12 +228,12 @@ def detection_loss_forward_owner_looped(
     for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
         b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
         p = tile % count2 * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
-        b_inside = b < B
-        p_inside = p < P
+        b_inside = (b < B) | (BLOCK_B == 1)
+        p_inside = (p < P) | (BLOCK_P == 1)
         owner_so_far = tl.full([BLOCK_G, BLOCK_B, BLOCK_P], -1, tl.int64)
         for g_start in range(0, G, BLOCK_G):
             g = g_start + tl.arange(0, BLOCK_G)[:, None, None]
-            g_inside = g < G
+            g_inside = (g < G) | (BLOCK_G == 1)
             mask = b_inside & g_inside
             mask2 = tl.load(mask_ptr + (b * mask_stride_0 + g * mask_stride_1), mask=mask, other=0).to(real)
             claim = tl.load(claim_ptr + (b * G + g), mask=mask, other=0)
@@ -321,7 +321,7 @@ def detection_loss_forward_claim_top(
     g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[:, None]
     part = program % parts
     b = cell // g_tiles
-    g_inside = g < G
+    g_inside = (g < G) | (BLOCK_G == 1)
     claim_top_so_far = tl.full([BLOCK_G, BLOCK_P], float("-inf"), real)
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=g_inside, other=0).to(real)
     truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=g_inside, other=0).to(real)
@@ -334,7 +334,7 @@ def detection_loss_forward_claim_top(
     b_area = (b_high - b_low) * (b_high2 - b_low2)
     for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=p_inside, other=0).to(real)
         boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=p_inside, other=0).to(real)
         boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=p_inside, other=0).to(real)
@@ -364,12 +364,12 @@ def detection_loss_forward_claim_top_finish(
     g_tiles = tl.cdiv(G, BLOCK_G)
     b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    b_inside = b < B
-    g_inside = g < G
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
     claim_top_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_G], float("-inf"), real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         claim_top_parts = tl.load(claim_top_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_top_so_far = maximum(claim_top_so_far, tl.where(part_inside, claim_top_parts, float("-inf")))
     claim_top = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
@@ -404,7 +404,7 @@ def detection_loss_forward_claim2(
     g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[:, None]
     part = program % parts
     b = cell // g_tiles
-    g_inside = g < G
+    g_inside = (g < G) | (BLOCK_G == 1)
     claim_so_far = tl.full([BLOCK_G, BLOCK_P], 9223372036854775806, tl.int64)
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=g_inside, other=0).to(real)
     truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=g_inside, other=0).to(real)
@@ -418,7 +418,7 @@ def detection_loss_forward_claim2(
     b_area = (b_high - b_low) * (b_high2 - b_low2)
     for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=p_inside, other=0).to(real)
         boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=p_inside, other=0).to(real)
         boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=p_inside, other=0).to(real)
@@ -449,12 +449,12 @@ def detection_loss_forward_claim_finish(
     g_tiles = tl.cdiv(G, BLOCK_G)
     b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    b_inside = b < B
-    g_inside = g < G
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
     claim_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_G], 9223372036854775807, tl.int64)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         claim_parts = tl.load(claim_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
         claim_so_far = tl.minimum(claim_so_far, tl.where(part_inside, claim_parts, 9223372036854775807))
     claim = tl.min(claim_so_far, 0, keep_dims=True)
@@ -479,12 +479,12 @@ def detection_loss_forward_owner2(
     owner_so_far = tl.full([BLOCK_P, BLOCK_G], -1, tl.int64)
     for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
         g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, :]
-        g_inside = g < G
+        g_inside = (g < G) | (BLOCK_G == 1)
         mask = tl.load(mask_ptr + (b * mask_stride_0 + g * mask_stride_1), mask=g_inside, other=0).to(real)
         claim = tl.load(claim_ptr + (b * G + g), mask=g_inside, other=0)
         owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
     owner = tl.max(owner_so_far, 1, keep_dims=True)
-    tl.store(owner_parts_ptr + (part * (B * P) + b * P + p), owner, mask=p < P)
+    tl.store(owner_parts_ptr + (part * (B * P) + b * P + p), owner, mask=(p < P) | (BLOCK_P == 1))
 
 
 @triton.jit
@@ -499,12 +499,12 @@ def detection_loss_forward_owner_finish(
     p_tiles = tl.cdiv(P, BLOCK_P)
     b = program // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
-    b_inside = b < B
-    p_inside = p < P
+    b_inside = (b < B) | (BLOCK_B == 1)
+    p_inside = (p < P) | (BLOCK_P == 1)
     owner_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_P], -1, tl.int64)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         owner_parts = tl.load(owner_parts_ptr + (part * (B * P) + b * P + p), mask=b_inside & p_inside & part_inside, other=0)
         owner_so_far = tl.maximum(owner_so_far, tl.where(part_inside, owner_parts, -1))
     owner = tl.max(owner_so_far, 0, keep_dims=True)
@@ -540,9 +540,9 @@ def detection_loss_forward_objectness_sum2(
     count2 = tl.cdiv(P, BLOCK_P)
     for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
         b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         p = tile % count2 * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         mask = b_inside & p_inside
         owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=mask, other=0)
         test = owner >= 0
@@ -634,9 +634,9 @@ def detection_loss_backward_greedy_match_d_truth(
     g = cell // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
     k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     part = program % parts
-    b_inside = b < B
-    g_inside = g < G
-    k_inside = k < 4
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
     d_truth_so_far = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P, BLOCK_K], real)
     count2 = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(real)
@@ -644,7 +644,7 @@ def detection_loss_backward_greedy_match_d_truth(
     test2 = d_error != 0.0
     for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :, None]
-        p_inside = p < P
+        p_inside = (p < P) | (BLOCK_P == 1)
         owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
         boxes = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * boxes_stride_2), mask=b_inside & k_inside & p_inside, other=0).to(real)
         test3 = owner >= 0
@@ -674,13 +674,14 @@ def detection_loss_backward_greedy_match_d_truth_finish(
     b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
     g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
-    b_inside = b < B
-    g_inside = g < G
-    k_inside = k < 4
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
     d_truth_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_G, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        greedy_match_d_truth_parts = tl.load(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), mask=b_inside & g_inside & k_inside & (part < parts), other=0)
+        mask = b_inside & g_inside & k_inside & ((part < parts) | (BLOCK_PART == 1))
+        greedy_match_d_truth_parts = tl.load(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), mask=mask, other=0)
         d_truth_so_far += greedy_match_d_truth_parts
     d_truth = tl.sum(d_truth_so_far, 0, keep_dims=True)
     tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth, mask=d_truth_present & b_inside & g_inside & k_inside)
@@ -721,11 +722,11 @@ def detection_loss_backward_d_boxes(
     p_tiles = tl.cdiv(P, BLOCK_P)
     k_tiles = tl.cdiv(4, BLOCK_K)
     b = program // k_tiles // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
-    p_inside = p < P
+    p_inside = (p < P) | (BLOCK_P == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
-    k_inside = k < 4
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
     mask = b_inside & p_inside
     count = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(real)
@@ -1404,7 +1405,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "6ce4bb039c17",
+    "59cc6173f691",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

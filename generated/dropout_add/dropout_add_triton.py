@@ -77,8 +77,8 @@ def dropout_add_forward(
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
-    mask = (b < B) & d_inside
+    d_inside = (d < D) | (BLOCK_D == 1)
+    mask = ((b < B) | (BLOCK_B == 1)) & d_inside
     seed = tl.load(seed_ptr).to(tl.int64)
     bias = tl.load(bias_ptr + d * bias_stride_0, mask=bias_present & d_inside, other=0).to(real)
     residual = tl.load(residual_ptr + (locate(b, B_sizes, residual_strides, VECTOR) + d * residual_stride_1), mask=mask, other=0).to(real)
@@ -110,12 +110,12 @@ def dropout_add_backward(
     program = tl.program_id(0).to(INDEX)
     d = program // parts * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     part = program % parts
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     seed = tl.load(seed_ptr).to(tl.int64)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=d_inside & b_inside, other=0).to(real)
         kept = random_unit(seed, b, d).to(real) >= p
         product = d_y * one_over_1_minus_p
@@ -138,11 +138,11 @@ def dropout_add_backward_finish(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
+        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_bias_so_far += d_bias_sum_parts
     d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias, mask=d_bias_present & d_inside)
@@ -660,7 +660,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Repeats(
-    "67fa13b61fca",
+    "cd46d46523d9",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

@@ -60,14 +60,14 @@ def embedding_bag_forward(
     b = cell // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     d = cell % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
     part = program % parts
-    b_inside = b < B
-    d_inside = d < D
+    b_inside = (b < B) | (BLOCK_B == 1)
+    d_inside = (d < D) | (BLOCK_D == 1)
     y_so_far = tl.zeros([BLOCK_L, BLOCK_B, BLOCK_D], real)
     weight_offset = locate(b, B_sizes, weight_strides)
     ids_offset = locate(b, B_sizes, ids_strides)
     for tile in range(part, tl.cdiv(L, BLOCK_L), parts):
         l_ = tile * BLOCK_L + tl.arange(0, BLOCK_L)[:, None, None]
-        l_inside = l_ < L
+        l_inside = (l_ < L) | (BLOCK_L == 1)
         weight = tl.load(weight_ptr + (weight_offset + l_ * weight_stride_1), mask=weight_present & b_inside & l_inside, other=0).to(real)
         ids = tl.load(ids_ptr + (ids_offset + l_ * ids_stride_1), mask=b_inside & l_inside, other=0).to(tl.int64)
         test = ids >= 0
@@ -91,12 +91,12 @@ def embedding_bag_forward_finish(
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
-    b_inside = b < B
-    d_inside = d < D
+    b_inside = (b < B) | (BLOCK_B == 1)
+    d_inside = (d < D) | (BLOCK_D == 1)
     y_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * D) + b * D + d), mask=b_inside & d_inside & (part < parts), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * D) + b * D + d), mask=b_inside & d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_so_far += y_sum_parts
     y = tl.sum(y_so_far, 0, keep_dims=True)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y, mask=b_inside & d_inside)
@@ -121,7 +121,7 @@ def embedding_bag_backward_d_table_total(
         tl.store(d_table_total_ptr + v_d, tl.full((), 0.0, real))
     else:
         v_d_tail = v_d_start + tl.arange(0, BLOCK_V_D)
-        tl.store(d_table_total_ptr + v_d_tail, tl.full((), 0.0, real), mask=v_d_tail < count_tail)
+        tl.store(d_table_total_ptr + v_d_tail, tl.full((), 0.0, real), mask=(v_d_tail < count_tail) | (BLOCK_V_D == 1))
 
 
 @triton.jit
@@ -141,7 +141,8 @@ def embedding_bag_backward_d_table_total2(
     d_tiles = tl.cdiv(D, BLOCK_D)
     v = program // d_tiles * BLOCK_V + tl.arange(0, BLOCK_V)[:, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    tl.store(d_table_total_ptr + (v * D + d), tl.full((), 0.0, real), mask=(v < V) & (d < D))
+    mask = ((v < V) | (BLOCK_V == 1)) & ((d < D) | (BLOCK_D == 1))
+    tl.store(d_table_total_ptr + (v * D + d), tl.full((), 0.0, real), mask=mask)
 
 
 @triton.jit
@@ -162,11 +163,11 @@ def embedding_bag_backward_d_table_total_scatter(
     l_tiles = tl.cdiv(L, BLOCK_L)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles // l_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     l_ = program // d_tiles % l_tiles * BLOCK_L + tl.arange(0, BLOCK_L)[None, :, None]
-    l_inside = l_ < L
+    l_inside = (l_ < L) | (BLOCK_L == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=b_inside & d_inside, other=0).to(real)
     weight = tl.load(weight_ptr + (locate(b, B_sizes, weight_strides) + l_ * weight_stride_1), mask=weight_present & b_inside & l_inside, other=0).to(real)
     ids = tl.load(ids_ptr + (locate(b, B_sizes, ids_strides) + l_ * ids_stride_1), mask=b_inside & l_inside, other=0).to(tl.int64)
@@ -193,8 +194,8 @@ def embedding_bag_backward_d_weight_sum(
     b = cell // l_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     l_ = cell % l_tiles * BLOCK_L + tl.arange(0, BLOCK_L)[None, :, None]
     part = program % parts
-    b_inside = b < B
-    l_inside = l_ < L
+    b_inside = (b < B) | (BLOCK_B == 1)
+    l_inside = (l_ < L) | (BLOCK_L == 1)
     d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_L, BLOCK_D], real)
     ids = tl.load(ids_ptr + (locate(b, B_sizes, ids_strides) + l_ * ids_stride_1), mask=b_inside & l_inside, other=0).to(tl.int64)
     d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
@@ -202,7 +203,7 @@ def embedding_bag_backward_d_weight_sum(
     test2 = ids < tl.cast(V, tl.int64)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=b_inside & d_inside, other=0).to(real)
         table = tl.load(table_ptr + (ids * table_stride_0 + d * table_stride_1), mask=b_inside & l_inside & d_inside & test & test2, other=0).to(real)
         d_weight_sum_so_far += tl.where(d_inside, d_y * table, 0.0)
@@ -224,14 +225,14 @@ def embedding_bag_backward_d_weight_sum_finish(
     program = tl.program_id(0).to(INDEX)
     l_tiles = tl.cdiv(L, BLOCK_L)
     b = program // l_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     l_ = program % l_tiles * BLOCK_L + tl.arange(0, BLOCK_L)[None, None, :]
-    l_inside = l_ < L
+    l_inside = (l_ < L) | (BLOCK_L == 1)
     ids = tl.load(ids_ptr + (locate(b, B_sizes, ids_strides, VECTOR) + l_ * ids_stride_1), mask=b_inside & l_inside, other=0).to(tl.int64)
     d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_L], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (B * L) + b * L + l_), mask=b_inside & l_inside & (part < parts), other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (B * L) + b * L + l_), mask=b_inside & l_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_weight_sum_so_far += d_weight_sum_parts
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + (locate(b, B_sizes, d_weight_strides, VECTOR) + l_ * d_weight_stride_1), tl.where((ids >= 0) & (ids < tl.cast(V, tl.int64)), d_weight_sum, 0.0), mask=d_weight_present & b_inside & l_inside)
@@ -253,7 +254,7 @@ def embedding_bag_backward_d_table(
         tl.store(d_table_ptr + v_d * d_table_stride_1, d_table_total, mask=d_table_present)
     else:
         v_d_tail = v_d_start + tl.arange(0, BLOCK_V_D)
-        v_d_inside_tail = v_d_tail < count_tail
+        v_d_inside_tail = (v_d_tail < count_tail) | (BLOCK_V_D == 1)
         d_table_total_tail = tl.load(d_table_total_ptr + v_d_tail, mask=v_d_inside_tail, other=0)
         tl.store(d_table_ptr + v_d_tail * d_table_stride_1, d_table_total_tail, mask=d_table_present & v_d_inside_tail)
 
@@ -269,9 +270,9 @@ def embedding_bag_backward_d_table2(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     v = program // d_tiles * BLOCK_V + tl.arange(0, BLOCK_V)[:, None]
-    v_inside = v < V
+    v_inside = (v < V) | (BLOCK_V == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_table_total = tl.load(d_table_total_ptr + (v * D + d), mask=v_inside & d_inside, other=0)
     tl.store(d_table_ptr + (v * d_table_stride_0 + d * d_table_stride_1), d_table_total, mask=d_table_present & v_inside & d_inside)
 
@@ -844,7 +845,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "64a26db723a2",
+    "332f8faf3c15",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

@@ -98,9 +98,9 @@ def group_norm_silu_forward(
     s = tl.arange(0, BLOCK_S).to(INDEX)[None, None, None, :]
     s_inside = s < S
     n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
-    g_inside = g < groups
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     index = g * CG + j
     test = index < C
     mask = j_inside & s_inside & n_inside & g_inside & test
@@ -146,18 +146,19 @@ def group_norm_silu_forward_looped(
     g_tiles = tl.cdiv(groups, BLOCK_G)
     n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
-    n_inside = n < N
-    g_inside = g < groups
+    n_inside = (n < N) | (BLOCK_N == 1)
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     centre_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
     g_index = g * CG
     for j_start in range(0, CG, BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)[None, None, :, None]
-        j_inside = j < CG
+        j_inside = (j < CG) | (CG % BLOCK_J == 0)
         index = g_index + j
         test = index < C
         for s_start in range(0, S, BLOCK_S):
             s = s_start + tl.arange(0, BLOCK_S)[None, None, None, :]
-            x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & (s < S) & test, other=0).to(real)
+            mask = n_inside & g_inside & j_inside & ((s < S) | (BLOCK_S == 1)) & test
+            x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
             centre_sum_so_far += x
     centre_sum = tl.sum(tl.sum(centre_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
     scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
@@ -165,12 +166,12 @@ def group_norm_silu_forward_looped(
     centre = divide(centre_sum, float_value)
     for j_start2 in range(0, CG, BLOCK_J):
         j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, :, None]
-        j_inside2 = j2 < CG
+        j_inside2 = (j2 < CG) | (CG % BLOCK_J == 0)
         index2 = g_index + j2
         test2 = index2 < C
         for s_start2 in range(0, S, BLOCK_S):
             s2 = s_start2 + tl.arange(0, BLOCK_S)[None, None, None, :]
-            s_inside2 = s2 < S
+            s_inside2 = (s2 < S) | (BLOCK_S == 1)
             x2 = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + locate(s2, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside2 & s_inside2 & test2, other=0).to(real)
             difference = x2 - centre
             scale_sum_so_far += tl.where(j_inside2 & s_inside2, difference * difference, 0.0)
@@ -181,7 +182,7 @@ def group_norm_silu_forward_looped(
     rsqrt_value = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
     for j_start3 in range(0, CG, BLOCK_J):
         j3 = j_start3 + tl.arange(0, BLOCK_J)[None, None, :, None]
-        j_inside3 = j3 < CG
+        j_inside3 = (j3 < CG) | (CG % BLOCK_J == 0)
         index3 = g_index + j3
         test3 = index3 < C
         weight = tl.load(weight_ptr + index3 * weight_stride_0, mask=weight_present & g_inside & j_inside3 & test3, other=0).to(real)
@@ -189,7 +190,7 @@ def group_norm_silu_forward_looped(
         weight_or_default = tl.where(weight_present, weight, 1.0)
         for s_start3 in range(0, S, BLOCK_S):
             s3 = s_start3 + tl.arange(0, BLOCK_S)[None, None, None, :]
-            mask5 = n_inside & g_inside & j_inside3 & (s3 < S) & test3
+            mask5 = n_inside & g_inside & j_inside3 & ((s3 < S) | (BLOCK_S == 1)) & test3
             x3 = tl.load(x_ptr + (n * x_stride_0 + index3 * x_stride_1 + locate(s3, S_sizes, x_strides)), mask=mask5, other=0).to(real)
             total2 = (x3 - centre) * rsqrt_value * weight_or_default + bias
             y = total2 * (1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH)))
@@ -212,8 +213,8 @@ def group_norm_silu_forward_centre_sum(
     n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
     part = program % parts
-    n_inside = n < N
-    g_inside = g < groups
+    n_inside = (n < N) | (BLOCK_N == 1)
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     centre_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
     count2 = tl.cdiv(S, BLOCK_S)
     g_index = g * CG
@@ -221,7 +222,7 @@ def group_norm_silu_forward_centre_sum(
         j = tile // count2 * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
         s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
         index = g_index + j
-        mask = n_inside & g_inside & (j < CG) & (s < S) & (index < C)
+        mask = n_inside & g_inside & ((j < CG) | (CG % BLOCK_J == 0)) & ((s < S) | (BLOCK_S == 1)) & (index < C)
         x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
         centre_sum_so_far += x
     centre_sum = tl.sum(tl.sum(centre_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
@@ -240,12 +241,12 @@ def group_norm_silu_forward_centre_sum_finish(
     g_tiles = tl.cdiv(groups, BLOCK_G)
     n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    n_inside = n < N
-    g_inside = g < groups
+    n_inside = (n < N) | (BLOCK_N == 1)
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     centre_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        centre_sum_parts = tl.load(centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & (part < parts), other=0)
+        centre_sum_parts = tl.load(centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         centre_sum_so_far += centre_sum_parts
     centre_sum = tl.sum(centre_sum_so_far, 0, keep_dims=True)
     tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=n_inside & g_inside)
@@ -269,8 +270,8 @@ def group_norm_silu_forward_scale_sum(
     n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
     part = program % parts
-    n_inside = n < N
-    g_inside = g < groups
+    n_inside = (n < N) | (BLOCK_N == 1)
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
     mask2 = n_inside & g_inside
     centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask=mask2, other=0)
@@ -279,9 +280,9 @@ def group_norm_silu_forward_scale_sum(
     centre = divide(centre_sum, (CG * S).to(real))
     for tile in range(part, tl.cdiv(CG, BLOCK_J) * count2, parts):
         j = tile // count2 * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
-        j_inside = j < CG
+        j_inside = (j < CG) | (CG % BLOCK_J == 0)
         s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
-        s_inside = s < S
+        s_inside = (s < S) | (BLOCK_S == 1)
         index = g_index + j
         x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & s_inside & (index < C), other=0).to(real)
         difference = x - centre
@@ -302,12 +303,12 @@ def group_norm_silu_forward_scale_sum_finish(
     g_tiles = tl.cdiv(groups, BLOCK_G)
     n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    n_inside = n < N
-    g_inside = g < groups
+    n_inside = (n < N) | (BLOCK_N == 1)
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     scale_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & (part < parts), other=0)
+        scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         scale_sum_so_far += scale_sum_parts
     scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
     tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=n_inside & g_inside)
@@ -338,16 +339,16 @@ def group_norm_silu_forward_y(
     c_inner_tiles = tl.cdiv(CG, BLOCK_C_INNER)
     s_tiles = tl.cdiv(S, BLOCK_S)
     n = program // s_tiles // c_inner_tiles // c_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     c_outer = program // s_tiles // c_inner_tiles % c_outer_tiles * BLOCK_C_OUTER + tl.arange(0, BLOCK_C_OUTER)[None, :, None, None]
-    c_outer_inside = c_outer < count
+    c_outer_inside = (c_outer < count) | (count % BLOCK_C_OUTER == 0)
     c_inner = program // s_tiles % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, :, None]
-    c_inner_inside = c_inner < CG
+    c_inner_inside = (c_inner < CG) | (CG % BLOCK_C_INNER == 0)
     s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
     index = c_outer * CG + c_inner
     test = index < C
     mask2 = n_inside & c_outer_inside & (c_outer < groups)
-    mask = n_inside & c_outer_inside & c_inner_inside & (s < S) & test
+    mask = n_inside & c_outer_inside & c_inner_inside & ((s < S) | (BLOCK_S == 1)) & test
     centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask2, other=0)
     scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask=mask2, other=0)
     weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
@@ -393,8 +394,8 @@ def group_norm_silu_backward_d_scale(
     n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
     part = program % parts
-    n_inside = n < N
-    g_inside = g < groups
+    n_inside = (n < N) | (BLOCK_N == 1)
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     d_scale_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
     d_centre_sum2_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
     d_centre_sum3_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
@@ -408,9 +409,9 @@ def group_norm_silu_backward_d_scale(
     scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
     for tile in range(part, tl.cdiv(CG, BLOCK_C) * count2, parts):
         c = tile // count2 * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None]
-        c_inside = c < CG
+        c_inside = (c < CG) | (CG % BLOCK_C == 0)
         s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
-        s_inside = s < S
+        s_inside = (s < S) | (BLOCK_S == 1)
         index = g_index + c
         test = index < C
         mask = n_inside & g_inside & c_inside & s_inside & test
@@ -453,14 +454,14 @@ def group_norm_silu_backward_d_scale_finish(
     g_tiles = tl.cdiv(groups, BLOCK_G)
     n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    n_inside = n < N
-    g_inside = g < groups
+    n_inside = (n < N) | (BLOCK_N == 1)
+    g_inside = (g < groups) | (groups % BLOCK_G == 0)
     d_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
     d_centre_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
     d_centre_sum3_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        mask = n_inside & g_inside & (part < parts)
+        mask = n_inside & g_inside & ((part < parts) | (BLOCK_PART == 1))
         d_scale_parts = tl.load(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), mask=mask, other=0)
         d_scale_so_far += d_scale_parts
         d_centre_sum2_parts = tl.load(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), mask=mask, other=0)
@@ -518,8 +519,9 @@ def group_norm_silu_backward_d_weight_sum(
     c_outer = cell // c_inner_tiles * BLOCK_C_OUTER + tl.arange(0, BLOCK_C_OUTER)[None, :, None, None]
     c_inner = cell % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, :, None]
     part = program % parts
-    c_outer_inside = c_outer < tl.cdiv(C, CG)
-    c_inner_inside = c_inner < CG
+    count = tl.cdiv(C, CG)
+    c_outer_inside = (c_outer < count) | (count % BLOCK_C_OUTER == 0)
+    c_inner_inside = (c_inner < CG) | (CG % BLOCK_C_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S], real)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S], real)
     index = c_outer * CG + c_inner
@@ -533,9 +535,9 @@ def group_norm_silu_backward_d_weight_sum(
     weight_or_default = tl.where(weight_present, weight, 1.0)
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3, parts):
         n = tile // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         s = tile % count3 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
-        s_inside = s < S
+        s_inside = (s < S) | (BLOCK_S == 1)
         mask2 = c_outer_inside & n_inside & c_outer_test
         mask = c_outer_inside & c_inner_inside & n_inside & s_inside & test
         centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask2, other=0)
@@ -584,13 +586,14 @@ def group_norm_silu_backward_d_weight_sum_finish(
     c_inner_tiles = tl.cdiv(CG, BLOCK_C_INNER)
     c_outer = program // c_inner_tiles * BLOCK_C_OUTER + tl.arange(0, BLOCK_C_OUTER)[None, :, None]
     c_inner = program % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, :]
-    c_outer_inside = c_outer < tl.cdiv(C, CG)
-    c_inner_inside = c_inner < CG
+    count = tl.cdiv(C, CG)
+    c_outer_inside = (c_outer < count) | (count % BLOCK_C_OUTER == 0)
+    c_inner_inside = (c_inner < CG) | (CG % BLOCK_C_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_C_OUTER, BLOCK_C_INNER], real)
     d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_C_OUTER, BLOCK_C_INNER], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        mask = c_outer_inside & c_inner_inside & (part < parts)
+        mask = c_outer_inside & c_inner_inside & ((part < parts) | (BLOCK_PART == 1))
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), mask=mask, other=0)
@@ -1336,7 +1339,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "939ce745f1ba",
+    "12138692177f",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

@@ -83,7 +83,7 @@ def layer_norm_forward(
     d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     mask = d_inside & b_inside
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
     centre_sum = tl.sum(x, 1, keep_dims=True)
@@ -118,12 +118,12 @@ def layer_norm_forward_looped(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     centre_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)[None, :]
-        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & (d < D), other=0, eviction_policy="evict_last").to(real)
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & ((d < D) | (BLOCK_D == 1)), other=0, eviction_policy="evict_last").to(real)
         centre_sum_so_far += x
     centre_sum = tl.sum(centre_sum_so_far, 1, keep_dims=True)
     scale_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
@@ -131,7 +131,7 @@ def layer_norm_forward_looped(
     centre = divide(centre_sum, D_float)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
-        d_inside2 = d2 < D
+        d_inside2 = (d2 < D) | (BLOCK_D == 1)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
         difference = x2 - centre
         scale_sum_so_far += tl.where(d_inside2, difference * difference, 0.0)
@@ -142,7 +142,7 @@ def layer_norm_forward_looped(
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start3 in range(0, D, BLOCK_D):
         d3 = d_start3 + tl.arange(0, BLOCK_D)[None, :]
-        d_inside3 = d3 < D
+        d_inside3 = (d3 < D) | (BLOCK_D == 1)
         mask3 = b_inside & d_inside3
         weight = tl.load(weight_ptr + d3 * weight_stride_0, mask=weight_present & d_inside3, other=0).to(real)
         bias = tl.load(bias_ptr + d3 * bias_stride_0, mask=bias_present & d_inside3, other=0).to(real)
@@ -163,12 +163,12 @@ def layer_norm_forward_centre_sum(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     centre_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & (d < D), other=0).to(real)
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & ((d < D) | (BLOCK_D == 1)), other=0).to(real)
         centre_sum_so_far += x
     centre_sum = tl.sum(centre_sum_so_far, 1, keep_dims=True)
     tl.store(centre_sum_parts_ptr + (part * B + b), centre_sum, mask=b_inside)
@@ -184,11 +184,11 @@ def layer_norm_forward_centre_sum_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     centre_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        centre_sum_parts = tl.load(centre_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        centre_sum_parts = tl.load(centre_sum_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         centre_sum_so_far += centre_sum_parts
     centre_sum = tl.sum(centre_sum_so_far, 0, keep_dims=True)
     tl.store(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), centre_sum, mask=b_inside)
@@ -207,14 +207,14 @@ def layer_norm_forward_scale_sum(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     centre_sum = tl.load(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), mask=b_inside, other=0)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     centre = divide(centre_sum, D.to(real))
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         difference = x - centre
         scale_sum_so_far += tl.where(d_inside, difference * difference, 0.0)
@@ -232,11 +232,11 @@ def layer_norm_forward_scale_sum_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         scale_sum_so_far += scale_sum_parts
     scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
     tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
@@ -259,9 +259,9 @@ def layer_norm_forward_y(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     mask = b_inside & d_inside
     centre_sum = tl.load(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), mask=b_inside, other=0)
     scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
@@ -312,7 +312,7 @@ def layer_norm_backward_d_scale(
     weight_or_default = tl.where(weight_present, weight, 1.0)
     for tile in tl.range(program, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = d_inside & b_inside
         scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
         centre_sum = tl.load(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), mask=b_inside, other=0)
@@ -350,12 +350,12 @@ def layer_norm_backward_d_weight_sum(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        mask = d_inside & (part < parts)
+        mask = d_inside & ((part < parts) | (BLOCK_PART == 1))
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=mask, other=0)
@@ -382,7 +382,7 @@ def layer_norm_backward_d_scale2(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d_scale_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     d_centre_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     d_centre_sum3_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
@@ -392,7 +392,7 @@ def layer_norm_backward_d_scale2(
     centre = divide(centre_sum, D.to(real))
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         mask = b_inside & d_inside
         weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0).to(real)
@@ -419,13 +419,13 @@ def layer_norm_backward_d_scale_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     d_centre_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     d_centre_sum3_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        mask = b_inside & (part < parts)
+        mask = b_inside & ((part < parts) | (BLOCK_PART == 1))
         d_scale_parts = tl.load(d_scale_parts_ptr + (part * B + b), mask=mask, other=0)
         d_scale_so_far += d_scale_parts
         d_centre_sum2_parts = tl.load(d_centre_sum2_parts_ptr + (part * B + b), mask=mask, other=0)
@@ -466,7 +466,7 @@ def layer_norm_backward_d_weight_sum2(
     program = tl.program_id(0).to(INDEX)
     d = program // parts * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     part = program % parts
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
@@ -475,7 +475,7 @@ def layer_norm_backward_d_weight_sum2(
     weight_or_default = tl.where(weight_present, weight, 1.0)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = d_inside & b_inside
         scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
         d_scale = tl.load(d_scale_ptr + b, mask=b_inside, other=0)
@@ -510,12 +510,12 @@ def layer_norm_backward_d_weight_sum_finish(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        mask = d_inside & (part < parts)
+        mask = d_inside & ((part < parts) | (BLOCK_PART == 1))
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=mask, other=0)
@@ -1122,7 +1122,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "c321490ae3d2",
+    "92f8584d44a4",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

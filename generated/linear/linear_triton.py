@@ -90,18 +90,18 @@ def linear_none_forward_y_sum_product(
     n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
     n = n_start + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
-    b_left_inside = b_left < B
-    b_inside = b < B
-    n_right_inside = n_right < N
-    n_inside = n < N
+    b_left_inside = (b_left < B) | (BLOCK_B == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
+    n_right_inside = (n_right < N) | (BLOCK_N == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
     x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
         y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
     y = bias + y_sum_so_far
@@ -122,13 +122,13 @@ def linear_none_forward_y_sum_product_finish(
     n_tiles = tl.cdiv(N, BLOCK_N)
     b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), bias + y_sum, mask=b_inside & n_inside)
@@ -152,13 +152,13 @@ def linear_none_forward_y_sum(
     n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     part = program % parts
-    n_inside = n < N
-    b_inside = b < B
+    n_inside = (n < N) | (BLOCK_N == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
@@ -190,18 +190,18 @@ def linear_none_backward_d_x_sum_product(
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
     k = k_start + tl.arange(0, BLOCK_K)[None, :]
     part = program % parts
-    b_left_inside = b_left < B
-    b_inside = b < B
-    k_right_inside = k_right < K
-    k_inside = k < K
+    b_left_inside = (b_left < B) | (BLOCK_B == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
+    k_right_inside = (k_right < K) | (BLOCK_K == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
     d_y_offset = locate(b_left, B_sizes, d_y_strides, VECTOR)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
         n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
-        d_y = tl.load(d_y_ptr + (d_y_offset + n_left * d_y_stride_1), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
+        d_y = tl.load(d_y_ptr + (d_y_offset + n_left * d_y_stride_1), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
         d_x_so_far = tl.dot(d_y.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
@@ -220,12 +220,12 @@ def linear_none_backward_d_x_sum_product_finish(
     k_tiles = tl.cdiv(K, BLOCK_K)
     b = program // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-    b_inside = b < B
-    k_inside = k < K
+    b_inside = (b < B) | (BLOCK_B == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), mask=b_inside & k_inside & (part < parts), other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), mask=b_inside & k_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x, mask=d_x_present & b_inside & k_inside)
@@ -247,13 +247,13 @@ def linear_none_backward_d_x_sum(
     b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
     part = program % parts
-    b_inside = b < B
-    k_inside = k < K
+    b_inside = (b < B) | (BLOCK_B == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     d_y_offset = locate(b, B_sizes, d_y_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
         d_x_so_far += tl.where(n_inside, d_y * weight, 0.0)
@@ -283,17 +283,17 @@ def linear_none_backward_d_weight_sum_product(
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
     k = k_start + tl.arange(0, BLOCK_K)[None, :]
     part = program % parts
-    n_left_inside = n_left < N
-    n_inside = n < N
-    k_right_inside = k_right < K
-    k_inside = k < K
+    n_left_inside = (n_left < N) | (BLOCK_N == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
+    k_right_inside = (k_right < K) | (BLOCK_K == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b_start = tile * BLOCK_B
         b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
-        d_y = tl.load(d_y_ptr + (locate(b_left, B_sizes, d_y_strides, VECTOR) + n_left * d_y_stride_1), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
+        d_y = tl.load(d_y_ptr + (locate(b_left, B_sizes, d_y_strides, VECTOR) + n_left * d_y_stride_1), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
+        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
         d_weight_so_far = tl.dot(d_y.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
@@ -312,12 +312,12 @@ def linear_none_backward_d_weight_sum_product_finish(
     k_tiles = tl.cdiv(K, BLOCK_K)
     n = program // k_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-    n_inside = n < N
-    k_inside = k < K
+    n_inside = (n < N) | (BLOCK_N == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), mask=n_inside & k_inside & (part < parts), other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), mask=n_inside & k_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & n_inside & k_inside)
@@ -340,12 +340,12 @@ def linear_none_backward_d_weight_sum(
     k = cell // n_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
     n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
     part = program % parts
-    k_inside = k < K
-    n_inside = n < N
+    k_inside = (k < K) | (BLOCK_K == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
     d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
         d_weight_so_far += tl.where(b_inside, d_y * x, 0.0)
@@ -368,11 +368,11 @@ def linear_none_backward_d_bias_sum(
     program = tl.program_id(0).to(INDEX)
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & (b < B), other=0).to(real)
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & ((b < B) | (BLOCK_B == 1)), other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
     tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
@@ -389,11 +389,11 @@ def linear_none_backward_d_bias_sum_finish(
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * N + n), mask=n_inside & (part < parts), other=0)
+        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * N + n), mask=n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_bias_so_far += d_bias_sum_parts
     d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & n_inside)
@@ -422,18 +422,18 @@ def linear_relu_forward_y_sum_product(
     n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
     n = n_start + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
-    b_left_inside = b_left < B
-    b_inside = b < B
-    n_right_inside = n_right < N
-    n_inside = n < N
+    b_left_inside = (b_left < B) | (BLOCK_B == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
+    n_right_inside = (n_right < N) | (BLOCK_N == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
     x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
         y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
     total = bias + y_sum_so_far
@@ -458,13 +458,13 @@ def linear_relu_forward_y_sum_product_finish(
     n_tiles = tl.cdiv(N, BLOCK_N)
     b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     n = program % n_tiles * BLOCK_N + tl.max_contiguous(tl.arange(0, BLOCK_N), 8 if BLOCK_N > 8 else BLOCK_N)[None, None, :]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     total = bias + y_sum
@@ -492,13 +492,13 @@ def linear_relu_forward_y_sum(
     n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     part = program % parts
-    n_inside = n < N
-    b_inside = b < B
+    n_inside = (n < N) | (BLOCK_N == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.max_contiguous(tl.arange(0, BLOCK_K), 8 if BLOCK_K > 8 else BLOCK_K)[None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
@@ -531,7 +531,7 @@ def linear_relu_backward_factor_packed(
         tl.store(factor_packed_ptr + b_n, d_y_sum)
     else:
         b_n_tail = b_n_start + tl.arange(0, BLOCK_B_N)
-        b_n_inside_tail = b_n_tail < count_tail
+        b_n_inside_tail = (b_n_tail < count_tail) | (BLOCK_B_N == 1)
         y_sum_test_tail = tl.load(y_sum_test_ptr + b_n_tail * y_sum_test_stride_1, mask=b_n_inside_tail, other=0).to(tl.int1)
         d_y_tail = tl.load(d_y_ptr + b_n_tail * d_y_stride_1, mask=b_n_inside_tail, other=0).to(real)
         d_y_sum_tail = tl.where(y_sum_test_tail, 0.0, d_y_tail)
@@ -560,17 +560,17 @@ def linear_relu_backward_d_x_sum_product(
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
     k = k_start + tl.arange(0, BLOCK_K)[None, :]
     part = program % parts
-    b_left_inside = b_left < B
-    b_inside = b < B
-    k_right_inside = k_right < K
-    k_inside = k < K
+    b_left_inside = (b_left < B) | (BLOCK_B == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
+    k_right_inside = (k_right < K) | (BLOCK_K == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
         n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
         d_x_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
@@ -594,14 +594,14 @@ def linear_relu_backward_d_x_sum(
     b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
     part = program % parts
-    b_inside = b < B
-    k_inside = k < K
+    b_inside = (b < B) | (BLOCK_B == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     y_sum_test_offset = locate(b, B_sizes, y_sum_test_strides)
     d_y_offset = locate(b, B_sizes, d_y_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         mask = b_inside & n_inside
         y_sum_test = tl.load(y_sum_test_ptr + (y_sum_test_offset + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
@@ -635,17 +635,17 @@ def linear_relu_backward_d_weight_sum_product(
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
     k = k_start + tl.arange(0, BLOCK_K)[None, :]
     part = program % parts
-    n_left_inside = n_left < N
-    n_inside = n < N
-    k_right_inside = k_right < K
-    k_inside = k < K
+    n_left_inside = (n_left < N) | (BLOCK_N == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
+    k_right_inside = (k_right < K) | (BLOCK_K == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b_start = tile * BLOCK_B
         b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
+        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
         d_weight_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
@@ -670,12 +670,12 @@ def linear_relu_backward_d_weight_sum(
     k = cell // n_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
     n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
     part = program % parts
-    k_inside = k < K
-    n_inside = n < N
+    k_inside = (k < K) | (BLOCK_K == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
     d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = n_inside & b_inside
         y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
@@ -701,11 +701,11 @@ def linear_relu_backward_d_bias_sum(
     program = tl.program_id(0).to(INDEX)
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
     for tile in tl.range(part, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
         y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
@@ -737,18 +737,18 @@ def linear_sigmoid_forward_y_sum_product(
     n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
     n = n_start + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
-    b_left_inside = b_left < B
-    b_inside = b < B
-    n_right_inside = n_right < N
-    n_inside = n < N
+    b_left_inside = (b_left < B) | (BLOCK_B == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
+    n_right_inside = (n_right < N) | (BLOCK_N == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
     x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
         y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
     y = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
@@ -771,12 +771,12 @@ def linear_sigmoid_forward_y_sum_product_finish(
     n_tiles = tl.cdiv(N, BLOCK_N)
     b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-    b_inside = b < B
-    n_inside = n < N
+    b_inside = (b < B) | (BLOCK_B == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
@@ -803,13 +803,13 @@ def linear_sigmoid_forward_y_sum(
     n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
     part = program % parts
-    n_inside = n < N
-    b_inside = b < B
+    n_inside = (n < N) | (BLOCK_N == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
@@ -835,8 +835,8 @@ def linear_sigmoid_backward_factor_packed(
     n_tiles = tl.cdiv(N, BLOCK_N)
     b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    n_inside = n < N
-    mask = (b < B) & n_inside
+    n_inside = (n < N) | (BLOCK_N == 1)
+    mask = ((b < B) | (BLOCK_B == 1)) & n_inside
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
     y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
@@ -867,17 +867,17 @@ def linear_sigmoid_backward_d_x_sum_product(
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
     k = k_start + tl.arange(0, BLOCK_K)[None, :]
     part = program % parts
-    b_left_inside = b_left < B
-    b_inside = b < B
-    k_right_inside = k_right < K
-    k_inside = k < K
+    b_left_inside = (b_left < B) | (BLOCK_B == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
+    k_right_inside = (k_right < K) | (BLOCK_K == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
         n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
         d_x_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6")
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
@@ -902,14 +902,14 @@ def linear_sigmoid_backward_d_x_sum(
     b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
     part = program % parts
-    b_inside = b < B
-    k_inside = k < K
+    b_inside = (b < B) | (BLOCK_B == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     d_y_offset = locate(b, B_sizes, d_y_strides)
     y_sum_offset = locate(b, B_sizes, y_sum_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         mask = b_inside & n_inside
         bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
@@ -946,17 +946,17 @@ def linear_sigmoid_backward_d_weight_sum_product(
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
     k = k_start + tl.arange(0, BLOCK_K)[None, :]
     part = program % parts
-    n_left_inside = n_left < N
-    n_inside = n < N
-    k_right_inside = k_right < K
-    k_inside = k < K
+    n_left_inside = (n_left < N) | (BLOCK_N == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
+    k_right_inside = (k_right < K) | (BLOCK_K == 1)
+    k_inside = (k < K) | (BLOCK_K == 1)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b_start = tile * BLOCK_B
         b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
+        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
         d_weight_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
@@ -983,13 +983,13 @@ def linear_sigmoid_backward_d_weight_sum(
     k = cell // n_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
     n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
     part = program % parts
-    k_inside = k < K
-    n_inside = n < N
+    k_inside = (k < K) | (BLOCK_K == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
     d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
         y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
@@ -1018,12 +1018,12 @@ def linear_sigmoid_backward_d_bias_sum(
     program = tl.program_id(0).to(INDEX)
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
         y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
@@ -2510,7 +2510,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "788acc01bf0c",
+    "7bc6325bfcc1",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

@@ -88,11 +88,11 @@ def masked_softmax_no_causal_forward(
     k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     k_inside = k < K
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     mask2 = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
     scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
@@ -139,16 +139,16 @@ def masked_softmax_no_causal_forward_looped(
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     total_top = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real) + lowest(real)
     total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     total_any = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     test = ~visible_present
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0, eviction_policy="evict_last").to(real)
         sees = test | visible
@@ -169,7 +169,7 @@ def masked_softmax_no_causal_forward_looped(
     test3 = top_max != float("-inf")
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside2 = k2 < K
+        k_inside2 = (k2 < K) | (BLOCK_K == 1)
         mask6 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask6, other=0, eviction_policy="evict_first").to(real)
@@ -205,14 +205,14 @@ def masked_softmax_no_causal_forward_top_max(
     h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     part = program % parts
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     top_max_so_far = tl.full([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], float("-inf"), real)
     test = ~visible_present
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
         sees = test | visible
@@ -237,13 +237,13 @@ def masked_softmax_no_causal_forward_top_max_finish(
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, None, :]
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     top_max_so_far = tl.full([BLOCK_PART, BLOCK_N, BLOCK_H, BLOCK_Q], float("-inf"), real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         top_max_parts = tl.load(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & part_inside, other=0)
         top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
     top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
@@ -277,16 +277,16 @@ def masked_softmax_no_causal_forward_total(
     h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     part = program % parts
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     mask3 = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
     test = ~visible_present
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
         sees = test | visible
@@ -311,13 +311,14 @@ def masked_softmax_no_causal_forward_total_finish(
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, None, :]
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     total_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_H, BLOCK_Q], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        total_parts = tl.load(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & (part < parts), other=0)
+        mask = n_inside & h_inside & q_inside & ((part < parts) | (BLOCK_PART == 1))
+        total_parts = tl.load(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=mask, other=0)
         total_so_far += total_parts
     total = tl.sum(total_so_far, 0, keep_dims=True)
     tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=n_inside & h_inside & q_inside)
@@ -350,13 +351,13 @@ def masked_softmax_no_causal_forward_weights(
     q_tiles = tl.cdiv(Q, BLOCK_Q)
     k_tiles = tl.cdiv(K, BLOCK_K)
     n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-    k_inside = k < K
+    k_inside = (k < K) | (BLOCK_K == 1)
     mask2 = n_inside & h_inside & q_inside
     mask3 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
@@ -407,11 +408,11 @@ def masked_softmax_no_causal_backward(
     k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     k_inside = k < K
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     mask = n_inside & h_inside & q_inside
     mask2 = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
@@ -464,11 +465,11 @@ def masked_softmax_no_causal_backward_looped(
     h_tiles = tl.cdiv(H, BLOCK_H)
     q_tiles = tl.cdiv(Q, BLOCK_Q)
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     mask = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
     total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
@@ -477,7 +478,7 @@ def masked_softmax_no_causal_backward_looped(
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside2 = k2 < K
+        k_inside2 = (k2 < K) | (BLOCK_K == 1)
         mask4 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
@@ -489,7 +490,7 @@ def masked_softmax_no_causal_backward_looped(
     test3 = d_total != 0.0
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         mask2 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
@@ -536,9 +537,9 @@ def masked_softmax_no_causal_backward_d_total(
     h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     part = program % parts
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     mask3 = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
@@ -547,7 +548,7 @@ def masked_softmax_no_causal_backward_d_total(
     test2 = top_max != float("-inf")
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         mask = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask, other=0).to(real)
@@ -573,13 +574,14 @@ def masked_softmax_no_causal_backward_d_total_finish(
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, None, :]
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     d_total_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_H, BLOCK_Q], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        d_total_parts = tl.load(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & (part < parts), other=0)
+        mask = n_inside & h_inside & q_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_total_parts = tl.load(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=mask, other=0)
         d_total_so_far += d_total_parts
     d_total = tl.sum(d_total_so_far, 0, keep_dims=True)
     tl.store(d_total_ptr + (n * (H * Q) + h * Q + q), d_total, mask=n_inside & h_inside & q_inside)
@@ -619,13 +621,13 @@ def masked_softmax_no_causal_backward_d_scores(
     q_tiles = tl.cdiv(Q, BLOCK_Q)
     k_tiles = tl.cdiv(K, BLOCK_K)
     n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-    k_inside = k < K
+    k_inside = (k < K) | (BLOCK_K == 1)
     mask = n_inside & h_inside & q_inside
     mask2 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
@@ -672,11 +674,11 @@ def masked_softmax_causal_forward(
     k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     k_inside = k < K
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     mask2 = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
     scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
@@ -723,9 +725,9 @@ def masked_softmax_causal_forward_looped(
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     total_top = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real) + lowest(real)
     total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     total_any = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
@@ -733,7 +735,7 @@ def masked_softmax_causal_forward_looped(
     q_index2 = q + K - Q
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0, eviction_policy="evict_last").to(real)
         sees = (test | visible) & (k <= q_index2)
@@ -754,7 +756,7 @@ def masked_softmax_causal_forward_looped(
     test7 = top_max != float("-inf")
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside2 = k2 < K
+        k_inside2 = (k2 < K) | (BLOCK_K == 1)
         mask6 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask6, other=0, eviction_policy="evict_first").to(real)
@@ -790,15 +792,15 @@ def masked_softmax_causal_forward_top_max(
     h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     part = program % parts
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     top_max_so_far = tl.full([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], float("-inf"), real)
     test = ~visible_present
     q_index2 = q + K - Q
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
         sees = (test | visible) & (k <= q_index2)
@@ -835,9 +837,9 @@ def masked_softmax_causal_forward_total(
     h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     part = program % parts
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     mask3 = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
@@ -845,7 +847,7 @@ def masked_softmax_causal_forward_total(
     q_index2 = q + K - Q
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
         sees = (test | visible) & (k <= q_index2)
@@ -882,13 +884,13 @@ def masked_softmax_causal_forward_weights(
     q_tiles = tl.cdiv(Q, BLOCK_Q)
     k_tiles = tl.cdiv(K, BLOCK_K)
     n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-    k_inside = k < K
+    k_inside = (k < K) | (BLOCK_K == 1)
     mask2 = n_inside & h_inside & q_inside
     mask3 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
@@ -939,11 +941,11 @@ def masked_softmax_causal_backward(
     k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     k_inside = k < K
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     mask = n_inside & h_inside & q_inside
     mask2 = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
@@ -998,11 +1000,11 @@ def masked_softmax_causal_backward_looped(
     h_tiles = tl.cdiv(H, BLOCK_H)
     q_tiles = tl.cdiv(Q, BLOCK_Q)
     n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     mask = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
     total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
@@ -1012,7 +1014,7 @@ def masked_softmax_causal_backward_looped(
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside2 = k2 < K
+        k_inside2 = (k2 < K) | (BLOCK_K == 1)
         mask4 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
@@ -1024,7 +1026,7 @@ def masked_softmax_causal_backward_looped(
     test7 = d_total != 0.0
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         mask2 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
@@ -1073,9 +1075,9 @@ def masked_softmax_causal_backward_d_total(
     h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     part = program % parts
-    n_inside = n < N
-    h_inside = h < H
-    q_inside = q < Q
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (BLOCK_H == 1)
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     mask3 = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
@@ -1085,7 +1087,7 @@ def masked_softmax_causal_backward_d_total(
     test4 = top_max != float("-inf")
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-        k_inside = k < K
+        k_inside = (k < K) | (BLOCK_K == 1)
         mask = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask, other=0).to(real)
@@ -1131,13 +1133,13 @@ def masked_softmax_causal_backward_d_scores(
     q_tiles = tl.cdiv(Q, BLOCK_Q)
     k_tiles = tl.cdiv(K, BLOCK_K)
     n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
-    q_inside = q < Q
+    q_inside = (q < Q) | (BLOCK_Q == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
-    k_inside = k < K
+    k_inside = (k < K) | (BLOCK_K == 1)
     mask = n_inside & h_inside & q_inside
     mask2 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
@@ -2038,7 +2040,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "3ce672bc4d46",
+    "19c7691bcb09",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

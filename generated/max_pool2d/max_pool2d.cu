@@ -255,17 +255,6 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
   int index5[3];
   #pragma unroll
   for (int j_slot = 0; j_slot < 3; ++j_slot) index5[j_slot] = ow * 2 + j_slot - 1;
-  bool test7[8][3][3];
-  #pragma unroll
-  for (int oh_slot = 0; oh_slot < 8; ++oh_slot) {
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 3; ++i_slot) {
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 3; ++j_slot) {
-        test7[oh_slot][i_slot][j_slot] = index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W;
-      }
-    }
-  }
   float x[17][3];
   #pragma unroll
   for (int oh_slot = 0; oh_slot < 8; ++oh_slot) {
@@ -274,7 +263,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
       #pragma unroll
       for (int j_slot = 0; j_slot < 3; ++j_slot) {
         if (oh_slot < 1 || i_slot > 0) {
-          load<1>(&x[oh_slot * 2 + i_slot][j_slot], x_ptr + (n * (C * H * W) + c * (H * W) + index3[oh_slot][i_slot] * W + index5[j_slot]), oh + oh_slot < OH && ow_inside && test7[oh_slot][i_slot][j_slot]);
+          load<1>(&x[oh_slot * 2 + i_slot][j_slot], x_ptr + (n * (C * H * W) + c * (H * W) + index3[oh_slot][i_slot] * W + index5[j_slot]), oh + oh_slot < OH && ow_inside && index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W);
         }
       }
     }
@@ -286,7 +275,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
     for (int i_slot = 0; i_slot < 3; ++i_slot) {
       #pragma unroll
       for (int j_slot = 0; j_slot < 3; ++j_slot) {
-        chosen[oh_slot][i_slot][j_slot] = test7[oh_slot][i_slot][j_slot] ? x[oh_slot * 2 + i_slot][j_slot] : -infinity();
+        chosen[oh_slot][i_slot][j_slot] = index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W ? x[oh_slot * 2 + i_slot][j_slot] : -infinity();
       }
     }
   }
@@ -368,36 +357,52 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
   for (int n_slot = 0; n_slot < 4; ++n_slot) y_so_far[n_slot] = real(-infinity());
   for (Index i2 = 0; i2 < window; ++i2) {
     const Index index7 = oh_index + i2 - padding;
-    const bool test10 = index7 >= 0 && index7 < H;
+    const bool test8 = index7 >= 0;
+    const bool test9 = index7 < H;
+    const bool test10 = test8 && test9;
     for (Index j2 = 0; j2 < window; ++j2) {
       const Index index9 = ow_index + j2 - padding;
-      const bool test14 = test10 && index9 >= 0 && index9 < W;
+      const bool test11 = index9 >= 0;
+      const bool test13 = index9 < W;
+      bool mask2[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test8 && test9 && test11 && test13;
+      }
       real x2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index7 * x_stride_2 + index9 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test14);
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        y_so_far[n_slot] = maximum(y_so_far[n_slot], test14 ? x2[n_slot] : real(-infinity()));
+        y_so_far[n_slot] = maximum(y_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
       }
     }
   }
   for (Index i = 0; i < window; ++i) {
     const Index i_index = i * window;
     const Index index3 = oh_index + i - padding;
-    const bool test3 = index3 >= 0 && index3 < H;
+    const bool test = index3 >= 0;
+    const bool test2 = index3 < H;
+    const bool test3 = test && test2;
     for (Index j = 0; j < window; ++j) {
       const Index index5 = ow_index + j - padding;
-      const bool test7 = test3 && index5 >= 0 && index5 < W;
+      const bool test4 = index5 >= 0;
+      const bool test6 = index5 < W;
+      bool mask[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test && test2 && test4 && test6;
+      }
       real x[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test7);
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const real chosen = test7 ? x[n_slot] : real(-infinity());
+        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
         y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
       }
     }
@@ -461,36 +466,52 @@ __global__ void __launch_bounds__(256) max_pool2d_forward(
   for (int n_slot = 0; n_slot < 4; ++n_slot) y_so_far[n_slot] = real(-infinity());
   for (Index i2 = 0; i2 < window; ++i2) {
     const Index index7 = oh_index + i2 - padding;
-    const bool test10 = index7 >= 0 && index7 < H;
+    const bool test8 = index7 >= 0;
+    const bool test9 = index7 < H;
+    const bool test10 = test8 && test9;
     for (Index j2 = 0; j2 < window; ++j2) {
       const Index index9 = ow_index + j2 - padding;
-      const bool test14 = test10 && index9 >= 0 && index9 < W;
+      const bool test11 = index9 >= 0;
+      const bool test13 = index9 < W;
+      bool mask2[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test8 && test9 && test11 && test13;
+      }
       real x2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test14);
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        y_so_far[n_slot] = maximum(y_so_far[n_slot], test14 ? x2[n_slot] : real(-infinity()));
+        y_so_far[n_slot] = maximum(y_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
       }
     }
   }
   for (Index i = 0; i < window; ++i) {
     const Index i_index = i * window;
     const Index index3 = oh_index + i - padding;
-    const bool test3 = index3 >= 0 && index3 < H;
+    const bool test = index3 >= 0;
+    const bool test2 = index3 < H;
+    const bool test3 = test && test2;
     for (Index j = 0; j < window; ++j) {
       const Index index5 = ow_index + j - padding;
-      const bool test7 = test3 && index5 >= 0 && index5 < W;
+      const bool test4 = index5 >= 0;
+      const bool test6 = index5 < W;
+      bool mask[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test && test2 && test4 && test6;
+      }
       real x[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test7);
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const real chosen = test7 ? x[n_slot] : real(-infinity());
+        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
         y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
       }
     }

@@ -80,19 +80,22 @@ def max_pool2d_forward_channels_last(
     j = tl.arange(0, BLOCK_J).to(INDEX)[None, None, None, None, :, None]
     j_inside = j < window
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
-    oh_inside = oh < OH
+    oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
-    ow_inside = ow < OW
+    ow_inside = (ow < OW) | (BLOCK_OW == 1)
     c = program % c_tiles * BLOCK_C + tl.max_contiguous(tl.arange(0, BLOCK_C), 8 if BLOCK_C > 8 else BLOCK_C)[None, None, None, None, None, :]
-    c_inside = c < C
+    c_inside = (c < C) | (BLOCK_C == 1)
     index3 = oh * stride + i - padding
+    test = index3 >= 0
+    test2 = index3 < H
     index5 = ow * stride + j - padding
-    test7 = (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test7
+    test4 = index5 >= 0
+    test6 = index5 < W
+    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-    chosen = tl.where(test7, x, float("-inf"))
+    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
     y = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
     y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i * window + j, 224), 4, keep_dims=True), 2, keep_dims=True)
     mask4 = n_inside & oh_inside & ow_inside & c_inside
@@ -133,42 +136,48 @@ def max_pool2d_forward_channels_last_looped(
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
     c = program % c_tiles * BLOCK_C + tl.max_contiguous(tl.arange(0, BLOCK_C), 8 if BLOCK_C > 8 else BLOCK_C)[None, None, None, None, None, :]
-    n_inside = n < N
-    oh_inside = oh < OH
-    ow_inside = ow < OW
-    c_inside = c < C
+    n_inside = (n < N) | (BLOCK_N == 1)
+    oh_inside = (oh < OH) | (BLOCK_OH == 1)
+    ow_inside = (ow < OW) | (BLOCK_OW == 1)
+    c_inside = (c < C) | (BLOCK_C == 1)
     y_max_min_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], 224, INDEX)
     oh_index = oh * stride
     ow_index = ow * stride
     y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
     for i_start2 in range(0, window, BLOCK_I):
         i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
-        i_inside2 = i2 < window
+        i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
         index7 = oh_index + i2 - padding
-        test10 = (index7 >= 0) & (index7 < H)
+        test8 = index7 >= 0
+        test9 = index7 < H
+        test10 = test8 & test9
         for j_start2 in range(0, window, BLOCK_J):
             j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
-            j_inside2 = j2 < window
+            j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
             index9 = ow_index + j2 - padding
-            test14 = test10 & (index9 >= 0) & (index9 < W)
-            mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test14
+            test11 = index9 >= 0
+            test13 = index9 < W
+            mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
+            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
     y = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
-        i_inside = i < window
+        i_inside = (i < window) | (window % BLOCK_I == 0)
         i_index = i * window
         index3 = oh_index + i - padding
-        test3 = (index3 >= 0) & (index3 < H)
+        test = index3 >= 0
+        test2 = index3 < H
+        test3 = test & test2
         for j_start in range(0, window, BLOCK_J):
             j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
-            j_inside = j < window
+            j_inside = (j < window) | (window % BLOCK_J == 0)
             index5 = ow_index + j - padding
-            test7 = test3 & (index5 >= 0) & (index5 < W)
-            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
+            test4 = index5 >= 0
+            test6 = index5 < W
+            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test & test2 & test4 & test6
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-            chosen = tl.where(test7, x, float("-inf"))
+            chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
             y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 4, keep_dims=True), 2, keep_dims=True)
     mask5 = n_inside & oh_inside & ow_inside & c_inside
@@ -205,19 +214,22 @@ def max_pool2d_forward(
     j = tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J).to(INDEX)[None, None, None, None, None, :]
     j_inside = j < window
     n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
-    c_inside = c < C
+    c_inside = (c < C) | (BLOCK_C == 1)
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
-    oh_inside = oh < OH
+    oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
-    ow_inside = ow < OW
+    ow_inside = (ow < OW) | (BLOCK_OW == 1)
     index3 = oh * stride + i - padding
+    test = index3 >= 0
+    test2 = index3 < H
     index5 = ow * stride + j - padding
-    test7 = (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test7
+    test4 = index5 >= 0
+    test6 = index5 < W
+    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-    chosen = tl.where(test7, x, float("-inf"))
+    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
     y = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
     y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
     mask4 = n_inside & c_inside & oh_inside & ow_inside
@@ -253,42 +265,48 @@ def max_pool2d_forward_looped(
     c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
-    n_inside = n < N
-    c_inside = c < C
-    oh_inside = oh < OH
-    ow_inside = ow < OW
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c_inside = (c < C) | (BLOCK_C == 1)
+    oh_inside = (oh < OH) | (BLOCK_OH == 1)
+    ow_inside = (ow < OW) | (BLOCK_OW == 1)
     y_max_min_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], 224, INDEX)
     oh_index = oh * stride
     ow_index = ow * stride
     y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
     for i_start2 in range(0, window, BLOCK_I):
         i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
-        i_inside2 = i2 < window
+        i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
         index7 = oh_index + i2 - padding
-        test10 = (index7 >= 0) & (index7 < H)
+        test8 = index7 >= 0
+        test9 = index7 < H
+        test10 = test8 & test9
         for j_start2 in tl.range(0, window, BLOCK_J, num_stages=STAGES):
             j2 = j_start2 + tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J)[None, None, None, None, None, :]
-            j_inside2 = j2 < window
+            j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
             index9 = ow_index + j2 - padding
-            test14 = test10 & (index9 >= 0) & (index9 < W)
-            mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test14
+            test11 = index9 >= 0
+            test13 = index9 < W
+            mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
             x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test14, x2, float("-inf")), float("-inf")))
+            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
     y = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
-        i_inside = i < window
+        i_inside = (i < window) | (window % BLOCK_I == 0)
         i_index = i * window
         index3 = oh_index + i - padding
-        test3 = (index3 >= 0) & (index3 < H)
+        test = index3 >= 0
+        test2 = index3 < H
+        test3 = test & test2
         for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
             j = j_start + tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J)[None, None, None, None, None, :]
-            j_inside = j < window
+            j_inside = (j < window) | (window % BLOCK_J == 0)
             index5 = ow_index + j - padding
-            test7 = test3 & (index5 >= 0) & (index5 < W)
-            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
+            test4 = index5 >= 0
+            test6 = index5 < W
+            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test & test2 & test4 & test6
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-            chosen = tl.where(test7, x, float("-inf"))
+            chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
             y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i_index + j, 224))
     y_max_min = tl.min(tl.min(y_max_min_so_far, 5, keep_dims=True), 3, keep_dims=True)
     mask5 = n_inside & c_inside & oh_inside & ow_inside
@@ -333,10 +351,10 @@ def max_pool2d_backward_channels_last(
     w_outer = program // c_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None, None, None]
     w_inner = program // c_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
-    n_inside = n < N
-    h_outer_inside = h_outer < count
-    w_outer_inside = w_outer < count2
-    c_inside = c < C
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_outer_inside = (h_outer < count) | (BLOCK_H_OUTER == 1)
+    w_outer_inside = (w_outer < count2) | (BLOCK_W_OUTER == 1)
+    c_inside = (c < C) | (BLOCK_C == 1)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, BLOCK_C], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
@@ -349,7 +367,7 @@ def max_pool2d_backward_channels_last(
     h_inner_index = h_inner * window
     for i_start in range(0, i_count, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None, None, None]
-        i_inside = i < i_count
+        i_inside = (i < i_count) | (i_count % BLOCK_I == 0)
         i_index = i * stride
         index = h_outer_index2 - i
         test = index >= 0
@@ -360,7 +378,7 @@ def max_pool2d_backward_channels_last(
         test7 = index15 < window
         for j_start in range(0, i_count, BLOCK_J):
             j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :, None, None]
-            j_inside = j < i_count
+            j_inside = (j < i_count) | (i_count % BLOCK_J == 0)
             index2 = w_outer_index2 - j
             test3 = index2 >= 0
             test4 = index2 < OW
@@ -375,7 +393,7 @@ def max_pool2d_backward_channels_last(
     d_x = tl.sum(tl.sum(d_x_so_far, 5, keep_dims=True), 2, keep_dims=True)
     index20 = h_outer * stride + h_inner
     index21 = w_outer * stride + w_inner
-    mask3 = n_inside & h_outer_inside & (h_inner < stride) & w_outer_inside & (w_inner < stride) & c_inside & (index20 < H) & (index21 < W)
+    mask3 = n_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & c_inside & (index20 < H) & (index21 < W)
     tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x, mask=mask3)
 
 
@@ -410,10 +428,10 @@ def max_pool2d_backward(
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, :, None, None, None]
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None]
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, :]
-    n_inside = n < N
-    c_inside = c < C
-    h_outer_inside = h_outer < count
-    w_outer_inside = w_outer < count2
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c_inside = (c < C) | (BLOCK_C == 1)
+    h_outer_inside = (h_outer < count) | (BLOCK_H_OUTER == 1)
+    w_outer_inside = (w_outer < count2) | (BLOCK_W_OUTER == 1)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
@@ -426,7 +444,7 @@ def max_pool2d_backward(
     h_inner_index = h_inner * window
     for i_start in range(0, i_count, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None, None, None]
-        i_inside = i < i_count
+        i_inside = (i < i_count) | (i_count % BLOCK_I == 0)
         i_index = i * stride
         index = h_outer_index2 - i
         test = index >= 0
@@ -437,7 +455,7 @@ def max_pool2d_backward(
         test7 = index15 < window
         for j_start in tl.range(0, i_count, BLOCK_J, num_stages=STAGES):
             j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, None, :, None]
-            j_inside = j < i_count
+            j_inside = (j < i_count) | (i_count % BLOCK_J == 0)
             index2 = w_outer_index2 - j
             test3 = index2 >= 0
             test4 = index2 < OW
@@ -452,7 +470,7 @@ def max_pool2d_backward(
     d_x = tl.sum(tl.sum(d_x_so_far, 6, keep_dims=True), 3, keep_dims=True)
     index20 = h_outer * stride + h_inner
     index21 = w_outer * stride + w_inner
-    mask3 = n_inside & c_inside & h_outer_inside & (h_inner < stride) & w_outer_inside & (w_inner < stride) & (index20 < H) & (index21 < W)
+    mask3 = n_inside & c_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & (index20 < H) & (index21 < W)
     tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x, mask=mask3)
 
 
@@ -480,26 +498,29 @@ def max_pool2d_inference_channels_last(
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
-    n_inside = n < N
-    oh_inside = oh < OH
-    ow_inside = ow < OW
-    c_inside = c < C
+    n_inside = (n < N) | (BLOCK_N == 1)
+    oh_inside = (oh < OH) | (BLOCK_OH == 1)
+    ow_inside = (ow < OW) | (BLOCK_OW == 1)
+    c_inside = (c < C) | (BLOCK_C == 1)
     y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
     oh_index = oh * stride
     ow_index = ow * stride
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
-        i_inside = i < window
+        i_inside = (i < window) | (window % BLOCK_I == 0)
         index2 = oh_index + i - padding
-        test3 = (index2 >= 0) & (index2 < H)
+        test = index2 >= 0
+        test2 = index2 < H
+        test3 = test & test2
         for j_start in range(0, window, BLOCK_J):
             j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
-            j_inside = j < window
+            j_inside = (j < window) | (window % BLOCK_J == 0)
             index4 = ow_index + j - padding
-            test7 = test3 & (index4 >= 0) & (index4 < W)
-            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test7
+            test4 = index4 >= 0
+            test6 = index4 < W
+            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test & test2 & test4 & test6
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
+            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
     y = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
     tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & oh_inside & ow_inside & c_inside)
 
@@ -525,26 +546,29 @@ def max_pool2d_inference(
     c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
-    n_inside = n < N
-    c_inside = c < C
-    oh_inside = oh < OH
-    ow_inside = ow < OW
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c_inside = (c < C) | (BLOCK_C == 1)
+    oh_inside = (oh < OH) | (BLOCK_OH == 1)
+    ow_inside = (ow < OW) | (BLOCK_OW == 1)
     y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
     oh_index = oh * stride
     ow_index = ow * stride
     for i_start in range(0, window, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
-        i_inside = i < window
+        i_inside = (i < window) | (window % BLOCK_I == 0)
         index2 = oh_index + i - padding
-        test3 = (index2 >= 0) & (index2 < H)
+        test = index2 >= 0
+        test2 = index2 < H
+        test3 = test & test2
         for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
             j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
-            j_inside = j < window
+            j_inside = (j < window) | (window % BLOCK_J == 0)
             index4 = ow_index + j - padding
-            test7 = test3 & (index4 >= 0) & (index4 < W)
-            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test7
+            test4 = index4 >= 0
+            test6 = index4 < W
+            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test & test2 & test4 & test6
             x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test7, x, float("-inf")), float("-inf")))
+            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
     y = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
     tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & c_inside & oh_inside & ow_inside)
 
@@ -1131,7 +1155,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "0962a1d4cd40",
+    "22ae08338d8d",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

@@ -70,7 +70,7 @@ def mse_loss_forward(
             loss_sum_so_far += difference * difference
         else:
             i_tail = i_start + tl.arange(0, BLOCK_I)
-            i_inside_tail = i_tail < S
+            i_inside_tail = (i_tail < S) | (BLOCK_I == 1)
             x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
             target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
             difference_tail = x_tail - target_tail
@@ -118,7 +118,7 @@ def mse_loss_backward(
         tl.store(d_target_ptr + locate(i, S_sizes, d_target_strides), d_target, mask=d_target_present)
     else:
         i_tail = i_start + tl.arange(0, BLOCK_I)
-        i_inside_tail = i_tail < S
+        i_inside_tail = (i_tail < S) | (BLOCK_I == 1)
         x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
         target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
         d_x_tail = d_loss_sum * (2.0 * (x_tail - target_tail))
@@ -553,7 +553,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3d949e5808d7",
+    "fbc3213f84c1",
     Planner(check_params, bind),
     name="mse_loss_76b45830f9cf",
     inputs=("x", "target"),

@@ -59,17 +59,17 @@ def pixel_shuffle_float_forward(
     w_outer_tiles = tl.cdiv(count4, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(factor, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     o = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
-    o_inside = o < O_
+    o_inside = (o < O_) | (BLOCK_O == 1)
     h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None]
-    h_outer_inside = h_outer < count2
+    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None]
-    h_inner_inside = h_inner < factor
+    h_inner_inside = (h_inner < factor) | (factor % BLOCK_H_INNER == 0)
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None]
-    w_outer_inside = w_outer < count4
+    w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
-    w_inner_inside = w_inner < factor
+    w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
     index2 = h_inner * factor + o * factor * factor + w_inner
     mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (index2 < C)
     x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(real)
@@ -96,15 +96,15 @@ def pixel_shuffle_float_backward(
     w2_tiles = tl.cdiv(W, BLOCK_W2)
     c_inner_tiles = tl.cdiv(factor, BLOCK_C_INNER)
     n = program // c_inner_tiles // w2_tiles // c_outer_tiles // h2_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     h2 = program // c_inner_tiles // w2_tiles // c_outer_tiles % h2_tiles * BLOCK_H2 + tl.arange(0, BLOCK_H2)[None, :, None, None, None]
-    h2_inside = h2 < H
+    h2_inside = (h2 < H) | (BLOCK_H2 == 1)
     c_outer = program // c_inner_tiles // w2_tiles % c_outer_tiles * BLOCK_C_OUTER + tl.arange(0, BLOCK_C_OUTER)[None, None, :, None, None]
-    c_outer_inside = c_outer < count
+    c_outer_inside = (c_outer < count) | (BLOCK_C_OUTER == 1)
     w2 = program // c_inner_tiles % w2_tiles * BLOCK_W2 + tl.arange(0, BLOCK_W2)[None, None, None, :, None]
-    w2_inside = w2 < W
+    w2_inside = (w2 < W) | (BLOCK_W2 == 1)
     c_inner = program % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, None, None, :]
-    c_inner_inside = c_inner < factor
+    c_inner_inside = (c_inner < factor) | (factor % BLOCK_C_INNER == 0)
     c_outer_index = c_outer // factor
     mask = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (c_outer_index < O_)
     d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c_outer_index * d_y_stride_1 + (h2 * factor + c_outer % factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask=mask, other=0).to(real)
@@ -134,17 +134,17 @@ def pixel_shuffle_int_forward(
     w_outer_tiles = tl.cdiv(count4, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(factor, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     o = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
-    o_inside = o < O_
+    o_inside = (o < O_) | (BLOCK_O == 1)
     h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None]
-    h_outer_inside = h_outer < count2
+    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None]
-    h_inner_inside = h_inner < factor
+    h_inner_inside = (h_inner < factor) | (factor % BLOCK_H_INNER == 0)
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None]
-    w_outer_inside = w_outer < count4
+    w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
-    w_inner_inside = w_inner < factor
+    w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
     index2 = h_inner * factor + o * factor * factor + w_inner
     mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (index2 < C)
     x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int64)
@@ -175,17 +175,17 @@ def pixel_shuffle_bool_forward(
     w_outer_tiles = tl.cdiv(count4, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(factor, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     o = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
-    o_inside = o < O_
+    o_inside = (o < O_) | (BLOCK_O == 1)
     h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None]
-    h_outer_inside = h_outer < count2
+    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None]
-    h_inner_inside = h_inner < factor
+    h_inner_inside = (h_inner < factor) | (factor % BLOCK_H_INNER == 0)
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None]
-    w_outer_inside = w_outer < count4
+    w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
-    w_inner_inside = w_inner < factor
+    w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
     index2 = h_inner * factor + o * factor * factor + w_inner
     mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (index2 < C)
     x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int1)
@@ -778,7 +778,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "d124507dc2ae",
+    "984d2031c628",
     Planner(check_params, bind),
     name="pixel_shuffle_c0fcd69091bd",
     inputs=("x",),

@@ -88,7 +88,7 @@ def quantize_rows_forward(
     d = tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     mask = d_inside & b_inside
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
     abs_value = tl.abs(x)
@@ -120,19 +120,19 @@ def quantize_rows_forward_looped(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_max_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
     scale_max = tl.reduce(scale_max_so_far, 1, maximum, keep_dims=True)
     scale_max_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], tl.int64)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        d_inside2 = d2 < D
+        d_inside2 = (d2 < D) | (BLOCK_D == 1)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
         abs_value2 = tl.abs(x2)
         scale_max_sum_so_far += tl.where(d_inside2 & ((abs_value2 == scale_max) | (abs_value2 != abs_value2)), 1, 0)
@@ -146,7 +146,7 @@ def quantize_rows_forward_looped(
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for d_start3 in range(0, D, BLOCK_D):
         d3 = d_start3 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        mask4 = b_inside & (d3 < D)
+        mask4 = b_inside & ((d3 < D) | (BLOCK_D == 1))
         x3 = tl.load(x_ptr + (x_offset + d3 * x_stride_1), mask=mask4, other=0, eviction_policy="evict_first").to(real)
         q = truncate_small(minimum(maximum(libdevice.nearbyint(x3 * lift * inverse), -128.0), 127.0))
         tl.store(q_ptr + (q_offset + d3 * q_stride_1), q, mask=mask4)
@@ -165,12 +165,12 @@ def quantize_rows_forward_scale_max(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_max_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
     scale_max = tl.reduce(scale_max_so_far, 1, maximum, keep_dims=True)
@@ -187,11 +187,11 @@ def quantize_rows_forward_scale_max_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_max_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         scale_max_parts = tl.load(scale_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(part_inside, scale_max_parts, 0.0))
     scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
@@ -215,7 +215,7 @@ def quantize_rows_forward_scale_max_sum(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_max_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], tl.int64)
     scale_max = tl.load(scale_max_ptr + locate(b, B_sizes, scale_max_strides), mask=b_inside, other=0)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
@@ -224,7 +224,7 @@ def quantize_rows_forward_scale_max_sum(
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         mask = b_inside & d_inside
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
         q = truncate_small(minimum(maximum(libdevice.nearbyint(x * lift * inverse), -128.0), 127.0))
@@ -245,11 +245,11 @@ def quantize_rows_forward_scale_max_sum_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_max_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B], tl.int64)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        scale_max_sum_parts = tl.load(scale_max_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        scale_max_sum_parts = tl.load(scale_max_sum_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         scale_max_sum_so_far += scale_max_sum_parts
     scale_max_sum = tl.sum(scale_max_sum_so_far, 0, keep_dims=True)
     tl.store(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), scale_max_sum, mask=b_inside)
@@ -269,9 +269,9 @@ def quantize_rows_backward(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    mask = b_inside & (d < D)
+    mask = b_inside & ((d < D) | (BLOCK_D == 1))
     scale_max = tl.load(scale_max_ptr + locate(b, B_sizes, scale_max_strides), mask=b_inside, other=0)
     d_scale = tl.load(d_scale_ptr + locate(b, B_sizes, d_scale_strides), mask=b_inside, other=0)
     scale_max_sum = tl.load(scale_max_sum_ptr + locate(b, B_sizes, scale_max_sum_strides), mask=b_inside, other=0)
@@ -299,7 +299,7 @@ def quantize_rows_inference(
     d = tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     mask = d_inside & b_inside
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
     scale_max = tl.reduce(tl.where(d_inside, tl.abs(x), 0.0), 1, maximum, keep_dims=True)
@@ -325,12 +325,12 @@ def quantize_rows_inference_looped(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_max_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
     scale_max = tl.reduce(scale_max_so_far, 1, maximum, keep_dims=True)
@@ -341,7 +341,7 @@ def quantize_rows_inference_looped(
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        mask2 = b_inside & (d2 < D)
+        mask2 = b_inside & ((d2 < D) | (BLOCK_D == 1))
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
         q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * lift * inverse), -128.0), 127.0))
         tl.store(q_ptr + (q_offset + d2 * q_stride_1), q, mask=mask2)
@@ -357,11 +357,11 @@ def quantize_rows_inference_scale_max_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_max_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         scale_max_parts = tl.load(scale_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(part_inside, scale_max_parts, 0.0))
     scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
@@ -382,9 +382,9 @@ def quantize_rows_inference_q(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-    mask = b_inside & (d < D)
+    mask = b_inside & ((d < D) | (BLOCK_D == 1))
     scale_max = tl.load(scale_max_ptr + b, mask=b_inside, other=0)
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
     lift = tl.where(scale_max < 5.421010862427522e-20, tl.full((), 1.8446744073709552e+19, real), tl.full((), 1.0, real))
@@ -937,7 +937,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "1d7496e5b222",
+    "f253bf0dcc83",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

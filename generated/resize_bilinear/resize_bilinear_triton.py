@@ -98,7 +98,7 @@ def resize_bilinear_half_pixel_forward_channels_first(
     ow_index6 = ow_index5 // out_w_count
     ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
     oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
-    mask = (n < N) & (c < C) & (oh < out_h) & (ow < out_w)
+    mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
@@ -148,7 +148,7 @@ def resize_bilinear_half_pixel_forward(
     ow_index6 = ow_index5 // out_w_count
     ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
     oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
-    mask = (n < N) & (oh < out_h) & (ow < out_w) & (c < C)
+    mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
@@ -193,10 +193,10 @@ def resize_bilinear_half_pixel_backward_channels_first(
     c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
     h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
     w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, :]
-    n_inside = n < N
-    c_inside = c < C
-    h_inside = h < H
-    w_inside = w < W
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
+    h_inside = (h < H) | (H % BLOCK_H == 0)
+    w_inside = (w < W) | (W % BLOCK_W == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H * 2
     out_h_count2 = out_h * 2
@@ -262,10 +262,10 @@ def resize_bilinear_half_pixel_backward(
     h = program // c_tiles // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     w = program // c_tiles % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
-    n_inside = n < N
-    h_inside = h < H
-    w_inside = w < W
-    c_inside = c < C
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (H % BLOCK_H == 0)
+    w_inside = (w < W) | (W % BLOCK_W == 0)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H * 2
     out_h_count2 = out_h * 2
@@ -339,7 +339,7 @@ def resize_bilinear_align_corners_forward_channels_first(
     ow_index8 = tl.minimum(ow_index3, W_count)
     ow_index12 = tl.minimum(ow_index3 + 1, W_count)
     oh_index12 = tl.minimum(oh_index3 + 1, H_count)
-    mask = (n < N) & (c < C) & (oh < out_h) & (ow < out_w)
+    mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
@@ -392,7 +392,7 @@ def resize_bilinear_align_corners_forward(
     ow_index8 = tl.minimum(ow_index3, W_count)
     ow_index12 = tl.minimum(ow_index3 + 1, W_count)
     oh_index12 = tl.minimum(oh_index3 + 1, H_count)
-    mask = (n < N) & (oh < out_h) & (ow < out_w) & (c < C)
+    mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
@@ -440,10 +440,10 @@ def resize_bilinear_align_corners_backward_channels_first(
     c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
     h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
     w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, :]
-    n_inside = n < N
-    c_inside = c < C
-    h_inside = h < H
-    w_inside = w < W
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
+    h_inside = (h < H) | (H % BLOCK_H == 0)
+    w_inside = (w < W) | (W % BLOCK_W == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H - 1
     test = H_count == 0
@@ -519,10 +519,10 @@ def resize_bilinear_align_corners_backward(
     h = program // c_tiles // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     w = program // c_tiles % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
-    n_inside = n < N
-    h_inside = h < H
-    w_inside = w < W
-    c_inside = c < C
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (H % BLOCK_H == 0)
+    w_inside = (w < W) | (W % BLOCK_W == 0)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H - 1
     test = H_count == 0
@@ -595,7 +595,7 @@ def resize_bilinear_asymmetric_forward_channels_first(
     ow_index2 = ow_index // out_w
     ow_index8 = tl.minimum(ow_index2 + 1, W - 1)
     oh_index8 = tl.minimum(oh_index2 + 1, H - 1)
-    mask = (n < N) & (c < C) & (oh < out_h) & (ow < out_w)
+    mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
@@ -640,7 +640,7 @@ def resize_bilinear_asymmetric_forward(
     ow_index2 = ow_index // out_w
     ow_index8 = tl.minimum(ow_index2 + 1, W - 1)
     oh_index8 = tl.minimum(oh_index2 + 1, H - 1)
-    mask = (n < N) & (oh < out_h) & (ow < out_w) & (c < C)
+    mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
@@ -686,10 +686,10 @@ def resize_bilinear_asymmetric_backward_channels_first(
     c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
     h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
     w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, :]
-    n_inside = n < N
-    c_inside = c < C
-    h_inside = h < H
-    w_inside = w < W
+    n_inside = (n < N) | (BLOCK_N == 1)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
+    h_inside = (h < H) | (H % BLOCK_H == 0)
+    w_inside = (w < W) | (W % BLOCK_W == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H - 1
     W_count = W - 1
@@ -753,10 +753,10 @@ def resize_bilinear_asymmetric_backward(
     h = program // c_tiles // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
     w = program // c_tiles % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
-    n_inside = n < N
-    h_inside = h < H
-    w_inside = w < W
-    c_inside = c < C
+    n_inside = (n < N) | (BLOCK_N == 1)
+    h_inside = (h < H) | (H % BLOCK_H == 0)
+    w_inside = (w < W) | (W % BLOCK_W == 0)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H - 1
     W_count = W - 1
@@ -1526,7 +1526,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "b6be8bd3c786",
+    "b18a0c47b9de",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

@@ -69,7 +69,7 @@ def rms_norm_forward(
     d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     mask = d_inside & b_inside
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
     scale_sum = tl.sum(tl.where(d_inside, x * x, 0.0), 1, keep_dims=True)
@@ -95,12 +95,12 @@ def rms_norm_forward_looped(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
@@ -109,7 +109,7 @@ def rms_norm_forward_looped(
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
-        d_inside2 = d2 < D
+        d_inside2 = (d2 < D) | (BLOCK_D == 1)
         mask2 = b_inside & d_inside2
         weight = tl.load(weight_ptr + d2 * weight_stride_0, mask=weight_present & d_inside2, other=0).to(real)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
@@ -129,12 +129,12 @@ def rms_norm_forward_scale_sum(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
@@ -151,11 +151,11 @@ def rms_norm_forward_scale_sum_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     scale_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         scale_sum_so_far += scale_sum_parts
     scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
     tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
@@ -176,9 +176,9 @@ def rms_norm_forward_y(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     mask = b_inside & d_inside
     scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
     weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
@@ -215,7 +215,7 @@ def rms_norm_backward_d_scale(
     weight_or_default = tl.where(weight_present, weight, 1.0)
     for tile in tl.range(program, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = d_inside & b_inside
         scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=mask, other=0).to(real)
@@ -243,11 +243,11 @@ def rms_norm_backward_d_weight_sum(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight, mask=d_weight_present & d_inside)
@@ -266,13 +266,13 @@ def rms_norm_backward_d_scale2(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d_scale_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         mask = b_inside & d_inside
         weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0).to(real)
@@ -292,11 +292,11 @@ def rms_norm_backward_d_scale_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_scale_parts = tl.load(d_scale_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        d_scale_parts = tl.load(d_scale_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_scale_so_far += d_scale_parts
     d_scale = tl.sum(d_scale_so_far, 0, keep_dims=True)
     tl.store(d_scale_ptr + b, d_scale, mask=b_inside)
@@ -322,14 +322,14 @@ def rms_norm_backward_d_weight_sum2(
     program = tl.program_id(0).to(INDEX)
     d = program // parts * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     part = program % parts
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
     D_float = D.to(real)
     weight_or_default = tl.where(weight_present, weight, 1.0)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = b < B
+        b_inside = (b < B) | (BLOCK_B == 1)
         mask = d_inside & b_inside
         scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
         d_scale = tl.load(d_scale_ptr + b, mask=b_inside, other=0)
@@ -354,11 +354,11 @@ def rms_norm_backward_d_weight_sum_finish(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (BLOCK_D == 1)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight, mask=d_weight_present & d_inside)
@@ -918,7 +918,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "9993c7f472ad",
+    "710d758f5ba3",
     Planner(check_params, bind),
     name="rms_norm_79397580caa1",
     inputs=("x", "weight"),

@@ -53,13 +53,13 @@ def rope_forward(
     d_tiles = tl.cdiv(D, BLOCK_D)
     n = program // d_tiles // h_tiles // t_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     t = program // d_tiles // h_tiles % t_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None, None]
-    t_inside = t < T
+    t_inside = (t < T) | (BLOCK_T == 1)
     h = program // d_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (D % BLOCK_D == 0)
     d_index = d + D
     mask2 = t_inside & d_inside
-    mask = (n < N) & t_inside & (h < H) & d_inside
+    mask = ((n < N) | (BLOCK_N == 1)) & t_inside & ((h < H) | (BLOCK_H == 1)) & d_inside
     cos = tl.load(cos_ptr + (t * cos_stride_0 + d * cos_stride_1), mask=mask2, other=0).to(real)
     sin = tl.load(sin_ptr + (t * sin_stride_0 + d * sin_stride_1), mask=mask2, other=0).to(real)
     x = tl.load(x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d * x_stride_3), mask=mask, other=0).to(real)
@@ -93,17 +93,17 @@ def rope_backward_d_cos_sum(
     t = cell // d2_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None, None]
     d2 = cell % d2_tiles * BLOCK_D2 + tl.arange(0, BLOCK_D2)[None, None, None, :]
     part = program % parts
-    t_inside = t < T
-    d2_inside = d2 < D
+    t_inside = (t < T) | (BLOCK_T == 1)
+    d2_inside = (d2 < D) | (D % BLOCK_D2 == 0)
     d_cos_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
     d_sin_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
     count2 = tl.cdiv(H, BLOCK_H)
     d2_index = d2 + D
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
         n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-        n_inside = n < N
+        n_inside = (n < N) | (BLOCK_N == 1)
         h = tile % count2 * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
-        h_inside = h < H
+        h_inside = (h < H) | (BLOCK_H == 1)
         mask = t_inside & d2_inside & n_inside & h_inside
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d2 * d_y_stride_3), mask=mask, other=0).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d2 * x_stride_3), mask=mask, other=0).to(real)
@@ -135,13 +135,13 @@ def rope_backward_d_cos_sum_finish(
     d2_tiles = tl.cdiv(D, BLOCK_D2)
     t = program // d2_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None]
     d2 = program % d2_tiles * BLOCK_D2 + tl.arange(0, BLOCK_D2)[None, None, :]
-    t_inside = t < T
-    d2_inside = d2 < D
+    t_inside = (t < T) | (BLOCK_T == 1)
+    d2_inside = (d2 < D) | (D % BLOCK_D2 == 0)
     d_cos_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D2], real)
     d_sin_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        mask = t_inside & d2_inside & (part < parts)
+        mask = t_inside & d2_inside & ((part < parts) | (BLOCK_PART == 1))
         d_cos_sum_parts = tl.load(d_cos_sum_parts_ptr + (part * (D * T) + t * D + d2), mask=mask, other=0)
         d_cos_so_far += d_cos_sum_parts
         d_sin_sum_parts = tl.load(d_sin_sum_parts_ptr + (part * (D * T) + t * D + d2), mask=mask, other=0)
@@ -170,13 +170,13 @@ def rope_backward_d_x(
     h_tiles = tl.cdiv(H, BLOCK_H)
     d_tiles = tl.cdiv(D, BLOCK_D)
     n = program // d_tiles // h_tiles // t_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     t = program // d_tiles // h_tiles % t_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None, None]
-    t_inside = t < T
+    t_inside = (t < T) | (BLOCK_T == 1)
     h = program // d_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
-    h_inside = h < H
+    h_inside = (h < H) | (BLOCK_H == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, None, :]
-    d_inside = d < D
+    d_inside = (d < D) | (D % BLOCK_D == 0)
     d_index = d + D
     mask2 = t_inside & d_inside
     mask = n_inside & t_inside & h_inside & d_inside
@@ -660,7 +660,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "fef4305b05a5",
+    "ef93e8fa8545",
     Planner(check_params, bind),
     name="rope_36dbb7e72d6e",
     inputs=("x", "cos", "sin"),

@@ -110,7 +110,7 @@ def soft_margin_loss_mean_forward(
             loss_sum_so_far += each_
         else:
             i_tail = i_start + tl.arange(0, BLOCK_I)
-            i_inside_tail = i_tail < S
+            i_inside_tail = (i_tail < S) | (BLOCK_I == 1)
             x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
             target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
             product_tail = x_tail * target_tail
@@ -157,7 +157,7 @@ def soft_margin_loss_mean_backward(
         tl.store(d_x_ptr + locate(i, S_sizes, d_x_strides), d_x)
     else:
         i_tail = i_start + tl.arange(0, BLOCK_I)
-        i_inside_tail = i_tail < S
+        i_inside_tail = (i_tail < S) | (BLOCK_I == 1)
         x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
         target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
         d_x_tail = -(d_loss_sum * (1.0 / (1.0 + maybe_rough_exp(x_tail * target_tail, ROUGH))) * target_tail)
@@ -187,7 +187,7 @@ def soft_margin_loss_sum_forward(
             loss_so_far += each_
         else:
             i_tail = i_start + tl.arange(0, BLOCK_I)
-            i_inside_tail = i_tail < S
+            i_inside_tail = (i_tail < S) | (BLOCK_I == 1)
             x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
             target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
             product_tail = x_tail * target_tail
@@ -229,7 +229,7 @@ def soft_margin_loss_sum_backward(
         tl.store(d_x_ptr + locate(i, S_sizes, d_x_strides), d_x)
     else:
         i_tail = i_start + tl.arange(0, BLOCK_I)
-        i_inside_tail = i_tail < S_tail
+        i_inside_tail = (i_tail < S_tail) | (BLOCK_I == 1)
         x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
         target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
         d_x_tail = -(d_loss * (1.0 / (1.0 + maybe_rough_exp(x_tail * target_tail, ROUGH))) * target_tail)
@@ -255,7 +255,7 @@ def soft_margin_loss_none_forward(
         tl.store(loss_ptr + locate(i, S_sizes, loss_strides), loss)
     else:
         i_tail = i_start + tl.arange(0, BLOCK_I)
-        i_inside_tail = i_tail < S_tail
+        i_inside_tail = (i_tail < S_tail) | (BLOCK_I == 1)
         x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
         target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
         product_tail = x_tail * target_tail
@@ -281,7 +281,7 @@ def soft_margin_loss_none_backward(
         tl.store(d_x_ptr + locate(i, S_sizes, d_x_strides), d_x)
     else:
         i_tail = i_start + tl.arange(0, BLOCK_I)
-        i_inside_tail = i_tail < S_tail
+        i_inside_tail = (i_tail < S_tail) | (BLOCK_I == 1)
         d_loss_tail = tl.load(d_loss_ptr + locate(i_tail, S_sizes, d_loss_strides), mask=i_inside_tail, other=0).to(real)
         x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
         target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
@@ -850,7 +850,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "56b46028bfab",
+    "7f187502928b",
     Planner(check_params, bind),
     name="soft_margin_loss_e3ec8fe07655",
     inputs=("x", "target"),

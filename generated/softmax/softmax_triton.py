@@ -84,7 +84,7 @@ def softmax_forward(
     d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     mask = d_inside & b_inside
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
     top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), 1, maximum, keep_dims=True)
@@ -110,13 +110,13 @@ def softmax_forward_looped(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     total_top = tl.zeros([BLOCK_B, BLOCK_D], real) + lowest(real)
     total_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
         element = tl.where(d_inside, x, float("-inf"))
         smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
@@ -131,7 +131,7 @@ def softmax_forward_looped(
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
-        mask2 = b_inside & (d2 < D)
+        mask2 = b_inside & ((d2 < D) | (BLOCK_D == 1))
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
         y = maybe_rough_exp(x2 - top_max, ROUGH) / total2
         tl.store(y_ptr + (y_offset + d2 * y_stride_1), y, mask=mask2)
@@ -149,12 +149,12 @@ def softmax_forward_top_max(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     top_max_so_far = tl.full([BLOCK_B, BLOCK_D], float("-inf"), real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         top_max_so_far = maximum(top_max_so_far, tl.where(d_inside, x, float("-inf")))
     top_max = tl.reduce(top_max_so_far, 1, maximum, keep_dims=True)
@@ -171,11 +171,11 @@ def softmax_forward_top_max_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     top_max_so_far = tl.full([BLOCK_PART, BLOCK_B], float("-inf"), real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        part_inside = part < parts
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         top_max_parts = tl.load(top_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
         top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
     top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
@@ -196,13 +196,13 @@ def softmax_forward_total(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     total_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         total_so_far += tl.where(d_inside, maybe_rough_exp(x - top_max, ROUGH), 0.0)
     total = tl.sum(total_so_far, 1, keep_dims=True)
@@ -219,11 +219,11 @@ def softmax_forward_total_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     total_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         total_so_far += total_parts
     total = tl.sum(total_so_far, 0, keep_dims=True)
     tl.store(total_ptr + locate(b, B_sizes, total_strides), total, mask=b_inside)
@@ -242,9 +242,9 @@ def softmax_forward_y(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    mask = b_inside & (d < D)
+    mask = b_inside & ((d < D) | (BLOCK_D == 1))
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
     x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
@@ -269,7 +269,7 @@ def softmax_backward(
     d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
     d_inside = d < D
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     mask = d_inside & b_inside
     total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
@@ -298,7 +298,7 @@ def softmax_backward_looped(
     D = D // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
@@ -306,7 +306,7 @@ def softmax_backward_looped(
     d_total_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
-        d_inside2 = d2 < D
+        d_inside2 = (d2 < D) | (BLOCK_D == 1)
         mask2 = b_inside & d_inside2
         d_y2 = tl.load(d_y_ptr + (d_y_offset + d2 * d_y_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
@@ -317,7 +317,7 @@ def softmax_backward_looped(
     d_x_offset = locate(b, B_sizes, d_x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)[None, :]
-        mask = b_inside & (d < D)
+        mask = b_inside & ((d < D) | (BLOCK_D == 1))
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         exp_value = maybe_rough_exp(x - top_max, ROUGH)
@@ -340,7 +340,7 @@ def softmax_backward_d_total_sum(
     program = tl.program_id(0).to(INDEX)
     b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     part = program % parts
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d_total_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
@@ -348,7 +348,7 @@ def softmax_backward_d_total_sum(
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-        d_inside = d < D
+        d_inside = (d < D) | (BLOCK_D == 1)
         mask = b_inside & d_inside
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0).to(real)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
@@ -368,11 +368,11 @@ def softmax_backward_d_total_sum_finish(
     B = B // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d_total_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_total_sum_parts = tl.load(d_total_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        d_total_sum_parts = tl.load(d_total_sum_parts_ptr + (part * B + b), mask=b_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_total_sum_so_far += d_total_sum_parts
     d_total_sum = tl.sum(d_total_sum_so_far, 0, keep_dims=True)
     tl.store(d_total_sum_ptr + b, d_total_sum, mask=b_inside)
@@ -392,9 +392,9 @@ def softmax_backward_d_x(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    b_inside = b < B
+    b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    mask = b_inside & (d < D)
+    mask = b_inside & ((d < D) | (BLOCK_D == 1))
     total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     d_total_sum = tl.load(d_total_sum_ptr + b, mask=b_inside, other=0)
@@ -959,7 +959,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "9d3b4c6bc0e7",
+    "46b1b2486d73",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

@@ -60,7 +60,7 @@ def swiglu_forward(
     b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
-    mask = (b < B) & (d < D)
+    mask = ((b < B) | (BLOCK_B == 1)) & ((d < D) | (BLOCK_D == 1))
     x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (x_offset + (d + D) * x_stride_1), mask=mask, other=0).to(real)
     y = x * (1.0 / (1.0 + maybe_rough_exp(-x, ROUGH))) * x2
@@ -84,7 +84,7 @@ def swiglu_backward(
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     d_index = d + D
-    mask = (b < B) & (d < D)
+    mask = ((b < B) | (BLOCK_B == 1)) & ((d < D) | (BLOCK_D == 1))
     d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=mask, other=0).to(real)
     x = tl.load(x_ptr + (x_offset + d_index * x_stride_1), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
@@ -515,7 +515,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "b280026a639d",
+    "6d641f711b26",
     Planner(check_params, bind),
     name="swiglu_8a34136f3c91",
     inputs=("x",),

@@ -79,11 +79,11 @@ def yolo_bce_forward(
     program = tl.program_id(0).to(INDEX)
     n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     part = program % parts
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     loss_so_far = tl.zeros([BLOCK_C, BLOCK_N], real)
     for tile in tl.range(part, tl.cdiv(C, BLOCK_C), parts, num_stages=STAGES):
         c = tile * BLOCK_C + tl.arange(0, BLOCK_C)[:, None]
-        c_inside = c < C
+        c_inside = (c < C) | (BLOCK_C == 1)
         mask = n_inside & c_inside
         pred = tl.load(pred_ptr + (c * pred_stride_0 + n * pred_stride_1), mask=mask, other=0).to(real)
         target = tl.load(target_ptr + (c * target_stride_0 + n * target_stride_1), mask=mask, other=0).to(real)
@@ -103,11 +103,11 @@ def yolo_bce_forward_finish(
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     loss_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        loss_sum_parts = tl.load(loss_sum_parts_ptr + (part * N + n), mask=n_inside & (part < parts), other=0)
+        loss_sum_parts = tl.load(loss_sum_parts_ptr + (part * N + n), mask=n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         loss_so_far += loss_sum_parts
     loss = tl.sum(loss_so_far, 0, keep_dims=True)
     tl.store(loss_ptr + n * loss_stride_0, loss, mask=n_inside)
@@ -129,9 +129,9 @@ def yolo_bce_backward(
     program = tl.program_id(0).to(INDEX)
     n_tiles = tl.cdiv(N, BLOCK_N)
     c = program // n_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[:, None]
-    c_inside = c < C
+    c_inside = (c < C) | (BLOCK_C == 1)
     n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    n_inside = n < N
+    n_inside = (n < N) | (BLOCK_N == 1)
     mask = c_inside & n_inside
     d_loss = tl.load(d_loss_ptr + n * d_loss_stride_0, mask=n_inside, other=0).to(real)
     pred = tl.load(pred_ptr + (c * pred_stride_0 + n * pred_stride_1), mask=mask, other=0).to(real)
@@ -626,7 +626,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "71b6d3fcda21",
+    "a492e416d80e",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),
