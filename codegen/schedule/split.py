@@ -42,7 +42,7 @@ def sweeps_for_reuse(cluster: Cluster, tiling: Tiling) -> bool:
 def tile_count(indices: Sequence[Index], tiling: Tiling) -> Expr:
     blocks = dict(tiling.blocks)
     pairs = [(index.extent, blocks[index.name]) for index in indices]
-    return product(cdiv(size, block) if is_late(block) else simplify(ceildiv(size, block)) for size, block in pairs)
+    return product(lift(cdiv(size, by)) if is_late(by) else simplify(ceildiv(size, by)) for size, by in pairs)
 
 
 def most_parts(cluster: Cluster, tiling: Tiling) -> Expr:
