@@ -33,8 +33,6 @@ USUAL = {
     ("layer_norm", "sm_89", "load"),
     ("add_rms_norm", "sm_80", "file"),
 }
-# A plan counts one tile for each factor, and here one is computed from two. After a refusal the next plan fits.
-REFUSED_ONCE = {("conv2d_scale_silu", "backward")}
 MATRIX = [
     pytest.param(*each, marks=[] if each in USUAL else [pytest.mark.campaign])
     for each in ((name, card, way) for name in NAMES for card in CARDS for way in ("load", "file"))
@@ -85,8 +83,6 @@ def test_kernels_compile_and_fit_in_shared_memory(name, architecture, way):
     card = CARDS[architecture]
     for one in training_step(name):
         needs = shared_bytes(one, card, way)
-        if (name, one.stage) in REFUSED_ONCE and max(needs.values()) > card.shared_bytes:
-            needs = shared_bytes(one, replace(card, shared_bytes=card.shared_bytes // 2), way)
         assert max(needs.values()) <= card.shared_bytes, needs
 
 

@@ -61,7 +61,10 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
     is_heavy = pick(is_single, times(m, n) > 128 * 32, both(times(m, n) > 128 * 64, tiles < times(4, multiprocessors)))
     warps = pick(named("is_heavy", both(is_heavy, not setting.places_threads)), 8, least(over(times(m, n), 256), 4))
     splits = both(setting.has_sizes, is_long, times(tiles, 10) < times(multiprocessors, 7))
-    stages = pick(_shared_bytes(m, n, k, 3, pick(is_single, 4, 2)) <= setting.device.shared_bytes, 3, 2)
+    # A factor that is computed from several tiles stages each of them.
+    tiled = [[each for each in cluster.loads if each.free >= {side, product.k}] for side in (product.m, product.n)]
+    extra = [times(len(loads) - 1, side, k, 2 * 4) for loads, side in zip(tiled, (m, n), strict=True) if loads[1:]]
+    stages = pick(sum(extra, _shared_bytes(m, n, k, 3, pick(is_single, 4, 2))) <= setting.device.shared_bytes, 3, 2)
     blocks = {index.name: 1 for index in cluster.parallel[:-2]} | {
         i.name: b for i, b in zip(axes, (m, n, k), strict=True)
     }

@@ -1,6 +1,7 @@
 // Runs yolo_bce forward and backward through its C API, and checks both against a plain loop. From the project's root:
 //
-//   nvcc -arch=native -I generated/yolo_bce examples/cpp/yolo_bce.cpp generated/yolo_bce/yolo_bce.cu -o yolo_bce && ./yolo_bce
+//   nvcc -arch=native -I generated/yolo_bce examples/cpp/yolo_bce.cpp generated/yolo_bce/yolo_bce.cu -o yolo_bce
+//   ./yolo_bce
 #include "yolo_bce.h"
 
 #include <cuda_runtime_api.h>
