@@ -1161,9 +1161,15 @@ def masked_softmax_causal_backward_d_scores(
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 TUNED_CAUSAL_FORWARD = [
-    (("NVIDIA H100 80GB HBM3", 2), (8, 16, 1024, 1024), (1, 2, 2, 1024, 4)),
+    (("NVIDIA H100 80GB HBM3", 2), (8, 16, 1024, 1024), (1, 4, 1, 1024, 4)),
 ]
 TUNED_CAUSAL_FORWARD_TOP_MAX = [
+    (("NVIDIA H100 80GB HBM3", 2), (8, 16, 1024, 1024), (1, 4, 1, 1024, 4, 0)),
+]
+TUNED_CAUSAL_BACKWARD = [
+    (("NVIDIA H100 80GB HBM3", 2), (8, 16, 1024, 1024), (1, 2, 2, 1024, 4)),
+]
+TUNED_CAUSAL_BACKWARD_D_TOTAL = [
     (("NVIDIA H100 80GB HBM3", 2), (8, 16, 1024, 1024), (1, 2, 2, 1024, 4, 0)),
 ]
 
@@ -1563,6 +1569,8 @@ def plan_backward_causal(call):
         BLOCK_Q = blocks[2] if fits else 1
         BLOCK_K = width if fits else vector * 1024
         warps = min(row_warps if fits else 32, call.card.most_warps)
+        if found := tuned(TUNED_CAUSAL_BACKWARD, (call.card.name, itemsize(scores)), (N, H, Q, K)):
+            BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = found
         if BLOCK_K >= K:
             call.launch(
                 masked_softmax_causal_backward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1594,7 +1602,10 @@ def plan_backward_causal(call):
         )
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
         BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+        warps = 8
         programs = call.card.multiprocessors * 4
+        if found := tuned(TUNED_CAUSAL_BACKWARD_D_TOTAL, (call.card.name, itemsize(scores)), (N, H, Q, K)):
+            BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps, programs = found
         d_total_parts = (
             max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
             1)), 1)
@@ -1608,7 +1619,8 @@ def plan_backward_causal(call):
             scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
             top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2, num_warps=8,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+            num_warps=warps,
         )
         VECTOR = math.gcd(8, Q)
         count = N * H * Q
@@ -2040,7 +2052,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "19c7691bcb09",
+    "07227848f4f6",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),
