@@ -7,7 +7,7 @@ import codegen
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import Reduce
+from codegen.ir.nodes import Const, Index, Reduce, Symbol
 from codegen.ir.op import expressions_of
 from codegen.ir.spec import Workload
 from codegen.ir.walk import find
@@ -16,7 +16,8 @@ from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
 from codegen.schedule.device import DEFAULT_CARD
 from codegen.schedule.fusion import fuse
-from codegen.schedule.split import split_reductions
+from codegen.schedule.split import split_reductions, tile_count
+from codegen.schedule.tiling import Tiling
 from codegen.tiles.kernel import Var
 from codegen.tiles.kernel import statements as all_statements
 
@@ -237,3 +238,8 @@ def test_a_param_that_is_an_offset_and_a_length_counts_as_both(p, is_wide, tmp_p
     one = pass_of(bind_workload(spec, Workload("sample", {"N": 4096}, {"p": p})), "forward")
     statements = all_statements(one.program("cuda").plan.launches[0].kernel.body)
     assert any(each.var.wide for each in statements if isinstance(getattr(each, "var", 0), Var)) == is_wide
+
+
+def test_a_literal_extent_within_any_late_block_is_one_tile():
+    tiling = Tiling((("i", Symbol("BLOCK_I", least=4, most=64)),), 4, 1, 0)
+    assert tile_count([Index("i", Const(3))], tiling) is Const(1)

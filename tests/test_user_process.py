@@ -331,11 +331,10 @@ torch.compile(lambda x: op(x), backend=lambda graph, inputs: print(graph.code) o
 """
 
 
-def test_another_version_gives_compile_caches_another_graph_to_look_up(tmp_path, capsys):
+def test_another_version_gives_compile_caches_another_graph_to_look_up(tmp_path):
     for folder in ("codegen", "specs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    exec(GRAPH, {})
-    graph = capsys.readouterr().out.split()
+    graph = python(GRAPH)  # not in this process, where earlier compiles may have made sizes dynamic
     assert python(GRAPH, cwd=tmp_path) == graph
     with (tmp_path / "codegen/autodiff/passes.py").open("a") as file:
         file.write("# the next version may save other values\n")
