@@ -18,7 +18,6 @@ FLOATS = "float32", "float16", "bfloat16", "float64"
 
 INTS = "int64", "int32"
 
-ANY = *FLOATS, *INTS, "int16", "int8", "uint8", "bool"
 
 ABSENT = View((), (0,) * 64, "")
 

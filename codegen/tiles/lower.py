@@ -24,7 +24,7 @@ from codegen.tiles.numerics import may_fuse
 from codegen.tiles.positions import narrowed
 from codegen.tiles.products import DotAccumulator, matrices_of
 from codegen.tiles.tidy import tidy
-from codegen.tiles.values import Scope, Values
+from codegen.tiles.values import OVERHANG, Scope, Values
 
 Visit = Callable[[Scope], None]
 
@@ -225,7 +225,7 @@ class _Lowering:
 
     def _counter(self, wish: str, stop: Expr, step: Late) -> Var:
         bounds = Interval(0, max(interval(stop).hi - 1, 0))
-        var = self.values.variable(wish, stop, frozenset(), wide=is_wide(stop) or not fits_32_bits(stop + 2**20))
+        var = self.values.variable(wish, stop, frozenset(), wide=is_wide(stop) or not fits_32_bits(stop + OVERHANG))
         return replace(var, bounds=bounds, step=divisor(lift(step)))
 
     def _over(self, indices: Sequence[Index], scope: Scope, visit: Visit) -> None:

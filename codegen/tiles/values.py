@@ -33,7 +33,7 @@ from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, 
 from codegen.tiles.numerics import exact_nodes, spelling
 from codegen.tiles.positions import bound_of, narrowed
 
-_OVERHANG = 2**20  # of a tile, past the end of its axis
+OVERHANG = 2**20  # of a tile, past the end of its axis
 _WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
 
 
@@ -66,13 +66,8 @@ class Values:
     def __init__(
         self, cluster: Cluster, memory: Memory, target: Target, labels: Mapping[int, str], unit: Index | None
     ) -> None:
-        self.memory, self.variant, self.labels, self.unit, self.target = (
-            memory.actual,
-            memory.variant,
-            labels,
-            unit,
-            target,
-        )
+        self.memory, self.variant = memory.actual, memory.variant
+        self.labels, self.unit, self.target = labels, unit, target
         self.exact = exact_nodes(cluster)
         self.real = "float32" if cluster.product else self.variant.real
         self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
@@ -88,7 +83,7 @@ class Values:
 
     def fits(self, node: Expr) -> bool:
         """Whether an integer of the formula can be held in 32 bits: by its own bounds, or as a position."""
-        if fits_32_bits(node + _OVERHANG):
+        if fits_32_bits(node + OVERHANG):
             return True
         bound = None if self.variant.narrow is False else bound_of(node, self.placing)
         self.positions |= {} if bound is None else {bound: None}

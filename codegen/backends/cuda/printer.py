@@ -95,14 +95,10 @@ class CudaPrinter(CLikePrinter):
             return call(name + "f" * (self.real == "float"), arity)
         return super().form(node)
 
-    def _element_type(self, pointer: Pointer) -> str:
-        return (
-            "Half"
-            if pointer.dtype == self.half
-            else self.real
-            if pointer.dtype == "wide"
-            else C_TYPES[str(pointer.dtype)]
-        )
+    def _element_type(self, dtype: str | None) -> str:
+        if dtype == self.half:
+            return "Half"
+        return self.real if dtype == "wide" else C_TYPES[str(dtype)]
 
     def _parameter(self, parameter: Pointer | Scalar) -> str:
         if isinstance(parameter, Scalar):
@@ -111,7 +107,7 @@ class CudaPrinter(CLikePrinter):
         if parameter.dtype is None:
             return f"Data<{'Float' if parameter.is_float else 'void'}> {self.names[parameter.name]}"
         qualifier, restrict = "" if parameter.written else "const ", "" if parameter.shared else " __restrict__"
-        return f"{qualifier}{self._element_type(parameter)}*{restrict} {self.names[parameter.name]}"
+        return f"{qualifier}{self._element_type(parameter.dtype)}*{restrict} {self.names[parameter.name]}"
 
     def _type(self, var: Var) -> str:
         whole = "Index" if self.kernel.is_late and not isinstance(var, Counter) else "int"
@@ -152,13 +148,7 @@ class CudaPrinter(CLikePrinter):
         assert matrices
         (m, n), k = (kernel.blocks[axis] for axis in matrices.result), kernel.blocks[matrices.left[1]]
         along_k = [str(axis in matrices.unit_axes).lower() for axis in (matrices.left[1], matrices.right[0])]
-        kind = (
-            "Operand<Float>"
-            if matrices.dtype is None
-            else "Half"
-            if matrices.dtype == self.half
-            else C_TYPES[matrices.dtype]
-        )
+        kind = "Operand<Float>" if matrices.dtype is None else self._element_type(matrices.dtype)
         stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
         shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps), stages]))
         name, step = self.name(loop.var), self.text(loop.step)
@@ -181,13 +171,10 @@ class CudaPrinter(CLikePrinter):
     def _load(self, move: Move) -> str:
         pointer, register = move.pointer, self.text(move.register)
         as_words = pointer.dtype in HALVES and self.real == "float" and not self.kernel.is_late
-        function = (
-            "load" + "_halves" * as_words
-            if pointer.dtype
-            else "load_data"
-            if pointer.type == Type.FLOAT
-            else "load_integers"
-        )
+        if pointer.dtype:
+            function = "load_halves" if as_words else "load"
+        else:
+            function = "load_data" if pointer.type == Type.FLOAT else "load_integers"
         return f"{function}<{self.text(move.width)}>(&{register}, {self._masked_address(move)});"
 
     def _store(self, move: Move) -> str:
@@ -210,7 +197,7 @@ class CudaPrinter(CLikePrinter):
         elif pointer.dtype is None:
             text = f"store_{'one' if pointer.type == Type.FLOAT else 'integer'}({self._address(move)}, {value})"
         else:
-            kind = self._element_type(pointer)
+            kind = self._element_type(pointer.dtype)
             is_same = kind in (self.real, "long long", "bool")
             text = f"{name}[{offset}] = {value if is_same else f'convert<{kind}>({value})'}"
         return f"{text};" if move.mask is TRUE else f"if ({self.text(move.mask)}) {text};"
