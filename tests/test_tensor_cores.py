@@ -198,4 +198,4 @@ def test_an_integer_is_a_16_bit_factor_only_if_it_fits(element, dtype, tmp_path)
     formula = f"y[m, n] = sum(x[m, k] * ({element}) for k in K)"
     spec = spec_of(tmp_path, "x: float[M, K]; q: int32[K, N]", "y: float[M, N]", formula)
     call = bind_workload(spec, Workload("product", {"M": 64, "K": 64, "N": 64}, dtype="float16"))
-    assert [each.source.kernel.matrices.dtype for each in products(staged(call, "forward", "cuda"))] == [dtype]
+    assert [each.source.kernel.factors.dtype for each in products(staged(call, "forward", "cuda"))] == [dtype]

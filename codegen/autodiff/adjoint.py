@@ -10,7 +10,7 @@ from codegen.autodiff.gather import gather
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
 from codegen.autodiff.system import summed
-from codegen.autodiff.usage import tests_of_use, when_all_used, within, without
+from codegen.autodiff.usage import tests_of_use, when_all_used, where_used, within, without
 from codegen.autodiff.written import Upstream, with_upstream
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, ne, select
 from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, positions_of, written_out
@@ -18,6 +18,7 @@ from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.reductions import Lifter, desugar, is_real_reduction, is_tiny, lift_reductions, names_in, not_empty
 from codegen.ir.simplify import in_range, simplify
+from codegen.ir.spans import exists
 from codegen.ir.walk import (
     all_of,
     allow_deep_recursion,
@@ -102,6 +103,7 @@ class _Adjoint:
         self.uses: dict[str, list[Scatter]] = defaultdict(list)  # the reads, with all that is known to hold there
         self.hints: list[Expr] = []  # tests that pass wherever the current definition has a gradient other than 0
         self.product: Expr | None = None  # the current definition's value, if it may be a matrix product
+        self.pairs: frozenset[Index] = frozenset()  # the axes of the pairwise value that it is or reduces
         self._find_active()
 
     def _find_active(self) -> None:
@@ -155,6 +157,11 @@ class _Adjoint:
         only_output = is_output and sum(tensor.type == Type.FLOAT for tensor in self.op.outputs) == 1
         used = TRUE if only_output else when_all_used(reads, definition)
         used = None if is_output and used is not TRUE else used
+        # A pass over pairs has no room for a test of each gradient, so its conditions are those of whole rows.
+        self.pairs = self._axes_of_pairs(definition)
+        if used is None and self.op.pairwise and not is_output:
+            used = where_used(reads, definition)
+            used = used if used is not None and (not self.pairs or used.free <= self.pairs) else None
         is_of_call = any(name in call.upstream for call in self.op.written_calls)
         if used is not None and not is_of_call:  # the condition travels on with the gradient, and is tested once
             reads = [replace(read, where=without(read.where, conjuncts(used))) for read in reads]
@@ -164,6 +171,8 @@ class _Adjoint:
             self.lifter.definitions.append(total := replace(total, name=self.lifter.name(total.name)))
             total = Definition(total.name, total.indices, total.element)
         self.upstream[name] = Upstream(total, used is TRUE)
+        if used is None and (columns := tuple(index for index in indices if self.pairs and index not in self.pairs)):
+            used = self.lifter.lift(exists(ne(total.value, 0), columns), f"d_{name}", indices)
         self.hints = tests_of_use(self.uses[name], definition) if used is None and not is_output else []
         self.product = definition.value if is_real_reduction(definition.value) else None
 
@@ -178,6 +187,12 @@ class _Adjoint:
             arrives, value = arriving(scatter.subscripts)
             inside = all_of([scatter.where, *map(in_range, scatter.subscripts, definition.shape), arrives])
             self._propagate(scatter.value, Only(inside, value), scatter.indices, name)
+
+    def _axes_of_pairs(self, definition: Definition) -> frozenset[Index]:
+        """Of the pairwise value that it is, or that it reduces."""
+        if definition.name in self.op.pairwise:
+            return frozenset(definition.indices)
+        return frozenset().union(*(load.free for load in loads_in(definition.value) if load.tensor in self.op.pairwise))
 
     def _propagate(
         self, root: Expr, upstream: Only, domain: tuple[Index, ...], owner: str, result: Expr | None = None
@@ -209,10 +224,22 @@ class _Adjoint:
 
     def _send(self, load: Load, read: Scatter) -> None:
         """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
+        read = self._summed_first(read, load.tensor) if self.pairs else read
         hints = [test for test in self.hints if test.free <= set(read.indices)]
         self.uses[load.tensor].append(replace(read, where=all_of([*hints, read.where])))
         needed = self._for_other_factor(load, hints, read.indices, self.product) if self.product is not None else []
         self.reads[load.tensor].append(replace(read, where=all_of([*needed, read.where])))
+
+    def _summed_first(self, read: Scatter, tensor: str) -> Scatter:
+        """A read through a table, or along a diagonal, gets its gradient in the order of the pairs, and then moves it."""
+        is_crooked = [at for at in read.subscripts if loads_in(at) or len(at.free & self.pairs) > 1]
+        if not is_crooked or not all(index.extent.on_host for index in read.indices):
+            return read
+        kept = tuple(index for index in read.indices if any(index in at.free for at in read.subscripts))
+        test, value = summed(read.value, [index for index in read.indices if index not in kept], read.where)
+        total = Definition(self.lifter.name(f"d_{tensor}_read"), kept, select(test, value, _NOTHING))
+        self.lifter.definitions.append(total)
+        return Scatter(kept, read.subscripts, total.element, test)
 
     def _for_other_factor(self, load: Load, hints: list[Expr], domain: Sequence[Index], product: Expr) -> list[Expr]:
         """Tests of the load's own axes leave the sum, so what they rule out together with the rest is tested apart."""

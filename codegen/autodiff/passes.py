@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from codegen.algebra.folds import backward_in_folds, forward_in_folds
+from codegen.algebra.pairs import compares_with_a_total
 from codegen.autodiff.adjoint import gradient, needed_for
 from codegen.ir.dtypes import narrowest_integer
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
@@ -27,16 +29,21 @@ class Passes(NamedTuple):
 @lru_cache(maxsize=256)
 @allow_deep_recursion
 def passes(op: Op, derived: bool = False) -> Passes:
-    """Pointwise values are recomputed. What took a reduction or a scatter to make is saved."""
-    forward = lift_reductions(op)
+    """Pointwise values are recomputed. What took a reduction or a scatter to make is saved, unless it is pairwise."""
+    inference = forward = forward_in_folds(op)
     if not op.differentiable:
         return Passes(forward, forward, None)
-    backward = gradient(op, derived)
+    backward = gradient(forward if forward.pairwise else op, derived)
+    if forward.pairwise and compares_with_a_total(backward.definitions, forward.pairwise):
+        forward, backward = lift_reductions(op), gradient(op, derived)
+    elif forward.pairwise:
+        backward = backward_in_folds(backward, forward)
     gradients, made = [tensor.name for tensor in backward.outputs], list(forward.definitions)
     costly = {each.name: each for each in made if each.scatters or is_real_reduction(each.value)}
+    costly = {name: each for name, each in costly.items() if name not in forward.pairwise}
     for each in backward.definitions:
         in_forward = {*forward.tensors, *(known.name for known in made)}
-        if each.name not in gradients and _follows_a_reduction(each, costly, in_forward):
+        if each.name not in (*gradients, *backward.pairwise) and _follows_a_reduction(each, costly, in_forward):
             costly[each.name] = each
             made.append(each)
     definitions = needed_for(gradients, [each for each in backward.definitions if each.name not in costly])
@@ -57,7 +64,7 @@ def passes(op: Op, derived: bool = False) -> Passes:
         Tensor(each.name, _saved_dtype(op, each), _saved_shape(op, each), each.value.type, saved=True) for each in kept
     )
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
-    return Passes(forward, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
+    return Passes(inference, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
 
 
 @lru_cache(maxsize=256)

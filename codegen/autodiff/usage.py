@@ -24,6 +24,20 @@ def when_all_used(reads: Sequence[Scatter], definition: Definition) -> Expr | No
     return simplify(reduce(or_, [within(definition.indices, test) for test in tests]))
 
 
+def where_used(reads: Sequence[Scatter], definition: Definition) -> Expr | None:
+    """The very condition under which an element is read, if each read takes in all and tests only which it is."""
+    options = []
+    for read in reads:
+        own = _own_indices(read, definition)
+        if not _covers(read, definition) or not read.where.free <= own.keys() or reductions_in(read.where):
+            return None
+        others = not_empty(index for index in read.indices if index not in own)
+        options.append(conjuncts(simplify(all_of([substitute(read.where, own), others]))))
+    shared = [test for test in options[0] if all(test in each for each in options)]
+    either = reduce(or_, [all_of(test for test in each if test not in shared) for each in options])
+    return simplify(all_of([*shared, either]))
+
+
 def without(condition: Expr, tests: Collection[Expr]) -> Expr:
     parts = conjuncts(condition)
     return all_of(part for part in parts if part not in tests) if any(part in tests for part in parts) else condition
@@ -52,13 +66,15 @@ def tests_of_use(reads: Sequence[Scatter], definition: Definition) -> list[Expr]
 
 def _tests_on(read: Scatter, definition: Definition) -> list[Expr]:
     """The read's tests that depend on nothing but which element it is, in terms of the definition's indices."""
-    own: dict[Index, Expr] = {
-        at: index for at, index in zip(read.subscripts, definition.indices, strict=True) if isinstance(at, Index)
-    }
+    own = _own_indices(read, definition)
     tests = [test for test in conjuncts(read.where) if (test.free or _is_size_test(test)) and test.free <= own.keys()]
     # A read at a computed position may have been guarded by a test that is left behind.
     plain = [test for test in tests if all(isinstance(at, Index) for load in loads_in(test) for at in load.subscripts)]
     return [substitute(test, own) for test in plain if not reductions_in(test)]
+
+
+def _own_indices(read: Scatter, definition: Definition) -> dict[Index, Expr]:
+    return {at: index for at, index in zip(read.subscripts, definition.indices, strict=True) if isinstance(at, Index)}
 
 
 def _is_size_test(test: Expr) -> bool:

@@ -137,6 +137,7 @@ class Op:
     layouts: Mapping[str, Mapping[str, tuple[int, ...]]] = field(default_factory=dict)  # axes, outermost first
     precision: str = "exact"
     written_calls: tuple[WrittenCall, ...] = ()
+    pairwise: frozenset[str] = frozenset()  # definitions that are never saved, and that kernels may compute again
     always_double: bool = False  # the spec asks for float64, so every pass computes in it, whatever the inputs are
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of, convert, ne, select
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of, convert, eq, ne, select
 from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
@@ -202,6 +202,24 @@ def names_in(op: Op) -> set[str]:
     roots += [extent for tensor in op.tensors.values() for extent in tensor.shape]
     leaves = {node.name for node in postorder(*roots) if hasattr(node, "name")}
     return {*op.tensors, *(f"d_{name}" for name in op.tensors), *(each.name for each in definitions), *leaves}
+
+
+def as_shift(top: Expr) -> Expr:
+    """What to take from values whose maximum is `top` before an `exp`. Values that are all -inf so get weights of 0."""
+    return select(eq(top, -math.inf), 0.0, top)
+
+
+def shifted_by(weight: Expr) -> tuple[Expr, Expr] | None:
+    """`value` and `shift`, for `exp(value - shift)` in either base."""
+    exponent = args_of(weight, "exp") or args_of(weight, "exp2")
+    parts = args_of(exponent[0], "sub") if exponent else ()
+    return (parts[0], parts[1]) if parts else None
+
+
+def top_of(shift: Expr) -> Expr | None:
+    """The inverse of `as_shift`."""
+    top = (args_of(shift, "select") or (shift,))[-1]
+    return top if shift is as_shift(top) else None
 
 
 def not_empty(indices: Iterable[Index]) -> Expr:

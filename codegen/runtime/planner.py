@@ -159,6 +159,8 @@ def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) ->
         return "cuda"
     if device is None or not _can_run("cuda"):
         return "triton"
+    if found.op.pairwise and card.has_triton_products and _can_run("triton"):
+        return "triton"
     fused = fuse(found.op, found.variant, Fusion())
     memory = Memory(found.op, found.variant, fused.buffers)
     turns_tiles = any(

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from codegen.ir.nodes import TRUE, Const, Expr, Index, Load, Reduce, Symbol, args_of
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, args_of
 from codegen.ir.op import Definition
-from codegen.ir.walk import conjuncts, find, reductions_in
+from codegen.ir.reductions import shifted_by, top_of
+from codegen.ir.spans import Span
+from codegen.ir.walk import conjuncts, find, operands, reductions_in
 from codegen.schedule.late import Late
 from codegen.schedule.memory import Temporary
 
@@ -49,6 +51,20 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Pairs:
+    """The kernel computes tiles of pairwise values, over the parallel axis `m` and the axis `n`, mostly a row."""
+
+    m: Index
+    n: Index
+    tests: tuple[Expr, ...]  # of every reduction along n. They bound its loop, and only tiles at the edges make them.
+    span: Span  # of n, where they hold
+    is_read: Expr  # a test of n alone, which fails where no term passes the `covered` tests
+    covered: tuple[Expr, ...]
+    dtype: str | Expr | None  # that the factors of its matrix products are rounded to; None if it has none
+    tf32: Late
+
+
+@dataclass(frozen=True)
 class Cluster:
     """Programs divide the parallel axes between them, and each program covers the rows.
 
@@ -66,10 +82,22 @@ class Cluster:
     part: Index | None = None
     product: Product | None = None
     when: Expr = TRUE  # in a late variant, other clusters may do its work in the other calls
+    pairs: Pairs | None = None
+    widths: tuple[Index, ...] = ()  # the short axes that pairwise values are reduced along, or that their sums have
 
     @property
     def axes(self) -> tuple[Index, ...]:
-        return (*self.parallel, *self.rows)
+        return (*self.parallel, *self.rows, *self.widths)
+
+    @property
+    def factors(self) -> Product | Pairs | None:
+        """What has the type of its factors, if it multiplies matrices."""
+        return self.pairs if self.pairs and self.pairs.dtype is not None else self.product
+
+    @cached_property
+    def totals(self) -> list[Reduce]:
+        """The reductions along the rows."""
+        return [node for node in self.reductions if not set(node.indices).isdisjoint(self.rows)]
 
     @property
     def grid(self) -> tuple[Index, ...]:
@@ -77,7 +105,8 @@ class Cluster:
 
     @cached_property
     def expressions(self) -> list[Expr]:
-        return [expr for store in self.stores for expr in (*store.target.subscripts, store.where, store.value)]
+        stored = [expr for store in self.stores for expr in (*store.target.subscripts, store.where, store.value)]
+        return [*stored, *self.pairs.span, self.pairs.is_read] if self.pairs else stored
 
     @cached_property
     def reductions(self) -> list[Reduce]:
@@ -144,6 +173,22 @@ def peak_of(node: Reduce) -> Reduce | None:
     skips = other is Const(-math.inf) and set(conjuncts(test)) == set(conjuncts(node.where))
     is_same = shifted[0] in (peak.body, kept) if skips else shifted[0] is peak.body and node.where is TRUE
     return peak if is_same and peak is Reduce("max", node.indices, peak.body) else None
+
+
+def rescaled_by(node: Reduce) -> tuple[Reduce, str] | None:
+    """For a sum with the factor `exp(x - as_shift(max(x)))`, that max and that function.
+
+    One pass can carry both, if it rescales the sum whenever the largest value so far grows.
+    """
+    for factor in operands(node.body, "mul") if node.kind == "sum" else ():
+        value, shift = shifted_by(factor) or (factor, factor)
+        if isinstance(top := top_of(shift), Reduce) and (top.kind, top.indices, top.body) == ("max", node.indices, value):
+            others = [*operands(node.body, "mul"), node.where]
+            others.remove(factor)
+            is_alone = not any(top in reductions_in(each) for each in others)
+            is_above = set(conjuncts(top.where)) <= set(conjuncts(node.where))
+            return (top, factor.function) if is_alone and is_above and isinstance(factor, Apply) else None
+    return None
 
 
 def is_part(index: Index) -> bool:

@@ -119,7 +119,7 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
     reductions, variant = cluster.reductions, memory.variant
     if variant.real is None and not variant.is_late:
         return None
-    if len(reductions) != 1 or cluster.part is not None or variant.real == "float64" or not variant.products:
+    if len(reductions) != 1 or cluster.pairs or cluster.part is not None or variant.real == "float64" or not variant.products:
         return None
     is_whole_work = reductions[0].indices == cluster.rows and reductions[0].free == set(cluster.parallel)
     is_plain = all(set(store.indices) == set(cluster.parallel) and not store.atomic for store in cluster.stores)

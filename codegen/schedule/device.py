@@ -15,6 +15,10 @@ class Device:
     shared_bytes: Late  # that one program can ask for
     most_warps: Late = 32  # in one program
     name: str = ""
+    # In each nanosecond. Only estimates use these, so a card that is not listed keeps those of a large one.
+    bytes_moved: int = 3_000
+    plain_operations: int = 30_000
+    matrix_operations: int = 650_000
 
     @property
     def has_triton_products(self) -> bool:

@@ -26,6 +26,8 @@ from codegen.schedule.contraction import factors_of
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.merging import merge_axes
 from codegen.schedule.packing import with_products
+from codegen.schedule.pairing import with_pairs, with_widths
+from codegen.schedule.recomputing import along_one_side, shares_a_pass, takes_tiles_of_pairs, width_of
 from codegen.schedule.reindex import as_digits, reindex
 from codegen.schedule.rows import rows_of, with_rows
 from codegen.schedule.stages import Stages, outline, stages_of
@@ -37,10 +39,11 @@ _MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they 
 
 @lru_cache(maxsize=512)
 def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
-    stages = stages_of(op, variant)
+    stages = stages_of(op, variant, fusion.recomputes)
     fused = _Fuser(op, stages, fusion).run(stages.definitions)
     if _overwrites_too_early(op, fused.clusters):
         fused = _Fuser(op, stages, fusion).run_with_copies()
+    fused = with_pairs(fused, Memory(op, variant, fused.buffers))
     fused = replace(fused, clusters=tuple(map(reindex, fused.clusters)))
     fused = with_products(fused, Memory(op, variant, fused.buffers))
     memory = Memory(op, variant, fused.buffers)
@@ -85,6 +88,7 @@ class _Draft:
     closed: bool = False
     loads: dict[Load, None] = field(default_factory=dict)  # of the members, in order
     places: dict[str, Load] = field(default_factory=dict)  # where the members that were split are stored
+    widths: dict[Expr, Index] | None = None  # by extent, if it computes pairwise values
 
     def add(self, member: Definition) -> None:
         self.members[member.name] = member
@@ -119,6 +123,31 @@ class _Draft:
         same_parts = bool(self.rows) and self.rows == rows_of(stage)
         related = shared or same_parts or any(load.tensor in self.members for load in loads)
         return found if related and len(found) == len(own) else None
+
+    def match_pairs(self, stage: Definition) -> dict[Index, Index] | None:
+        """As `match`, where the stage may bring a width of its own. It has the kernel's rows, or none."""
+        assert self.widths is not None
+        rows = rows_of(stage)
+        found = dict(zip(rows, self.rows, strict=False))
+        if rows and [row.extent for row in rows] != [row.extent for row in self.rows]:
+            return None
+        for load in (each for each in loads_in(stage.value) if each.tensor in self.members):
+            for mine, theirs in zip(load.subscripts, self.members[load.tensor].indices, strict=True):
+                if not isinstance(mine, Index) or mine.extent is not theirs.extent or found.setdefault(mine, theirs) is not theirs:
+                    return None
+        width = width_of(stage)
+        for index in sorted(stage.indices, key=lambda index: index not in self.parallel):
+            free = [axis for axis in self.parallel if axis not in found.values() and axis.extent is index.extent]
+            if index not in found and index is not width and free:
+                found[index] = index if index in free else free[0]
+        if width is not None and width not in found:
+            found[width] = self.widths.get(width.extent) or Index(fresh(width.name, self.index_names), width.extent)
+        is_one_to_one = len(set(found.values())) == len(found) and found.keys() == {*stage.indices, *rows}
+        return found if is_one_to_one else None
+
+    @property
+    def index_names(self) -> set[str]:
+        return {index.name for index in (*self.parallel, *self.rows, *(self.widths or {}).values())}
 
     def translate(self, stage: Definition, axes: dict[Index, Index], labels: dict[int, str]) -> Definition:
         """In the kernel's indices and on its registers. Values that change on the way keep their labels."""
@@ -171,19 +200,28 @@ class _Fuser:
         return name
 
     def _place(self, stage: Definition) -> None:
+        if self.fusion.recomputes and (steps := along_one_side(stage, f"{stage.name}_rows", self._name)):
+            self._place(steps[0])
+            stage = steps[1]
         stage = with_rows(stage)
-        if not self.fusion.unshared_axes and (in_two := self._top_then_position(stage)):
+        has_pairs = self.fusion.recomputes and takes_tiles_of_pairs(stage)
+        if not self.fusion.unshared_axes and not has_pairs and (in_two := self._top_then_position(stage)):
             stage = in_two
         self.shapes[stage.name] = stage.shape
         needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
         first = self.ready[needs[-1]] if needs else 0
         is_checkpoint = stage.name in self.stages.checkpoints
-        for join in () if stage.scatters or is_checkpoint else (self._join, self._join_split):
+        joins = (self._join_pairs,) if has_pairs else (self._join_pairs, self._join, self._join_split)
+        for join in () if stage.scatters or is_checkpoint else joins:
             if any(join(position, stage) for position in range(first, len(self.drafts))):
                 return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
         self.drafts.append(_Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_checkpoint))
+        if has_pairs:
+            width = width_of(stage)
+            self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not width)
+            self.drafts[-1].widths = {} if width is None else {width.extent: width}
         self.drafts[-1].add(stage)
         self.ready[stage.name] = len(self.drafts) - 1
         for scatter in stage.scatters:
@@ -207,11 +245,24 @@ class _Fuser:
         is_top = simplify(root.where & (eq(root.body, top.element) | ne(root.body, root.body)))
         return replace(stage, value=Reduce("min", root.indices, root.indices[0], is_top))
 
+    def _join_pairs(self, position: int, stage: Definition) -> bool:
+        """A kernel of pairwise values takes their other reductions in the same pass, and what is made of its results."""
+        draft = self.drafts[position]
+        if draft.widths is None or draft.closed or (axes := draft.match_pairs(stage)) is None:
+            return False
+        member = draft.translate(stage, axes, self.labels)
+        if not shares_a_pass(member, list(draft.members.values()), draft.parallel, draft.rows):
+            return False
+        draft.widths |= {index.extent: index for index in member.indices if index not in draft.parallel}
+        draft.add(member)
+        self.ready[stage.name] = position
+        return True
+
     def _join(self, position: int, stage: Definition) -> bool:
         draft = self.drafts[position]
         # Lanes leave a loop over a varying range at different times, so they cannot meet along a row inside it.
         diverges = bool(draft.rows) and not rows_of(stage) and bool(reductions_in(stage.value))
-        axes = None if draft.closed or diverges else draft.match(stage)
+        axes = None if draft.closed or diverges or draft.widths is not None else draft.match(stage)
         if axes is None:
             return False
         kept, reduced = ({axes[index] for index in indices} for indices in (stage.indices, rows_of(stage)))
@@ -286,9 +337,8 @@ class _Fuser:
             swept, part = (draft.parallel, part_index(draft.name)) if in_parts else ((), None)
             members = (*draft.members, *(store.target.tensor for store in draft.extra))
             if stores:
-                clusters.append(
-                    Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part)
-                )
+                cluster = Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part)
+                clusters.append(cluster if draft.widths is None else with_widths(cluster))
                 needed |= tensors_read(*clusters[-1].expressions)
         # An integer that fits 32 bits is stored so, and its readers then compute in 32 bits too.
         scattered = {store.target.tensor for draft in self.drafts for store in draft.extra}

@@ -18,7 +18,7 @@ _NARROWEST_TILE = 32
 
 
 def is_unshared(cluster: Cluster) -> bool:
-    return bool(cluster.rows) and not can_split(cluster) and not any(map(is_part, cluster.rows))
+    return bool(cluster.rows) and not cluster.pairs and not can_split(cluster) and not any(map(is_part, cluster.rows))
 
 
 def is_starved(profile: Profile, size: Callable[[Expr], Late], device: Device) -> Late:

@@ -11,12 +11,14 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.contraction import SMALLEST_SIDE
+from codegen.schedule.cost import recomputing_pays
 from codegen.schedule.defaults import Setting, default_tiling
-from codegen.schedule.device import ANY_CARD
+from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
 from codegen.schedule.fusion import fuse
 from codegen.schedule.joins import EVERY_JOIN, NO_JOIN, has_short_columns, is_starved, is_unshared
 from codegen.schedule.late import Late, both, equal, least, negated, over, pick, settled
 from codegen.schedule.memory import Memory
+from codegen.schedule.pair_tiles import default_pair_tiling
 from codegen.schedule.pinned import listed_blocks, pinned_tiling
 from codegen.schedule.placement import is_power_of_two
 from codegen.schedule.product_tiles import default_product_tiling
@@ -31,24 +33,30 @@ from codegen.schedule.windows import is_short
 _MOST_PROGRAMS = 2**13  # so that partial results stay within 32-bit offsets
 
 
-def fusions(op: Op, variants: Sequence[Variant], target: Target) -> Iterator[tuple[Fusion, Late]]:
-    """Every join for the calls in which all of them pay, and for the rest none that leaves a row to one program.
+def fusions(op: Op, variants: Sequence[Variant], target: Target) -> Iterator[tuple[Fusion, list[Late]]]:
+    """Each way of fusing that some call takes, with its conditions. The variants are those of the layouts, in order."""
+    pays = recomputing_pays(op, variants[0], settled, DEFAULT_CARD)
+    for recomputes, when in ((True, pays), (False, negated(pays))):
+        if when is not False:
+            yield from ((fusion, [when, more]) for fusion, more in _joins(op, variants, target, recomputes))
 
-    The variants are those of the layouts, by their numbers.
-    """
-    every = replace(EVERY_JOIN, column_sums=target.compiles_at_the_call)
+
+def _joins(op: Op, variants: Sequence[Variant], target: Target, recomputes: bool) -> Iterator[tuple[Fusion, Late]]:
+    """Every join for the calls in which all of them pay, and for the rest none that leaves a row to one program."""
+    every = replace(EVERY_JOIN, column_sums=target.compiles_at_the_call, recomputes=recomputes)
+    none = replace(NO_JOIN, recomputes=recomputes)
     pays: Late = None
     for number, variant in enumerate(variants):
         joined = fuse(op, variant, every)
         memory, unshared = Memory(op, variant, joined.buffers), filter(is_unshared, joined.clusters)
         busy = [negated(is_starved(profile(each, memory), settled, ANY_CARD)) for each in unshared]
         short = [has_short_columns(each, settled) for each in joined.clusters if each.needs_whole_rows]
-        own = joined.clusters == fuse(op, variant, NO_JOIN).clusters or both(*busy, *short)
+        own = joined.clusters == fuse(op, variant, none).clusters or both(*busy, *short)
         pays = own if pays is None else pick(equal(facts.LAYOUT, number), own, pays)
     if pays is not False:
         yield every, pays
     if pays is not True:
-        yield NO_JOIN, negated(pays)
+        yield none, negated(pays)
 
 
 def late_tiling(
@@ -67,7 +75,9 @@ def late_tiling(
     vector = vector if cluster.product or traffic.vector > 1 else 1
     setting = Setting(settled, True, vector, size, ANY_CARD, False, is_large, names)
     setting.named("vector", vector)
-    if not target.compiles_at_the_call:
+    if cluster.pairs:
+        tiling = default_pair_tiling(cluster, replace(setting, places_threads=target.places_threads))
+    elif not target.compiles_at_the_call:
         tiling = template_tiling(traffic, setting)
     elif cluster.product:
         tiling = default_product_tiling(cluster, cluster.product, setting)
@@ -88,6 +98,9 @@ def _with_pins(traffic: Profile, setting: Setting, listed: Blocks) -> Tiling:
 def structures(cluster: Cluster, tiling: Tiling, target: Target) -> Iterator[tuple[Late, str, Tiling]]:
     """The kernels of a cluster whose rows no programs share: when each is taken, a word for its name, its tiling."""
     blocks = dict(tiling.blocks)
+    if cluster.pairs:
+        yield True, "", tiling
+        return
     is_whole: Late = cluster.needs_whole_rows
     if cluster.rereads and target.compiles_at_the_call and not is_whole and not any(map(is_part, cluster.rows)):
         is_whole = both(*(settled(row.extent) <= blocks[row.name] for row in cluster.rows))
@@ -99,7 +112,7 @@ def structures(cluster: Cluster, tiling: Tiling, target: Target) -> Iterator[tup
 
 def may_share(cluster: Cluster) -> bool:
     """Whether some call may be worth sharing the rows among programs. A window's never are."""
-    return can_split(cluster) and (bool(cluster.product) or not all(is_short(row) for row in cluster.rows))
+    return can_split(cluster) and (bool(cluster.product or cluster.pairs) or not all(is_short(row) for row in cluster.rows))
 
 
 def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[int] | None:
@@ -114,7 +127,7 @@ def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[in
         blocks = dict(zip(names[-3:], sides, strict=True)) if is_product else {"": 1}
     if not blocks.keys() <= set(names) or not all(map(is_power_of_two, (*blocks.values(), found.warps))):
         return None
-    if found.warps > 32 or math.prod(blocks.values()) > (2**22 if cluster.product else 2**16):
+    if found.warps > 32 or math.prod(blocks.values()) > (2**31 if cluster.pairs else 2**22 if cluster.product else 2**16):
         return None
     programs = found.programs if cluster.part is not None or may_share(cluster) else 0
     return [*(blocks.get(name, 1) for name in names), found.warps, found.stages, programs]

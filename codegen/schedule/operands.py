@@ -20,10 +20,11 @@ class Operands(NamedTuple):
     tf32: Late  # whether float32 factors may be cut to float16's precision
 
 
-def operands_of(factors: Collection[Expr], memory: Memory) -> Operands:
+def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = True) -> Operands:
     """The 16-bit type that the product's tensors share, if they do. Saved and buffered values come from the others.
 
-    A computed factor may not fit in float16. TF32 has the same precision, and float32's range.
+    A computed factor may not fit in float16. TF32 has the same precision, and float32's range. `others_fit`
+    is for factors that have no say in the type.
     """
     tensors, variant, is_allowed = memory.op.tensors, memory.variant, memory.op.precision == "tf32"
     given, read = [name for name in variant.dtypes if not tensors[name].saved], tensors_read(*factors)
@@ -33,7 +34,7 @@ def operands_of(factors: Collection[Expr], memory: Memory) -> Operands:
     known = {each for name in floats if (each := variant.dtypes[name])}
     if not floats or len(known) > 1 or known - set(HALVES) or not _has_only_small_integers(factors, given, memory):
         return Operands("float32", is_allowed)
-    fits = all(_fits_in_float16(each, given) for each in factors)
+    fits = others_fit and all(_fits_in_float16(each, given) for each in factors)
     if not variant.is_late:
         return Operands(known.pop(), is_allowed) if fits or known != {"float16"} else Operands("float32", True)
     first, *others = sorted(floats, key=lambda name: name in variant.optional)

@@ -49,17 +49,17 @@ _LONGEST_RAGGED_RUN = 1024  # a split rounds the axis up to whole runs, and a ha
 
 
 def reindex(cluster: Cluster) -> Cluster:
-    if cluster.part is not None or any(store.atomic for store in cluster.stores):
+    if cluster.part is not None or cluster.pairs or any(store.atomic for store in cluster.stores):
         return cluster
     stores = tuple(store.map(lambda expr: rewrite(expr, _with_positive_divisor)) for store in cluster.stores)
     cluster = _keep_live_taps(_drop_single_rows(replace(cluster, stores=stores)))
     for index in cluster.parallel:
         if index.extent is ONE:
-            cluster = _split(cluster, index, (), [ZERO])
+            cluster = split_axis(cluster, index, (), [ZERO])
         elif sections := _sections(cluster, index):
-            cluster = _split(cluster, index, *sections)
+            cluster = split_axis(cluster, index, *sections)
         elif digits := as_digits(index, [*cluster.axes, *cluster.expressions]):
-            cluster = _split(cluster, index, digits, [row_major(digits)])
+            cluster = split_axis(cluster, index, digits, [row_major(digits)])
     return cluster
 
 
@@ -199,7 +199,7 @@ def _by_quotient(tap: Index, dilation: Expr, rest: Polynomial, stride: Expr) -> 
     return turn, tapped, eq(tapped * dilation, reach), position // stride + ahead - turn * skip
 
 
-def _split(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:
+def split_axis(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:
     """Points past the old extent compute nothing of use, and must not be stored."""
 
     def moved(store: Store, value: Expr) -> Store:

@@ -12,6 +12,7 @@ from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.ir.whole_numbers import power_above
 from codegen.schedule.cluster import Cluster, is_part
+from codegen.schedule.cost import recomputing_pays
 from codegen.schedule.defaults import LONGEST_WHOLE_ROW, Setting, default_tiling
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
@@ -19,6 +20,7 @@ from codegen.schedule.joins import EVERY_JOIN, has_short_columns, is_starved, is
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import parts_of
+from codegen.schedule.pair_tiles import default_pair_tiling, is_legal_for_pairs
 from codegen.schedule.pinned import MOST_STAGES, listed_blocks, pinned_tiling
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
 from codegen.schedule.product_tiles import default_product_tiling, is_legal_product
@@ -45,7 +47,9 @@ def choose_schedule(
     """Tuned tilings where they are legal for these values, else the defaults with the spec's `blocks`."""
     variant = TARGETS[target].restrict(variant)
     is_roomy = TARGETS[target].has_registers_to_spare
-    fusion = _best_fusion(op, variant, values, device) if is_roomy and values is not None else Fusion()
+    size = None if values is None else partial(estimate, values=values)
+    fusion = Fusion(recomputes=bool(recomputing_pays(op, variant, size, device)))
+    fusion = _best_fusion(op, variant, values, device, fusion.recomputes) if is_roomy and values is not None else fusion
     schedule, known = Schedule((), fusion), dict(tuned.tilings) if tuned and tuned.fusion == fusion else {}
     # Splitting a reduction adds a kernel, which then needs a tiling too.
     while space := next(
@@ -74,20 +78,20 @@ def neighbours(
     return {space.name: space.around(tilings.get(space.name) or space.first(None)) for space in spaces}
 
 
-def _best_fusion(op: Op, variant: Variant, values: Values, device: Device) -> Fusion:
+def _best_fusion(op: Op, variant: Variant, values: Values, device: Device, recomputes: bool) -> Fusion:
     """Of all the joins that could be, the kinds that pay at these sizes wherever they occur."""
 
     def row_axes(cluster: Cluster) -> int:
         return sum(len(parts_of(row)) for row in cluster.rows)
 
-    size, fused = partial(estimate, values=values), fuse(op, variant, EVERY_JOIN)
+    size, fused = partial(estimate, values=values), fuse(op, variant, replace(EVERY_JOIN, recomputes=recomputes))
     memory = Memory(op, variant, fused.buffers)
     unshared = list(filter(is_unshared, fused.clusters))
     starved = [row_axes(cluster) for cluster in unshared if is_starved(profile(cluster, memory), size, device)]
     axes = min(starved) - 1 if starved else max(map(row_axes, unshared), default=1)
-    clusters = fuse(op, variant, Fusion(True, axes)).clusters if starved else fused.clusters
+    clusters = fuse(op, variant, Fusion(True, axes, recomputes)).clusters if starved else fused.clusters
     columns = [has_short_columns(cluster, size) for cluster in clusters if cluster.needs_whole_rows]
-    return Fusion(bool(columns) and all(columns), axes)
+    return Fusion(bool(columns) and all(columns), axes, recomputes)
 
 
 def _spaces(
@@ -141,6 +145,8 @@ class _Space:
     def _default(self) -> Tiling:
         if self.cluster.product:
             return default_product_tiling(self.cluster, self.cluster.product, self.setting)
+        if self.cluster.pairs:
+            return self._settle(default_pair_tiling(self.cluster, self.setting))
         tiling = default_tiling(self.profile, self.setting)
         if not self._is_regular(tiling):
             tiling = replace(tiling, blocks=tuple((name, power_above(block)) for name, block in tiling.blocks))
@@ -209,6 +215,9 @@ class _Space:
         if self.cluster.product:
             return replace(tiling, whole=(), runs=())
         blocks = dict(tiling.blocks)
+        if self.cluster.pairs:
+            covered = [each for each in self.cluster.widths if self.setting.has_sizes and self._size(each) <= blocks[each.name]]
+            return replace(tiling, whole=tuple(each.name for each in covered))
         known = [
             row
             for row in self.profile.axes
@@ -234,6 +243,8 @@ class _Space:
             return tiling.programs <= 2**16 and is_legal_product(
                 cluster.product, tiling, self.places_threads, self.setting.device
             )
+        if cluster.pairs:
+            return is_legal_for_pairs(cluster, tiling, self._default, self.setting) and (not tiling.programs or can_split(cluster))
         placed = place(blocks, dict(tiling.runs), tiling.warps)
         per_thread = math.prod(blocks.values()) // thread_count(placed)
         shared = cluster.part is not None

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.ir.nodes import Expr, Index, Load, Reduce, ceildiv, eq, lift
+from codegen.ir.primitives import apply
+from codegen.ir.reductions import as_shift
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, fresh, product
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index, takes_one_pass
+from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index, rescaled_by, takes_one_pass
 from codegen.schedule.late import cdiv, is_late, most, over, settled
 from codegen.schedule.memory import Temporary
+from codegen.schedule.pairing import with_one_width
 from codegen.schedule.stages import outline
 from codegen.schedule.tiling import Schedule, Tiling
 
@@ -20,13 +23,15 @@ def can_split(cluster: Cluster) -> bool:
     """It can if it is one pass over the rows, in which whatever is stored along them can be stored too."""
     if cluster.part is not None or not cluster.rows or any(map(is_part, cluster.rows)):
         return False
+    if cluster.pairs:
+        return cluster.pairs.n in cluster.rows and all(node.kind != "argmax" for node in cluster.totals)
     one_pass = all(takes_one_pass(node, cluster.rows) for node in cluster.reductions)
     return one_pass and bool(cluster.reductions) and not cluster.passes_again
 
 
 def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     """The parallel axes along which a read stays put. A program that sweeps them makes that read once."""
-    if cluster.part is not None or any(store.atomic for store in cluster.stores):
+    if cluster.part is not None or cluster.pairs or any(store.atomic for store in cluster.stores):
         return ()
     missed = [
         tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
@@ -71,16 +76,20 @@ def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused
     """
     part, buffers = part_index(cluster.name), dict(fused.buffers)
     partials: list[Store] = []
-    totals: dict[Reduce, Expr] = {}
-    for node in cluster.reductions:
-        indices = tuple(index for index in cluster.parallel if index in node.free)
+    totals: dict[Reduce, Reduce] = {}
+    for node in cluster.totals:
+        indices = tuple(index for index in (*cluster.parallel, *cluster.widths) if index in node.free)
         if cluster.product and cluster.product.stored_along_m:
             indices = (*indices[:-2], cluster.product.n, cluster.product.m)
         wish = f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts"
         name = fresh(wish, {*buffers, *fused.sources, *fused.tensors})
         buffers[name] = Temporary(tuple(index.extent for index in (part, *indices)))
         partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
-        totals[node] = Reduce(node.kind, (part,), partials[-1].target, default=node.default)
+        term: Expr = partials[-1].target
+        if rescaling := rescaled_by(node):
+            top = totals[rescaling[0]]
+            term *= apply(rescaling[1], top.body - as_shift(top))
+        totals[node] = Reduce(node.kind, (part,), term, default=node.default)
     names = {
         outline(total): each.target.tensor.removesuffix("_parts")
         for total, each in zip(totals.values(), partials, strict=True)
@@ -92,8 +101,12 @@ def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused
         partials = [replace(s, where=part.extent > 1) for s in partials]
         partials += [replace(s, where=all_of([s.where, eq(part.extent, 1)]), final=True) for s in finals]
     reason = f"it combines the parts of {cluster.name}, in a fixed order"
-    return (
-        replace(fused, buffers=buffers, labels={**names, **fused.labels}),
-        replace(cluster, parallel=cluster.axes, rows=(), stores=(*passing, *partials), swept=cluster.rows, part=part),
-        Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason),
-    )
+    shared = replace(cluster, stores=(*passing, *partials), part=part)
+    finish = Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason, widths=cluster.widths)
+    if cluster.pairs:
+        shared, finish = replace(shared, swept=(cluster.pairs.n,)), with_one_width(finish)
+        stored = tuple(width for width in finish.widths if any(width in store.indices for store in finish.stores))
+        finish = replace(finish, parallel=(*finish.parallel, *stored), widths=())
+    else:
+        shared = replace(shared, parallel=cluster.axes, rows=(), swept=cluster.rows)
+    return replace(fused, buffers=buffers, labels={**names, **fused.labels}), shared, finish

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from operator import or_
 
+from codegen.algebra.pairs import is_whole_read
 from codegen.autodiff.adjoint import needed_for
 from codegen.autodiff.gather import gather
 from codegen.ir import facts
@@ -17,6 +18,7 @@ from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, per_node, product, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.late import typical
+from codegen.schedule.recomputing import pair_of, streamed_values
 from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
@@ -90,8 +92,13 @@ def _with_gathers(definition: Definition, variant: Variant) -> Definition:
     return replace(known, value=simplify(sum(gathered, known.value)), scatters=())
 
 
+def _if_read_whole(load: Load, pairwise: dict[str, Definition]) -> Definition | None:
+    source = pairwise.get(load.tensor)
+    return source if source and (sides := pair_of(source.value)) and is_whole_read(load, source, sides) else None
+
+
 @lru_cache(maxsize=256)
-def stages_of(op: Op, variant: Variant) -> Stages:
+def stages_of(op: Op, variant: Variant, recomputes: bool) -> Stages:
     outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
     lifter = Lifter(names_in(op))
     for definition in needed_for(outputs, op.definitions):
@@ -105,6 +112,7 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         lifter.add(definition, rounded and not definition.scatters)
 
     inlined: dict[str, Definition] = {}
+    pairwise: dict[str, Definition] = {}  # inlined too, but stored for a reader that does not take whole tiles
     labels: dict[int, str] = {}
     inputs = {tensor.name: tensor for tensor in op.inputs}
 
@@ -113,7 +121,7 @@ def stages_of(op: Op, variant: Variant) -> Stages:
             return node.children[0]
         if not isinstance(node, Load):
             return node
-        if known := inlined.get(node.tensor):
+        if known := inlined.get(node.tensor) or _if_read_whole(node, pairwise):
             value = simplify(substitute(known.value, dict(zip(known.indices, node.subscripts, strict=True))))
             labels.setdefault(outline(value), known.name)
             return value
@@ -132,8 +140,12 @@ def stages_of(op: Op, variant: Variant) -> Stages:
     reads = find(Load, *expressions_of(lifter.definitions))
     in_windows = {load.tensor for load in reads if len(load.free) > len(load.subscripts)}
     taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
+    streamed = streamed_values(lifter.definitions, op.pairwise) if recomputes else set()
     for source in lifter.definitions:
-        definition = source.map(specialise)
+        hidden, pairwise = pairwise, {} if source.scatters else pairwise
+        definition, pairwise = source.map(specialise), hidden
+        if recomputes and source.name in op.pairwise and pair_of(definition.value):
+            pairwise[source.name] = definition
         costly = bool(source.scatters) or bool(reductions_in(definition.value))
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
@@ -144,6 +156,7 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         if (is_long or is_dear or is_spread) and definition.name not in outputs:
             checkpoints.add(definition.name)
             costly = True
+        costly = costly or source.name in streamed
         if not costly:
             inlined[definition.name] = definition
         if costly or definition.name in outputs:

@@ -30,6 +30,7 @@ class Target:
             variant = replace(variant, lanes=1, multiples=frozenset(), aligned=frozenset())
         if variant.is_late and not self.compiles_at_the_call:
             variant = replace(variant, alternatives=False)
+        variant = replace(variant, layouts=False) if self.places_threads and variant.layouts else variant
         return variant if self.has_products else replace(variant, products=False)
 
 

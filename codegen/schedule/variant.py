@@ -37,6 +37,7 @@ class Variant:
     narrow: bool | None = False  # positions and offsets fit 32 bits; None: known when a kernel is compiled
     constants: Mapping[str, int] = field(default_factory=dict)  # likewise, with their typical values
     products: bool = True  # there are tensor cores
+    layouts: bool = True  # each of a kernel's values may have a layout of its own
     alternatives: bool = True  # a late variant may have a second kernel, for merged axes or for factors as they are
 
     @property

@@ -27,6 +27,8 @@ def vectors_of(cluster: Cluster, memory: Memory) -> Vectors:
     axes = (
         (cluster.product.m, cluster.product.n, cluster.product.k)
         if cluster.product
+        else cluster.widths
+        if cluster.pairs
         else traffic.axes[-1:]
         if traffic.vector > 1
         else ()
@@ -39,7 +41,7 @@ def vectors_of(cluster: Cluster, memory: Memory) -> Vectors:
         unit = next((at for at in range(len(element.subscripts)) if memory.stride(element, at) is ONE), None)
         for axis in axes if unit is not None else ():
             # The last tile of a lone run of memory is a branch of its own, so its length may be anything.
-            is_lone = not cluster.product and traffic.flat and element.subscripts[unit or 0] is axis
+            is_lone = not (cluster.product or cluster.pairs) and traffic.flat and element.subscripts[unit or 0] is axis
             needed = [] if is_lone and len(memory.terms(element)) == 1 else _multiples(element, unit or 0, axis, memory)
             if needed is not None and unit is not None:
                 sizes |= dict.fromkeys(needed)

@@ -131,9 +131,9 @@ class Layout:
             self._add(self._place_factor(kernel, sorted(axes, key=lambda axis: axis in matrices.unit_axes)))
 
     def _place_factor(self, kernel: Kernel, axes: Sequence[Index]) -> dict[Index, Placement]:
-        assert kernel.matrices
+        assert kernel.factors
         blocks = {axis: kernel.blocks[axis] for axis in axes}
-        longest = LATE_RUN if kernel.is_late else VECTOR_BYTES // ITEM_SIZES[str(kernel.matrices.dtype)]
+        longest = LATE_RUN if kernel.is_late else VECTOR_BYTES // ITEM_SIZES[str(kernel.factors.dtype)]
         in_vectors = place(blocks, {axes[-1]: min(longest, math.prod(blocks.values()) // self.threads)}, kernel.warps)
         reads = [each for each in statements(kernel.body) if isinstance(each, Read) and axes[-1] in each.var.axes]
         patterns = Patterns(kernel, in_vectors)

@@ -31,7 +31,7 @@ class ProductThreads(Threads):
                 side, vector = "left" if var.axes == set(self.sides["left"]) else "right", self.patterns.vector(access)
                 copy = self._move("copy", self._place_in(side), access, self._value(access.mask), vector)
                 return self._nest(self._dims_for(var.axes, vector), [copy], vector)
-            case Dot(_, left, right):
+            case Dot(left=left, right=right):
                 return [*self._stage(left, "left"), *self._stage(right, "right")]
             case Loop(var, start, stop, step, (*_, Dot() as dot)):
                 turns = For(var, self._value(start), self._value(stop), self._value(step), self._block(statement.body))

@@ -115,7 +115,7 @@ class Instance:
         for statement in statements(body):
             map_expressions(statement, lambda expr: nodes.append(expr) or expr)  # type: ignore[func-returns-value]
         functions = {node.function for node in find(Apply, *nodes)}
-        product, is_template = self.cluster.product, not self.target.compiles_at_the_call
+        product, is_template = self.cluster.factors, not self.target.compiles_at_the_call
         factors = product.dtype if product and isinstance(product.dtype, Expr) else None
         floats = factors if not is_template else facts.SHARED if factors is None else _if_half(factors, facts.SHARED)
         has_vectors = VECTOR in find(Expr, *nodes) or any(each.variable.step > 1 for each in scalars)

@@ -142,11 +142,14 @@ class Collapse:
 
 @dataclass(frozen=True)
 class Dot:
-    """`var += left @ right`, as the last statement of a loop. The kernel's `matrices` say which axes each has."""
+    """`var = onto + left @ right`. The axes are each factor's rows and columns."""
 
     var: Var
     left: Expr
     right: Expr
+    left_axes: tuple[Index, ...]
+    right_axes: tuple[Index, ...]
+    onto: Expr | None
 
 
 @dataclass(frozen=True)
@@ -181,7 +184,13 @@ class Matrices:
     right: tuple[Index, Index]
     result: tuple[Index, Index]
     unit_axes: frozenset[Index]  # of each factor, the axis along which its memory is closest to contiguous
-    dtype: str | None  # that the factors are rounded to; None: the argument `FLOAT`
+
+
+@dataclass(frozen=True)
+class Factors:
+    """How the factors of a kernel's products are rounded."""
+
+    dtype: str | None  # None: the argument `FLOAT`
     tf32: bool | None  # whether float32 factors may be cut to that. None: the argument `TF32` says
 
 
@@ -199,6 +208,8 @@ class Kernel:
     warps: Late
     stages: Late
     matrices: Matrices | None
+    factors: Factors | None
+    has_own_layouts: bool  # a value has only the axes that it varies with, and is broadcast where it is used
     may_fuse: bool  # for a compiler that either fuses multiply-adds wherever it likes, or nowhere
     positions: tuple[Expr, ...]  # the host's bounds of what it holds in 32 bits, or in a late kernel in `INDEX`
     is_late: bool

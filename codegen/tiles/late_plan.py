@@ -45,7 +45,7 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
         for title, layout in {"": {}, **forward.layouts}.items()
     ]
     usual, steps = planners[0], list[tuple[list[Late], Step]]()
-    earlier: list[Cluster] = []
+    earlier: dict[bool, Sequence[Cluster]] = {}
     for fusion, when in fusions(op, [each.variant for each in planners], target):
         fused = [fuse(op, each.variant, fusion) for each in planners]
         needed = when_needed(op, usual.variant, fused[0])
@@ -53,12 +53,13 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
         for name in dict.fromkeys(cluster.name for cluster in fused[0].clusters):
             own = [cluster for cluster in fused[0].clusters if cluster.name == name]
             # What only the second way of fusing has is for large calls, so its sums are always shared.
-            is_large = bool(earlier) and own[-1] not in earlier and not own[0].product
+            before = earlier.get(fusion.recomputes, [])
+            is_large = bool(before) and own[-1] not in before and not (own[0].product or own[0].pairs)
             is_for_all = set(operands(needed[name], "or")) == {facts.present(each.name) for each in op.outputs}
-            steps += [([when], size) for size in conditions.name(own[0])]
+            steps += [(when, size) for size in conditions.name(own[0])]
             found = _in_each_layout(planners, fused, name, is_large)
-            steps += [([when, is_for_all or needed[name], *map(conditions.known, more)], step) for more, step in found]
-        earlier += fused[0].clusters
+            steps += [([*when, is_for_all or needed[name], *map(conditions.known, more)], step) for more, step in found]
+        earlier[fusion.recomputes] = fused[0].clusters
     steps.insert(0, ([], usual.index_type([step for _, step in steps if isinstance(step, Launch)])))
     open_ = [([lift(each) for each in conditions if lift(each) is not TRUE], step) for conditions, step in steps]
     return Plan((), without_unused(nested(open_), set()))
@@ -68,7 +69,7 @@ def _in_each_layout(planners: Sequence["_Planner"], fused: Sequence[Fused], name
     """A product is the same in all, since its factors are copied into one order. Other kernels follow the strides."""
     before: list[Late] = []
     for cluster in (each for each in fused[0].clusters if each.name == name):
-        if cluster.product or name in fused[0].buffers.keys() - fused[0].sources.keys():
+        if cluster.product or cluster.pairs or name in fused[0].buffers.keys() - fused[0].sources.keys():
             yield from (([cluster.when, *more], step) for more, step in planners[0].steps(cluster, fused[0], is_large))
             before = [negated(cluster.when)]
             if not cluster.product:
@@ -148,6 +149,7 @@ class _Planner:
             self.prefix,
             *[cluster.name] * (len(fused.clusters) > 1),
             "product" * bool(cluster.product),
+            "pairs" * bool(cluster.pairs),
             self.layout,
         ]
         yield from (([*before, *more], step) for more, step in self._kernels(cluster, fused, stem, is_large))
@@ -165,7 +167,7 @@ class _Planner:
         mine = [
             row
             for row in self.tuned
-            if cluster.name in fused.sources and (cluster.product or row.layout == self.layout)
+            if cluster.name in fused.sources and (cluster.product or cluster.pairs or row.layout == self.layout)
         ]
         rows = [(row, found) for row in mine if (found := tuned_numbers(cluster, chosen, row.schedule))]
         sizes, tiling = _named(chosen, names, self.target, [found for _, found in rows])
@@ -197,7 +199,7 @@ def _tunable(name: str, cluster: Cluster, tiling: Tiling, rows: Sequence[tuple[T
     fixed = [
         at
         for at, (axis, _) in enumerate(tiling.blocks)
-        if cluster.needs_whole_rows and any(axis == row.name for row in cluster.rows)
+        if any(axis == row.name for row in (cluster.rows if cluster.needs_whole_rows else cluster.widths))
     ]
     free = [at for at, number in enumerate(numbers) if is_late(number) and at not in fixed]
     listed: list[tuple[tuple[str | int, ...], tuple[int, ...], tuple[int, ...]]] = [

@@ -18,7 +18,8 @@ from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import NARROW_SIZE, Variant, guards
-from codegen.tiles.lower import lower
+from codegen.tiles.lower import Lowering, for_memory
+from codegen.tiles.lower_pairs import PairLowering
 from codegen.tiles.plan import Buffer, Launch, Plan, Step, nested
 from codegen.tiles.positions import largest
 
@@ -34,7 +35,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
     for cluster in fused.clusters:
         tiling = dict(schedule.tilings)[cluster.name]
         blocks = dict(tiling.blocks)
-        conditions += [simplify(row.extent <= blocks[row.name]) for row in cluster.rows if row.name in tiling.whole]
+        conditions += [simplify(row.extent <= blocks[row.name]) for row in cluster.axes if row.name in tiling.whole]
         names.append(fresh(prefix if len(fused.clusters) == 1 else f"{prefix}_{cluster.name.replace('.', '_')}", names))
         *preparing, launch = steps_of(cluster, tiling, fused, memory, target, names[-1])
         assert isinstance(launch, Launch)
@@ -66,8 +67,9 @@ def steps_of(
     # Sums of one value over different axes have one outline, so a kernel's own results come first.
     results = {s.target.tensor.removesuffix("_parts"): s.value for s in cluster.stores if isinstance(s.value, Reduce)}
     own = {outline(value): result for result, value in results.items() if result in fused.sources}
-    kernel = lower(cluster, tiling, memory, target, {**fused.labels, **own}, name, _comment(cluster, fused, memory.op))
-    yield Launch(kernel, programs)
+    kind = PairLowering if cluster.pairs else Lowering
+    lowering = kind(for_memory(cluster, memory), tiling, memory, target, {**fused.labels, **own})
+    yield Launch(lowering.kernel(name, _comment(cluster, fused, memory.op)), programs)
 
 
 def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:

@@ -22,24 +22,18 @@ from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
 from codegen.tiles.numerics import may_fuse
 from codegen.tiles.positions import narrowed
-from codegen.tiles.products import DotAccumulator, matrices_of
+from codegen.tiles.products import DotAccumulator, factors_of, matrices_of
 from codegen.tiles.tidy import tidy
 from codegen.tiles.values import OVERHANG, Scope, Values
 
 Visit = Callable[[Scope], None]
 
 
-def lower(
-    cluster: Cluster,
-    tiling: Tiling,
-    memory: Memory,
-    target: Target,
-    labels: Mapping[int, str],
-    name: str,
-    comment: tuple[str, ...],
-) -> Kernel:
+def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
+    """With no index along a stride of 0, and with its integers saturated."""
+
     def plain(node: Expr) -> Expr:
-        return memory.without_broadcast(node) if isinstance(node, Load) else node
+        return memory.without_broadcast(node) if isinstance(node, Load) and not cluster.pairs else node
 
     def saturated(store: Store) -> Expr:
         """As part of the value, where the simplifier may find that it costs less, or nothing."""
@@ -51,10 +45,10 @@ def lower(
 
     clamped = [replace(store, value=saturated(store)) for store in cluster.stores]
     stores = tuple(store.map(lambda expr: simplify(rewrite(expr, plain))) for store in clamped)
-    return _Lowering(replace(cluster, stores=stores), tiling, memory, target, labels).kernel(name, comment)
+    return replace(cluster, stores=stores)
 
 
-class _Lowering:
+class Lowering:
     def __init__(
         self, cluster: Cluster, tiling: Tiling, memory: Memory, target: Target, labels: Mapping[int, str]
     ) -> None:
@@ -67,7 +61,7 @@ class _Lowering:
         self.blocks = {index: sizes[index.name] for index in self.axes if not is_one(sizes[index.name])}
         self.matrices, self.twins = matrices_of(cluster.product)
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
-        self.whole = [index for index in self.axes if index in cluster.rows and index.name in tiling.whole]
+        self.whole = [index for index in self.axes if index not in cluster.parallel and index.name in tiling.whole]
         self.values.reduce = self._reduce
         self.reductions = cluster.reductions
 
@@ -89,7 +83,7 @@ class _Lowering:
         self._tile(self.cluster.grid, cell, top, self._program)
 
         tiling = self.tiling
-        has_stages = not self.matrices and any(isinstance(each, Loop) for each in statements(top.body))
+        has_stages = not self.cluster.factors and any(isinstance(each, Loop) for each in statements(top.body))
         stages = self._argument(tiling.stages) if has_stages else tiling.stages
         body, used = tidy(top.body, values.spec_names)
         used |= {each for each in (*self.blocks.values(), stages) if isinstance(each, Var)}
@@ -116,6 +110,8 @@ class _Lowering:
             tiling.warps,
             stages,
             self.matrices,
+            factors_of(self.cluster),
+            self.cluster.pairs is not None,
             may_fuse(values.exact),
             tuple(values.positions),
             values.variant.is_late,
@@ -149,11 +145,8 @@ class _Lowering:
     def _tile(self, indices: Sequence[Index], number: Expr, scope: Scope, visit: Visit) -> None:
         """Binds the indices to the lanes of tile `number`."""
         ordered = [index for index in self.axes if index in indices]
-        counts = [tile_count([index], self.tiling) for index in ordered]
-        inner = zip(ordered[1:], counts[1:], strict=True)
-        radices = [*counts[:1], *(self.values.as_divisor(n, number, scope, f"{i.name}_tiles") for i, n in inner)]
         starts = {}
-        for index, digit in zip(ordered, digits(number, radices), strict=True):
+        for index, digit in zip(ordered, self._digits(ordered, number, scope), strict=True):
             block = self.blocks.get(index, 1)
             digit = digit if self.values.fits(index.extent) else widen(digit)
             starts[index] = digit if is_one(block) else ZERO if digit is ZERO else digit * block
@@ -162,7 +155,7 @@ class _Lowering:
             unit in starts
             and unit in self.blocks
             and self.profile.flat
-            and not self.matrices
+            and not (self.matrices or self.cluster.pairs)
             and (self.cluster.part is None or unit in self.cluster.swept)
             and self.values.instance.may_end_within_a_vector(unit, self.profile.vector)
         )
@@ -181,6 +174,13 @@ class _Lowering:
         self.values.suffix = ""
         is_full = start + self.blocks[unit] <= self.values.of(unit.extent, scope)
         scope.body.append(Branch(is_full, tuple(full.body), tuple(tail.body)))
+
+    def _digits(self, indices: Sequence[Index], number: Expr, scope: Scope) -> list[Expr]:
+        """Which tile along each of the indices has that number."""
+        counts = [tile_count([index], self.tiling) for index in indices]
+        inner = zip(indices[1:], counts[1:], strict=True)
+        radices = [*counts[:1], *(self.values.as_divisor(n, number, scope, f"{i.name}_tiles") for i, n in inner)]
+        return digits(number, radices)
 
     def _position(self, wish: str, index: Index, value: Expr, scope: Scope) -> Expr:
         """A variable for a value that is known to lie in the index's range."""

@@ -64,7 +64,7 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool | None, unit: In
         return "param_pow"
     if node.function == "log1p" and not exact and interval(node.args[0]).within(0, 1):
         return f"{prefix}log1p_unit"
-    return f"{prefix}exp" if node.function == "exp" else node.function
+    return f"{prefix}{node.function}" if node.function in ("exp", "exp2") else node.function
 
 
 def _division(top: Expr, by: Expr, *, exact: bool, unit: Index | None) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from codegen.ir.nodes import TRUE, Const, Expr, Index, Load, Reduce, args_of, select
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import substitute
-from codegen.schedule.cluster import Product
+from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.late import Late
 from codegen.tiles.accumulators import Accumulator
-from codegen.tiles.kernel import Dot, Kernel, Matrices, Read, statements, variables_read
+from codegen.tiles.kernel import Dot, Factors, Kernel, Matrices, Read, statements, variables_read
 from codegen.tiles.values import Scope, Values
 
 
@@ -25,9 +25,13 @@ def matrices_of(product: Product | None) -> tuple[Matrices | None, dict[Index, l
     right = twin(product.k, "right"), twin(product.n, "right")
     twins = {product.m: [left[0]], product.n: [right[1]], product.k: [left[1], right[0]]}
     units = frozenset([left[product.along_k[0]], right[not product.along_k[1]]])
-    dtype = product.dtype if isinstance(product.dtype, str) else None
-    tf32 = product.tf32 if isinstance(product.tf32, bool) else None
-    return Matrices(left, right, (product.m, product.n), units, dtype, tf32), twins
+    return Matrices(left, right, (product.m, product.n), units), twins
+
+
+def factors_of(cluster: Cluster) -> Factors | None:
+    if (types := cluster.factors) is None:
+        return None
+    return Factors(types.dtype if isinstance(types.dtype, str) else None, types.tf32 if isinstance(types.tf32, bool) else None)
 
 
 class DotAccumulator(Accumulator):
@@ -46,7 +50,7 @@ class DotAccumulator(Accumulator):
         left = simplify(substitute(left, dict(zip((m, k), self.matrices.left, strict=True))))
         right = simplify(substitute(right, dict(zip((k, n), self.matrices.right, strict=True))))
         factors = self._factor(left, self.matrices.left[1], scope), self._factor(right, self.matrices.right[0], scope)
-        scope.body.append(Dot(self.total, *factors))
+        scope.body.append(Dot(self.total, *factors, self.matrices.left, self.matrices.right, self.total))
 
     def _factor(self, factor: Expr, k: Index, scope: Scope) -> Expr:
         """Past the end of k it is 0."""
@@ -62,9 +66,8 @@ class DotAccumulator(Accumulator):
 
 def plain_factors(kernel: Kernel) -> dict[Expr, Read]:
     """The factors that are whole tiles read in the product's type in each turn, and used for nothing else."""
-    assert kernel.matrices
-    matrices, body = kernel.matrices, list(statements(kernel.body))
+    body = list(statements(kernel.body))
     uses = Counter(var for statement in body for var in variables_read(statement))
-    factors = {factor for each in body if isinstance(each, Dot) for factor in (each.left, each.right)}
-    reads = [each for each in body if isinstance(each, Read) and each.var in factors and uses[each.var] == 1]
-    return {each.var: each for each in reads if each.access.pointer.dtype == matrices.dtype and len(each.var.axes) == 2}
+    factors = Counter(factor for each in body if isinstance(each, Dot) for factor in (each.left, each.right))
+    reads = [each for each in body if isinstance(each, Read) and uses[each.var] == factors[each.var] and len(each.var.axes) == 2]
+    return {each.var: each for each in reads if kernel.factors and each.access.pointer.dtype == kernel.factors.dtype}

@@ -13,6 +13,7 @@ from codegen.ir.walk import replace as replace_nodes
 from codegen.tiles.integers import is_cut
 from codegen.tiles.kernel import (
     Branch,
+    Dot,
     Lanes,
     Let,
     Loop,
@@ -106,7 +107,7 @@ def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
             result[position] = None
         values = {var: value for var, (_, value) in taken.items()}
         statement = map_expressions(statement, partial(replace_nodes, nodes=values)) if values else statement
-        if isinstance(statement, Update):
+        if isinstance(statement, Update | Dot):
             waiting = {var: entry for var, entry in waiting.items() if statement.var not in find(Var, entry[1])}
         elif isinstance(statement, Let) and statement.var in once and _can_be_inlined(statement):
             waiting[statement.var] = (len(result), statement.value)

@@ -43,9 +43,14 @@ class Scope:
     masks: dict[Index, Expr] = field(default_factory=dict)  # of the indices bound here: which lanes are real
     known: dict[Expr, Expr] = field(default_factory=dict)
     body: list[Statement] = field(default_factory=list)
+    given: tuple[Expr, ...] = ()  # tests that hold for all of its lanes
 
     def home(self, indices: frozenset[Index]) -> Scope:
         return self if self.parent is None or not indices.isdisjoint(self.masks) else self.parent.home(indices)
+
+    def binds(self, indices: frozenset[Index]) -> bool:
+        rest = indices - self.masks.keys()
+        return not rest or (self.parent is not None and self.parent.binds(rest))
 
     def mask(self, indices: frozenset[Index]) -> Expr:
         own = [mask for index, mask in self.masks.items() if index in indices]
@@ -69,7 +74,7 @@ class Values:
         self.memory, self.variant = memory.actual, memory.variant
         self.labels, self.unit, self.target = labels, unit, target
         self.exact = exact_nodes(cluster)
-        self.real = "float32" if cluster.product else self.variant.real
+        self.real = "float32" if cluster.factors else self.variant.real
         self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
         self.scalars: dict[Expr, Scalar] = {}
@@ -108,6 +113,8 @@ class Values:
         """A variable or a literal that holds the node's value."""
         if isinstance(node, Const):
             return node
+        if node in scope.known:  # in a loop, a maximum so far may stand for the whole one
+            return scope.known[node]
         scope = scope.home(node.free)
         if node not in scope.known:
             if isinstance(node, Reduce):
@@ -210,6 +217,7 @@ class Values:
 
     def condition(self, tests: list[Expr], indices: frozenset[Index], scope: Scope) -> Expr:
         """The tests, and that the lanes of these indices are real."""
+        tests = [test for test in tests if test not in scope.given]
         parts = [*conjuncts(scope.mask(indices)), *(self.of(test, scope) for test in _regrouped(tests, scope))]
         mask = all_of(sorted(parts, key=lambda part: len(part.free)))
         home = scope.home(indices.union(*(test.free for test in tests)))

@@ -145,10 +145,10 @@ class CudaPrinter(CLikePrinter):
     def _pipelined(self, pipelined: Pipelined) -> list[str]:
         """The loop runs on until the last stage is drained."""
         kernel, matrices, loop = self.kernel, self.kernel.matrices, pipelined.loop
-        assert matrices
+        assert matrices and kernel.factors
         (m, n), k = (kernel.blocks[axis] for axis in matrices.result), kernel.blocks[matrices.left[1]]
         along_k = [str(axis in matrices.unit_axes).lower() for axis in (matrices.left[1], matrices.right[0])]
-        kind = "Operand<Float>" if matrices.dtype is None else self._element_type(matrices.dtype)
+        kind = "Operand<Float>" if kernel.factors.dtype is None else self._element_type(kernel.factors.dtype)
         stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
         shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps), stages]))
         name, step = self.name(loop.var), self.text(loop.step)

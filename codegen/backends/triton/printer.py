@@ -92,10 +92,10 @@ class TritonPrinter(ExpressionPrinter):
         self.real = f"tl.{kernel.real}" if kernel.real else self.name(REAL)
         self.index = self.name(INDEX) if kernel.is_late else "tl.int32"
         self.tiles = [list(kernel.blocks)]
-        self.as_read: set[Expr] = set()  # factors that go to the tensor cores in the type that they were read in
         if matrices := kernel.matrices:
             self.tiles = [list(axes) for axes in (matrices.left, matrices.right, matrices.result)]
-            self.as_read = set(plain_factors(kernel))
+        self.as_read = set(plain_factors(kernel))  # they go to the tensor cores in the type that they were read in
+        self.frame: list[Index] = []  # the axes of the value that is being printed
 
     def source(self) -> KernelSource:
         kernel = self.kernel
@@ -103,11 +103,17 @@ class TritonPrinter(ExpressionPrinter):
         body = [*(f"# {line}" for line in kernel.comment), *self._prologue(), *self._block(kernel.body)]
         options = {
             "num_warps": kernel.warps,
-            "num_stages": kernel.stages if kernel.matrices else 1,
+            "num_stages": kernel.stages if kernel.factors else 1,
             "enable_fp_fusion": kernel.may_fuse,
         }
         text = "\n".join(["@triton.jit", *head, *indent(body, 4)])
         return KernelSource(kernel, kernel.name, text, times(kernel.warps, WARP), options)
+
+    def text(self, node: Expr, level: int = 0, parent: Form | None = None) -> str:
+        text = super().text(node, level, parent)
+        if isinstance(node, Var) and self.kernel.has_own_layouts and frozenset() < node.axes < set(self.frame):
+            return f"{text}[{', '.join(':' if index in node.axes else 'None' for index in self.frame)}]"
+        return text
 
     def literal(self, node: Const, parent: Form | None) -> str:
         if node.type == Type.INT and 2**31 <= node.value < 2**32:
@@ -206,6 +212,7 @@ class TritonPrinter(ExpressionPrinter):
         while rest:
             sums = _sums_at_once(rest)
             sums = sums if sums and (sums[0].var.axes or len(self.kernel.blocks) == 1) else []
+            sums = [] if self.kernel.has_own_layouts else sums
             lines += self._sums(sums) if len(sums) > 1 else self._statement(rest[0])
             del rest[: max(len(sums), 1)]
         return lines or ["pass"]
@@ -217,6 +224,7 @@ class TritonPrinter(ExpressionPrinter):
         return [f"{names} = tl.reduce(({values}), {along})"]
 
     def _statement(self, statement: Statement) -> Iterable[str]:
+        self.frame = self._tile_with(statement.axes if isinstance(statement, Write) else getattr(statement, "var", ZERO).free)
         match statement:
             case Update(var, Apply(function="add", args=(old, value))) if old is var:
                 return [f"{self.name(var)} += {self._as_wide_as(var, value)}"]
@@ -253,6 +261,8 @@ class TritonPrinter(ExpressionPrinter):
         )
 
     def _tile_with(self, axes: Iterable[Index]) -> list[Index]:
+        if self.kernel.has_own_layouts:
+            return [index for index in self.kernel.blocks if index in set(axes)]
         return next(tile for tile in self.tiles if set(axes) <= set(tile))
 
     def _shape(self, axes: frozenset[Index]) -> str:
@@ -318,7 +328,7 @@ class TritonPrinter(ExpressionPrinter):
             for loop in loops
         ]
         passes = [each for each in reads if each]
-        if len(passes) < 2 or not any(access in each for each in passes):
+        if len(passes) < 2 or self.kernel.has_own_layouts or not any(access in each for each in passes):
             return ""
         return f', eviction_policy="evict_{"first" if access in passes[-1] else "last"}"'
 
@@ -337,39 +347,42 @@ class TritonPrinter(ExpressionPrinter):
     def _collapse(self, collapse: Collapse) -> str:
         value, function = collapse.value, collapse.function
         whole = collapse.axes | value.free
+        self.frame = self._tile_with(whole)
         text = self.text(value) if whole == value.free else self._filled(whole, value, self._dtype(collapse.var))
-        positions = [at for at, index in enumerate(self.kernel.blocks) if index in collapse.axes]
+        positions = [at for at, index in enumerate(self.frame) if index in collapse.axes]
         # tl.max and tl.min drop NaN.
         builtin = "sum" if function == "add" else function if value.type == Type.INT and function != "mul" else None
         combiner = {"mul": "multiply", "max": "maximum", "min": "minimum"}.get(function)
         for axis in reversed(positions) if collapse.var.axes else [None]:
-            keep = "" if axis is None else ", keep_dims=True"
+            keep = "" if axis is None or self.kernel.has_own_layouts else ", keep_dims=True"
             along = "" if axis is None else f", {axis}"
             text = f"tl.{builtin}({text}{along}{keep})" if builtin else f"tl.reduce({text}, {axis}, {combiner}{keep})"
         return text
 
     def _dot(self, dot: Dot) -> str:
-        matrices = self.kernel.matrices
-        assert matrices
-        half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == matrices.dtype), None)
-        dtype = f"{half}.dtype.element_ty" if matrices.dtype else self.name(FLOAT)
-        factors = []
-        for value, axes in ((dot.left, frozenset(matrices.left)), (dot.right, frozenset(matrices.right))):
-            is_ready = (value in self.as_read and matrices.dtype is not None) or matrices.dtype == "float32"
+        types = self.kernel.factors
+        assert types
+        half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == types.dtype), None)
+        dtype = f"{half}.dtype.element_ty" if half and types.dtype else f"tl.{types.dtype}" if types.dtype else self.name(FLOAT)
+        onto, factors = [] if dot.onto is None else [self.text(dot.onto)], []
+        for value, axes in ((dot.left, dot.left_axes), (dot.right, dot.right_axes)):
+            is_ready = (value in self.as_read and types.dtype is not None) or types.dtype == "float32"
+            self.frame = self._tile_with(axes)
             text = (
                 self.text(value, 0 if is_ready else ATOM)
-                if value.free == axes
-                else f"({self._filled(axes, value, self.real)})"
+                if value.free == set(axes)
+                else f"({self._filled(frozenset(axes), value, self.real)})"
             )
             if self._has_a_test_of_data(value):
                 # Triton would move the change of layout up to that bool, and then fail. It moves nothing past a sum.
                 text = f"tl.sum(({text})[:, :, None], 2)"
-            factors.append(text if is_ready else f"{text}.to({dtype})")
+            text = text if is_ready else f"{text}.to({dtype})"
+            factors.append(text if tuple(self.frame) == axes else f"tl.trans({text})")
         # Six products of bfloat16 pieces keep float32's accuracy.
-        precision = '"tf32"' if matrices.tf32 else '"bf16x6"'
-        precision = f'"tf32" if {self.name(TF32)} else {precision}' if matrices.tf32 is None else precision
-        option = f", input_precision={precision}" * (matrices.dtype not in HALVES)
-        return f"tl.dot({', '.join(factors)}, {self.name(dot.var)}{option})"
+        precision = '"tf32"' if types.tf32 else '"bf16x6"'
+        precision = f'"tf32" if {self.name(TF32)} else {precision}' if types.tf32 is None else precision
+        option = f", input_precision={precision}" * (types.dtype not in HALVES)
+        return f"tl.dot({', '.join([*factors, *onto])}{option})"
 
     def _has_a_test_of_data(self, factor: Expr) -> bool:
         """Whether it selects by a whole tile of bools or integers that was read from memory."""
@@ -397,6 +410,6 @@ class TritonPrinter(ExpressionPrinter):
         stop = f"tl.max({self.text(loop.stop)})" if loop.stop.free else self.text(loop.stop)
         bounds = [self.text(loop.start), stop, *([] if loop.step is ONE else [self.text(loop.step)])]
         is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
-        if not is_one(self.kernel.stages) and is_innermost and not self.kernel.matrices:
+        if not is_one(self.kernel.stages) and is_innermost and not self.kernel.factors:
             return f"tl.range({', '.join(bounds)}, num_stages={self.text(lift(self.kernel.stages))})"
         return f"range({', '.join(bounds)})"

@@ -1,0 +1,343 @@
+"""Bringing the reductions of pairwise values into a form that one pass over the pairs can compute.
+
+- A select of a reduction's neutral value becomes a filter.
+- A factor that does not vary with a sum's index moves out of it.
+- In `exp(z - r)`, where `r` waits for another pass, the maximum of `z` takes the place of `r`, and the difference moves
+  out. A pass can then use the largest value so far, and rescale its sum when that grows.
+
+So a normalised sum is a plain sum times a number for each row. The gradient of that number is a sum along the result,
+and needs no pass over the pairs.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+from codegen.algebra.pairs import (
+    Sides,
+    is_pick,
+    is_whole_read,
+    may_have_pairs,
+    pairwise_sums,
+    pointwise_values,
+    sides_of,
+    with_ranges_as_filters,
+)
+from codegen.algebra.shifts import leaves_outputs_alone
+from codegen.algebra.terms import NOTHING, Term, given, same_test, summands, term_of, total
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, select
+from codegen.ir.op import Definition, Op, written_out
+from codegen.ir.primitives import apply
+from codegen.ir.reductions import Lifter, as_shift, is_real_reduction, lift_reductions, names_in, not_empty
+from codegen.ir.simplify import simplify
+from codegen.ir.spans import exists
+from codegen.ir.walk import all_of, conjuncts, find, loads_in, reductions_in, rewrite, substitute, tensors_read
+
+_LN_2, _LOG2_E = Const(math.log(2)), Const(1 / math.log(2))
+
+
+def forward_in_folds(op: Op) -> Op:
+    """The op with its reductions lifted, and rewritten if it has pairwise values. Every name keeps its value."""
+    lifted = lift_reductions(with_ranges_as_filters(op)) if may_have_pairs(op) else None
+    if lifted is None or not (sums := pairwise_sums(lifted)):
+        return lift_reductions(op)
+    rewriter = _Rewriter(lifted, sums, flat=_flat_values(lifted, sums))
+    for each in lifted.definitions:
+        rewriter.add(each)
+    return rewriter.result()
+
+
+def backward_in_folds(backward: Op, forward: Op) -> Op:
+    """`backward` is the gradient of what `forward_in_folds` gave."""
+    lifted, known = lift_reductions(backward), {each.name for each in forward.definitions}
+    rewriter = _Rewriter(lifted, {}, is_backward=True)
+    shapes = [each.shape for each in forward.definitions if each.name in forward.pairwise]
+    for each in lifted.definitions:
+        is_candidate = each.name in forward.pairwise if each.name in known else each.shape in shapes
+        if is_candidate and not rewriter.reads_pairs(each.value) and (sides := sides_of(each.value)):
+            rewriter.sums[each.name] = sides
+        rewriter.keep(each) if each.name in known else rewriter.add(each)
+    return rewriter.result()
+
+
+def _flat_values(op: Op, sums: Collection[str]) -> set[str]:
+    """The maxima of pairwise values that no gradient reaches, and the values made of them that it need not reach."""
+    pointwise, peaks, flat = pointwise_values(op.definitions), dict[str, Definition](), set[str]()
+    for each in op.definitions:
+        read = tensors_read(written_out(each.value, pointwise))
+        is_peak = isinstance(each.value, Reduce) and each.value.kind == "max" and not read.isdisjoint(sums)
+        if is_peak or (each.name in pointwise and read & peaks.keys() and read.isdisjoint(sums)):
+            peaks |= {each.name: each} if each.value.type == Type.FLOAT else {}
+    for name, each in reversed(peaks.items()):
+        if leaves_outputs_alone(op, each):
+            flat.add(name)
+            op = replace(op, definitions=tuple(_detached(d) if d.name == name else d for d in op.definitions))
+    return flat
+
+
+def _detached(definition: Definition) -> Definition:
+    return replace(definition, value=apply("detach", definition.value))
+
+
+class _Rewriter:
+    def __init__(self, op: Op, sums: Mapping[str, Sides], flat: Collection[str] = (), is_backward: bool = False) -> None:
+        self.op, self.flat, self.is_backward = op, flat, is_backward
+        self.lifter = Lifter(names_in(op))
+        self.sums = dict(sums)  # the pairwise reductions
+        self.spread: dict[str, Sides] = {}  # the pointwise values of those, which are pairwise too
+        self.totals: set[str] = set()  # what waits for a pass over the pairs
+        self.known: dict[str, Definition] = {}
+        self.alike: dict[Expr, Definition] = {}  # by their values, with the indices numbered
+        self.peaks: list[Definition] = []
+
+    def result(self) -> Op:
+        return replace(self.op, definitions=tuple(self.known.values()), pairwise=frozenset({*self.sums, *self.spread}))
+
+    def reads_pairs(self, value: Expr) -> bool:
+        return any(load.tensor in self.sums or load.tensor in self.spread for load in loads_in(value))
+
+    def add(self, each: Definition) -> None:
+        each = each.map(lambda expr: self._lifted(rewrite(expr, self._picked), each))
+        root = each.value
+        if each.name in self.sums:
+            del self.sums[each.name]
+            each = replace(each, value=self._pairwise_sum(each))
+        elif isinstance(root, Reduce) and not each.scatters and self.reads_pairs(root):
+            each = replace(each, value=self._fold(each, root))
+        elif each.name in self.flat:
+            each = _detached(each)
+        if each.name not in self.known:
+            self.keep(each)
+
+    def keep(self, each: Definition) -> None:
+        self.known[each.name] = each
+        whole = [sides for load in loads_in(each.value) if (sides := self._sides_read(load))]
+        if whole and not each.scatters and not reductions_in(each.value):
+            self.spread[each.name] = whole[0]
+        elif any(self.reads_pairs(expr) or tensors_read(expr) & self.totals for expr in each.expressions):
+            self.totals.add(each.name)
+
+    def _define(self, wish: str, value: Expr, order: Sequence[Index], is_sum: bool = False) -> Load:
+        """A read of a definition with that value, which is new unless there is one."""
+        indices = tuple(index for index in dict.fromkeys(order) if index in value.free)
+        own = value.indices if isinstance(value, Reduce) else ()
+        numbers: dict[Index, Expr] = {index: Index(f"#{at}", index.extent) for at, index in enumerate((*indices, *own))}
+        key = value.with_children([substitute(child, numbers) for child in value.children])
+        if key not in self.alike:
+            name = wish if wish in self.lifter.taken - self.known.keys() and is_sum else self.lifter.name(wish)
+            self.alike[key] = Definition(name, indices, value)
+            self.keep(self.alike[key])
+            if is_sum and (sides := sides_of(value)):
+                self.sums[name] = sides
+        return Load(self.alike[key].name, indices, value.type)
+
+    def _lifted(self, value: Expr, owner: Definition, indices: Sequence[Index] = ()) -> Expr:
+        order = [*owner.indices, *indices, *(index for scatter in owner.scatters for index in scatter.indices)]
+        is_root = isinstance(value, Reduce) and isinstance(owner.value, Reduce) and value.indices == owner.value.indices
+        value = self.lifter.lift(value, owner.name, order, keep_root=is_root and not indices)
+        while self.lifter.definitions:
+            self.keep(self.lifter.definitions.pop(0))
+        return value
+
+    def _sides_read(self, load: Load) -> Sides | None:
+        """In the reader's indices, if it takes whole tiles of a pairwise value."""
+        sides = self.sums.get(load.tensor) or self.spread.get(load.tensor)
+        if sides is None or not is_whole_read(load, source := self.known[load.tensor], sides):
+            return None
+        places = dict(zip(source.indices, load.subscripts, strict=True))
+        return Sides(*(frozenset().union(*(places[index].free for index in side)) for side in sides))
+
+    def _value_of(self, load: Load) -> Expr:
+        return written_out(load, {load.tensor: self.known[load.tensor]})
+
+    def _picked(self, node: Expr) -> Expr:
+        """A few of the pairs are computed on their own."""
+        is_pairwise = isinstance(node, Load) and (node.tensor in self.sums or node.tensor in self.spread)
+        return rewrite(self._value_of(node), self._picked) if isinstance(node, Load) and is_pairwise and is_pick(node) else node
+
+    def _opened(self, value: Expr, indices: Collection[Index]) -> Expr:
+        """With the temporaries written out that hide a reduction's tests or factors."""
+
+        def opened(node: Expr) -> Expr:
+            source = self.known.get(node.tensor) if isinstance(node, Load) else None
+            if source is None or source.scatters or reductions_in(source.value):
+                return node
+            assert isinstance(node, Load)
+            if node.tensor in self.spread:
+                return rewrite(self._value_of(node), opened) if self._sides_read(node) else node
+            inner = self._value_of(node)
+            full = self._term(inner).split(lambda factor: factor.free == inner.free)[0]
+            is_scaled = len(full.above) == 1 and not full.below and isinstance(full.above[0], Load)
+            is_mask = Const(-math.inf) in args_of(inner, "select")[1:]
+            is_open = node.type == Type.BOOL or is_mask or (is_scaled and not node.free.isdisjoint(indices))
+            return rewrite(inner, opened) if is_open else node
+
+        return rewrite(value, opened)
+
+    def _term(self, value: Expr) -> Term:
+        """An operand's own zeros, as from `pad`, are numbers and no tests. Those of a gradient's whole rows are tests."""
+
+        def opens(node: Expr) -> bool:
+            tests = [test for test in conjuncts(node.children[0]) if not self._is_idle(test, node.children[1])]
+            return self.reads_pairs(node) or (self.is_backward and all(test.free < node.free for test in tests))
+
+        term = term_of(value, opens)
+        return replace(term, tests=tuple(test for test in term.tests if not self._is_idle(test, term.value)))
+
+    def _is_idle(self, test: Expr, value: Expr) -> bool:
+        """Whether it only asks if an upstream gradient, which is a factor of the value, is 0."""
+        tested, zero = args_of(test, "ne") or (test, test)
+        is_upstream = isinstance(tested, Load) and any(t.upstream and t.name == tested.tensor for t in self.op.inputs)
+        return zero is NOTHING and is_upstream and tested in term_of(value).above
+
+    def _named(self, wish: str, factors: Term, order: Sequence[Index]) -> Expr:
+        """Each side of a product has a name, so that its gradient is one sum."""
+        return value if isinstance(value := factors.value, Load) or value.on_host else self._define(wish, value, order)
+
+    def _pairwise_sum(self, each: Definition) -> Expr:
+        root = each.value
+        assert isinstance(root, Reduce)
+        order, varies = (*each.indices, *root.indices), _varies_with(root.indices)
+        term = self._term(self._opened(root.body, root.indices))
+        tests = [*conjuncts(simplify(self._opened(root.where, root.indices))), *term.tests]
+        inner, outer = term.split(varies)
+        body = written_out(inner.value, pointwise_values(self.known.values()))
+        if sides := sides_of(replace(root, body=inner.value, where=TRUE)):
+            left, right = inner.split(lambda factor: factor.free.isdisjoint(sides.right))
+            if left and right and right.value.free.isdisjoint(sides.left):
+                body = self._named(f"{each.name}_left", left, order) * self._named(f"{each.name}_right", right, order)
+        summed = replace(root, body=body, where=all_of(filter(varies, tests)))
+        if sides_of(summed) is None:
+            summed, outer, tests = replace(root, body=written_out(root.body, pointwise_values(self.known.values()))), Term(), []
+        outside = all_of(test for test in tests if not varies(test))
+        is_whole = not outer and outside is TRUE
+        value: Expr = self._define(each.name if is_whole else f"{_stem(each)}_raw", summed, order, is_sum=True)
+        if outer:  # a gradient's condition says already that its sums have terms
+            value = value * _or_nothing(TRUE if self.is_backward else not_empty(root.indices), outer.value)
+        return _or_nothing(outside, value)
+
+    def _fold(self, each: Definition, root: Reduce) -> Expr:
+        if not all(index.extent.on_host for index in root.indices) or not is_real_reduction(root):
+            return root
+        body, where = (self._opened(part, root.indices) for part in (root.body, root.where))
+        tests = conjuncts(simplify(where))
+        if root.kind == "sum" and root.type == Type.FLOAT:
+            return self._sum(each, root, given(body, tests), tests)
+        neutral = Const(math.inf if root.kind == "min" else -math.inf)
+        while root.kind in ("max", "min") and (found := _unless(given(body, tests), neutral)):
+            tests += found
+        root = replace(root, body=given(body, tests), where=all_of(tests))
+        if each.name not in self.flat:
+            return root
+        exponent, rate = _in_its_base(total(summands(root.body)))
+        self.peaks.append(self.known[(top := self._define("peak", replace(root, body=exponent), each.indices)).tensor])
+        return apply("detach", top if rate is None else top * rate)
+
+    def _sum(self, each: Definition, root: Reduce, body: Expr, tests: list[Expr]) -> Expr:
+        order, varies = (*each.indices, *root.indices), _varies_with(root.indices)
+        while (term := self._term(body)).tests:
+            tests = [*tests, *term.tests]
+            body = given(term.value, tests)
+        outside = [test for test in tests if not varies(test) and (test.on_host or (tensors_read(test) & self.totals and not self.is_backward))]
+        where = all_of(test for test in tests if test not in outside)
+        inner, outer = term.split(varies)
+        factors = []
+        for factor in inner.above:
+            weight, correction = (factor, Term()) if self.is_backward else self._with_a_peak(factor, root, where, each)
+            factors.append(weight)
+            outer *= correction
+        inner = replace(inner, above=tuple(factors))
+        axes = frozenset().union(*(load.free for load in loads_in(inner.value) if self.reads_pairs(load)))
+        weights, values = inner.split(lambda factor: factor.free <= axes)
+        body = inner.value
+        if values and not self.reads_pairs(values.value):
+            named = weights.value if self.is_backward else self._named("weight", weights, order)
+            body = named * self._named(f"{_stem(each)}_value", values, order)
+        summed = replace(root, body=body, where=where)
+        if not outer and not outside:
+            return summed
+        result: Expr = self._define(f"{_stem(each)}_raw", summed, order)
+        if outer:
+            # With no terms the sum is 0, whatever its factor is.
+            is_safe = isinstance(outer.value, Const) and math.isfinite(outer.value.value)
+            has_terms = TRUE if is_safe else self._lifted(exists(where, root.indices), each, root.indices)
+            result = result * self._named(f"{_stem(each)}_scale", Term((_or_nothing(has_terms, outer.value),)), order)
+        return _or_nothing(all_of(outside), result)
+
+    def _with_a_peak(self, factor: Expr, root: Reduce, where: Expr, owner: Definition) -> tuple[Expr, Term]:
+        """The factor as a weight that waits for no other pass, and what that leaves to multiply the sum by."""
+        if not (isinstance(factor, Apply) and factor.function in ("exp", "exp2") and self.reads_pairs(factor)):
+            return factor, Term()
+        terms = summands(factor.args[0] if factor.function == "exp" else factor.args[0] * _LN_2)
+        moving, fixed = ([t for t in terms if _varies_with(root.indices)(t.value) == wanted] for wanted in (True, False))
+        if not moving or tensors_read(total(moving)) & self.totals or not tensors_read(total(fixed)) & self.totals:
+            return factor, Term()
+        # A maximum may have been taken with the row's own terms, such as a bias.
+        own = [term for term in terms if not tensors_read(term.value) & self.totals]
+        shift = [term for term in terms if term not in own]
+        exponent, rate = _in_its_base(total(own))
+        order = (*owner.indices, *root.indices)
+        top = self._peak(Reduce("max", root.indices, exponent, where), owner)
+        shifted = exponent - self._define("shift", apply("detach", as_shift(top)), order)
+        weight = self._define("weight", apply("exp" if rate is None else "exp2", shifted), order)
+        level = apply("detach", top if rate is None else top * rate)
+        negated = (Term((Const(-1.0),)) * shift[0]).value
+        if len(shift) == 1 and self._resolved(negated) is self._resolved(level):
+            return weight, Term((select(eq(top, -math.inf), math.nan, 1.0),))
+        return weight, Term((apply("exp", level + total(shift)),))
+
+    def _peak(self, wanted: Reduce, owner: Definition) -> Load:
+        """A maximum of the same values over the same terms, or over more."""
+        tests = set(map(same_test, conjuncts(wanted.where)))
+        for peak in self.peaks:
+            found = peak.value
+            assert isinstance(found, Reduce)
+            mine, theirs = ([load for load in loads_in(each.body) if load.tensor in self.sums][:1] for each in (wanted, found))
+            pairs = [pair for a, b in zip(theirs, mine, strict=False) for pair in zip(a.subscripts, b.subscripts, strict=False)]
+            places = {a: b for a, b in pairs if isinstance(a, Index)}
+            has_axes = tuple(places.get(index) for index in found.indices) == wanted.indices and places.keys() >= {*peak.indices}
+            if has_axes and substitute(found.body, places) is wanted.body:
+                if {same_test(substitute(test, places)) for test in conjuncts(found.where)} <= tests:
+                    return Load(peak.name, tuple(places[index] for index in peak.indices), Type.FLOAT)
+        top = self._define("peak", wanted, owner.indices)
+        self.peaks.append(self.known[top.tensor])
+        return top
+
+    def _resolved(self, value: Expr) -> Expr:
+        """Through copies and `detach`."""
+        if inner := args_of(value, "detach"):
+            return self._resolved(inner[0])
+        source = self.known.get(value.tensor) if isinstance(value, Load) else None
+        if isinstance(value, Load) and source and not source.scatters and not reductions_in(source.value):
+            return self._resolved(self._value_of(value))
+        return Term(term_of(value).above, term_of(value).below).value if not isinstance(value, Load) else value
+
+
+def _stem(definition: Definition) -> str:
+    return definition.name.removesuffix("_sum")
+
+
+def _varies_with(indices: Collection[Index]) -> Callable[[Expr], bool]:
+    return lambda value: not value.free.isdisjoint(indices)
+
+
+def _or_nothing(test: Expr, value: Expr) -> Expr:
+    return value if test is TRUE else select(test, value, NOTHING)
+
+
+def _unless(value: Expr, infinity: Const) -> list[Expr]:
+    """Tests where the value is that infinity unless they hold."""
+    test, kept, other = args_of(value, "select") or (TRUE, value, value)
+    return conjuncts(simplify(test if other is infinity else ~test)) if infinity in (kept, other) and test is not TRUE else []
+
+
+def _in_its_base(exponent: Expr) -> tuple[Expr, Expr | None]:
+    """A scaled value goes to base 2, where `exp2` needs no product of its own; then also the way back.
+
+    A sum does not: one that holds the lowest float, as a mask may, would overflow.
+    """
+    term = term_of(exponent)
+    is_scaled = any(factor.on_host for factor in (*term.above, *term.below))
+    if not is_scaled or any(node.function in ("add", "sub", "select") and not node.on_host and node.type == Type.FLOAT for node in find(Apply, exponent)):
+        return exponent, None
+    return (term * Term((_LOG2_E,))).value, _LN_2

@@ -1,0 +1,188 @@
+"""Finding pairwise values: a short reduction for each pair of rows of two tensors, such as a score or a distance.
+
+There are far more pairs than rows. So where only reductions read such a value, it is better computed again than stored.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from codegen.ir.inequalities import last_of
+from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Load, Reduce, Rule, Type
+from codegen.ir.op import Definition, Op, expressions_of, written_out
+from codegen.ir.polynomial import polynomial
+from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.reductions import is_real_reduction, is_tiny
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import all_of, find, fresh, loads_in, postorder, reductions_in, rewrite, substitute, tensors_read
+
+_LONGEST_WINDOW = 8  # of a literal range that is walked as it is
+
+
+class Sides(NamedTuple):
+    """The axes that only one tensor of a pair has, and those that only the other has."""
+
+    left: frozenset[Index]
+    right: frozenset[Index]
+
+    @property
+    def both(self) -> frozenset[Index]:
+        return self.left | self.right
+
+
+def sides_of(node: Expr) -> Sides | None:
+    """If the node is a reduction of pairs of rows."""
+    if not isinstance(node, Reduce) or node.kind != "sum" or node.type != Type.FLOAT or len(reductions_in(node)) > 1:
+        return None
+    width = node.indices[0]
+    if len(node.indices) > 1 or node.in_order or not all(index.extent.on_host for index in (width, *node.free)):
+        return None
+    rows = [load for load in loads_in(node) if width in load.free]
+    widest = max((load.free for load in rows), key=len, default=frozenset())
+    other = frozenset().union(*(load.free for load in rows if not load.free <= widest))
+    sides = Sides(widest - other, other - widest)
+    slides = any(width in at.free and at.free & sides.both for load in rows for at in load.subscripts)
+    is_apart = not any(load.free & sides.left and load.free & sides.right for load in rows)
+    return sides if is_apart and not slides and not any(all(map(is_tiny, side)) for side in sides) else None
+
+
+def pointwise_values(definitions: Iterable[Definition]) -> dict[str, Definition]:
+    """Those without a reduction or a scatter, each with the others written out in it."""
+    found: dict[str, Definition] = {}
+    for each in definitions:
+        if not each.scatters and not any(map(is_real_reduction, reductions_in(each.value))):
+            found[each.name] = replace(each, value=written_out(each.value, found))
+    return found
+
+
+def may_have_pairs(op: Op) -> bool:
+    """A quick test: one reduction reads another, whose term has two reads or a temporary with three axes."""
+    nodes = [node for node in find(Reduce, *expressions_of(op.definitions)) if is_real_reduction(node)]
+    return len(nodes) > 1 and any(len(node.free) > 1 and node.kind in ("sum", "mean") for node in nodes)
+
+
+def is_whole_read(load: Load, definition: Definition, sides: Sides) -> bool:
+    """Whether it takes tiles of the pairs as they lie."""
+    own = [at for at, index in zip(load.subscripts, definition.indices, strict=True) if index in sides.both]
+    others = [at for at, index in zip(load.subscripts, definition.indices, strict=True) if index not in sides.both]
+    is_plain = all(isinstance(at, Index) and at.extent.on_host for at in own) and len(set(own)) == len(own)
+    return is_plain and all(at.free.isdisjoint(own) for at in others)
+
+
+def is_pick(load: Load) -> bool:
+    """Whether it takes a few of the pairs, such as the diagonal."""
+    return len(load.free) < sum(not isinstance(at, Const) for at in load.subscripts)
+
+
+def pairwise_sums(op: Op) -> dict[str, Sides]:
+    """The definitions of a lifted op that are worth computing again. None of them reads another."""
+    pointwise, outputs = pointwise_values(op.definitions), {tensor.name for tensor in op.outputs}
+    roots = {each.name: each.map(lambda e: written_out(e, pointwise)) for each in op.definitions}
+    roots = {name: each for name, each in roots.items() if name in outputs or name not in pointwise}
+    ranked: dict[str, tuple[Sides, tuple[bool, bool]]] = {}
+    for name, each in roots.items():
+        if is_real_reduction(each.value) and not each.scatters and (sides := sides_of(each.value)):
+            readers = [other for other in roots.values() if name in tensors_read(*other.expressions)]
+            if readers and all(_reduces(reader, each, sides) for reader in readers):
+                ranked[name] = sides, (any(_is_weighed(reader.value, name) for reader in readers), _is_square(each, sides))
+    # What is neither weighed nor square is a layer's activation, which is no larger than its weights are.
+    best = max((rank for _, rank in ranked.values()), default=(False, False))
+    chosen: dict[str, Sides] = {}
+    for name, (sides, rank) in ranked.items():
+        if rank == best and any(rank) and tensors_read(roots[name].value).isdisjoint(chosen):
+            chosen[name] = sides
+    return {} if compares_with_a_total(list(roots.values()), chosen) else chosen
+
+
+def _reduces(reader: Definition, source: Definition, sides: Sides) -> bool:
+    """Whether the reader takes only a few of the pairs, or is a reduction along one of their sides."""
+    loads = [load for load in find(Load, *reader.expressions) if load.tensor == source.name and not is_pick(load)]
+    if not loads:
+        return True
+    root = reader.value
+    if reader.scatters or not isinstance(root, Reduce) or not all(index.extent.on_host for index in root.indices):
+        return False
+    along = [at for at, index in zip(loads[0].subscripts, source.indices, strict=True) if index in sides.both]
+    is_plain = len(loads) == 1 and len(reductions_in(root)) == 1 and is_whole_read(loads[0], source, sides)
+    return is_plain and not set(along).isdisjoint(root.indices)
+
+
+def _is_weighed(reader: Expr, name: str) -> bool:
+    """Whether the value goes into an exponential or an extreme, as scores and distances do."""
+    curves = [node for node in find(Apply, reader) if node.function in ("exp", "exp2")]
+    return (isinstance(reader, Reduce) and reader.kind in ("max", "min", "argmax")) or name in tensors_read(*curves)
+
+
+def _is_square(source: Definition, sides: Sides) -> bool:
+    """Whether both sides are data: they have an axis or an extent in common."""
+    extents = [{index.extent for index in side} for side in sides]
+    return sides.both < set(source.indices) or not extents[0].isdisjoint(extents[1])
+
+
+def compares_with_a_total(definitions: Sequence[Definition], pairwise: Iterable[str]) -> bool:
+    """Whether a pairwise value is tested against a reduction of it, for which it must come out bit for bit."""
+    pairs, totals = set(pairwise), set[str]()
+    for each in definitions:
+        for node in find(Apply, *each.expressions):
+            if node.function in PRIMITIVES and PRIMITIVES[node.function].rule == Rule.COMPARE:
+                a, b = (tensors_read(side) for side in node.args)
+                if (a & pairs and b & totals) or (a & totals and b & pairs):
+                    return True
+        read = tensors_read(*each.expressions)
+        if read & pairs and not is_real_reduction(each.value):
+            pairs.add(each.name)
+        elif read & (pairs | totals) and each.name not in pairs:
+            totals.add(each.name)
+    return False
+
+
+def with_ranges_as_filters(op: Op) -> Op:
+    """A range along one side of a pairwise value becomes that whole axis, with a filter."""
+    shapes = {name: tensor.shape for name, tensor in op.tensors.items()}
+    known: dict[str, Definition] = {}
+
+    def widen(node: Expr) -> Expr:
+        for at in range(len(node.indices)) if isinstance(node, Reduce) and node.kind not in ("argmax", "argmin") else ():
+            assert isinstance(node, Reduce)
+            wide = _over_the_axis(node, node.indices[at], shapes)
+            node = wide if wide is not None and _runs_along_pairs(wide, wide.indices[at], known) else node
+        return node
+
+    for each in op.definitions:
+        known[each.name], shapes[each.name] = each.map(lambda expr: rewrite(expr, widen)), each.shape
+    return replace(op, definitions=tuple(known.values()))
+
+
+def _over_the_axis(node: Reduce, index: Index, shapes: Mapping[str, Sequence[Expr]]) -> Reduce | None:
+    """By a read at `offset + index` under no select, which was proved to lie inside that axis."""
+    extent = simplify(index.extent)
+    if (isinstance(extent, Const) and extent.value <= _LONGEST_WINDOW) or any(index in i.extent.free for i in node.indices):
+        return None
+    sure = postorder(node.body, enter=lambda part: not (isinstance(part, Apply) and part.function == "select"))
+    for load in (each for each in sure if isinstance(each, Load)):
+        for subscript, length in zip(load.subscripts, shapes[load.tensor], strict=True):
+            offset = simplify(subscript - index) if index in subscript.free else index
+            if index in offset.free or not offset.free <= node.free or (offset is ZERO and extent.on_host):
+                continue
+            position = Index(fresh(index.name, {each.name for each in node.free}), length)
+            if any(each.name == position.name for each in node.indices if each is not index):
+                continue
+
+            def moved(part: Expr, position: Index = position, offset: Expr = offset) -> Expr:
+                return rewrite(substitute(part, {index: position - offset}), _with_plain_integers)
+
+            inside = simplify((position >= offset) & (position <= offset + last_of(index)))
+            indices = tuple(position if each is index else each for each in node.indices)
+            return replace(node, indices=indices, body=moved(node.body), where=all_of([inside, moved(node.where)]))
+    return None
+
+
+def _with_plain_integers(node: Expr) -> Expr:
+    return polynomial(node).expression() if isinstance(node, Apply) and node.function in ("add", "sub") and node.type == Type.INT else node
+
+
+def _runs_along_pairs(node: Reduce, index: Index, known: Mapping[str, Definition]) -> bool:
+    pointwise = pointwise_values(known.values())
+    body = written_out(written_out(node.body, pointwise), {n: d for n, d in known.items() if not d.scatters})
+    sums = [replace(each, kind="sum") for each in reductions_in(written_out(body, pointwise)) if each.kind in ("sum", "mean")]
+    return any((sides := sides_of(each)) is not None and index in sides.both for each in sums)

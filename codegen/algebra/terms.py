@@ -1,0 +1,114 @@
+"""A sum's term as tests and factors. Nothing here simplifies a float, since that would drop `detach` and move kinks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, mul
+
+from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Type, args_of
+from codegen.ir.simplify import simplify
+from codegen.ir.spans import margin_of
+from codegen.ir.walk import conjuncts, rewrite
+
+UNIT, NOTHING = Const(1.0), Const(0.0)
+
+
+@dataclass(frozen=True)
+class Term:
+    """The product of `above` over that of `below` where the tests hold, and else 0."""
+
+    above: tuple[Expr, ...] = ()
+    below: tuple[Expr, ...] = ()
+    tests: tuple[Expr, ...] = ()
+
+    def __mul__(self, other: Term) -> Term:
+        return Term(self.above + other.above, self.below + other.below, self.tests + other.tests)
+
+    def __bool__(self) -> bool:
+        return bool(self.above or self.below)
+
+    def split(self, chosen: Callable[[Expr], bool]) -> tuple[Term, Term]:
+        """The chosen factors, and the others. Neither has tests."""
+
+        def those(wanted: bool) -> Term:
+            return Term(*(tuple(each for each in side if chosen(each) == wanted) for side in (self.above, self.below)))
+
+        return those(True), those(False)
+
+    @property
+    def value(self) -> Expr:
+        """Without the tests. The host's numbers become one, and factors with few indices meet first."""
+        numbers, rest = self.split(lambda factor: factor.on_host)
+        number = numbers._quotient()
+        if not rest:
+            return number
+        if number in (UNIT, Const(-1.0)):
+            return rest._quotient() if number is UNIT else -rest._quotient()
+        return Term((*rest.above, number), rest.below)._quotient()
+
+    def _quotient(self) -> Expr:
+        top, by = (sorted(side, key=lambda each: (len(each.free), each.digest)) for side in (self.above, self.below))
+        widest = max((len(each.free) for each in by), default=-1)
+        first, later = ([each for each in top if (len(each.free) <= widest) == early] for early in (True, False))
+        quotient = [reduce(mul, first or [UNIT]) / reduce(mul, by)] if by else []
+        value = reduce(mul, [*quotient, *later] or [UNIT])
+        return simplify(value) if value.on_host else value
+
+
+def term_of(value: Expr, opens: Callable[[Expr], bool] = lambda select: False) -> Term:
+    """`opens` says which selects of 0 become tests."""
+    if not isinstance(value, Apply) or value.type != Type.FLOAT or value.on_host:
+        return Term(() if value is UNIT else (value,))
+    first, last = value.args[0], value.args[-1]
+    if value.function == "mul":
+        return term_of(first, opens) * term_of(last, opens)
+    if value.function == "div":
+        return term_of(first, opens) * Term((), (last,))
+    if value.function == "neg":
+        return term_of(first, opens) * Term((Const(-1.0),))
+    if value.function == "select" and NOTHING in value.args[1:] and opens(value):
+        test, kept = (first, value.args[1]) if last is NOTHING else (~first, last)
+        return Term(tests=tuple(conjuncts(simplify(test)))) * term_of(kept, opens)
+    return Term((value,))
+
+
+def summands(value: Expr) -> list[Term]:
+    """Factors with no index are multiplied into the sums that they scale."""
+    if parts := args_of(value, "add"):
+        return [*summands(parts[0]), *summands(parts[1])]
+    if parts := args_of(value, "sub"):
+        return [*summands(parts[0]), *summands(-parts[1])]
+    scale, rest = (term := term_of(value)).split(lambda factor: not factor.free)
+    if len(rest.above) == 1 and not rest.below and (args_of(rest.above[0], "add") or args_of(rest.above[0], "sub")):
+        return [each * scale for each in summands(rest.above[0])]
+    return [term]
+
+
+def total(terms: Iterable[Term]) -> Expr:
+    return reduce(add, [term.value for term in terms] or [NOTHING])
+
+
+def same_test(test: Expr) -> Expr:
+    """One node for all spellings of a test."""
+    margin = margin_of(test := simplify(test))
+    return test if margin is None else margin >= 0
+
+
+def given(value: Expr, tests: Iterable[Expr]) -> Expr:
+    """The value where the tests hold: without the selects that they decide."""
+    known = {same_test(~test): FALSE for test in tests} | {same_test(test): TRUE for test in tests}
+
+    def decide(node: Expr) -> Expr:
+        if node.type == Type.BOOL and isinstance(node, Apply):
+            node = simplify(node)
+        if node.type == Type.BOOL:
+            return known.get(same_test(node), node)
+        if (parts := args_of(node, "select")) and isinstance(parts[0], Const):
+            return parts[1] if parts[0].value else parts[2]
+        if (parts := args_of(node, "add")) and NOTHING in parts:
+            return parts[parts[0] is NOTHING]
+        return node
+
+    return rewrite(value, decide)

@@ -1,0 +1,99 @@
+"""The tiles of a kernel of pairwise values. Each width is whole, and the two other sides take what room is left."""
+
+import math
+
+from codegen.ir import facts
+from codegen.ir.nodes import Index
+from codegen.schedule.cluster import Cluster
+from codegen.schedule.contraction import SMALLEST_SIDE
+from codegen.schedule.defaults import Setting
+from codegen.schedule.late import Late, both, cdiv, equal, least, most, over, pick, power_above, power_below, times
+from codegen.schedule.pairing import matrices_of
+from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
+from codegen.schedule.split import can_split
+from codegen.schedule.tiling import Tiling
+
+_RUN = 8  # elements of a width in one thread
+_UNKNOWN_WIDTH = 64
+_SHORTEST_SHARE = 4  # turns of the loop for each program that shares it
+
+
+def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
+    assert cluster.pairs
+    m, n = cluster.pairs.m, cluster.pairs.n
+    blocks: dict[Index, Late] = dict.fromkeys(cluster.axes, 1)
+    for width in cluster.widths:
+        floor = _RUN if setting.places_threads else SMALLEST_SIDE if cluster.pairs.dtype is not None else 1
+        blocks[width] = most(power_above(setting.size(width.extent)), floor) if setting.has_sizes else _UNKNOWN_WIDTH
+    runs: dict[Index, int] = {}
+    if setting.places_threads:
+        # The threads along the width meet for each pair. Each has a few of m and of n, for which it reads once.
+        runs, warps, stages = {m: 2, n: 4, cluster.widths[0]: _RUN}, 4, 1
+        blocks[m], blocks[n] = times(over(warps * WARP * _RUN, blocks[cluster.widths[0]]), runs[m]), runs[n]
+    else:
+        blocks[m], blocks[n], warps, stages = _for_triton(cluster, setting, blocks)
+    tiles = times(*(cdiv(setting.size(index.extent), blocks[index]) for index in cluster.parallel))
+    turns, wanted = cdiv(setting.size(n.extent), blocks[n]), times(2, setting.device.multiprocessors)
+    is_shared = both(setting.has_sizes, can_split(cluster), turns >= 2 * _SHORTEST_SHARE)
+    programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
+    programs = pick(times(2, tiles) <= wanted, programs, 0)
+    order = [*(index for index in cluster.axes if index not in (m, n, *cluster.widths)), *((n, m) if runs else (m, n)), *cluster.widths]
+    return Tiling(
+        tuple((index.name, blocks[index]) for index in order),
+        warps,
+        stages,
+        programs,
+        tuple(width.name for width in cluster.widths),
+        tuple(sorted((index.name, run) for index, run in runs.items())),
+    )
+
+
+def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> tuple[Late, Late, Late, Late]:
+    """The blocks of m and n, the warps and the stages."""
+    pairs, named = cluster.pairs, setting.named
+    assert pairs
+    rows = most(power_above(setting.size(pairs.m.extent)), SMALLEST_SIDE)
+    wide = [node for node in cluster.reductions if not node.body.free.isdisjoint(cluster.widths)]
+    if pairs.dtype is None or not all(matrices_of(node, pairs.m, pairs.n, cluster.widths) for node in wide):
+        # Some value has three axes.
+        widest: Late = 1
+        for width in cluster.widths:
+            widest = most(widest, blocks[width])
+        area = named("area", over(2**13, widest))
+        floor = 1 if pairs.dtype is None else SMALLEST_SIDE
+        n = most(least(over(area, 16), 32), most(floor, 4))
+        return most(least(least(over(area, n), 64), rows), floor), n, 4, 1
+
+    def length(*axes: Index) -> Late:
+        """Of all the rows that the kernel reads for one element of each of these."""
+        reads = [load for load in cluster.loads if load.free >= set(axes)]
+        return sum((blocks[width] for load in reads for width in cluster.widths if width in load.free), 0)
+
+    single = "float32" if isinstance(pairs.dtype, str) else facts.named_dtype("float32")
+    item = named("item_size", pick(equal(pairs.dtype, single), 4, 2))
+    sums = named("sums", sum((blocks[w] for node in cluster.totals for w in cluster.widths if w in node.free), 0))
+    is_looped = pairs.n in cluster.rows
+    held, moving = (length(pairs.m), length(pairs.n)) if is_looped else (0, length(pairs.m) + length(pairs.n))
+    held, moving, room = named("held", times(held, item)), named("moving", times(moving, item)), setting.device.shared_bytes
+    m = least(pick(both(is_looped, sums <= 256, equal(item, 2)), 128, 64), rows)
+    m = named("m_fitting", most(least(m, power_below(over(room, most(times(3, held), 1)))), SMALLEST_SIDE))
+    spare = named("spare", room - times(m, held) - 1024)
+    n = named("n_fitting", most(least(pick(equal(item, 2), 64, 32), power_below(most(over(spare, times(2, moving)), 1))), SMALLEST_SIDE))
+    stages = most(least(over(spare, times(n, moving)), 3), 1)
+    return m, n, pick(times(m, sums + times(n, len(wide) // 2)) > 128 * 128, 8, 4), stages
+
+
+def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, setting: Setting) -> bool:
+    """Only m and n may differ from the default. Whether shared memory suffices is for the kernel's compiler to say."""
+    assert cluster.pairs
+    blocks, usual = dict(tiling.blocks), dict(default.blocks)
+    sides = [blocks.pop(index.name) for index in (cluster.pairs.m, cluster.pairs.n)]
+    if any(usual[name] != block for name, block in blocks.items()) or not all(map(is_power_of_two, (*sides, tiling.warps))):
+        return False
+    elements = math.prod(sides) * max(blocks.values())
+    if setting.places_threads:
+        placed = place(dict(tiling.blocks), dict(tiling.runs), tiling.warps)
+        return elements <= 256 * thread_count(placed) and tiling.warps <= 8
+    if cluster.pairs.dtype is None:
+        return bool(elements <= 2**15 and tiling.warps <= 16)
+    return bool(min(sides) >= SMALLEST_SIDE and max(sides) <= 256 and math.prod(sides) <= 2**14 and tiling.warps <= 16)

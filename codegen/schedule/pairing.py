@@ -1,0 +1,246 @@
+"""Shaping a kernel of pairwise values: the two axes of its tiles, the bounds of its loop, and its matrix products."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+from codegen.algebra.pairs import sides_of
+from codegen.algebra.terms import Term, term_of
+from codegen.ir.nodes import (
+    ONE,
+    TRUE,
+    ZERO,
+    Apply,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Type,
+    args_of,
+    eq,
+    lift,
+    maximum,
+    select,
+)
+from codegen.ir.reductions import shifted_by, top_of
+from codegen.ir.simplify import simplify
+from codegen.ir.spans import Span, intersection, solved, span_of
+from codegen.ir.walk import all_of, conjuncts, find, fresh, loads_in, product, reductions_in, rewrite, row_major, substitute
+from codegen.schedule.cluster import Cluster, Fused, Pairs, Store
+from codegen.schedule.late import cdiv
+from codegen.schedule.memory import Memory, Temporary, digits
+from codegen.schedule.operands import Operands, operands_of
+from codegen.schedule.recomputing import pair_sums
+from codegen.schedule.reindex import split_axis
+
+
+class Matrices(NamedTuple):
+    """`left[row, inner] @ right[inner, column]`."""
+
+    left: Expr
+    right: Expr
+    row: Index
+    inner: Index
+    column: Index
+
+
+def matrices_of(node: Reduce, m: Index, n: Index, widths: Sequence[Index]) -> Matrices | None:
+    """If the sum is a product of tiles: along a width for each pair, or along n for each m and a width."""
+    own = [width for width in widths if width in node.body.free]
+    if node.kind != "sum" or node.type != Type.FLOAT or len(own) != 1 or m not in node.free:
+        return None
+    inner, column = (own[0], n) if node.indices == (own[0],) else (n, own[0])
+    right, left = term_of(node.body).split(lambda factor: column in factor.free)
+    is_plain = inner is n or node.where.free.isdisjoint((m, n))
+    if inner not in node.indices or not (left and right and is_plain) or column in node.where.free:
+        return None
+    is_product = m not in right.value.free and inner in left.value.free & right.value.free
+    return Matrices(simplify(left.value), simplify(right.value), m, inner, column) if is_product else None
+
+
+def with_widths(cluster: Cluster) -> Cluster:
+    """Its short axes, one for each extent, so that a tile that two products read is one value."""
+    columns = [index for store in cluster.stores for index in store.indices if index not in cluster.parallel]
+    widths = {index.extent: index for index in columns}
+    taken = {index.name for index in (*cluster.axes, *columns)}
+    for node in (node for store in cluster.stores for node in pair_sums(store.value)):
+        if (extent := node.indices[0].extent) not in widths:
+            widths[extent] = Index(fresh(node.indices[0].name.rstrip("'0123456789") or "c", taken), extent)
+            taken.add(widths[extent].name)
+    return _along(cluster, widths)
+
+
+def with_one_width(cluster: Cluster) -> Cluster:
+    """For a kernel with one layout, where the same threads have to serve every width."""
+    if len(cluster.widths) < 2:
+        return cluster
+    longest = Index(cluster.widths[0].name, simplify(reduce(maximum, (width.extent for width in cluster.widths))))
+    return _along(cluster, {width.extent: longest for width in cluster.widths})
+
+
+def _along(cluster: Cluster, widths: dict[Expr, Index]) -> Cluster:
+    """A width that is longer than the axis that it stands for gets a test. Reads and writes test themselves."""
+
+    def renamed(node: Expr) -> Expr:
+        if not (isinstance(node, Reduce) and sides_of(node) and node.indices[0] not in cluster.rows):
+            return node
+        old, new = node.indices[0], widths[node.indices[0].extent]
+        body, where = (substitute(part, {old: new}) for part in (node.body, node.where))
+        return replace(node, indices=(new,), body=body, where=all_of([simplify(new < old.extent), where]))
+
+    def moved(store: Store) -> Store:
+        own: dict[Index, Expr] = {i: widths[i.extent] for i in store.indices if i not in cluster.parallel}
+        changed = store.map(lambda expr: simplify(rewrite(substitute(expr, own), renamed)))
+        return replace(changed, indices=tuple(widths[i.extent] if i in own else i for i in store.indices))
+
+    return replace(cluster, stores=tuple(map(moved, cluster.stores)), widths=tuple(dict.fromkeys(widths.values())))
+
+
+def with_pairs(fused: Fused, memory: Memory) -> Fused:
+    shaper = _Shaper(fused, memory)
+    for cluster in fused.clusters:
+        shaper.clusters.append(shaper.shaped(cluster) if cluster.widths else cluster)
+    return replace(fused, clusters=tuple(shaper.clusters), buffers=shaper.with_narrow_factors())
+
+
+class _Shaper:
+    def __init__(self, fused: Fused, memory: Memory) -> None:
+        self.fused, self.memory, self.buffers = fused, memory, dict(fused.buffers)
+        self.clusters: list[Cluster] = []
+        self.tables: dict[Expr, str] = {}
+
+    def shaped(self, cluster: Cluster) -> Cluster:
+        if not self.memory.variant.layouts:
+            cluster = with_one_width(cluster)
+        cluster = _with_groups_apart(cluster)
+        own, n = _axes(cluster)
+        tests = _common_tests(cluster) if n in cluster.rows else []
+        spans, bounding = self._spans(cluster, tests, own, n)
+        covered, is_read = _where_read(bounding, own, n)
+
+        taken = {index.name for index in find(Index, *cluster.expressions)}
+        m = own[0] if len(own) == 1 else Index(fresh("m", taken), simplify(product(index.extent for index in own)))
+        parts = dict(zip(own, digits(m, [index.extent for index in own]), strict=True))
+
+        def flat(expr: Expr) -> Expr:
+            return simplify(substitute(expr, parts))
+
+        def flattened(store: Store) -> Store:
+            others = tuple(index for index in store.indices if index not in own)
+            return replace(store.map(flat), indices=others if others == store.indices else (m, *others))
+
+        batch = tuple(index for index in cluster.parallel if index not in own and index is not n)
+        cluster = replace(cluster, parallel=(*batch, m, *[n] * (n in cluster.parallel)), stores=tuple(map(flattened, cluster.stores)))
+        span = Span(*map(flat, intersection(spans, n)))
+        types = self._types(cluster, m, n)
+        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, flat(is_read), tuple(map(flat, covered)), *(types or (None, False)))
+        return replace(cluster, pairs=pairs)
+
+    def _spans(self, cluster: Cluster, tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[list[Span], list[Expr]]:
+        """What the tests say of the range of n, and those of them that say something."""
+        spans = {test: span for test in tests if (span := span_of(test, n)) is not None}
+        # A table costs a pass of its own, so it has to serve several programs or several rows.
+        rest = [test for test in tests if test not in spans and not any(node.function == "random" for node in find(Apply, test))]
+        groups = [[test for test in rest if test.free.isdisjoint(own) == wanted] for wanted in (True, False)]
+        groups = [group for group in groups if group and not all_of(group).free >= set(cluster.parallel)]
+        tables = [self._table(all_of(group), n, cluster) for group in groups]
+        return [*spans.values(), *tables], [*spans, *(test for group in groups for test in group)]
+
+    def _table(self, test: Expr, n: Index, user: Cluster) -> Span:
+        """An earlier kernel finds the first and the last n that pass, and whether all between them do."""
+        indices = tuple(index for index in user.axes if index in test.free and index is not n)
+        key = substitute(test, {index: Index(f"#{at}", index.extent) for at, index in enumerate((*indices, n))})
+        values = {
+            "start": Reduce("min", (n,), n, test, n.extent),
+            "stop": Reduce("max", (n,), n + 1, test, ZERO),
+            "count": Reduce("sum", (n,), ONE, test),
+        }
+        values["start"] = replace(values["start"], default=None, body=select(test, n, n.extent), where=TRUE)
+        if key not in self.tables:
+            self.tables[key] = stem = fresh("passing", {*self.tables.values(), *(n.rpartition("_")[0] for n in (*self.fused.sources, *self.fused.tensors))})
+            names = {f"{stem}_{word}": value for word, value in values.items()}
+            self.buffers |= dict.fromkeys(names, Temporary(tuple(index.extent for index in indices), "int64"))
+            stores = tuple(Store(Load(name, indices, Type.INT), indices, simplify(value)) for name, value in names.items())
+            reason = f"it finds the range of {n.name} in which a filter holds, so that a later kernel skips the rest"
+            self.clusters.append(Cluster(f"{stem}_start", indices, (n,), stores, tuple(names), reason))
+        start, stop, count = (Load(f"{self.tables[key]}_{word}", indices, Type.INT) for word in values)
+        return Span(start, stop, start, select(eq(count, stop - start), stop, 0))
+
+    def _types(self, cluster: Cluster, m: Index, n: Index) -> Operands | None:
+        """The rows that are multiplied decide. The pairwise weights are rounded to their type."""
+        variant = self.memory.variant
+        found = [each for node in cluster.reductions if (each := matrices_of(node, m, n, cluster.widths))]
+        if not (found and variant.layouts and variant.products) or variant.real == "float64" or not (variant.real or variant.is_late):
+            return None
+        rows = [side for each in found for side in (each.left, each.right)[each.inner is n :]]
+        weights = [each.left for each in found if each.inner is n]
+        return operands_of(rows, self.memory, all(map(self._keeps_its_range, weights)))
+
+    def _keeps_its_range(self, weight: Expr) -> bool:
+        """Weights under their row's maximum fit float16, and so do their adjoints."""
+
+        def is_weight(factor: Expr) -> bool:
+            shift = (shifted_by(factor) or (factor, factor))[1]
+            source = self.fused.sources.get(shift.tensor) if isinstance(shift, Load) else None
+            top = top_of(shift if source is None else simplify(source.value))
+            return shift is not factor and top is not None and not (isinstance(top, Load) and self._is_given(top))
+
+        term = term_of(weight, lambda select: True)
+        is_backward = any(tensor.upstream for tensor in self.memory.op.inputs)
+        return any(map(is_weight, term.above)) and (is_backward or Term(term.above[1:], term.below).value.on_host)
+
+    def _is_given(self, load: Load) -> bool:
+        return load.tensor in self.memory.op.tensors and not self.memory.op.tensors[load.tensor].saved
+
+    def with_narrow_factors(self) -> dict[str, Temporary]:
+        """A buffer that is only ever a whole factor is stored in the factors' type."""
+        types: dict[str, set[str | Expr | None]] = {}
+        for cluster in self.clusters:
+            factors: set[Expr] = set()
+            if (pairs := cluster.pairs) and pairs.dtype is not None:
+                found = [matrices_of(node, pairs.m, pairs.n, cluster.widths) for node in cluster.reductions]
+                factors = {side for each in found if each for side in each[:2]}
+            for load in (each for each in cluster.loads if each.tensor in self.buffers):
+                types.setdefault(load.tensor, set()).add(pairs.dtype if pairs and load in factors else None)
+        narrow = {name: each.pop() for name, each in types.items() if len(each) == 1 and None not in each}
+        return self.buffers | {name: replace(self.buffers[name], dtype=dtype) for name, dtype in narrow.items()}
+
+
+def _with_groups_apart(cluster: Cluster) -> Cluster:
+    """Where the rows that a loop reads depend only on `index // size`, all members of a group share them."""
+    moving = [load for load in cluster.loads if load.free & set(cluster.rows) and load.free & set(cluster.widths)]
+    for node in find(Apply, *moving):
+        index, size = args_of(node, "floordiv") or (node, node)
+        if isinstance(index, Index) and index in cluster.parallel and size.on_host:
+            taken = {each.name for each in find(Index, *cluster.expressions)}
+            groups = Index(fresh(f"{index.name}_group", taken), lift(cdiv(index.extent, simplify(maximum(size, 1)))))
+            member = Index(fresh(f"{index.name}_member", taken), size)
+            if all(member not in simplify(substitute(each, {index: row_major([groups, member])})).free for each in moving):
+                return split_axis(cluster, index, (groups, member), [row_major([groups, member])])
+    return cluster
+
+
+def _axes(cluster: Cluster) -> tuple[list[Index], Index]:
+    """The parallel axes of one side of the pairs, the longest first, and the axis of the other that tiles run along."""
+    sums = [node for store in cluster.stores for node in pair_sums(store.value) if node.indices[0] in cluster.widths]
+    sides = sides_of(sums[0])
+    assert sides is not None
+    order = [*cluster.parallel, *cluster.rows]
+    n = next(index for index in reversed(order) if index in sides.both)
+    other = sides.right if n in sides.left else sides.left
+    return [index for index in reversed(cluster.parallel) if index in other], n
+
+
+def _common_tests(cluster: Cluster) -> list[Expr]:
+    first, *others = (conjuncts(node.where) for node in cluster.totals)
+    is_plain = [test for test in first if not reductions_in(test) and test.free.isdisjoint(cluster.widths)]
+    return [test for test in is_plain if all(test in each for each in others)]
+
+
+def _where_read(tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[list[Expr], Expr]:
+    """A test of n that fails where no term passes the tests, or else some of them; and those."""
+    alone = [test for test in tests if test.free.isdisjoint(own)]
+    somewhere = solved(all_of(test for test in tests if test not in alone), own)
+    found = conjuncts(all_of([*alone, TRUE if somewhere is None else somewhere]))
+    return alone if somewhere is None else list(tests), all_of(test for test in found if n in test.free)

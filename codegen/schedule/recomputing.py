@@ -1,0 +1,124 @@
+"""Stages that compute pairwise values again, tile by tile, and which of them can share a kernel."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from codegen.algebra.pairs import Sides, sides_of
+from codegen.ir.nodes import Expr, Index, Load, Reduce, Type
+from codegen.ir.op import Definition
+from codegen.ir.reductions import is_real_reduction
+from codegen.ir.walk import all_of, conjuncts, find, loads_in, reductions_in, substitute
+from codegen.schedule.cluster import rescaled_by
+from codegen.schedule.rows import rows_of
+
+
+def pair_sums(value: Expr) -> list[Reduce]:
+    """The reductions of pairs of rows in it. None of them holds another."""
+    return [node for node in reductions_in(value) if sides_of(node)]
+
+
+def pair_of(value: Expr) -> Sides | None:
+    return sides_of(sums[0]) if (sums := pair_sums(value)) else None
+
+
+def takes_tiles_of_pairs(stage: Definition) -> bool:
+    """Whether it is a pointwise value or a reduction of pairwise values, which all have the same axes."""
+    root = stage.value
+    inner = [node for node in reductions_in(root) if node is not root]
+    sides = {frozenset(found) if (found := sides_of(node)) else None for node in inner}
+    is_whole = all(node.free <= {*stage.indices, *rows_of(stage)} for node in inner)
+    return not stage.scatters and len(sides) == 1 and None not in sides and is_whole
+
+
+def width_of(stage: Definition) -> Index | None:
+    """The axis of a stage's result that its pairwise values lack. Of several, the others are parallel ones."""
+    sums = [node for node in pair_sums(stage.value) if node is not stage.value]
+    axes = frozenset().union(*(node.free for node in sums))
+    lacking = [index for index in stage.indices if index not in axes]
+    return lacking[-1] if lacking and sums else None
+
+
+def along_one_side(stage: Definition, wish: str, name: Callable[[str], str]) -> tuple[Definition, Definition] | None:
+    """A reduction along both sides of the pairs, in two steps. The first has a parallel axis to make tiles of."""
+    root, sides = stage.value, pair_of(stage.value)
+    if not (takes_tiles_of_pairs(stage) and isinstance(root, Reduce) and sides):
+        return None
+    if any(side.isdisjoint(root.indices) for side in sides):
+        return None
+    last = next(index for index in reversed(root.indices) if index in sides.both)
+    others = tuple(index for index in root.indices if index is not last)
+    first = Definition(name(wish), (*others, *stage.indices), replace(root, indices=(last,)))
+    return first, replace(stage, value=Reduce(root.kind, others, first.element, default=root.default))
+
+
+def shares_a_pass(
+    member: Definition, members: Sequence[Definition], parallel: Sequence[Index], rows: Sequence[Index]
+) -> bool:
+    """Whether a stage, in a kernel's own indices, adds no pass to it and no pairs of other rows."""
+    known = {_unnamed(node) for each in members for node in reductions_in(each.value)}
+    new = [node for node in reductions_in(member.value) if _unnamed(node) not in known]
+    if not new:
+        return bool(reductions_in(member.value))
+    root, pairs = member.value, {frozenset(sides) for each in members if (sides := pair_of(each.value))}
+    others = [node for node in new if node is not root or not rows]
+    if any(frozenset(sides_of(node) or ()) not in pairs for node in others):
+        return False
+    if not rows:
+        return set(parallel) <= set(member.indices)
+    if not isinstance(root, Reduce) or set(root.indices) != set(rows):
+        return False
+    peak = rescaled_by(root)
+    awaited = [node for node in reductions_in(root) if node is not root and not sides_of(node)]
+    if not all(peak is not None and node is peak[0] for node in awaited):
+        return False
+    if any(_unnamed(node) in known for node in pair_sums(root) if node is not root):
+        return set(parallel) <= set(member.indices)
+    # What only counts a filter's terms costs little beside the sum that has the filter.
+    filters = [set(conjuncts(each.value.where)) for each in members if isinstance(each.value, Reduce)]
+    return root.body.on_host and set(conjuncts(root.where)) in filters
+
+
+def _unnamed(node: Reduce) -> Expr:
+    """The same for reductions that differ only in the name of their index."""
+    own: dict[Index, Expr] = {index: Index("#", index.extent) for index in node.indices}
+    return node.with_children([substitute(child, own) for child in node.children]) if sides_of(node) else node
+
+
+def streamed_values(definitions: Sequence[Definition], pairwise: Collection[str]) -> set[str]:
+    """The pointwise values that a pass over pairs reads anew in each turn. Every program would compute all of them.
+
+    A single tensor that is only scaled or unpacked is read as it is, since that is fewer bytes.
+    """
+    known = {each.name: each for each in definitions}
+    found = set()
+
+    def reads(value: Expr) -> list[Load]:
+        """Through the pairwise values, in the reader's indices."""
+        loads = [load for load in loads_in(value) if load.tensor not in pairwise]
+        for load in (each for each in loads_in(value) if each.tensor in pairwise and each.tensor in known):
+            source = known[load.tensor]
+            loads += reads(substitute(source.value, dict(zip(source.indices, load.subscripts, strict=True))))
+        return loads
+
+    for each in definitions:
+        axes = frozenset().union(*(load.free for load in loads_in(each.value) if load.tensor in pairwise))
+        for load in reads(each.value) if isinstance(each.value, Reduce) and axes else ():
+            source = known.get(load.tensor)
+            if source is None or load.type != Type.FLOAT or isinstance(source.value, Load) or load.free >= axes:
+                continue
+            full = [inner for inner in loads_in(source.value) if inner.free >= set(source.indices[-1:])]
+            is_moving = isinstance(each.value, Reduce) and not load.free.isdisjoint(each.value.indices)
+            is_row_number = load.free <= axes and any(inner.tensor in known or not inner.free - source.value.free for inner in full)
+            if is_moving and len(full) >= (1 if is_row_number else 2) and _is_one_sided(load, each, known, pairwise):
+                found.add(load.tensor)
+    return found
+
+
+def _is_one_sided(load: Load, reader: Definition, known: dict[str, Definition], pairwise: Collection[str]) -> bool:
+    """Whether it lacks one side of the pairs. What has both is as large as they are."""
+    value = reader.value
+    while inner := [each for each in loads_in(value) if each.tensor in pairwise and each.tensor in known]:
+        source = known[inner[0].tensor]
+        value = substitute(source.value, dict(zip(source.indices, inner[0].subscripts, strict=True)))
+    sides = sides_of(value)
+    return sides is not None and any(load.free.isdisjoint(side) for side in sides)

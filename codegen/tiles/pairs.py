@@ -1,0 +1,105 @@
+"""Reductions in a kernel of pairwise values. A tile of pairs is reduced as soon as it is made, so only rows are kept."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, convert, ne, select
+from codegen.ir.primitives import apply
+from codegen.ir.reductions import COMBINER, as_shift, identity
+from codegen.ir.walk import conjuncts, tensors_read
+from codegen.schedule.cluster import Cluster, rescaled_by
+from codegen.schedule.late import Late
+from codegen.schedule.pairing import Matrices, matrices_of
+from codegen.tiles.accumulators import Accumulator, accumulators
+from codegen.tiles.integers import choose
+from codegen.tiles.kernel import Collapse, Declare, Dot, Update, Var
+from codegen.tiles.values import Scope, Values
+
+
+def pair_accumulators(
+    nodes: Sequence[Reduce], cluster: Cluster, values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool
+) -> list[Accumulator]:
+    """Each maximum comes before the sums that it rescales."""
+    found: dict[Reduce, Accumulator] = {}
+    for node in nodes:
+        if node.kind == "argmax":
+            (found[node],) = accumulators([node], values, scope, blocks, looped)
+            continue
+        found[node] = total = _Total(node, cluster, values, scope, blocks, looped)
+        if (rescaling := rescaled_by(node)) and isinstance(peak := found.get(rescaling[0]), _Total):
+            total.peak, peak.exponential = peak, rescaling[1]
+    return list(found.values())
+
+
+class _Total(Accumulator):
+    def __init__(
+        self, node: Reduce, cluster: Cluster, values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool
+    ) -> None:
+        assert cluster.pairs
+        self.pairs = pairs = cluster.pairs
+        self.matrices = None if pairs.dtype is None else matrices_of(node, pairs.m, pairs.n, cluster.widths)
+        self.peak: _Total | None = None  # the maximum that this sum is relative to
+        self.exponential = ""  # of a maximum that sums are relative to
+        self.shrink: Expr = TRUE  # and what they are multiplied by in this turn
+        super().__init__(node, values, scope, blocks, looped)
+
+    def start(self, scope: Scope) -> None:
+        self.total = replace(self.values.variable(self.name, self.node, self.kept), step=1)
+        scope.body += [Declare(self.total, identity(self.node))] * self.looped
+
+    def add(self, scope: Scope) -> None:
+        before: Expr = self.total if self.peak is None else self.total * self.peak.shrink
+        if self.matrices:
+            left, right = self._factors(self.matrices, scope)
+            axes = self.matrices[2:]
+            scope.body.append(Dot(self.total, left, right, axes[:2], axes[1:], before if self.looped else None))
+            self.state = self.total
+            return
+        node, combiner = self.node, COMBINER[self.node.kind]
+        value, passing = self.values.of(node.body, scope), self.passing(scope)
+        if isinstance(value, Const) and passing is TRUE and node.kind in ("max", "min"):
+            tile: Expr = value
+        else:
+            value = value if passing is TRUE else choose(passing, value, identity(node))
+            tile = self.collapse(f"{self.name}_tile" if self.looped else self.name, combiner, value, scope)
+        self.state = self.total if self.looped else tile
+        if not self.looped:
+            return
+        after = apply(combiner, before, tile)
+        if self.exponential:
+            after = self.values.let(f"{self.name}_now", after, scope)
+            shift = scope.known[as_shift(node)] = self.values.let("shift", as_shift(after), scope)
+            shrink = Apply(self.exponential, (self.total - shift,), Type.FLOAT)
+            self.shrink = self.values.let("shrink", replace(shrink, function=self.values.spelling(shrink)), scope)
+        scope.body.append(Update(self.total, after))
+
+    def _factors(self, matrices: Matrices, scope: Scope) -> tuple[Expr, Expr]:
+        """0 times NaN is NaN, so what no term of the tile reads is 0 in both."""
+        values, passing = self.values, self.passing(scope)
+        inside = scope.mask(frozenset([matrices.inner]))
+        if matrices.inner is not self.pairs.n:
+            left, right = (self._zeroed(side, passing, inside, scope) for side in matrices[:2])
+            return left, right
+        weights = values.of(matrices.left, scope)
+        weights = weights if passing is TRUE else values.let("passed", select(passing, weights, 0.0), scope)
+        # A test that reads the factor has used it.
+        tests = [test for test in conjuncts(self.node.where) if test not in (*scope.given, *self.pairs.covered)]
+        if all(tensors_read(matrices.right) <= tensors_read(test) for test in tests):
+            return weights, self._zeroed(matrices.right, inside, inside, scope)
+        if self.pairs.m in passing.free:
+            real = scope.mask(frozenset([self.pairs.m]))
+            reads = convert(passing if real is TRUE else passing & real, Type.INT)
+            is_read: Var = values.variable("is_read", reads, reads.free - {self.pairs.m})
+            scope.body.append(Collapse(is_read, "max", reads, frozenset([self.pairs.m])))
+            passing = ne(is_read, 0)
+        return weights, self._zeroed(matrices.right, passing, inside, scope)
+
+    def _zeroed(self, factor: Expr, test: Expr, inside: Expr, scope: Scope) -> Expr:
+        """A plain read is 0 already outside its axis."""
+        value = self.values.of(factor, scope)
+        read = (args_of(factor, "float") or (factor,))[0]
+        is_zero = isinstance(read, Load) and set(conjuncts(test)) <= set(conjuncts(inside))
+        return value if test is TRUE or is_zero else self.values.let("factor", select(test, value, 0.0), scope.home(factor.free | test.free))
+
+    def finish(self, scope: Scope) -> None:
+        scope.known[self.node] = self.state
