@@ -151,6 +151,15 @@ def masked_softmax(scores: Tensor, visible: Tensor, scale: float, causal: bool) 
     return F.softmax((scores * scale).masked_fill(~sees, torch.finfo(scores.dtype).min), -1) * sees
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor, lengths: Tensor, causal: bool, window: int, scale: float) -> Tensor:
+    queries, keys = (torch.arange(each.shape[2], device=q.device) for each in (q, k))
+    count = lengths.clamp(0, len(keys))[:, None, None, None]
+    ago = queries[:, None] + count - len(queries) - keys
+    sees = (keys < count) & ((ago >= 0) | (not causal)) & ((ago.abs() < window) | (window == 0))
+    k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+    return F.scaled_dot_product_attention(q, k, v, sees, scale=scale or None)
+
+
 def max_pool2d(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
     return F.max_pool2d(x, window, stride, padding)
 

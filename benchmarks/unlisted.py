@@ -84,6 +84,10 @@ def _along_rows() -> Iterator[Entry]:
     yield _sized("cross_entropy", F32, B=(256,), V=1000)
     yield _sized("masked_softmax", BF16, {"scale": 0.125}, N=32, H=12, Q=197, K=197)
     yield _sized("masked_softmax", F16, {"scale": 0.125, "causal": True}, N=16, H=32, Q=1, K=8192)
+    yield _sized("attention", F16, B=32, H=12, KH=12, T=197, S=197, D=64, E=64)
+    yield _sized(
+        "attention", BF16, {"causal": True}, B=2, H=16, KH=4, T=1024, S=1024, D=128, E=128, layout="heads_last"
+    )
     yield _sized("quantize_rows", F16, B=(4096,), D=11008)
 
 

@@ -83,6 +83,31 @@ def linear(x, weight, bias, activation="none"):
     return {"y": y}, backward
 
 
+def attention(q, k, v, lengths=None, causal=False, window=0, scale=None):
+    scale = scale or q.shape[-1] ** -0.5
+    y, rows = np.zeros((*q.shape[:-1], v.shape[-1])), []
+    for b, h, i in np.ndindex(q.shape[:-1]):
+        count = k.shape[2] if lengths is None else min(int(lengths[b]), k.shape[2])
+        at = count - (q.shape[2] - i)
+        seen = [j for j in range(count) if not (causal and j > at) and not 0 < window <= abs(at - j)]
+        if seen:
+            query, keys = (b, h, i), (b, h * k.shape[1] // q.shape[1], seen)
+            weights, through_softmax = softmax(k[keys] @ q[query] * scale)
+            y[query] = weights["y"] @ v[keys]
+            rows.append((query, keys, weights["y"], through_softmax))
+
+    def backward(d_y):
+        d_q, d_k, d_v = map(np.zeros_like, (q, k, v))
+        for query, keys, weights, through_softmax in rows:
+            d_scores = through_softmax(v[keys] @ d_y[query])["x"] * scale
+            d_q[query] = d_scores @ k[keys]
+            d_k[keys] += np.outer(d_scores, q[query])
+            d_v[keys] += np.outer(weights, d_y[query])
+        return {"q": d_q, "k": d_k, "v": d_v}
+
+    return {"y": y}, backward
+
+
 def adam(weight, grad, m, v, step, lr=1e-3, beta1=0.9, beta2=0.999, eps=1e-8):
     m = m + (1 - beta1) * (grad - m)
     v = v + (1 - beta2) * (grad * grad - v)

@@ -54,7 +54,7 @@ def test_the_limit_counts_each_needed_tensor_once(name, forward, backward):
 
 
 def test_every_row_is_a_legal_call_with_a_name_of_its_own():
-    assert len(ROWS) == len(all_rows()) == 17 + 3 + 6 + 24 + 1 + 11 + 62 + 180
+    assert len(ROWS) == len(all_rows()) == 17 + 3 + 6 + 24 + 1 + 11 + 64 + 180
     assert all(row.job.call.outputs for row in all_rows())
 
 

@@ -24,6 +24,12 @@ def signs(*shape):
 
 CALLS = [
     ("adam", [normal(5, 41), normal(5, 41), normal(5, 41), uniform(5, 41), np.array(7)], {"lr": 0.1, "beta1": 0.8}),
+    ("attention", [normal(1, 2, 19, 16), normal(1, 1, 21, 16), normal(1, 1, 21, 8)], {"window": 4, "scale": 0.4}),
+    (
+        "attention",
+        [normal(3, 4, 7, 16), normal(3, 2, 18, 16), normal(3, 2, 18, 16), np.array([5, 0, 20])],
+        {"causal": True},
+    ),
     ("box_iou", [uniform(2, 19, 4), uniform(2, 5, 4)], {}),
     (
         "conv2d",
