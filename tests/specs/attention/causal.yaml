@@ -1,0 +1,15 @@
+doc: Causal attention over a cache, so that the last query stands at the last key.
+inputs:
+  q: float[B, H, T, D]
+  k: float[B, H, S, D]
+  v: float[B, H, S, D]
+outputs:
+  y: float[B, H, T, D]
+forward: |
+  s[b, h, i, j] = sum(q[b, h, i, d] * k[b, h, j, d] for d in D) / sqrt(D)
+  z[b, h, i] = logsumexp(s[b, h, i, j] for j in S if j <= i + S - T)
+  y[b, h, i, d] = sum(exp(s[b, h, i, j] - z[b, h, i]) * v[b, h, j, d] for j in S if j <= i + S - T)
+backward: [q, k, v]
+tests:
+  small: {B: 1, H: 2, T: 37, S: 45, D: 16}
+  tiles: {B: 2, H: 2, T: 200, S: 300, D: 256, dtype: bfloat16}

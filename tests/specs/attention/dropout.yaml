@@ -1,0 +1,21 @@
+doc: Attention with dropout on its weights.
+use: [softmax]
+inputs:
+  q: float[B, H, T, D]
+  k: float[B, H, S, D]
+  v: float[B, H, S, D]
+  seed: int[]
+params:
+  rate: float = 0.1
+require: [0 <= rate < 1]
+outputs:
+  y: float[B, H, T, D]
+forward: |
+  s[b, h, i, j] = sum(q[b, h, i, d] * k[b, h, j, d] for d in D) / sqrt(D)
+  p = softmax(s)
+  kept[b, h, i, j] = p[b, h, i, j] / (1 - rate) if random(seed, b, h, i, j) >= rate else 0
+  y[b, h, i, d] = sum(kept[b, h, i, j] * v[b, h, j, d] for j in S)
+backward: [q, k, v]
+tests:
+  small: {B: 1, H: 2, T: 37, S: 45, D: 16}
+  tiles: {B: 2, H: 2, T: 200, S: 300, D: 80, dtype: bfloat16}

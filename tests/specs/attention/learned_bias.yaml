@@ -1,0 +1,17 @@
+doc: Attention with a learned bias for each head and pair of positions.
+use: [softmax]
+inputs:
+  q: float[B, H, T, D]
+  k: float[B, H, S, D]
+  v: float[B, H, S, D]
+  bias: float[H, T, S]
+outputs:
+  y: float[B, H, T, D]
+forward: |
+  s[b, h, i, j] = sum(q[b, h, i, d] * k[b, h, j, d] for d in D) / sqrt(D) + bias[h, i, j]
+  p = softmax(s)
+  y[b, h, i, d] = sum(p[b, h, i, j] * v[b, h, j, d] for j in S)
+backward: [q, k, v, bias]
+tests:
+  small: {B: 2, H: 2, T: 37, S: 45, D: 16}
+  tiles: {B: 2, H: 2, T: 200, S: 300, D: 40, dtype: bfloat16}

@@ -1,0 +1,17 @@
+doc: Causal attention whose mask has a name.
+inputs:
+  q: float[B, H, T, D]
+  k: float[B, H, S, D]
+  v: float[B, H, S, D]
+outputs:
+  y: float[B, H, T, D]
+forward: |
+  allowed[i: T, j: S] = j <= i
+  s[b, h, i, j] = sum(q[b, h, i, d] * k[b, h, j, d] for d in D) / sqrt(D)
+  z[b, h, i] = logsumexp(s[b, h, i, j] for j in S if allowed[i, j])
+  p[b, h, i, j] = exp(s[b, h, i, j] - z[b, h, i]) if allowed[i, j] else 0
+  y[b, h, i, d] = sum(p[b, h, i, j] * v[b, h, j, d] for j in S)
+backward: [q, k, v]
+tests:
+  small: {B: 1, H: 2, T: 37, S: 45, D: 16}
+  tiles: {B: 2, H: 2, T: 200, S: 300, D: 80, dtype: bfloat16}

@@ -1,0 +1,16 @@
+doc: Attention that also gives each row's logsumexp, so that parts of the keys can be merged.
+inputs:
+  q: float[B, H, T, D]
+  k: float[B, H, S, D]
+  v: float[B, H, S, D]
+outputs:
+  y: float[B, H, T, D]
+  lse: wide[B, H, T]
+forward: |
+  s[b, h, i, j] = sum(q[b, h, i, d] * k[b, h, j, d] for d in D) / sqrt(D)
+  lse[b, h, i] = logsumexp(s[b, h, i, j] for j in S)
+  y[b, h, i, d] = sum(exp(s[b, h, i, j] - lse[b, h, i]) * v[b, h, j, d] for j in S)
+backward: [q, k, v]
+tests:
+  small: {B: 1, H: 2, T: 37, S: 45, D: 16}
+  tiles: {B: 2, H: 2, T: 200, S: 300, D: 64, dtype: float16}
