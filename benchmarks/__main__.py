@@ -26,14 +26,14 @@ HOST_MULTIPLE = 2  # of `torch.add`, at most
 FIRST_CALL_SECONDS = {"cold": 2, "warm": 0.2}
 
 
-def _pattern(text: str) -> re.Pattern[str]:
+def pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
     except re.error as error:
         raise click.BadParameter(f"{text} is no regular expression: {error}") from error
 
 
-def _words(text: str, known: list[str]) -> list[str]:
+def words(text: str, known: list[str]) -> list[str]:
     if unknown := [word for word in text.split(",") if word not in known]:
         raise click.BadParameter(f"{unknown[0]} is not one of {', '.join(known)}")
     return text.split(",")
@@ -46,8 +46,8 @@ def _words(text: str, known: list[str]) -> list[str]:
 @click.pass_context
 def main(context: click.Context, wanted: str, skip: str, dtypes: str) -> None:
     """Times the shipped ops beside PyTorch, and judges the speed targets."""
-    kept = _words(dtypes, list(SHORT.values()))
-    named = [row for row in all_rows() if _pattern(wanted).search(row.name) and not _pattern(skip).search(row.name)]
+    kept = words(dtypes, list(SHORT.values()))
+    named = [row for row in all_rows() if pattern(wanted).search(row.name) and not pattern(skip).search(row.name)]
     context.obj = [row for row in named if SHORT[row.dtype] in kept]
     if not context.obj:
         raise click.UsageError("no row matches; `python -m benchmarks list` names them")
@@ -70,7 +70,7 @@ def tune(rows: list[Row], budget: float, targets: str, log: Path | None) -> None
     rows = [row for row in rows if row.family != "unlisted"]
     # The two 16-bit types share their entries, so one of them is enough.
     distinct = {(row.op, row.case, row.dtype == "float32"): row.job for row in rows}
-    tuner.run_tuner(list(distinct.values()), Settings(tuple(_words(targets, list(OURS))), budget, log))
+    tuner.run_tuner(list(distinct.values()), Settings(tuple(words(targets, list(OURS))), budget, log))
 
 
 @main.command()
@@ -81,7 +81,7 @@ def tune(rows: list[Row], budget: float, targets: str, log: Path | None) -> None
 @click.pass_obj
 def run(rows: list[Row], contenders: str, out: Path, deadline: float, workers: int) -> None:
     """Times the rows. Fails if a result of ours is wrong, or if a contender could not run."""
-    names = {name for word in _words(contenders, [*GROUPS, *CONTENDERS]) for name in GROUPS.get(word, [word])}
+    names = {name for word in words(contenders, [*GROUPS, *CONTENDERS]) for name in GROUPS.get(word, [word])}
     lab, _ = tuner.open_lab(OURS)
     from benchmarks import running
 

@@ -40,7 +40,7 @@ def _gpu_lock(kind: int) -> Iterator[None]:
 
 
 @functools.cache
-def _prepare_inductor() -> None:
+def prepare_inductor() -> None:
     import torch._dynamo
     import torch._functorch.config
     from torch._inductor.runtime.benchmarking import benchmarker
@@ -59,7 +59,7 @@ def _function(op: str, path: str, contender: str, emulate: bool) -> Function:
     if contender == "eager":
         return peers.eager(op)
     if contender in COMPILED:
-        _prepare_inductor()
+        prepare_inductor()
         return torch.compile(peers.formula(op), mode=COMPILED[contender], dynamic=False, fullgraph=True)
     target, _, untuned = contender.partition("-")
     return codegen.load(path, target=target, emulate=emulate, tuned=not untuned)

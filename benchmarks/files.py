@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,7 +21,10 @@ from codegen.tuner.contest import Function, Tensors
 
 @functools.cache
 def triton_function(op: str, emulate: bool) -> Function:
-    path = GENERATED / op / f"{op}_triton.py"
+    return function_in(GENERATED / op / f"{op}_triton.py", op, emulate)
+
+
+def function_in(path: Path, op: str, emulate: bool) -> Function:
     if emulate:
         from codegen.runtime.executors.triton_emulator import load_file
 

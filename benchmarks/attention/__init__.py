@@ -1,0 +1,1 @@
+"""Attention beside FlexAttention and cuDNN, and other ops over pairs beside eager PyTorch and `torch.compile`."""
