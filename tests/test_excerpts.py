@@ -10,9 +10,8 @@ from running import ROOT
 from codegen.cli import main
 
 QUOTED = re.compile(r"```\w+\n(?:#|//) (in|from codegen) (.+)\n((?s:.*?))```")
-EXCERPTS = [
-    found for page in ("README.md", "docs/architecture.md") for found in QUOTED.findall((ROOT / page).read_text())
-]
+PAGES = ("README.md", "docs/architecture.md", "docs/attention.md")
+EXCERPTS = [found for page in PAGES for found in QUOTED.findall((ROOT / page).read_text())]
 
 
 def without_indents(text):
@@ -20,7 +19,7 @@ def without_indents(text):
 
 
 def test_the_pages_have_excerpts():
-    assert len(EXCERPTS) == 7
+    assert len(EXCERPTS) == 8
 
 
 @pytest.mark.parametrize(("kind", "source", "text"), EXCERPTS, ids=[source for _, source, _ in EXCERPTS])
