@@ -25,7 +25,7 @@ from codegen.algebra.pairs import (
 )
 from codegen.algebra.shifts import leaves_outputs_alone
 from codegen.algebra.terms import NOTHING, Term, given, same_test, summands, term_of, total
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, select
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
 from codegen.ir.op import Definition, Op, written_out
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import Lifter, as_shift, is_real_reduction, lift_reductions, names_in, not_empty
@@ -104,6 +104,8 @@ class _Rewriter:
             each = replace(each, value=self._pairwise_sum(each))
         elif isinstance(root, Reduce) and not each.scatters and self.reads_pairs(root):
             each = replace(each, value=self._fold(each, root))
+        elif self.is_backward and not each.scatters and (sides := self._sides_in(root)):
+            each = replace(each, value=self._with_named_rows(root, sides, each))
         elif each.name in self.flat:
             each = _detached(each)
         if each.name not in self.known:
@@ -111,9 +113,8 @@ class _Rewriter:
 
     def keep(self, each: Definition) -> None:
         self.known[each.name] = each
-        whole = [sides for load in loads_in(each.value) if (sides := self._sides_read(load))]
-        if whole and not each.scatters and not reductions_in(each.value):
-            self.spread[each.name] = whole[0]
+        if (sides := self._sides_in(each.value)) and not each.scatters and not reductions_in(each.value):
+            self.spread[each.name] = sides
         elif any(self.reads_pairs(expr) or tensors_read(expr) & self.totals for expr in each.expressions):
             self.totals.add(each.name)
 
@@ -139,6 +140,22 @@ class _Rewriter:
             self.keep(self.lifter.definitions.pop(0))
         return value
 
+    def _axes_of(self, fold: Reduce) -> frozenset[Index]:
+        """Of the pairwise values that it reads, with those written out that have a further axis."""
+        sums = [load for load in loads_in(self._opened(fold, frozenset())) if load.tensor in self.sums]
+        return frozenset().union(*(load.free for load in sums))
+
+    def _sides_in(self, value: Expr) -> Sides | None:
+        return next(filter(None, map(self._sides_read, loads_in(value))), None)
+
+    def _with_named_rows(self, value: Expr, sides: Sides, owner: Definition) -> Expr:
+        """What varies with one side alone has a name, under which it can be stored."""
+        if not isinstance(value, Apply) or value.type != Type.FLOAT or not loads_in(value):
+            return value
+        if any(map(value.free.isdisjoint, sides)):
+            return self._define(f"{owner.name}_row", value, owner.indices)
+        return value.with_children([self._with_named_rows(arg, sides, owner) for arg in value.args])
+
     def _sides_read(self, load: Load) -> Sides | None:
         """In the reader's indices, if it takes whole tiles of a pairwise value."""
         sides = self.sums.get(load.tensor) or self.spread.get(load.tensor)
@@ -155,8 +172,8 @@ class _Rewriter:
         is_pairwise = isinstance(node, Load) and (node.tensor in self.sums or node.tensor in self.spread)
         return rewrite(self._value_of(node), self._picked) if isinstance(node, Load) and is_pairwise and is_pick(node) else node
 
-    def _opened(self, value: Expr, indices: Collection[Index]) -> Expr:
-        """With the temporaries written out that hide a reduction's tests or factors."""
+    def _opened(self, value: Expr, axes: frozenset[Index]) -> Expr:
+        """With the temporaries written out that hide a reduction's tests or factors. `axes` are those of the pairs."""
 
         def opened(node: Expr) -> Expr:
             source = self.known.get(node.tensor) if isinstance(node, Load) else None
@@ -169,7 +186,7 @@ class _Rewriter:
             full = self._term(inner).split(lambda factor: factor.free == inner.free)[0]
             is_scaled = len(full.above) == 1 and not full.below and isinstance(full.above[0], Load)
             is_mask = Const(-math.inf) in args_of(inner, "select")[1:]
-            is_open = node.type == Type.BOOL or is_mask or (is_scaled and not node.free.isdisjoint(indices))
+            is_open = node.type != Type.FLOAT or is_mask or (is_scaled and not node.free <= axes)
             return rewrite(inner, opened) if is_open else node
 
         return rewrite(value, opened)
@@ -198,8 +215,8 @@ class _Rewriter:
         root = each.value
         assert isinstance(root, Reduce)
         order, varies = (*each.indices, *root.indices), _varies_with(root.indices)
-        term = self._term(self._opened(root.body, root.indices))
-        tests = [*conjuncts(simplify(self._opened(root.where, root.indices))), *term.tests]
+        term = self._term(self._opened(root.body, root.free))
+        tests = [*conjuncts(simplify(self._opened(root.where, root.free))), *term.tests]
         inner, outer = term.split(varies)
         body = written_out(inner.value, pointwise_values(self.known.values()))
         if sides := sides_of(replace(root, body=inner.value, where=TRUE)):
@@ -219,7 +236,7 @@ class _Rewriter:
     def _fold(self, each: Definition, root: Reduce) -> Expr:
         if not all(index.extent.on_host for index in root.indices) or not is_real_reduction(root):
             return root
-        body, where = (self._opened(part, root.indices) for part in (root.body, root.where))
+        body, where = (self._opened(part, self._axes_of(root)) for part in (root.body, root.where))
         tests = conjuncts(simplify(where))
         if root.kind == "sum" and root.type == Type.FLOAT:
             return self._sum(each, root, given(body, tests), tests)
@@ -247,8 +264,7 @@ class _Rewriter:
             factors.append(weight)
             outer *= correction
         inner = replace(inner, above=tuple(factors))
-        axes = frozenset().union(*(load.free for load in loads_in(inner.value) if self.reads_pairs(load)))
-        weights, values = inner.split(lambda factor: factor.free <= axes)
+        weights, values = inner.split(lambda factor: factor.free <= self._axes_of(root))
         body = inner.value
         if values and not self.reads_pairs(values.value):
             named = weights.value if self.is_backward else self._named("weight", weights, order)
@@ -258,11 +274,16 @@ class _Rewriter:
             return summed
         result: Expr = self._define(f"{_stem(each)}_raw", summed, order)
         if outer:
-            # With no terms the sum is 0, whatever its factor is.
-            is_safe = isinstance(outer.value, Const) and math.isfinite(outer.value.value)
-            has_terms = TRUE if is_safe else self._lifted(exists(where, root.indices), each, root.indices)
-            result = result * self._named(f"{_stem(each)}_scale", Term((_or_nothing(has_terms, outer.value),)), order)
+            result = self._scaled(result, outer.value, summed, each)
         return _or_nothing(all_of(outside), result)
+
+    def _scaled(self, result: Expr, factor: Expr, summed: Reduce, owner: Definition) -> Expr:
+        """With no terms the sum is 0, whatever its factor is. A gradient is not worth a search for terms."""
+        has_terms = TRUE if isinstance(factor, Const) and math.isfinite(factor.value) else exists(summed.where, summed.indices)
+        if self.is_backward and reductions_in(has_terms):
+            return _or_nothing(ne(result, 0), result * factor)
+        scale = _or_nothing(self._lifted(has_terms, owner, summed.indices), factor)
+        return result * self._named(f"{_stem(owner)}_scale", Term((scale,)), owner.indices)
 
     def _with_a_peak(self, factor: Expr, root: Reduce, where: Expr, owner: Definition) -> tuple[Expr, Term]:
         """The factor as a weight that waits for no other pass, and what that leaves to multiply the sum by."""

@@ -10,7 +10,7 @@ from codegen.autodiff.gather import gather
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
 from codegen.autodiff.system import summed
-from codegen.autodiff.usage import tests_of_use, when_all_used, where_used, within, without
+from codegen.autodiff.usage import tests_at, tests_of_use, when_all_used, where_used, within, without
 from codegen.autodiff.written import Upstream, with_upstream
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, ne, select
 from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, positions_of, written_out
@@ -164,7 +164,7 @@ class _Adjoint:
             used = used if used is not None and (not self.pairs or used.free <= self.pairs) else None
         is_of_call = any(name in call.upstream for call in self.op.written_calls)
         if used is not None and not is_of_call:  # the condition travels on with the gradient, and is tested once
-            reads = [replace(read, where=without(read.where, conjuncts(used))) for read in reads]
+            reads = [replace(read, where=without(read.where, tests_at(read, used, definition))) for read in reads]
         upstream = [Load(f"d_{name}", indices, Type.FLOAT)] if is_output else []
         total = self._collect(f"d_{name}", indices, reads, upstream)
         if total.scatters or not isinstance(total.value, Load):

@@ -38,6 +38,12 @@ def where_used(reads: Sequence[Scatter], definition: Definition) -> Expr | None:
     return simplify(all_of([*shared, either]))
 
 
+def tests_at(read: Scatter, condition: Expr, definition: Definition) -> list[Expr]:
+    """The parts of a condition on an element, in the read's own indices."""
+    own = substitute(condition, dict(zip(definition.indices, read.subscripts, strict=True)))
+    return [test for test in conjuncts(read.where) if test in conjuncts(own) or simplify(test) in conjuncts(own)]
+
+
 def without(condition: Expr, tests: Collection[Expr]) -> Expr:
     parts = conjuncts(condition)
     return all_of(part for part in parts if part not in tests) if any(part in tests for part in parts) else condition

@@ -141,7 +141,7 @@ class _Draft:
             if index not in found and index is not width and free:
                 found[index] = index if index in free else free[0]
         if width is not None and width not in found:
-            found[width] = self.widths.get(width.extent) or Index(fresh(width.name, self.index_names), width.extent)
+            found[width] = self.widths.get(width.extent, Index(fresh(width.name, self.index_names), width.extent))
         is_one_to_one = len(set(found.values())) == len(found) and found.keys() == {*stage.indices, *rows}
         return found if is_one_to_one else None
 

@@ -18,8 +18,8 @@ from codegen.ir.nodes import (
     Reduce,
     Type,
     args_of,
+    ceildiv,
     eq,
-    lift,
     maximum,
     select,
 )
@@ -28,7 +28,6 @@ from codegen.ir.simplify import simplify
 from codegen.ir.spans import Span, intersection, solved, span_of
 from codegen.ir.walk import all_of, conjuncts, find, fresh, loads_in, product, reductions_in, rewrite, row_major, substitute
 from codegen.schedule.cluster import Cluster, Fused, Pairs, Store
-from codegen.schedule.late import cdiv
 from codegen.schedule.memory import Memory, Temporary, digits
 from codegen.schedule.operands import Operands, operands_of
 from codegen.schedule.recomputing import pair_sums
@@ -214,7 +213,7 @@ def _with_groups_apart(cluster: Cluster) -> Cluster:
         index, size = args_of(node, "floordiv") or (node, node)
         if isinstance(index, Index) and index in cluster.parallel and size.on_host:
             taken = {each.name for each in find(Index, *cluster.expressions)}
-            groups = Index(fresh(f"{index.name}_group", taken), lift(cdiv(index.extent, simplify(maximum(size, 1)))))
+            groups = Index(fresh(f"{index.name}_group", taken), simplify(ceildiv(index.extent, maximum(size, 1))))
             member = Index(fresh(f"{index.name}_member", taken), size)
             if all(member not in simplify(substitute(each, {index: row_major([groups, member])})).free for each in moving):
                 return split_axis(cluster, index, (groups, member), [row_major([groups, member])])

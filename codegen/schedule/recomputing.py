@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from codegen.algebra.pairs import Sides, sides_of
-from codegen.ir.nodes import Expr, Index, Load, Reduce, Type
-from codegen.ir.op import Definition
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
+from codegen.ir.op import Definition, written_out
 from codegen.ir.reductions import is_real_reduction
 from codegen.ir.walk import all_of, conjuncts, find, loads_in, reductions_in, substitute
 from codegen.schedule.cluster import rescaled_by
@@ -85,40 +85,21 @@ def _unnamed(node: Reduce) -> Expr:
 
 
 def streamed_values(definitions: Sequence[Definition], pairwise: Collection[str]) -> set[str]:
-    """The pointwise values that a pass over pairs reads anew in each turn. Every program would compute all of them.
+    """The pointwise values of one side that a pass over pairs reads in each turn. Every program would compute them all.
 
-    A single tensor that is only scaled or unpacked is read as it is, since that is fewer bytes.
+    A row that is made of a single tensor's, scaled or unpacked, is not among them: that tensor has fewer bytes.
     """
-    known = {each.name: each for each in definitions}
-    found = set()
-
-    def reads(value: Expr) -> list[Load]:
-        """Through the pairwise values, in the reader's indices."""
-        loads = [load for load in loads_in(value) if load.tensor not in pairwise]
-        for load in (each for each in loads_in(value) if each.tensor in pairwise and each.tensor in known):
-            source = known[load.tensor]
-            loads += reads(substitute(source.value, dict(zip(source.indices, load.subscripts, strict=True))))
-        return loads
-
-    for each in definitions:
-        axes = frozenset().union(*(load.free for load in loads_in(each.value) if load.tensor in pairwise))
-        for load in reads(each.value) if isinstance(each.value, Reduce) and axes else ():
-            source = known.get(load.tensor)
-            if source is None or load.type != Type.FLOAT or isinstance(source.value, Load) or load.free >= axes:
-                continue
-            full = [inner for inner in loads_in(source.value) if inner.free >= set(source.indices[-1:])]
-            is_moving = isinstance(each.value, Reduce) and not load.free.isdisjoint(each.value.indices)
-            is_row_number = load.free <= axes and any(inner.tensor in known or not inner.free - source.value.free for inner in full)
-            if is_moving and len(full) >= (1 if is_row_number else 2) and _is_one_sided(load, each, known, pairwise):
-                found.add(load.tensor)
+    known, written, found = {each.name: each for each in definitions}, dict[str, Definition](), set[str]()
+    for each in definitions if pairwise else ():
+        value = written_out(each.value, written)
+        if each.name in pairwise:
+            written[each.name] = replace(each, value=value)
+        elif isinstance(value, Reduce) and (sides := pair_of(value)):
+            axes = pair_sums(value)[0].free
+            for load in (load for load in loads_in(value) if load.type == Type.FLOAT and load.tensor in known):
+                made = written_out(load, {load.tensor: known[load.tensor]})
+                is_moving = not load.free.isdisjoint(value.indices) and any(map(load.free.isdisjoint, sides))
+                is_dear = sum(not inner.free <= axes for inner in loads_in(made)) > 1 or load.free <= axes
+                if is_moving and is_dear and isinstance(made, Apply) and loads_in(made) and not known[load.tensor].scatters:
+                    found.add(load.tensor)
     return found
-
-
-def _is_one_sided(load: Load, reader: Definition, known: dict[str, Definition], pairwise: Collection[str]) -> bool:
-    """Whether it lacks one side of the pairs. What has both is as large as they are."""
-    value = reader.value
-    while inner := [each for each in loads_in(value) if each.tensor in pairwise and each.tensor in known]:
-        source = known[inner[0].tensor]
-        value = substitute(source.value, dict(zip(source.indices, inner[0].subscripts, strict=True)))
-    sides = sides_of(value)
-    return sides is not None and any(load.free.isdisjoint(side) for side in sides)

@@ -2,8 +2,9 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from operator import or_
 
 from codegen.algebra.pairs import is_whole_read
@@ -97,6 +98,16 @@ def _if_read_whole(load: Load, pairwise: dict[str, Definition]) -> Definition | 
     return source if source and (sides := pair_of(source.value)) and is_whole_read(load, source, sides) else None
 
 
+def _as_late_as_can_be(definitions: Sequence[Definition], names: Set[str]) -> list[Definition]:
+    """There they may join the kernel of another value of their rows."""
+    ordered, waiting = list[Definition](), list[Definition]()
+    for each in definitions:
+        if tensors_read(*each.expressions) & {other.name for other in waiting}:
+            ordered, waiting = [*ordered, *reversed(waiting)], []
+        (waiting if each.name in names else ordered).append(each)
+    return ordered
+
+
 @lru_cache(maxsize=256)
 def stages_of(op: Op, variant: Variant, recomputes: bool) -> Stages:
     outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
@@ -116,12 +127,16 @@ def stages_of(op: Op, variant: Variant, recomputes: bool) -> Stages:
     labels: dict[int, str] = {}
     inputs = {tensor.name: tensor for tensor in op.inputs}
 
-    def expand(node: Expr) -> Expr:
+    streamed = streamed_values(lifter.definitions, op.pairwise if recomputes else ()) - set(outputs)
+
+    def expand(node: Expr, reader: Definition) -> Expr:
         if variant.real == "float32" and args_of(node, "to_float32"):
             return node.children[0]
         if not isinstance(node, Load):
             return node
-        if known := inlined.get(node.tensor) or _if_read_whole(node, pairwise):
+        if node.tensor in streamed and (reader.name in op.pairwise or tensors_read(reader.value) & op.pairwise):
+            return node
+        if known := inlined.get(node.tensor) or (None if reader.scatters else _if_read_whole(node, pairwise)):
             value = simplify(substitute(known.value, dict(zip(known.indices, node.subscripts, strict=True))))
             labels.setdefault(outline(value), known.name)
             return value
@@ -133,17 +148,15 @@ def stages_of(op: Op, variant: Variant, recomputes: bool) -> Stages:
             return select(facts.present(tensor.name), node, default)
         return node if tensor.name in variant.dtypes else default
 
-    def specialise(expr: Expr) -> Expr:
-        return simplify(rewrite(simplify(variant.assume(rewrite(expr, _written_out))), expand))
+    def specialise(expr: Expr, reader: Definition) -> Expr:
+        return simplify(rewrite(simplify(variant.assume(rewrite(expr, _written_out))), partial(expand, reader=reader)))
 
     kept, checkpoints = [], set()
     reads = find(Load, *expressions_of(lifter.definitions))
     in_windows = {load.tensor for load in reads if len(load.free) > len(load.subscripts)}
     taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
-    streamed = streamed_values(lifter.definitions, op.pairwise) if recomputes else set()
     for source in lifter.definitions:
-        hidden, pairwise = pairwise, {} if source.scatters else pairwise
-        definition, pairwise = source.map(specialise), hidden
+        definition = source.map(partial(specialise, reader=source))
         if recomputes and source.name in op.pairwise and pair_of(definition.value):
             pairwise[source.name] = definition
         costly = bool(source.scatters) or bool(reductions_in(definition.value))
@@ -156,15 +169,14 @@ def stages_of(op: Op, variant: Variant, recomputes: bool) -> Stages:
         if (is_long or is_dear or is_spread) and definition.name not in outputs:
             checkpoints.add(definition.name)
             costly = True
-        costly = costly or source.name in streamed
         if not costly:
             inlined[definition.name] = definition
-        if costly or definition.name in outputs:
+        if costly or definition.name in (*outputs, *streamed):
             kept.append(definition)
     # Nothing reads a pointwise output, so those go last, where every kernel is there to join; larger ones first.
-    ordered = sorted(
-        needed_for(outputs, kept), key=lambda d: (d.name in inlined, -len(d.indices) * (d.name in inlined))
-    )
+    last = inlined.keys() - streamed
+    needed = _as_late_as_can_be(needed_for(outputs, kept), streamed & inlined.keys())
+    ordered = sorted(needed, key=lambda d: (d.name in last, -len(d.indices) * (d.name in last)))
     return Stages(
         tuple(ordered),
         {each.name: each for each in lifter.definitions},

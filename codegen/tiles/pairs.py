@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, convert, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import COMBINER, as_shift, identity
-from codegen.ir.walk import conjuncts, tensors_read
+from codegen.ir.walk import conjuncts, loads_in, tensors_read
 from codegen.schedule.cluster import Cluster, rescaled_by
 from codegen.schedule.late import Late
 from codegen.schedule.pairing import Matrices, matrices_of
@@ -84,7 +84,8 @@ class _Total(Accumulator):
         weights = weights if passing is TRUE else values.let("passed", select(passing, weights, 0.0), scope)
         # A test that reads the factor has used it.
         tests = [test for test in conjuncts(self.node.where) if test not in (*scope.given, *self.pairs.covered)]
-        if all(tensors_read(matrices.right) <= tensors_read(test) for test in tests):
+        tests = [test for test in tests if not tensors_read(matrices.right) <= tensors_read(test)]
+        if all(self.pairs.m in test.free and self._is_for_a_gradient(test) for test in tests):
             return weights, self._zeroed(matrices.right, inside, inside, scope)
         if self.pairs.m in passing.free:
             real = scope.mask(frozenset([self.pairs.m]))
@@ -93,6 +94,13 @@ class _Total(Accumulator):
             scope.body.append(Collapse(is_read, "max", reads, frozenset([self.pairs.m])))
             passing = ne(is_read, 0)
         return weights, self._zeroed(matrices.right, passing, inside, scope)
+
+    def _is_for_a_gradient(self, test: Expr) -> bool:
+        """Such a test keeps a gradient of 0 from an infinite slope. The forward has read the factor all the same."""
+        op = self.values.memory.op
+        given = {tensor.name for tensor in op.inputs if not (tensor.saved or tensor.upstream)}
+        is_computed = any(load.type == Type.FLOAT and load.tensor not in given for load in loads_in(test))
+        return is_computed and any(tensor.upstream for tensor in op.inputs)
 
     def _zeroed(self, factor: Expr, test: Expr, inside: Expr, scope: Scope) -> Expr:
         """A plain read is 0 already outside its axis."""
