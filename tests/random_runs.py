@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import click
 from conftest import CACHES, why_no_gpu
-from random_specs import random_spec
+from random_specs import BATCH, is_over_pairs, random_spec
 from trials import at_random, by_default, verdict
 
 from codegen.autodiff.adjoint import gradient
@@ -65,9 +65,14 @@ def random_case(spec, run):
     choices = {name: chance.choice(options) for name, options in spec.choices.items()}
     op = spec.op(choices)
     names = free_sizes(spec, op)
-    lengths = [n for n in LENGTHS if 15 <= n <= 65] if matrix_products(op) and chance.random() < 0.7 else LENGTHS
+    has_tiles = is_over_pairs(run.seed) or matrix_products(op)
+    lengths = [n for n in LENGTHS if 15 <= n <= 65] if has_tiles and chance.random() < 0.7 else LENGTHS
     numbers = {name: chance.choice(lengths) for name in names} | {"p": chance.randint(1, 4)}
-    while work(op, numbers) > budget and (large := [name for name in names if numbers[name] > 2]):
+    halvable = 3
+    if is_over_pairs(run.seed):
+        numbers[BATCH] = chance.randint(1, 3)
+        halvable = 3 if lengths is LENGTHS else 32  # whatever the budget, a side keeps the 16 that tensor cores take
+    while work(op, numbers) > budget and (large := [name for name in names if numbers[name] >= halvable]):
         numbers[chance.choices(large, [numbers[name] ** 0.5 for name in large])[0]] //= 2
     numbers = make_legal(op, numbers)
     sizes = {name: _factors(numbers[name], chance) if name in op.groups else numbers[name] for name in names}

@@ -53,6 +53,27 @@ STORED_AS = {
     "bool": ("bool",),
 }
 
+# Over a row i of A and a column j of B, in matrix n of a batch.
+BATCH = "N"
+AFFINE = ("j <= i", "j <= i + B - A", "j > i - p", "2 * j < i + p", "j != i", "j // 8 <= i // 8", "(i + j) % 3 != 0")
+WINDOWS = ("abs(i - j) < 3 * p", "0 <= i - j < 5 * p", "i - 17 < j <= i + p", "i // (4 * p) == j // (4 * p)")
+FROM_DATA = ("j < k[n]", "i < k[n]", "j <= i + k[n] - A", "m[n, j]", "a[n, i] == b[n, j]", "t[i, j] > -0.5")
+RANGES = (
+    "range(0, min(i + 1, B))",
+    "range(min(i, B), B)",
+    "range(max(i - 4 * p, 0), min(i + p, B))",
+    "range(0, clamp(k[n], 0, B))",
+    "range(clamp(a[n, i], 0, B), clamp(k[n], 0, B))",
+)
+SCORES = (
+    *["sum({0} * {1} for c in C) / sqrt(C + 1)"] * 4,
+    "sum({0} * gain * {1} for c in C) / 4",
+    "mean(({0} * {1} for c in C), default=0)",
+    "-sum(({0} - {1}) ** 2 for c in C) / (C + 1)",
+    "sum(abs({0} - {1}) for c in C) / (C + 1)",
+)
+RESCORED = (*["{}"] * 4, "2 * tanh({} / 2)", "{} + t[i, j]", "{} - abs(i - j) / 8", "{} + pad(t, 0.0)[0, j - i + p]")
+
 
 class Tensor(NamedTuple):
     name: str
@@ -64,15 +85,120 @@ class Tensor(NamedTuple):
 
 
 def random_spec(seed):
-    return _Writer(seed).text()
+    return (_PairWriter if is_over_pairs(seed) else _Writer)(seed).text()
 
 
-class _Writer:
-    """A scope maps each index to the size that it stays below, or to the group."""
+def is_over_pairs(seed):
+    return seed % 4 == 3
 
+
+class _Dice:
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.pick = self.chance.choice
+
+    def often(self, share):
+        return self.chance.random() < share
+
+
+class _PairWriter(_Dice):
+    """A sum over a width gives each pair a score, and masked reductions over the pairs take it from there."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.lines, self.span, self.filter = [], "B", ""
+        self.matrix = self.pick(["n, ", "n, ", "n // 2, ", ""])  # which one of w and of v the rows meet
+
+    def text(self):
+        factors = [self.pick(["{}"] * 20 + [*SMOOTH]).format(read) for read in ("x[n, i, c]", f"w[{self.matrix}j, c]")]
+        self.lines.append(f"s[n, i: A, j: B] = {self.pick(RESCORED).format(self.pick(SCORES).format(*factors))}")
+        rest = self.pick([self.weighted_sum] * 3 + [self.chained_product, self.folded])
+        outputs = rest()
+        if rest != self.folded and self.often(0.25):
+            self.lines.append(f"r[n, i, c] = sum({self.pick(SMOOTH).format('y[n, i, e]')} * u[e, c] for e in E)")
+            outputs = [*outputs[self.pick([0, 1]) :], "r: float[N, A, C]"]
+        batch = {"n, ": "N, ", "n // 2, ": "(N + 1) // 2, ", "": ""}[self.matrix]
+        inputs = f"x: float[N, A, C]; w: float[{batch}B, C]; v: float[{batch}B, E]; u: float[E, C]; t: float[A, B]"
+        inputs += f"; k: int[N]; a: int[N, A]; b: int[N, B]; m: bool[N, B]{self.pick(['', ' = True'])}"
+        keys = {
+            "params": KEYS["params"],
+            "require": KEYS["require"],
+            "use": "[softmax]",
+            "static": self.pick(["[]", "[]", "[C, E]", "[A, B, C, E, p]"]),
+            "backward": "[x, w, v, u, t]",
+            "draw": "k: integers(0, B + 2); a: integers(0, 3); b: integers(0, 3)",
+        }
+        return spec_text("\n".join(self.lines), inputs, "; ".join(outputs), **keys)
+
+    def condition(self):
+        joined = self.pick(["{}", "{}", "{}", "({} and {})", "({} or {})", "({} and not {})", "(not flag or {})"])
+        return joined.format(*(self.pick(self.pick([AFFINE, WINDOWS, FROM_DATA])) for _ in range(2)))
+
+    def masked(self, term, fill):
+        """The term under a mask, or else as it is, with the mask left to `over`."""
+        spelling, condition = self.pick(["none", "range", "filter", "filter", "select", "added"]), self.condition()
+        if fill == "-inf" and spelling in ("select", "added"):
+            condition = f"({condition} or j == 0)"  # a row of -inf has NaN for weights, which would test nothing
+        if self.often(0.4):
+            self.lines.append(f"sees[n: N, i: A, j: B] = {condition}")
+            condition = "sees[n, i, j]"
+        if spelling == "range":
+            self.span = self.pick(RANGES)
+        if spelling == "filter" or (spelling == "range" and self.often(0.25)):
+            self.filter = f" if {condition}"
+        if spelling == "added":
+            return f"{term} + (0 if {condition} else -inf)" if fill == "-inf" else f"{term} * ({condition})"
+        return f"{term} if {condition} else {fill}" if spelling == "select" else term
+
+    def over(self, kind, term, default=None):
+        terms = f"({term} for j in {self.span}{self.filter})"
+        return kind + terms if default is None else f"{kind}({terms}, default={default})"
+
+    def weighted_sum(self):
+        """By a softmax, in one of its spellings. The outputs."""
+        self.lines.append(f"g[n, i, j] = {self.masked('s[n, i, j]', '-inf')}")
+        value, weight = f"v[{self.matrix}j, e]", "exp(g[n, i, j] - z[n, i])"
+        if (self.span, self.filter) == ("B", "") and self.often(0.3):
+            self.lines += ["q = softmax(g)", f"y[n, i, e] = {self.over('sum', f'q[n, i, j] * {value}')}"]
+            return ["y: float[N, A, E]"]
+        if self.often(0.15):
+            value += " * (random(p, n, i, j) < 0.8)"
+        if self.often(0.4):
+            self.lines.append(f"z[n, i] = {self.over('logsumexp', 'g[n, i, j]', self.pick([None, 0]))}")
+            result = self.over("sum", f"{weight} * {value}")
+        else:
+            top = self.pick(["{}", "detach({})"]).format(self.over("max", "g[n, i, j]", 0))
+            total = self.over("sum", weight, 1) + self.pick(["", "", "", " + exp(gain - z[n, i])"])
+            self.lines += [f"z[n, i] = {top}", f"total[n, i] = {total}"]
+            inside = self.over("sum", f"{weight} / total[n, i] * {value}")
+            result = self.pick([inside, f"{self.over('sum', f'{weight} * {value}')} / total[n, i]"])
+        self.lines.append(f"y[n, i, e] = {result}")
+        return ["y: float[N, A, E]", *["z: wide[N, A]"] * self.often(0.3)]
+
+    def chained_product(self):
+        hidden = self.pick(["{}", *SMOOTH, *KINKED]).format("s[n, i, j]")
+        self.lines.append(f"g[n, i, j] = {self.masked(hidden, '0')}")
+        self.lines.append(f"y[n, i, e] = {self.over('sum', f'g[n, i, j] * v[{self.matrix}j, e]')}")
+        return ["y: float[N, A, E]"]
+
+    def folded(self):
+        """Along the rows, and then perhaps along the columns too, or down to one number."""
+        kind = self.pick(["logsumexp", "logsumexp", "max", "sum", "mean"])
+        self.lines.append(f"g[n, i, j] = {self.masked('s[n, i, j]', '0' if kind in ('sum', 'mean') else '-inf')}")
+        self.lines.append(f"y[n, i] = {self.over(kind, 'g[n, i, j]', 0.25)}")
+        if self.often(0.4):
+            self.lines.append(f"z[n, j] = {kind}((s[n, i, j] for i in A{self.filter}), default=0.25)")
+            self.lines.append("loss = sum(y[n, i] for n in N for i in A) + sum(z[n, j] for n in N for j in B)")
+            return self.pick([["loss: wide[]"], ["y: float[N, A]", "z: float[N, B]"]])
+        self.lines.append("r[n] = sum(y[n, i] for i in A)")
+        return [self.pick(["y: float[N, A]", "r: float[N]"])]
+
+
+class _Writer(_Dice):
+    """A scope maps each index to the size that it stays below, or to the group."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
         self.grouped = self.often(0.25)
         self.tensors = [Tensor("x", "float", self.with_group(self.chance.sample(SIZES, 3), 1))]
         kinds = {"v": "float", "w": "float", "k": "int", "m": "bool"}
@@ -96,9 +222,6 @@ class _Writer:
             keys["draw"] = "x: choice(-1, 0, 0.5, 2); w: choice(-1, 0, 0.5, 2)"  # ties, zeros and kinks
         declared = [tensor.declared(self.pick(STORED_AS[tensor.kind])) for tensor in outputs]
         return spec_text("\n".join([HELPERS, *formula]), "; ".join(inputs), "; ".join(declared), **keys)
-
-    def often(self, share):
-        return self.chance.random() < share
 
     def with_group(self, axes, share):
         at = self.pick([0, 0, len(axes), len(axes) // 2])
