@@ -21,7 +21,7 @@ campaign: .venv/installed-for-tests
 	$(INSTALL) ray
 	$(BIN)/python -m pytest -q tests/test_tuner.py -k ray
 	$(BIN)/python -m pytest -q -n auto -m campaign
-	$(BIN)/codegen test specs/ tests/specs/ tests/specs/found/
+	$(BIN)/codegen test specs/ tests/specs/ tests/specs/found/ tests/specs/attention/ tests/specs/pairs/
 	$(RANDOM_RUNS) --targets formula,numpy,cuda
 	$(RANDOM_RUNS) --targets triton,triton-built,cuda-built --budget 512
 
