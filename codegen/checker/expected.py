@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from codegen.algebra.folds import backward_in_folds
 from codegen.autodiff.adjoint import gradient
+from codegen.autodiff.passes import passes
 from codegen.checker.inputs import round_to
 from codegen.checker.report import Status
 from codegen.host.call import Call
@@ -138,4 +140,10 @@ def expect(call: Call, arrays: Mapping[str, Array], direction: str, absent: Coll
     op, views = (call.op, call.outputs) if direction == "forward" else (gradient(call.op), gradient_views(call, absent))
     real = call.binding.dtype_of("wide")
     dtypes = {name: view.dtype for name, view in views.items()}
-    return Expected(views, estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real), real)
+    values = estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real)
+    if (forward := passes(call.op).forward).pairwise:
+        # The kernels round the weights of the pairs, and the backward reads a result that was made of those.
+        folded = forward if direction == "forward" else backward_in_folds(gradient(forward), forward)
+        for name, found in estimate_op(as_compared(folded, call), arrays, call.symbols, dtypes, real).items():
+            values[name] = values[name]._replace(error=np.maximum(values[name].error, found.error))
+    return Expected(views, values, real)

@@ -15,7 +15,7 @@ from codegen.ir.op import Op
 from codegen.ir.walk import tensors_read
 from codegen.reference.decisions import deciding_in_float32
 from codegen.reference.interpreter import Interpreter, nodes_behind
-from codegen.reference.products import has_computed_operand, matrix_products
+from codegen.reference.products import has_computed_operand, matrix_products, rows_multiplied
 from codegen.reference.rounding import MARGIN, OPERAND_UNITS, Array, Rounding, Value
 
 __all__ = ["MARGIN", "Array", "Value", "estimate_op", "run_op"]
@@ -52,7 +52,8 @@ def _operand_units(op: Op, arrays: Mapping[str, Array], real: str) -> dict[Expr,
     floats = {name: dtype for name, dtype in given.items() if dtype in FLOATS}
     units: dict[Expr, float] = {}
     for node in matrix_products(op):
-        read = tensors_read(node, *nodes_behind(op, tensors_read(node)))
+        deciding = tensors_read(*rows_multiplied(op, node))
+        read = deciding | tensors_read(*nodes_behind(op, deciding))
         dtypes = {floats[name] for name in read & floats.keys() or floats}
         if len(dtypes) == 1 and (dtype := dtypes.pop()) in HALVES:
             if has_computed_operand(op, node):

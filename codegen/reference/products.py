@@ -4,7 +4,7 @@ import itertools
 
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of
 from codegen.ir.op import Op, expressions_of
-from codegen.ir.walk import find, postorder
+from codegen.ir.walk import find, loads_in, postorder
 
 
 def _factors(expr: Expr) -> list[Expr]:
@@ -41,6 +41,12 @@ def matrix_products(op: Op) -> list[Reduce]:
 
     sums = find(Reduce, *expressions_of(op.definitions))
     return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and splits(node)]
+
+
+def rows_multiplied(op: Op, node: Reduce) -> list[Expr]:
+    """What decides the type of a product's factors. Pairwise weights take that of the rows that they weigh."""
+    axes = frozenset().union(*(load.free for load in loads_in(node) if load.tensor in op.pairwise))
+    return [factor for factor in _operands(node) if not factor.free <= axes] if axes else [node]
 
 
 def has_computed_operand(op: Op, node: Reduce) -> bool:

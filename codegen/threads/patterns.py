@@ -8,7 +8,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, args_of
+from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Type, args_of
 from codegen.ir.ranges import divisor
 from codegen.schedule.placement import Placement
 from codegen.schedule.variant import VECTOR_BYTES
@@ -123,7 +123,7 @@ class Patterns:
     def line(self, value: Expr, axis: Index, width: int) -> Line | None:
         """For vectors of that width. With a width of 0, only what is affine along the whole axis."""
         if axis not in value.free:
-            return Line(0, divisor(value))
+            return Line(0, divisor(value) if value.type != Type.FLOAT else 1)
         if (value, axis, width) not in self.lines:
             self.lines[value, axis, width] = self._line(value, axis, width)
         return self.lines[value, axis, width]
