@@ -5,11 +5,11 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Index, Reduce, Type, args_of, maximum, minimum, ne, select
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Expr, Index, Reduce, Type, args_of, maximum, minimum, ne, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, conjuncts, operands
+from codegen.ir.walk import all_of, conjuncts, operands, substitute
 
 _MOST_ALTERNATIVES = 4
 
@@ -104,10 +104,16 @@ def solved(test: Expr, indices: Sequence[Index]) -> Expr | None:
         found = []
         for option in _alternatives(test, index):
             moving = [part for part in conjuncts(option) if index in part.free]
-            if (span := span_of(all_of(moving), index)) is None or not span.is_exact:
+            fixed = [part for part in conjuncts(option) if part not in moving]
+            twins = (each for each in test.free if each.extent is index.extent and each not in indices)
+            # The diagonal is a witness for many a test of data.
+            if any(simplify(substitute(all_of(moving), {index: twin})) is TRUE for twin in twins):
+                found.append(all_of(fixed))
+            elif (span := span_of(all_of(moving), index)) and span.is_exact:
+                start, stop, *_ = intersection([span], index)
+                found.append(all_of([*fixed, start < stop]))
+            else:
                 return None
-            start, stop, *_ = intersection([span], index)
-            found.append(all_of([*(part for part in conjuncts(option) if part not in moving), start < stop]))
         test = simplify(reduce(or_, found))
     return test
 

@@ -58,6 +58,7 @@ class Pairs:
     n: Index
     tests: tuple[Expr, ...]  # of every reduction along n. They bound its loop, and only tiles at the edges make them.
     span: Span  # of n, where they hold
+    solved: tuple[Expr, ...]  # those that hold all over the span
     is_read: Expr  # a test of n alone, which fails where no term passes the `covered` tests
     covered: tuple[Expr, ...]
     dtype: str | Expr | None  # that the factors of its matrix products are rounded to; None if it has none

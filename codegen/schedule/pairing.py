@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 from codegen.algebra.pairs import sides_of
 from codegen.algebra.terms import Term, term_of
 from codegen.ir.nodes import (
-    ONE,
     TRUE,
     ZERO,
     Apply,
+    Const,
     Expr,
     Index,
     Load,
@@ -19,6 +20,7 @@ from codegen.ir.nodes import (
     Type,
     args_of,
     ceildiv,
+    convert,
     eq,
     maximum,
     select,
@@ -32,6 +34,9 @@ from codegen.schedule.memory import Memory, Temporary, digits
 from codegen.schedule.operands import Operands, operands_of
 from codegen.schedule.recomputing import pair_sums
 from codegen.schedule.reindex import split_axis
+
+
+_EXACT_COUNT = 2**24  # in float32, in which counting is quickest
 
 
 class Matrices(NamedTuple):
@@ -82,6 +87,7 @@ def _along(cluster: Cluster, widths: dict[Expr, Index]) -> Cluster:
     """A width that is longer than the axis that it stands for gets a test. Reads and writes test themselves."""
 
     def renamed(node: Expr) -> Expr:
+        node = _with_cheap_scales(node)
         if not (isinstance(node, Reduce) and sides_of(node) and node.indices[0] not in cluster.rows):
             return node
         old, new = node.indices[0], widths[node.indices[0].extent]
@@ -94,6 +100,18 @@ def _along(cluster: Cluster, widths: dict[Expr, Index]) -> Cluster:
         return replace(changed, indices=tuple(widths[i.extent] if i in own else i for i in store.indices))
 
     return replace(cluster, stores=tuple(map(moved, cluster.stores)), widths=tuple(dict.fromkeys(widths.values())))
+
+
+def _with_cheap_scales(node: Expr) -> Expr:
+    """Each pair costs one product for all that the host or its rows scale it by."""
+    if not (args_of(node, "mul") or args_of(node, "div")) or node.type != Type.FLOAT or not pair_sums(node):
+        return node
+    term = term_of(node)
+    divisors = reduce(mul, map(term_of, term.below), Term())
+    few, others = divisors.split(lambda factor: factor.free < node.free)
+    if not few and sum(each.on_host for each in term.above) < 2:
+        return node
+    return Term((*term.above, *(1.0 / each for each in few.above), *divisors.below), others.above).value
 
 
 def with_pairs(fused: Fused, memory: Memory) -> Fused:
@@ -116,6 +134,7 @@ class _Shaper:
         own, n = _axes(cluster)
         tests = _common_tests(cluster) if n in cluster.rows else []
         spans, bounding = self._spans(cluster, tests, own, n)
+        exact = [test for test, span in zip(bounding, spans, strict=False) if span.is_exact and span_of(test, n)]
         covered, is_read = _where_read(bounding, own, n)
 
         taken = {index.name for index in find(Index, *cluster.expressions)}
@@ -133,7 +152,7 @@ class _Shaper:
         cluster = replace(cluster, parallel=(*batch, m, *[n] * (n in cluster.parallel)), stores=tuple(map(flattened, cluster.stores)))
         span = Span(*map(flat, intersection(spans, n)))
         types = self._types(cluster, m, n)
-        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, flat(is_read), tuple(map(flat, covered)), *(types or (None, False)))
+        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, tuple(map(flat, exact)), flat(is_read), tuple(map(flat, covered)), *(types or (None, False)))
         return replace(cluster, pairs=pairs)
 
     def _spans(self, cluster: Cluster, tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[list[Span], list[Expr]]:
@@ -150,12 +169,12 @@ class _Shaper:
         """An earlier kernel finds the first and the last n that pass, and whether all between them do."""
         indices = tuple(index for index in user.axes if index in test.free and index is not n)
         key = substitute(test, {index: Index(f"#{at}", index.extent) for at, index in enumerate((*indices, n))})
+        key = rewrite(key, _unordered)
         values = {
-            "start": Reduce("min", (n,), n, test, n.extent),
+            "start": Reduce("min", (n,), select(test, n, n.extent)),
             "stop": Reduce("max", (n,), n + 1, test, ZERO),
-            "count": Reduce("sum", (n,), ONE, test),
+            "count": convert(Reduce("sum", (n,), Const(1.0), test), Type.INT),
         }
-        values["start"] = replace(values["start"], default=None, body=select(test, n, n.extent), where=TRUE)
         if key not in self.tables:
             self.tables[key] = stem = fresh("passing", {*self.tables.values(), *(n.rpartition("_")[0] for n in (*self.fused.sources, *self.fused.tensors))})
             names = {f"{stem}_{word}": value for word, value in values.items()}
@@ -164,7 +183,7 @@ class _Shaper:
             reason = f"it finds the range of {n.name} in which a filter holds, so that a later kernel skips the rest"
             self.clusters.append(Cluster(f"{stem}_start", indices, (n,), stores, tuple(names), reason))
         start, stop, count = (Load(f"{self.tables[key]}_{word}", indices, Type.INT) for word in values)
-        return Span(start, stop, start, select(eq(count, stop - start), stop, 0))
+        return Span(start, stop, start, select(eq(count, stop - start) & (count < _EXACT_COUNT), stop, 0))
 
     def _types(self, cluster: Cluster, m: Index, n: Index) -> Operands | None:
         """The rows that are multiplied decide. The pairwise weights are rounded to their type."""
@@ -243,3 +262,9 @@ def _where_read(tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[
     somewhere = solved(all_of(test for test in tests if test not in alone), own)
     found = conjuncts(all_of([*alone, TRUE if somewhere is None else somewhere]))
     return alone if somewhere is None else list(tests), all_of(test for test in found if n in test.free)
+
+
+def _unordered(node: Expr) -> Expr:
+    """So that one table serves a symmetric test along either of its axes."""
+    sides = args_of(node, "eq") or args_of(node, "ne")
+    return node.with_children(sorted(sides, key=lambda side: side.digest)) if sides else node

@@ -38,7 +38,7 @@ def accumulators(
     nodes: Sequence[Reduce], values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool
 ) -> list["Accumulator"]:
     online = {node: peak for node in nodes if looped and (peak := peak_of(node)) is not None and peak in nodes}
-    kinds = [(_Online if node in online else _Argmax if node.kind == "argmax" else Accumulator, node) for node in nodes]
+    kinds = [(_Online if node in online else Argmax if node.kind == "argmax" else Accumulator, node) for node in nodes]
     return [kind(node, values, scope, blocks, looped) for kind, node in kinds if node not in online.values()]
 
 
@@ -97,7 +97,7 @@ class Accumulator:
         scope.known[self.node] = self.collapse(self.name, COMBINER[self.node.kind], self.state, scope)
 
 
-class _Argmax(Accumulator):
+class Argmax(Accumulator):
     """A lane sees its positions in rising order.
 
     Under a filter, its position is the extent until it has seen one. With none it can start at 0, which is the answer

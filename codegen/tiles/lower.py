@@ -56,7 +56,8 @@ class Lowering:
         sizes, self.top = dict(tiling.blocks), Scope()
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
         long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
-        self.values = Values(cluster, memory, target, labels, long_axes[-1] if long_axes else None)
+        unit = cluster.pairs.n if cluster.pairs else long_axes[-1] if long_axes else None
+        self.values = Values(cluster, memory, target, labels, unit)
         sizes = {name: self._argument(block) for name, block in sizes.items()}
         self.blocks = {index: sizes[index.name] for index in self.axes if not is_one(sizes[index.name])}
         self.matrices, self.twins = matrices_of(cluster.product)

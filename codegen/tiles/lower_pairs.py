@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Reduce, lift, maximum, minimum, select
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Reduce, args_of, lift, maximum, minimum, select
 from codegen.ir.ranges import Interval, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, conjuncts, reductions_in
@@ -13,7 +13,7 @@ from codegen.schedule.late import is_one
 from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.split import tile_count
 from codegen.tiles.accumulators import Accumulator
-from codegen.tiles.integers import choose
+from codegen.tiles.integers import choose, is_wide
 from codegen.tiles.kernel import Branch, Collapse, Let, Loop, Var
 from codegen.tiles.lower import Lowering, Visit
 from codegen.tiles.pairs import pair_accumulators
@@ -31,7 +31,7 @@ class PairLowering(Lowering):
     def _digits(self, indices: Sequence[Index], number: Expr, scope: Scope) -> list[Expr]:
         """Where a mask gives the last tiles of m the most work, or the first, those start first."""
         m, (start, stop, *_), let = self.pairs.m, self.pairs.span, self.values.let
-        if indices[-1] is not m or (m in start.free) == (m in stop.free):
+        if indices[-1] is not m or m not in start.free | stop.free:
             return super()._digits(indices, number, scope)
         tiles = self.values.of(tile_count([m], self.tiling), scope, f"{m.name}_tiles")
         batch, tile = ZERO, number
@@ -41,7 +41,7 @@ class PairLowering(Lowering):
             first, within = self._narrow("band_start", band * _BAND, scope), self._narrow("in_band", within, scope)
             size = self._narrow("band_size", minimum(count - first, _BAND), scope)
             batch, tile = self._narrow("batch", first + remainder(within, size), scope), quotient(within, size)
-        return [*super()._digits(others, batch, scope), self._narrow("tile", tiles - 1 - tile, scope) if m in stop.free else tile]
+        return [*super()._digits(others, batch, scope), self._narrow("tile", tiles - 1 - tile, scope) if _always_moves(stop, m) else tile]
 
     def _narrow(self, wish: str, value: Expr, scope: Scope) -> Expr:
         """A variable for a number that is less than the number of programs."""
@@ -95,60 +95,66 @@ class PairLowering(Lowering):
         return pair_accumulators(nodes, self.cluster, self.values, scope, self.blocks, looped)
 
     def _along_n(self, visit: Visit, scope: Scope) -> None:
-        pairs, values, n = self.pairs, self.values, self.pairs.n
-        block, span = lift(self.blocks.get(n, 1)), pairs.span
-        is_empty = TRUE if span.start is ZERO else span.start >= span.stop
-        start = ZERO if span.start is ZERO else self._end("start", select(is_empty, n.extent, span.start), "min", scope)
-        stop = self._end("stop", span.stop if span.start is ZERO else select(is_empty, 0, span.stop), "max", scope)
-        sure_start, sure_stop = self._end("sure_start", span.sure_start, "max", scope), self._end("sure_stop", span.sure_stop, "min", scope)
+        values, n = self.values, self.pairs.n
+        block, length = lift(self.blocks.get(n, 1)), values.of(n.extent, scope)
+        rows = {end: self._for_each_row(end, scope) for end in self.pairs.span}
+        starts, stops, sure_starts, sure_stops = (rows[end] for end in self.pairs.span)
 
         def named(word: str, value: Expr) -> Expr:
             return self._bound(f"{n.name}_{word}", value, scope)
 
-        whole_start = ZERO if sure_start is ZERO else named("whole_start", quotient(sure_start + block - 1, block) * block)
-        whole_stop = quotient(sure_stop, block) * block
+        def over_rows(word: str, value: Expr, function: str) -> Expr:
+            return self._over_rows(f"{n.name}_{word}", value, function, scope)
+
+        whole_start = over_rows("sure_start", sure_starts, "max")
+        whole_start = ZERO if whole_start is ZERO else named("whole_start", quotient(whole_start + block - 1, block) * block)
+        whole_stop = quotient(over_rows("sure_stop", sure_stops, "min"), block) * block
         whole_stop = named("whole_stop", whole_stop if whole_start is ZERO else maximum(whole_stop, whole_start))
-        self._loop(whole_start, whole_stop, None, visit, scope)
+        inner, counter = Scope(scope, given=self.pairs.tests), self._counter(f"{n.name}_start", length, block)
+        self._bind(n, counter, inner, masked=False)
+        self._loop(counter, whole_start, whole_stop, visit, inner)
+
         values.suffix = "_edge"
+        inner, counter = Scope(scope, given=self.pairs.solved), self._counter(f"{n.name}_start", length, block)
         if whole_start is ZERO:
-            self._loop(whole_stop, stop, (ZERO, ZERO), visit, scope)
+            first, start, stop = counter, whole_stop, over_rows("stop", stops, "max")
         else:
-            skipped = named("skipped", whole_stop - whole_start)
-            first = ZERO if start is ZERO else quotient(start, block) * block
-            self._loop(first, stop - skipped, (whole_start, skipped), visit, scope)
+            # One loop takes the tiles before the whole ones and those after them.
+            has_terms, gap = starts < stops, named("gap", whole_stop - whole_start)
+            start = quotient(over_rows("first", select(has_terms, starts, length), "min"), block) * block
+            stop = over_rows("stop", select(has_terms, stops, 0), "max") - gap
+            first = self._bound(f"{n.name}_first", choose(counter < whole_start, counter, counter + gap), inner)
+        self._bind(n, first, inner)
+        inner.masks[n] = values.condition(conjuncts(self.pairs.is_read), frozenset([n]), inner)
+        lanes = inner.known[n]
+        inner.edge = values.let("within", all_of([TRUE if starts is ZERO else lanes >= starts, lanes < stops]), inner)
+        self._loop(counter, start, stop, visit, inner)
         values.suffix = ""
 
-    def _loop(self, start: Expr, stop: Expr, gap: tuple[Expr, Expr] | None, visit: Visit, scope: Scope) -> None:
-        """With no gap, the tiles are whole. Else they are those around it, and `gap` is its start and its length."""
-        pairs, values, n = self.pairs, self.values, self.pairs.n
-        block, inner = self.blocks.get(n, 1), Scope(scope, given=pairs.tests if gap is None else ())
-        counter = self._counter(f"{n.name}_start", values.of(n.extent, scope), block)
-        first: Expr = counter
-        if gap is not None and gap[0] is not ZERO:
-            first = self._bound(f"{n.name}_first", choose(counter < gap[0], counter, counter + gap[1]), inner)
-        self._bind(n, first, inner, masked=gap is not None)
-        if gap is not None and pairs.is_read is not TRUE:
-            inner.masks[n] = values.condition(conjuncts(pairs.is_read), frozenset([n]), inner)
+    def _loop(self, counter: Var, start: Expr, stop: Expr, visit: Visit, inner: Scope) -> None:
+        """Programs that share it take its turns in turn."""
+        assert inner.parent
         visit(inner)
-        step = lift(block)
+        step = block = lift(self.blocks.get(self.pairs.n, 1))
         if (part := self.cluster.part) is not None:
-            start, step = start + values.of(part, scope) * block, values.of(part.extent, scope) * block
-        scope.body.append(Loop(counter, start, stop, step, tuple(inner.body)))
+            start, step = start + self.values.of(part, inner) * block, self.values.of(part.extent, inner) * block
+        inner.parent.body.append(Loop(counter, start, stop, step, tuple(inner.body)))
 
-    def _end(self, word: str, value: Expr, function: str, scope: Scope) -> Expr:
-        """The least or the greatest of a bound of n over the tile's rows."""
-        m, n, values = self.pairs.m, self.pairs.n, self.values
-        value = simplify(minimum(maximum(value, 0), n.extent))
-        if isinstance(value, Const):
+    def _for_each_row(self, end: Expr, scope: Scope) -> Expr:
+        """One end of the span, within n's axis."""
+        n = self.pairs.n
+        found = self.values.of(simplify(minimum(maximum(end, 0), n.extent)), scope, f"{n.name}_bound")
+        return self._bound(f"{n.name}_bound", found, scope) if is_wide(found) else found
+
+    def _over_rows(self, wish: str, value: Expr, function: str, scope: Scope) -> Expr:
+        """The least or the greatest of a position along n, over the tile's rows."""
+        n, values = self.pairs.n, self.values
+        if not value.free:
             return value
-        found = values.of(value, scope)
-        found = found if value.on_host and not (isinstance(found, Var) and found.wide) else self._bound(f"{n.name}_{word}s" if found.free else f"{n.name}_{word}", found, scope)
-        if not found.free:
-            return found
-        if (real := scope.mask(frozenset([m]))) is not TRUE:
-            found = select(real, found, ZERO if function == "max" else values.of(n.extent, scope))
-        var = replace(values.variable(f"{n.name}_{word}", n, frozenset(), wide=not values.fits(n.extent)), step=1)
-        scope.body.append(Collapse(var, function, found, found.free))
+        if (real := scope.mask(frozenset([self.pairs.m]))) is not TRUE:
+            value = select(real, value, ZERO if function == "max" else values.of(n.extent, scope))
+        var = replace(values.variable(wish, n, frozenset(), wide=not values.fits(n.extent)), step=1)
+        scope.body.append(Collapse(var, function, value, value.free))
         return var
 
     def _bound(self, wish: str, value: Expr, scope: Scope) -> Var:
@@ -158,3 +164,10 @@ class PairLowering(Lowering):
         var = replace(var, bounds=Interval(0, interval(n.extent).hi if var.wide else 2**30))
         scope.body.append(Let(var, value))
         return var
+
+
+def _always_moves(end: Expr, m: Index) -> bool:
+    """Whether it varies with m, and not only if some param asks for that."""
+    if (parts := args_of(end, "select")) and parts[0].on_host:
+        return all(_always_moves(arm, m) for arm in parts[1:])
+    return end is m or (m in end.free and any(_always_moves(child, m) for child in end.children))

@@ -20,12 +20,14 @@ def exact_nodes(cluster: Cluster) -> set[Expr]:
     """What feeds a comparison or a rounding. There a last bit changes the result, so every kernel that computes such a
     value must get the same bits: no fused multiply-add, no fast division, no fast function."""
     sensitive = [store.value for store in cluster.stores if store.exact]
-    for node in postorder(*cluster.expressions):
+    # Nothing looks for the maximum of pairwise values among them. It only has to cancel exactly where it is taken away.
+    peaks = [node for node in cluster.totals if cluster.pairs and node.kind in ("max", "min")]
+    for node in (each for each in postorder(*cluster.expressions) if each not in peaks):
         if isinstance(node, Reduce) and node.kind in ("max", "min", "argmax"):
             sensitive.append(node.body)
         elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
             sensitive.extend(node.args)
-    return set(postorder(*sensitive, enter=_is_recomputed))
+    return {*postorder(*sensitive, enter=_is_recomputed), *(node.body for node in peaks)}
 
 
 def may_fuse(exact: Iterable[Expr]) -> bool:
@@ -64,7 +66,7 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool | None, unit: In
         return "param_pow"
     if node.function == "log1p" and not exact and interval(node.args[0]).within(0, 1):
         return f"{prefix}log1p_unit"
-    return f"{prefix}{node.function}" if node.function in ("exp", "exp2") else node.function
+    return f"{prefix}{node.function}" if node.function in ("exp", "exp2", "tanh") else node.function
 
 
 def _division(top: Expr, by: Expr, *, exact: bool, unit: Index | None) -> str:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, convert, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import COMBINER, as_shift, identity
-from codegen.ir.walk import conjuncts, loads_in, tensors_read
+from codegen.ir.walk import all_of, conjuncts, loads_in, tensors_read
 from codegen.schedule.cluster import Cluster, rescaled_by
 from codegen.schedule.late import Late
 from codegen.schedule.pairing import Matrices, matrices_of
-from codegen.tiles.accumulators import Accumulator, accumulators
+from codegen.tiles.accumulators import Accumulator, Argmax
 from codegen.tiles.integers import choose
 from codegen.tiles.kernel import Collapse, Declare, Dot, Update, Var
 from codegen.tiles.values import Scope, Values
@@ -23,7 +23,7 @@ def pair_accumulators(
     found: dict[Reduce, Accumulator] = {}
     for node in nodes:
         if node.kind == "argmax":
-            (found[node],) = accumulators([node], values, scope, blocks, looped)
+            found[node] = _Position(node, values, scope, blocks, looped)
             continue
         found[node] = total = _Total(node, cluster, values, scope, blocks, looped)
         if (rescaling := rescaled_by(node)) and isinstance(peak := found.get(rescaling[0]), _Total):
@@ -31,7 +31,21 @@ def pair_accumulators(
     return list(found.values())
 
 
-class _Total(Accumulator):
+class _InBounds(Accumulator):
+    def passing(self, scope: Scope) -> Expr:
+        if scope.edge is None or scope.masks.keys().isdisjoint(self.node.indices):
+            return super().passing(scope)
+        mask = all_of([scope.edge, self.values.condition(conjuncts(self.node.where), frozenset(), scope)])
+        if mask not in scope.known:
+            scope.known[mask] = self.values.let("passes", mask, scope)
+        return scope.known[mask]
+
+
+class _Position(_InBounds, Argmax):
+    pass
+
+
+class _Total(_InBounds):
     def __init__(
         self, node: Reduce, cluster: Cluster, values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool
     ) -> None:
@@ -83,7 +97,8 @@ class _Total(Accumulator):
         weights = values.of(matrices.left, scope)
         weights = weights if passing is TRUE else values.let("passed", select(passing, weights, 0.0), scope)
         # A test that reads the factor has used it.
-        tests = [test for test in conjuncts(self.node.where) if test not in (*scope.given, *self.pairs.covered)]
+        harmless = self.pairs.tests if scope.edge is None else self.pairs.covered
+        tests = [test for test in conjuncts(self.node.where) if test not in harmless]
         tests = [test for test in tests if not tensors_read(matrices.right) <= tensors_read(test)]
         if all(self.pairs.m in test.free and self._is_for_a_gradient(test) for test in tests):
             return weights, self._zeroed(matrices.right, inside, inside, scope)

@@ -43,7 +43,8 @@ class Scope:
     masks: dict[Index, Expr] = field(default_factory=dict)  # of the indices bound here: which lanes are real
     known: dict[Expr, Expr] = field(default_factory=dict)
     body: list[Statement] = field(default_factory=list)
-    given: tuple[Expr, ...] = ()  # tests that hold for all of its lanes
+    given: tuple[Expr, ...] = ()  # tests that hold for all of its lanes, or wherever `edge` does
+    edge: Expr | None = None  # of a loop over pairs: the lanes within its bounds
 
     def home(self, indices: frozenset[Index]) -> Scope:
         return self if self.parent is None or not indices.isdisjoint(self.masks) else self.parent.home(indices)

@@ -23,7 +23,8 @@ C_TYPES = {
 # From the C library, by arity. In float32 they take the suffix f.
 _UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log1p tanh erf erfc sin cos tan asin acos atan floor ceil"
 MATH = {**{name: (name, 1) for name in _UNARY.split()}, "abs": ("fabs", 1), "round": ("rint", 1)}
-MATH |= {"atan2": ("atan2", 2), "pow": ("pow", 2), "rough_exp2": ("exp2", 1), "maybe_rough_exp2": ("exp2", 1)}
+MATH |= {"atan2": ("atan2", 2), "pow": ("pow", 2), }
+MATH |= {f"{prefix}_{name}": (name, 1) for prefix in ("rough", "maybe_rough") for name in ("exp2", "tanh")}
 
 FORMS = {
     **OPERATORS,

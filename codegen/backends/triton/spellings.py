@@ -46,6 +46,7 @@ FORMS = {
     "sqrt": call("square_root"),
     "rough_exp": Form("tl.exp2({0} * 1.442695)", ATOM, (PRODUCT,)),
     "rough_exp2": call("tl.exp2"),
+    "rough_tanh": call("rough_tanh"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
     **{name: Form(f"tl.cast({{0}}, tl.{dtype}).to({{real}})") for name, dtype in ROUNDINGS.items()},
