@@ -27,6 +27,7 @@ def wave(a):
 
 SMOOTH = ("tanh({})", "sin({})", "sigmoid({})", "softplus({})", "-{}", "({} * 0.5)", "log1p(({}) ** 2)", "erf({})")
 OTHERS = ("huber({})", "wave({})", "({} * gain)", "detach({})", "exp(-({}) ** 2)", "rsqrt(1 + ({}) ** 2)", "atan({})")
+OTHERS += ("silu({})", "gelu({})", 'gelu({}, approximate="tanh")', "log10(cosh(tanh({})))", "sinh(erfinv(sin({}) / 2))")
 KINKED = ("abs({})", "relu({})", "clamp({}, -0.75, 1.25)")
 PAIRS = ("({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / (2 + cos({})))", "max({}, {})", "min({}, {})")
 CHOSEN = ("blend({}, {})", "({} if flag else {})", '({} if mode == "two" else {})')
@@ -35,6 +36,8 @@ GUARDED = ("(sqrt({0}) if {0} > 0.1 else {1})", "({1} if {0} < 0.1 else log({0})
 # Each has an infinite slope where its argument is 0, which a padded or a tied read often is.
 ROOTS = ("sqrt(relu({}))", "abs({}) ** 0.5", "sqrt(({} - {}) ** 2)", "relu({}) ** (gain * gain)")
 WHOLE = ("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "({} // {})", "({} % {})")
+BITS = ("({} & {})", "({} | {})", "({} ^ ~{})", "({} >> {})", "({} >> 4 * ({} % 2) & 15)", "(({} & 255) << ({} & 7))")
+BITS += ("({} << {} >> 56)", "({} & 2 ** ({} % 5))")
 POWERS = ("({} // 4 ** ({} % 3))", "({} // 2 ** (p * ({} % 8)) % 2 ** p)", "({} % 3 ** ({} % 4 + p))")
 # The product above the line passes 64 bits for a large integer, and the result does not.
 FRACTIONS = ("floor({} / 1000000000 * (30 * p))", "round({} * 1001 / 30000)", "ceil({} / (2 ** 31 + p) * 2 ** 30)")
@@ -45,6 +48,7 @@ FOLDS = (
     "{i} % {n} + {j} // {n}",
 )
 MOVES = ("{i} + {n}", "{i} - {n}", "{n} * {i}", "{i} // {n}", "{i} % {n}", "{size} - {n} - {i}", "({i} + 1) // {n} - 1")
+MOVES += ("({i} >> 1)", "({i} ^ {n})", "({i} & -2)", "({i} << 1 | 1)")
 BLENDS = ("{i} + {j}", "{i} - {j}", "{n} * {i} + {j} - 1", "min({i}, {j})", "{i} // {n} + {j}", "{i} * {other} + {j}")
 SCALED = ("floor({j} * {size} / ({other} + 1))", "round(({i} + 1 / 2) / {n})", "abs({i} - {n})", "({i} + {j}) % {n}")
 STORED_AS = {
@@ -285,20 +289,20 @@ class _Writer:
         if depth <= 0 or self.often(0.2):
             return self.pick(_plain(scope)) if _plain(scope) and self.often(0.5) else self.read("int", scope)
         if self.often(0.1):
-            return f"int({self.float(scope, 0)} * 3)"
+            return f"int({self.pick(['', 'trunc'])}({self.float(scope, 0)} * 3))"
         if self.often(0.04):
             return f"cast({self.int(scope, depth - 1)} * 40, {self.pick(['dtype(k)', 'int8', 'uint8'])})"
         if self.often(0.1):
             return self.pick(FRACTIONS).format(self.read("int", scope))
         if self.often(0.3):
             return self.pick(ROUNDED).format(self.int(scope, depth - 1), n=self.pick([-3, 2, 3, 4, "p"]))
-        return self.pick(WHOLE + POWERS).format(self.int(scope, depth - 1), self.int(scope, depth - 1))
+        return self.pick(WHOLE + POWERS + BITS).format(self.int(scope, depth - 1), self.int(scope, depth - 1))
 
     def bool(self, scope, depth):
         if self.reduces(scope, depth, 0.3):
             return self.reduction(self.pick(["any", "all"]), self.bool, scope, depth)
         if depth > 0 and self.often(0.5):
-            joined = self.pick(["({} and {})", "({} or {})", "({} and not {})"])
+            joined = self.pick(["({} and {})", "({} or {})", "({} and not {})", "({} ^ {})", "({} | ~{})"])
             return joined.format(self.bool(scope, depth - 1), self.bool(scope, depth - 1))
         if self.often(0.5):
             return f"({self.subscript(scope, 'A')} {self.pick(['<', '>=', '==', '!='])} {self.int(scope, 0)})"

@@ -159,7 +159,7 @@ def test_halves_of_one_matrix_do_not_overlap_until_they_touch():
 
 
 EDGES = {
-    Type.FLOAT: [0.0, -0.0, 1.5, -1.0, -2.5, 3.0, 1e308, -1e308, math.inf, -math.inf, math.nan],
+    Type.FLOAT: [0.0, -0.0, 1.5, -1.0, -2.5, 0.3, 0.999, 3.0, 1e308, -1e308, math.inf, -math.inf, math.nan],
     Type.INT: [0, 1, -7, 3],
     Type.BOOL: [False, True],
 }

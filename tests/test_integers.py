@@ -10,6 +10,7 @@ import pytest
 from codegen.autodiff.gather import gather
 from codegen.autodiff.monotone import first_reaching
 from codegen.errors import SpecError
+from codegen.ir.bits import BITWISE
 from codegen.ir.evaluate import evaluate
 from codegen.ir.inequalities import never_negative
 from codegen.ir.nodes import (
@@ -70,6 +71,8 @@ def integer(chance, leaves, depth):
         return select(condition(chance, leaves, depth - 1), a, b)
     if chance.random() < 0.1:
         return apply(chance.choice(["abs", "neg", "sign", "relu"]), a)
+    if chance.random() < 0.15:
+        return apply(chance.choice([*BITWISE, "shift_right"]), a, b) if depth % 2 else apply("shift_left", a, b % 4)
     return chance.choice((operator.add, operator.sub, *OPERATORS))(a, b)
 
 

@@ -15,8 +15,9 @@ SIZES = np.exp(np.random.default_rng(0).uniform(-25, 25, 2000))
 SWEEP = floats([*EDGES, *np.linspace(-12, 12, 4001), *np.linspace(-1, 1, 1001), *SIZES, *-SIZES, 3e38, 88.7, 88.8])
 # In units of 2^-24 of the result. Where the slope is steep, a rounding of the argument is added.
 UNITS = 8
-STEEP = {"exp": 1, "exp2": 1, "expm1": 1, "erfc": 2}
+STEEP = {"exp": 1, "exp2": 1, "expm1": 1, "erfc": 2, "sinh": 1, "cosh": 1}
 UNARY = "exp exp2 expm1 log log2 log1p tanh erf erfc sin cos tan asin acos atan sqrt rsqrt round".split()  # noqa: SIM905
+UNARY += ["log10", "sinh", "cosh", "erfinv", "trunc"]
 
 
 def pointwise(folder, target, dtype, formulas, result=None):

@@ -26,7 +26,7 @@ def _sum(*terms: Interval) -> Interval:
 
 
 _RULES: dict[str, Callable[..., Interval]] = {
-    **dict.fromkeys(("abs", "relu", "sqrt", "exp", "exp2", "softplus"), lambda a: _POSITIVE),
+    **dict.fromkeys(("abs", "relu", "sqrt", "exp", "exp2", "softplus", "cosh"), lambda a: _POSITIVE),
     **dict.fromkeys(("float", "detach", "cast"), lambda *args: args[-1]),
     "sigmoid": lambda a: _UNIT,
     "add": _add,

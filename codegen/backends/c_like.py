@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, indent, infix
+from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, call, indent, infix
 from codegen.ir.nodes import ONE, Apply
 from codegen.threads.code import Assign, Define, For, If, Instruction
 
@@ -28,6 +28,11 @@ OPERATORS = {
     "remainder": infix("%", PRODUCT),
     "shift": infix(">>", SHIFT, SIGN),
     "low_bits": infix("&", BITS, SIGN),
+    "bit_and": infix("&", BITS, SIGN),
+    "bit_or": infix("|", BITS, SIGN),
+    "bit_xor": infix("^", BITS, SIGN),
+    "shift_left": call("shift_left", 2),
+    "shift_right": call("shift_right", 2),
     "with_bits": infix("|", BITS, SIGN),
 }
 

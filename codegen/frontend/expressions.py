@@ -54,6 +54,8 @@ def value_of(node: ast.expr, scope: Scope) -> Value:
         case ast.UnaryOp(op=ast.Not()):
             condition = condition_of(node.operand, scope)
             return negation(condition) if isinstance(condition, Const) else ~condition
+        case ast.UnaryOp(op=ast.Invert()):
+            return operators.inverted(node.operand, operand_of(node.operand, scope))
         case ast.BinOp():
             return operators.binary(node, operand_of(node.left, scope), operand_of(node.right, scope), scope.checks)
         case ast.BoolOp():
@@ -70,7 +72,6 @@ def value_of(node: ast.expr, scope: Scope) -> Value:
         ast.Attribute: "functions go by their bare names, as in exp(x[i]), and sizes by those in `inputs`",
         ast.Slice: "there are no slices: give each axis an index",
         ast.GeneratorExp: "put it in a reduction, such as sum(...)",
-        ast.UnaryOp: "write `not`",
         ast.Starred: "pass a group's index to a helper without its star",
     }
     constants = {"`...`": "any number of axes is `*B`", "`None`": "an optional input or param has a number as default"}
@@ -241,6 +242,8 @@ def _call(node: ast.Call, scope: Scope) -> Value:
         return _random(node, scope)
     if name == "cast":
         return _cast(node, scope)
+    if name == "gelu":
+        return _gelu(node, scope)
     if name in FUNCTIONS:
         return _function(node, name, scope)
     if name == "pad":
@@ -268,6 +271,14 @@ def _function(node: ast.Call, name: str, scope: Scope) -> Scalar | Power:
     if len(args) > arity and isinstance(result, Expr) and result.type == Type.FLOAT and not result.on_host:
         return with_even_ties(result, [fractions.inexact(operators.usual(arg)) for arg in args])
     return result
+
+
+def _gelu(node: ast.Call, scope: Scope) -> Scalar | Power:
+    given = bind_arguments(node, ["x", "approximate"], required=1, positional=1)
+    form = value_of(given["approximate"], scope) if "approximate" in given else Choice("none")
+    if not isinstance(form, Choice) or form.value not in ("none", "tanh"):
+        raise error_at(given["approximate"], '`approximate` is "none" or "tanh"')
+    return operators.call("gelu_tanh" if form.value == "tanh" else "gelu", operand_of(given["x"], scope))
 
 
 def _random(node: ast.Call, scope: Scope) -> Expr:

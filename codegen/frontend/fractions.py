@@ -22,7 +22,7 @@ class Fraction:
 
 Scalar: TypeAlias = Expr | Fraction
 
-ROUNDINGS = ("floor", "ceil", "round", "int")
+ROUNDINGS = ("floor", "ceil", "round", "trunc", "int")
 # Scaling every argument of these by a positive number scales the result with it, or leaves it as it is.
 _SCALING = ("add", "sub", "neg", "abs", "min", "max", "clamp", "relu", "mod", "detach")
 _SCALE_FREE = ("lt", "le", "gt", "ge", "eq", "ne", "sign", "floordiv")
@@ -157,7 +157,7 @@ def _rounded(function: str, numerator: Expr, denominator: Expr) -> Expr:
     below, above = marked(numerator) // denominator, marked(numerator + denominator - 1) // denominator
     if function in ("floor", "ceil"):
         return below if function == "floor" else above
-    if function == "int":
+    if function in ("trunc", "int"):
         return select(marked(numerator) < 0, above, below)
     # As the floor plus 0 or 1, which the range proof can bound.
     twice_the_rest = 2 * (marked(numerator) % denominator)

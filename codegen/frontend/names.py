@@ -23,11 +23,13 @@ from codegen.frontend.scope import (
 )
 from codegen.frontend.syntax import error_at, source
 from codegen.frontend.text import suggest
+from codegen.ir.bits import BITWISE, SHIFTS
 from codegen.ir.nodes import FALSE, TRUE, Const
 from codegen.ir.primitives import PRIMITIVES
 
 _CONSTANTS = {"inf": Const(math.inf), "nan": Const(math.nan), "pi": Const(math.pi), "true": TRUE, "false": FALSE}
 _OPERATORS = {"add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "and", "or", "not", "select"}
+_OPERATORS |= {*BITWISE, *SHIFTS, "gelu_tanh"}  # the last is an option of `gelu`
 FUNCTIONS = [name for name in PRIMITIVES if name not in _OPERATORS and name not in operators.COMPARISONS.values()]
 _INSTEAD = {
     "pow": "write `a ** b`",
@@ -35,10 +37,7 @@ _INSTEAD = {
     "dtype": "it stands only in a type, or in `cast(v, dtype(x))`",
     "bool": "compare it with 0",
     # The nearest name would be another function.
-    **dict.fromkeys(
-        ("gelu", "elu", "selu", "silu", "relu6", "sinh", "cosh", "asinh", "acosh", "atanh", "log10", "erfinv"),
-        "define it with `def`",
-    ),
+    **dict.fromkeys(("elu", "selu", "relu6", "asinh", "acosh", "atanh"), "define it with `def`"),
     "len": "use the size's name",
     "range": "`range` stands only after `for ... in`",
 }

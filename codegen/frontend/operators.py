@@ -1,28 +1,33 @@
-"""The operators whose meaning takes more than a primitive: division, powers, comparisons and logic."""
+"""The operators whose meaning takes more than a primitive: division, powers, bits, comparisons and logic."""
 
 import ast
 from collections.abc import Sequence
 
 from codegen.frontend import fractions
-from codegen.frontend.checks import Checks, constant
+from codegen.frontend.checks import Checks, constant, negation
 from codegen.frontend.fractions import Scalar, inexact, is_float, over, split, times
 from codegen.frontend.powers import Power, combined, counted_power, integer_power, whole_power
-from codegen.frontend.scope import Choice
+from codegen.frontend.scope import Choice, describe
 from codegen.frontend.syntax import error_at, location, source
 from codegen.frontend.text import suggest
+from codegen.ir.bits import BITWISE
 from codegen.ir.nodes import Const, Expr, Type, convert, maximum, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.walk import all_of, operands, product
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv", ast.Mod: "mod"}
 COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
-_INSTEAD = {
-    ast.BitXor: "a power is `**`",
-    ast.BitAnd: "write `and` between conditions; for the low bits of an integer, `n & 15` is `n % 16`",
-    ast.BitOr: "write `or` between conditions; to pack integers whose bits do not overlap, add them",
-    ast.MatMult: "write the product out: sum(a[i, k] * b[k, j] for k in K)",
-    ast.LShift: "multiply by a power of two",
-    ast.RShift: "divide by a power of two with `//`",
+_BITS = {
+    ast.BitAnd: "bit_and",
+    ast.BitOr: "bit_or",
+    ast.BitXor: "bit_xor",
+    ast.LShift: "shift_left",
+    ast.RShift: "shift_right",
+}
+_FOR_FLOATS = {
+    "bit_and": "`&` binds more tightly than a comparison, so write `and` between conditions",
+    "bit_or": "`|` binds more tightly than a comparison, so write `or` between conditions",
+    "bit_xor": "a power is `**`",
 }
 
 
@@ -48,8 +53,12 @@ def call(function: str, *args: Scalar | Power) -> Scalar | Power:
 
 def binary(node: ast.BinOp, left: Scalar | Power, right: Scalar | Power, checks: Checks) -> Scalar | Power:
     kind, a, b = type(node.op), usual(left), usual(right)
-    if kind in _INSTEAD:
-        raise error_at(node, f"the operator in {source(node)} is not part of the language", _INSTEAD[kind])
+    if kind is ast.MatMult:
+        hint = "write the product out: sum(a[i, k] * b[k, j] for k in K)"
+        raise error_at(node, f"the operator in {source(node)} is not part of the language", hint)
+    if function := _BITS.get(kind):
+        hint = _FOR_FLOATS.get(function, "")
+        return _on_bits(function, _bits_of(node.left, left, hint), _bits_of(node.right, right, hint))
     if kind is ast.Pow:
         return _power(node, left, right)
     by_sizes = not is_float(a) and not is_float(b) and split(b)[0].on_host
@@ -63,6 +72,27 @@ def binary(node: ast.BinOp, left: Scalar | Power, right: Scalar | Power, checks:
         if divisor.on_host and _integers([left, right]):
             _refuse_zero(node, divisor, checks)
     return result
+
+
+def inverted(node: ast.expr, operand: Scalar | Power) -> Expr:
+    value = _bits_of(node, operand)
+    return negation(value) if value.type == Type.BOOL else _on_bits("bit_xor", value, Const(-1))
+
+
+def _bits_of(node: ast.expr, operand: Scalar | Power, hint: str = "") -> Expr:
+    value = operand.exact if isinstance(operand, Power) and operand.alone else usual(operand)
+    if not isinstance(value, Expr) or is_float(value):
+        message = f"a bit operator takes integers and bools, but {source(node)} is {describe(value)}"
+        is_rounded = isinstance(operand, Power) or not hint
+        raise error_at(node, message, "convert it with `int(...)`" if is_rounded else hint)
+    return value
+
+
+def _on_bits(function: str, a: Expr, b: Expr) -> Expr:
+    if a.type == b.type == Type.BOOL and function in BITWISE:
+        return compare("ne", a, b) if function == "bit_xor" else join(function.removeprefix("bit_"), [a, b])
+    result = apply(function, a, b)
+    return result if (known := constant(result)) is None else known
 
 
 def _refuse_zero(node: ast.BinOp, divisor: Expr, checks: Checks) -> None:

@@ -11,7 +11,7 @@ from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, loads_in, product
 
 _LARGEST = 2**63 - 1
-_ROUNDINGS = ("floor", "ceil", "round", "int")
+_ROUNDINGS = ("floor", "ceil", "round", "trunc", "int")
 _CLOSED = (*_ROUNDINGS, "add", "sub", "mul", "neg", "abs", "min", "max", "clamp", "relu", "floordiv", "mod", "select")
 
 

@@ -12,7 +12,7 @@ from codegen.ir.walk import all_of, conjuncts, loads_in, postorder, rewrite, sub
 _LARGEST_CONDITION = 1000  # nodes; along a chain of windows, a condition can grow with every link
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "logsumexp": -math.inf, "max": -math.inf}
 _KEEP_ALL = ("float", "detach", "cast")
-_KEEP_ZERO = ("abs", "sqrt", "relu", "tanh")
+_KEEP_ZERO = ("abs", "sqrt", "relu", "tanh", "silu", "gelu", "gelu_tanh")
 
 
 def with_skipped_terms(op: Op) -> Op:

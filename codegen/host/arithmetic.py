@@ -12,6 +12,18 @@ def remainder(a: int, b: int) -> int:
     return a % b if b != 0 else 0
 
 
+def in_64_bits(a: int) -> int:
+    return a if -(2**63) <= a <= 2**63 - 1 else (a + 2**63) % 2**64 - 2**63
+
+
+def shift_left(a: int, count: int) -> int:
+    return in_64_bits(a << count) if 0 <= count < 64 else 0
+
+
+def shift_right(a: int, count: int) -> int:
+    return in_64_bits(a) >> (count if 0 <= count < 64 else 63)
+
+
 def quotient(a: float, b: float) -> float:
     return a / b if b != 0 else a * math.copysign(math.inf, b)
 
@@ -37,7 +49,24 @@ def ieee(function: Callable[[float], float], x: float) -> float:
     except OverflowError:
         return math.inf
     except ValueError:
-        return -math.inf if (function, x) in ((math.log, 0), (math.log2, 0), (math.log1p, -1)) else math.nan
+        poles: dict[object, int] = {math.log: 0, math.log2: 0, math.log10: 0, math.log1p: -1}
+        return -math.inf if x == poles.get(function) else math.nan
+
+
+def sinh(x: float) -> float:
+    return math.copysign(ieee(math.sinh, x), x)
+
+
+def erfinv(x: float) -> float:
+    """By Newton's method on log(erfc(y))."""
+    size, slope = abs(x), math.sqrt(math.pi) / 2
+    if not size < 1:
+        return x * math.inf if size == 1 else math.nan
+    y = slope * math.sqrt(-math.log1p(-size * size))
+    for _ in range(5):
+        gap = size - math.erf(y) if size < 0.5 else math.erfc(y) - (1 - size)
+        y += math.log1p(gap / (1 - size)) * math.erfc(y) * math.exp(y * y) * slope
+    return math.copysign(y, x)
 
 
 def whole(rounding: Callable[[float], int], x: float) -> float:

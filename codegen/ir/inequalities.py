@@ -6,7 +6,7 @@ from functools import reduce
 
 from codegen.ir.nodes import FALSE, TRUE, ZERO, Apply, Expr, Index, Reduce, args_of
 from codegen.ir.polynomial import Polynomial, polynomial
-from codegen.ir.ranges import interval
+from codegen.ir.ranges import interval, never_wraps
 from codegen.ir.walk import per_node, substitute
 
 Facts = tuple[Polynomial, ...]  # each is known not to be negative
@@ -109,6 +109,10 @@ class _Search:
                 # top // by lies between (top - by + 1) / by and top / by; the sum is whole, so above -1 is enough.
                 scaled = slope * polynomial(top - by + 1 if below else top) + (rest + 1) * polynomial(by) - 1
                 yield _all([positive, self.prove(scaled, facts)])
+            case Apply(function="bit_and" | "shift_right"):
+                # Either only takes bits away from a number that is not negative.
+                for arg in filter(never_wraps, atom.args if atom.function == "bit_and" else atom.args[:1]):
+                    yield _all([self.prove(polynomial(arg), facts), at(0 if below else arg)])
             case Reduce(kind="argmax" | "argmin" | "max" | "min"):
                 own = {index: Index(f"{index.name}@{atom.digest}", index.extent) for index in atom.indices}
                 value = substitute(atom.indices[0] if atom.kind.startswith("arg") else atom.body, own)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codegen.ir import casts, philox, whole_numbers
+from codegen.ir import bits, casts, philox, whole_numbers
 from codegen.ir.nodes import (
     TRUE,
     ZERO,
@@ -78,6 +78,45 @@ def _bell(x: Expr) -> Expr:
     return 2 / math.sqrt(math.pi) * apply("exp", -(x * x))
 
 
+def _erfinv(x: Any) -> Any:
+    """Newton's method on log(erfc(y)), which is concave."""
+    size = np.abs(x)
+    y = np.sqrt(-np.log1p(-size * size) * math.pi / 4)
+    for _ in range(5):
+        tail = _erfc(y)
+        gap = np.where(size < 0.5, size - _erf(y), tail - (1 - size))
+        y = y + np.log1p(gap / (1 - size)) * tail * np.exp(y * y) * (math.sqrt(math.pi) / 2)
+    return np.copysign(np.where(size == 1, math.inf, y), x)
+
+
+def _gelu_derivative(g: Expr, y: Expr, x: Expr) -> list[Expr]:
+    density = apply("exp", -0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
+    return [g * (0.5 * apply("erfc", x * -_ROOT_HALF) + apply("clamp", x, -_FAR, _FAR) * density)]
+
+
+def _silu_derivative(g: Expr, y: Expr, x: Expr) -> list[Expr]:
+    gate = apply("sigmoid", x)
+    return [g * (gate * (1 + apply("clamp", x, -_FAR, _FAR) * (1 - gate)))]
+
+
+def _gelu_tanh_derivative(g: Expr, y: Expr, x: Expr) -> list[Expr]:
+    gate, near = apply("sigmoid", _cubic(x)), apply("clamp", x, -_FAR, _FAR)
+    return [g * (gate * (1 + near * (1 - gate) * (_LINEAR + 3 * _CUBIC * (near * near))))]
+
+
+def _cubic(x: Any) -> Any:
+    """Twice the argument of the tanh: (1 + tanh(u)) / 2 is sigmoid(2 * u), in which nothing cancels."""
+    return x * (_LINEAR + _CUBIC * (x * x))
+
+
+_erf, _erfc = _elementwise(math.erf), _elementwise(math.erfc)
+_ROOT_HALF = math.sqrt(0.5)
+_LINEAR = math.sqrt(8 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
+# From here on a gate is exactly 0 or 1, also in float64. Stopping its factor here keeps an infinity from meeting the 0.
+_FAR = 1000.0
+GATED = ("silu", "gelu", "gelu_tanh")  # x times a smooth step
+
 _N, _R = Rule.NUMERIC, Rule.REAL
 
 PRIMITIVES: dict[str, Primitive] = {
@@ -98,6 +137,11 @@ PRIMITIVES: dict[str, Primitive] = {
     "and": Primitive(2, Rule.LOGIC, np.logical_and),
     "or": Primitive(2, Rule.LOGIC, np.logical_or),
     "not": Primitive(1, Rule.LOGIC, np.logical_not),
+    "bit_and": Primitive(2, Rule.WHOLE, np.bitwise_and),
+    "bit_or": Primitive(2, Rule.WHOLE, np.bitwise_or),
+    "bit_xor": Primitive(2, Rule.WHOLE, np.bitwise_xor),
+    "shift_left": Primitive(2, Rule.WHOLE, bits.shift_left),
+    "shift_right": Primitive(2, Rule.WHOLE, bits.shift_right),
     "select": Primitive(3, Rule.SELECT, np.where, lambda g, y, c, a, b: [None, Only(c, g), Only(~c, g)]),
     "float": Primitive(1, _R, lambda x: np.asarray(x, np.float64)),
     "int": Primitive(1, Rule.WHOLE, _to_int),
@@ -111,6 +155,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "floor": Primitive(1, _R, np.floor),
     "ceil": Primitive(1, _R, np.ceil),
     "round": Primitive(1, _R, np.rint),
+    "trunc": Primitive(1, _R, np.trunc),
     "sqrt": Primitive(1, _R, np.sqrt, lambda g, y, x: [0.5 * g / y]),
     "rsqrt": Primitive(1, _R, lambda x: 1 / np.sqrt(x), lambda g, y, x: [-0.5 * g * y * y * y]),
     "exp": Primitive(1, _R, np.exp, lambda g, y, x: [g * y]),
@@ -118,12 +163,19 @@ PRIMITIVES: dict[str, Primitive] = {
     "expm1": Primitive(1, _R, np.expm1, lambda g, y, x: [g * apply("exp", x)]),
     "log": Primitive(1, _R, np.log, lambda g, y, x: [g / x]),
     "log2": Primitive(1, _R, np.log2, lambda g, y, x: [g / (x * math.log(2))]),
+    "log10": Primitive(1, _R, np.log10, lambda g, y, x: [g / x * (1 / math.log(10))]),
     "log1p": Primitive(1, _R, np.log1p, lambda g, y, x: [g / (1 + x)]),
     "sigmoid": Primitive(1, _R, lambda x: 1 / (1 + np.exp(-x)), lambda g, y, x: [g * (y * (1 - y))]),
     "softplus": Primitive(1, _R, lambda x: np.logaddexp(x, 0), lambda g, y, x: [g * apply("sigmoid", x)]),
+    "silu": Primitive(1, _R, lambda x: np.maximum(x, -_FAR) / (1 + np.exp(-x)), _silu_derivative),
+    "gelu": Primitive(1, _R, lambda x: 0.5 * np.maximum(x, -_FAR) * _erfc(x * -_ROOT_HALF), _gelu_derivative),
+    "gelu_tanh": Primitive(1, _R, lambda x: np.maximum(x, -_FAR) / (1 + np.exp(-_cubic(x))), _gelu_tanh_derivative),
+    "sinh": Primitive(1, _R, np.sinh, lambda g, y, x: [g * apply("cosh", x)]),
+    "cosh": Primitive(1, _R, np.cosh, lambda g, y, x: [g * apply("sinh", x)]),
     "tanh": Primitive(1, _R, np.tanh, lambda g, y, x: [g * (1 - y * y)]),
-    "erf": Primitive(1, _R, _elementwise(math.erf), lambda g, y, x: [g * _bell(x)]),
-    "erfc": Primitive(1, _R, _elementwise(math.erfc), lambda g, y, x: [-(g * _bell(x))]),
+    "erf": Primitive(1, _R, _erf, lambda g, y, x: [g * _bell(x)]),
+    "erfc": Primitive(1, _R, _erfc, lambda g, y, x: [-(g * _bell(x))]),
+    "erfinv": Primitive(1, _R, _erfinv, lambda g, y, x: [g * (math.sqrt(math.pi) / 2 * apply("exp", y * y))]),
     "sin": Primitive(1, _R, np.sin, lambda g, y, x: [g * apply("cos", x)]),
     "cos": Primitive(1, _R, np.cos, lambda g, y, x: [-(g * apply("sin", x))]),
     "tan": Primitive(1, _R, np.tan, lambda g, y, x: [g * (1 + y * y)]),
@@ -133,6 +185,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "atan2": Primitive(2, _R, np.arctan2, lambda g, y, a, b: [g * b / (a * a + b * b), -(g * a) / (a * a + b * b)]),
     "isnan": Primitive(1, Rule.TEST, np.isnan),
     "isinf": Primitive(1, Rule.TEST, np.isinf),
+    "isfinite": Primitive(1, Rule.TEST, np.isfinite),
     "cast": Primitive(2, Rule.CAST, casts.cast, lambda g, y, code, x: [None, g]),
     "random": Primitive(3, Rule.DRAW, philox.uniform),  # a formula may give it any number of indices
 }
@@ -156,6 +209,11 @@ COMPOSITES: dict[str, Callable[..., Expr]] = {
     "sign": lambda x: select(x > 0, 1, select(x < 0, -1, x)),
     "softplus": lambda x: maximum(x, 0) + apply("log1p", apply("exp", -apply("abs", x))),
     "sigmoid": lambda x: 1 / (1 + apply("exp", -x)),
+    "silu": lambda x: maximum(x, -_FAR) / (1 + apply("exp", -x)),
+    "gelu": lambda x: 0.5 * maximum(x, -_FAR) * apply("erfc", x * -_ROOT_HALF),
+    "gelu_tanh": lambda x: maximum(x, -_FAR) / (1 + apply("exp", -_cubic(x))),
+    "trunc": lambda x: select(x < 0, apply("ceil", x), apply("floor", x)),
+    "isfinite": lambda x: apply("abs", x) < math.inf,
     "isnan": lambda x: ne(x, x),
     "isinf": lambda x: eq(apply("abs", x), math.inf),
 }

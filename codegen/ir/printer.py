@@ -11,7 +11,8 @@ from codegen.ir.op import Definition
 from codegen.ir.reductions import identity
 from codegen.ir.walk import find, fresh, per_node, postorder, replace
 
-_SELECT, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(10)
+_SELECT, _OR, _AND, _NOT, _COMPARE, _BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT = range(9)
+_SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(9, 14)
 _OPERATORS = {
     "or": ("or", _OR),
     "and": ("and", _AND),
@@ -21,6 +22,11 @@ _OPERATORS = {
     "ge": (">=", _COMPARE),
     "eq": ("==", _COMPARE),
     "ne": ("!=", _COMPARE),
+    "bit_or": ("|", _BIT_OR),
+    "bit_xor": ("^", _BIT_XOR),
+    "bit_and": ("&", _BIT_AND),
+    "shift_left": ("<<", _SHIFT),
+    "shift_right": (">>", _SHIFT),
     "add": ("+", _SUM),
     "sub": ("-", _SUM),
     "mul": ("*", _PRODUCT),
@@ -137,6 +143,8 @@ class _Printer:
                 return f"{self.text(a, left)} {symbol} {self.text(b, level + 1)}", level
             case Apply(function="cast", args=(code, value)):
                 return f"cast({self.text(value)}, {_dtype_of(code)})", _ATOM
+            case Apply(function="gelu_tanh", args=(value,)):
+                return f'gelu({self.text(value)}, approximate="tanh")', _ATOM
             case Apply():
                 return f"{node.function}({', '.join([self._subscript(arg) for arg in node.args])})", _ATOM
         assert isinstance(node, Index)

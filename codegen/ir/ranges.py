@@ -2,12 +2,14 @@
 
 import ctypes
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from codegen.ir.nodes import Apply, Const, Expr, Index, Reduce, Symbol, Type
-from codegen.ir.walk import per_node
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
+from codegen.ir.walk import find, per_node, rewrite
 from codegen.ir.whole_numbers import power_above, power_below
 
 INF = math.inf
@@ -55,6 +57,29 @@ def _mod(a: Interval, b: Interval) -> Interval:
     return Interval(min(b.lo + 1, 0), min(top, a.hi) if a.lo >= 0 else top)
 
 
+def _wrapped(a: Interval) -> Interval:
+    """Of the 64 bits that are held. A hash may well pass them."""
+    return a if a.within(*ANYTHING[Type.INT]) else ANYTHING[Type.INT]
+
+
+def _bitwise(*args: Interval) -> Interval:
+    """The result has no more bits than its arguments."""
+    ends = [int(end) for arg in args for end in _wrapped(arg)]
+    size = 2 ** max(max(end, ~end).bit_length() for end in ends)
+    return Interval(0 if min(ends) >= 0 else -size, size - 1)
+
+
+def _bit_and(*args: Interval) -> Interval:
+    masks = [arg.hi for arg in map(_wrapped, args) if arg.lo >= 0]
+    return Interval(0, min(masks)) if masks else _bitwise(*args)
+
+
+def _shifted(shift: Callable[[int, int], int], a: Interval, count: Interval) -> Interval:
+    counts = [int(min(max(end, 0), 63)) for end in _wrapped(count)]
+    ends = [shift(int(end), each) for end in _wrapped(a) for each in counts]
+    return _wrapped(_hull(*ends, *(() if count.within(0, 63) else (shift(int(end), 64) for end in _wrapped(a)))))
+
+
 _Rule = Callable[..., Interval]
 _ANY_TYPE: dict[str, _Rule] = {
     "neg": lambda a: Interval(-a.hi, -a.lo),
@@ -69,6 +94,11 @@ _INTEGER: dict[str, _Rule] = {
     "mul": _times,
     "floordiv": _floordiv,
     "mod": _mod,
+    "bit_and": _bit_and,
+    "bit_or": _bitwise,
+    "bit_xor": _bitwise,
+    "shift_left": partial(_shifted, operator.lshift),
+    "shift_right": partial(_shifted, operator.rshift),
     # The spellings that kernels use, which hold the same bounds.
     "quotient": _floordiv,
     "remainder": _mod,
@@ -120,6 +150,17 @@ def interval(node: Expr) -> Interval:
         case Apply() if rule := _RULES.get(node.type, {}).get(node.function):
             return rule(*[interval(arg) for arg in node.args])
     return unknown
+
+
+@per_node
+def never_wraps(node: Expr) -> bool:
+    """Whether it takes no data, and fits 64 bits while no size passes 2^31."""
+
+    def bounded(each: Expr) -> Expr:
+        is_size = isinstance(each, Symbol) and each.type == Type.INT and each.least >= 0
+        return Named("size", Type.INT, Interval(0, min(interval(each).hi, 2**31))) if is_size else each
+
+    return not find(Load, node) and interval(rewrite(node, bounded)).within(*ANYTHING[Type.INT])
 
 
 @per_node

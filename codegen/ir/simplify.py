@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache, reduce
 from operator import or_
 
+from codegen.ir.bits import BITWISE, SHIFTS
 from codegen.ir.evaluate import compute
 from codegen.ir.inequalities import never_negative
 from codegen.ir.nodes import (
@@ -24,12 +25,13 @@ from codegen.ir.nodes import (
 )
 from codegen.ir.polynomial import Polynomial, polynomial
 from codegen.ir.primitives import COMPOSITES, apply
-from codegen.ir.ranges import divisor, interval
+from codegen.ir.ranges import divisor, interval, never_wraps
 from codegen.ir.walk import all_of, conjuncts, operands, per_node, product
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _UNROLLED_POWER = 8
+_INVERSION = ("bit_xor", -1)
 
 
 @per_node
@@ -76,6 +78,31 @@ def _mod(node: Apply, top: Expr, by: Expr) -> Expr:
     if rest.constant is not None and isinstance(by, Const):
         return simplify(rest.expression() % by)
     return rest.expression() if _in_period(rest, by) else rest.expression() % by
+
+
+def _bitwise(node: Apply, a: Expr, b: Expr) -> Expr | None:
+    """As arithmetic where that is the same, since the range proof and the gradients can follow it."""
+    if isinstance(a, Const):
+        return simplify(apply(node.function, b, a))
+    if not isinstance(b, Const):
+        return None
+    mask = int(b.value)
+    if node.function != "bit_and":
+        return a if mask == 0 else simplify(-1 - a) if (node.function, mask) == _INVERSION and never_wraps(a) else None
+    if 0 <= mask < 2**62 and mask & (mask + 1) == 0:
+        return simplify(a % (mask + 1))
+    is_rounding = -(2**62) < mask < 0 and -mask & ~mask == 0
+    return simplify(a // -mask * -mask) if is_rounding and never_wraps(a) else None
+
+
+def _shift(node: Apply, a: Expr, count: Expr) -> Expr | None:
+    if isinstance(count, Const) and not 0 <= count.value < 64:
+        return ZERO if node.function == "shift_left" else apply("shift_right", a, 63)
+    if not isinstance(count, Const) or count.value == 63:
+        return None
+    if node.function == "shift_left":
+        return simplify(a * 2**count.value) if count is ZERO or never_wraps(a * 2**count.value) else None
+    return simplify(a // 2**count.value) if count is ZERO or never_wraps(a) else None
 
 
 def _extremum(node: Apply, a: Expr, b: Expr) -> Expr | None:
@@ -235,6 +262,8 @@ _INTEGER_RULES: dict[str, _Rule] = {
     **dict.fromkeys(_MIRRORED, _compare),
     **dict.fromkeys(("min", "max"), _extremum),
     **dict.fromkeys(COMPOSITES, _expand),
+    **dict.fromkeys(BITWISE, _bitwise),
+    **dict.fromkeys(SHIFTS, _shift),
     "floordiv": _floordiv,
     "cdiv": lambda node, top, by: top if by is ONE else None,
     "mod": _mod,

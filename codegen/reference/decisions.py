@@ -9,7 +9,7 @@ from codegen.ir.op import Definition, Op
 from codegen.ir.primitives import PRIMITIVES, apply
 from codegen.ir.walk import allow_deep_recursion, tensors_read
 
-_ROUNDINGS = ("floor", "ceil", "round", "int", "floordiv", "mod", "sign", "cast")
+_ROUNDINGS = ("floor", "ceil", "round", "trunc", "int", "floordiv", "mod", "sign", "cast")
 _ROUND_NOTHING = ("neg", "abs", "min", "max", "clamp", "relu", "select", "detach", "floor", "ceil", "round", "cast")
 _SINGLE = "single."
 

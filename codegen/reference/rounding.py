@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.ir.nodes import Apply, Expr, Rule, Type, args_of
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import GATED, PRIMITIVES
 
 Array: TypeAlias = NDArray[Any]
 
@@ -18,7 +18,8 @@ FAST_UNIT = 2.0**-18  # of the fast forms of special functions
 OPERAND_UNITS = {"bfloat16": 2.0**-10, "float16": 2.0**-13, "tf32": 2.0**-13}  # of a term on tensor cores
 LONGEST_RUN = 4096  # no kernel adds more terms than this one after another
 
-_EXACT = frozenset({"neg", "abs", "sign", "min", "max", "clamp", "relu", "floor", "ceil", "round", "detach", "random"})
+_EXACT = frozenset({"neg", "abs", "sign", "min", "max", "clamp", "relu", "detach", "random"})
+_EXACT |= {"floor", "ceil", "round", "trunc"}
 _CORRECTLY_ROUNDED = frozenset({"add", "sub", "mul", "float"})
 _NEARLY_ROUNDED = frozenset({"div", "floordiv", "mod", "sqrt"})
 
@@ -83,7 +84,7 @@ class Rounding:
     def once(self, value: Any, unit: float | None = None) -> Any:
         """The error of rounding a value. One below the normal range may be flushed to 0."""
         size = finite(np.abs(value))
-        return np.where(size < np.finfo(self.real).smallest_normal, size, (unit or self.unit) * size)
+        return np.where(size < np.finfo(self.real).smallest_normal, size, (self.unit if unit is None else unit) * size)
 
     def of_host(self, value: Any) -> Value:
         return Value(value, np.where(self._representable(value), 0.0, self.once(value)))
@@ -118,6 +119,8 @@ class Rounding:
         if special:  # they reduce their argument first, which rounds it
             scaled = [Value(arg.value, self.unit * finite(np.abs(arg.value))) for arg in args]
             own = np.hypot(own, _propagate(node.function, scaled, value)[0])
+            if node.function in GATED:  # the step may be flushed to 0 before x multiplies it
+                own = np.hypot(own, finite(self.once(value / args[0].value, 0.0) * args[0].value))
         elif node.function in _CORRECTLY_ROUNDED:
             own = np.where((inherited == 0) & self._representable(value), 0.0, own)
         if node.function == "div" and args_of(node.args[1], "float") and np.any(args[1].doubt):

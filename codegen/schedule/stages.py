@@ -26,6 +26,7 @@ _MOST_REPEATED = 80  # instructions for each tap of a window; writing a value an
 _INSTRUCTIONS = {
     "pow": 70,
     **dict.fromkeys(("tanh", "erf", "erfc", "log", "log1p", "expm1", "sin", "cos", "tan", "atan", "atan2"), 25),
+    **dict.fromkeys(("log10", "sinh", "cosh", "erfinv"), 25),
     **dict.fromkeys(("exp", "div", "sqrt"), 10),
 }
 

@@ -1,5 +1,6 @@
 """Integers are 64 bits wide by definition. They compute in 32 where their bounds prove that to be the same."""
 
+from codegen.ir.bits import BITWISE
 from codegen.ir.nodes import Apply, Const, Expr, Type, args_of, select
 from codegen.ir.ranges import interval
 from codegen.ir.walk import find, per_node
@@ -20,12 +21,19 @@ def is_wide(expr: Expr) -> bool:
         return expr.wide
     if isinstance(expr, Apply) and expr.function == "widen":
         return True
-    return any(map(is_wide, expr.children)) or not fits_32_bits(expr)
+    adds_no_bits = isinstance(expr, Apply) and expr.function in (*BITWISE, "shift_right")
+    return any(map(is_wide, expr.children)) or not (adds_no_bits or fits_32_bits(expr))
 
 
 def is_cut(var: Var, value: Expr) -> bool:
     """Whether the variable is narrow though its value is computed wide, as a position from a count of tiles may be."""
     return not var.wide and is_wide(value) and any(each.wide for each in find(Var, value))
+
+
+def is_field(value: Expr) -> bool:
+    """Whether it masks a wide variable down to what 32 bits hold."""
+    masked = args_of(value, "low_bits") or args_of(value, "bit_and")
+    return any(isinstance(arg, Var) and arg.wide for arg in masked) and fits_32_bits(value)
 
 
 def widen(value: Expr) -> Expr:
@@ -62,6 +70,20 @@ def _exponent(power: Expr) -> Expr | None:
     choice = args_of(power, "select")
     parts = [found for arg in choice[1:] or args_of(power, "mul") if (found := _exponent(arg)) is not None]
     return None if len(parts) != 2 else select(choice[0], *parts) if choice else parts[0] + parts[1]
+
+
+def spell_shift(function: str, value: Expr, count: Expr) -> Expr:
+    """The shift of variables, with a count that is less than its width, as the targets need."""
+    node = Apply(function, (value, count), Type.INT)
+    if not is_wide(node) and interval(count).within(0, 31):
+        return node
+    # A literal would stay narrow, and it is the left side that gives a shift its width.
+    value = widen(value)
+    if interval(count).within(0, 63):
+        return node.with_children([value, count])
+    is_inside = (count >= 0) & (count < 64)
+    shifted = node.with_children([value, select(is_inside, count, 63)])
+    return select(is_inside, shifted, 0) if node.function == "shift_left" else shifted
 
 
 def choose(test: Expr, a: Expr, b: Expr) -> Expr:

@@ -12,7 +12,9 @@ from codegen.schedule.cluster import Cluster
 
 _STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
 # The math library builds these from products and sums, which a compiler may fuse.
-_LIBRARY = "pow rsqrt exp exp2 expm1 log log2 log1p tanh erf erfc sin cos tan asin acos atan atan2"
+_LIBRARY = (
+    "pow rsqrt exp exp2 expm1 log log2 log10 log1p sinh cosh tanh erf erfc erfinv sin cos tan asin acos atan atan2"
+)
 _FUSABLE = {"mul", *_LIBRARY.split()}
 
 
@@ -64,7 +66,7 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool | None, unit: In
         return "param_pow"
     if node.function == "log1p" and not exact and interval(node.args[0]).within(0, 1):
         return f"{prefix}log1p_unit"
-    return f"{prefix}exp" if node.function == "exp" else node.function
+    return prefix + node.function if node.function in ("exp", "erfc") else node.function
 
 
 def _division(top: Expr, by: Expr, *, exact: bool, unit: Index | None) -> str:

@@ -54,7 +54,7 @@ def bound_of(node: Expr, placing: Collection[str]) -> Expr | None:
 
 def narrowed(bounds: Interval) -> Interval:
     """Of a position that is held in 32 bits."""
-    return bounds if bounds.within(1 - 2**31, 2**31 - 1) else Interval(max(bounds.lo, -_ROOM), min(bounds.hi, _ROOM))
+    return bounds if bounds.within(-(2**31), 2**31 - 1) else Interval(max(bounds.lo, -_ROOM), min(bounds.hi, _ROOM))
 
 
 def largest(bounds: Iterable[Expr], known_small: Iterable[Expr] = ()) -> list[Expr]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from codegen.ir import facts
+from codegen.ir.bits import SHIFTS
 from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.polynomial import polynomial
@@ -23,9 +24,11 @@ from codegen.tiles.instance import Instance
 from codegen.tiles.integers import (
     fits_32_bits,
     inverse,
+    is_field,
     is_narrow_division,
     is_wide,
     spell_integer,
+    spell_shift,
     varying_shift,
     widen,
 )
@@ -163,17 +166,19 @@ class Values:
         return var
 
     def _operation(self, node: Apply, scope: Scope) -> tuple[Expr, bool]:
-        """Also whether it is a position that only the host knows to be narrow."""
+        """Also whether it is narrow by more than its arguments say: a position, or a field of bits."""
         if (bits := varying_shift(node)) is not None:
             shifted = widen(self.of(node.args[0], scope)), widen(self.of(bits, scope, "bits"))
             return Apply("shift", shifted, Type.INT), False
         value: Expr = Apply(self.spelling(node), tuple([self.of(arg, scope) for arg in node.args]), node.type)
+        if node.function in SHIFTS:
+            return spell_shift(node.function, *value.children), False
         is_position = is_wide(value) and not any(map(is_wide, value.children)) and self.fits(node)
         value = spell_integer(node, value, is_position)
         if node.free and is_narrow_division(value):
             top = value.children[0]
             return value.with_children([top, self.as_divisor(node.args[1], top, scope)]), False
-        return value, is_position
+        return value, is_position or is_field(value)
 
     def _scalar(self, node: Expr, wish: str = "") -> Var:
         if node not in self.scalars:

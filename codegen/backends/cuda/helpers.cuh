@@ -364,15 +364,25 @@ __device__ __forceinline__ float ratio(float a, float b) {
 }
 __device__ __forceinline__ double ratio(double a, double b) { return a / b; }
 
-// Enough for a 16-bit result.
-__device__ __forceinline__ float rough_exp(float x) {
-  x *= 1.442695f;
+__device__ __forceinline__ float rough_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 #else
   return exp2f(x);
 #endif
+}
+
+// Enough for a 16-bit result.
+__device__ __forceinline__ float rough_exp(float x) { return rough_exp2(x * 1.442695f); }
+
+// Enough for a 16-bit result. The polynomial is a fit to log2(erfc(a)), and keeps falling where that underflows.
+__device__ __forceinline__ float rough_erfc(float x) {
+  const float a = fabsf(x);
+  float p = 7.0951186e-4f + a * (-5.4921777e-5f + a * (2.4775577e-6f - a * 4.9152806e-8f));
+  p = -0.9165232f + a * (-0.15379345f + a * (0.035337806f + a * (-0.0059897644f + a * p)));
+  const float tail = rough_exp2(a * (-1.6281191f + a * p));
+  return x < 0 ? 2 - tail : tail;
 }
 
 // The value of log(1 + x) for x in [0, 1], to 2 units in the last place.
@@ -396,6 +406,12 @@ __device__ __forceinline__ Real maybe_rough_exp(Real x) {
 }
 
 template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_erfc(Real x) {
+  if constexpr (is_half<Float>) return rough_erfc(x);
+  else return erfc(x);
+}
+
+template <typename Float, typename Real>
 __device__ __forceinline__ Real maybe_rough_log1p_unit(Real x) {
   if constexpr (is_half<Float>) return rough_log1p_unit(x);
   else return log1p_unit(x);
@@ -411,6 +427,18 @@ template <typename A, typename B>
 __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   const auto rest = b == 0 || b == -1 ? 0 : a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Without a sign, so that bits may fall off the top. Only an idle thread's count can pass the width.
+template <typename A, typename B>
+__device__ __forceinline__ auto shift_left(A a, B count) -> decltype(a + count) {
+  if constexpr (sizeof(a + count) == 4) return unsigned(a) << (count & 31);
+  else return static_cast<unsigned long long>(a) << (count & 63);
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto shift_right(A a, B count) -> decltype(a + count) {
+  return static_cast<decltype(a + count)>(a) >> (count & (8 * int(sizeof(a + count)) - 1));
 }
 
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.

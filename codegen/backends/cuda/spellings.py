@@ -21,7 +21,8 @@ C_TYPES = {
 }
 
 # From the C library, by arity. In float32 they take the suffix f.
-_UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log1p tanh erf erfc sin cos tan asin acos atan floor ceil"
+_UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p floor ceil"
+_UNARY += " sinh cosh tanh erf erfc erfinv sin cos tan asin acos atan"
 MATH = {**{name: (name, 1) for name in _UNARY.split()}, "abs": ("fabs", 1), "round": ("rint", 1)}
 MATH |= {"atan2": ("atan2", 2), "pow": ("pow", 2)}
 
@@ -41,6 +42,7 @@ FORMS = {
     "min": call("minimum", 2),
     "max": call("maximum", 2),
     "rough_exp": call("rough_exp"),
+    "rough_erfc": call("rough_erfc"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
     **{name: call(f"rounded_to<{C_TYPES[dtype]}>") for name, dtype in ROUNDINGS.items()},
@@ -50,6 +52,7 @@ FORMS = {
     "right": call("tiles.right", 2),
     "divisor": Form("{{{0}, {1}}}"),
     "maybe_rough_exp": Form("maybe_rough_exp<Float>({0})"),
+    "maybe_rough_erfc": Form("maybe_rough_erfc<Float>({0})"),
     "maybe_rough_log1p_unit": Form("maybe_rough_log1p_unit<Float>({0})"),
     "lowest": Form("lowest<{real}>()"),
     "greatest_index": Form("greatest<Index>()"),

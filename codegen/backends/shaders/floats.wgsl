@@ -97,6 +97,16 @@ fn float_tanh(x: f32) -> f32 {
   return with_sign(abs(e) / (2.0 + e), x);
 }
 
+// Half of exp(abs(x)), which overflows later than the whole.
+fn half_exp(x: f32) -> f32 { return float_exp2(abs(x) * 1.442695 - 1.0); }
+
+fn float_sinh(x: f32) -> f32 {
+  let e: f32 = float_expm1(abs(x));
+  return with_sign(select(half_exp(x), 0.5 * (e + e / (e + 1.0)), abs(x) < 10.0), x);
+}
+
+fn float_cosh(x: f32) -> f32 { return half_exp(x) + 0.5 * float_exp(-abs(x)); }
+
 // The value of log(1 + x) for x in [-0.3, 0.42], by the series of atanh. Near 1, the built-in log has few good digits.
 fn log1p_near_zero(x: f32) -> f32 {
   let s: f32 = x / (2.0 + x);
@@ -118,6 +128,8 @@ fn logarithm(x: f32, of_two: f32, of_e: f32) -> f32 {
 fn float_log(x: f32) -> f32 { return logarithm(x, 0.6931472, 1.0); }
 
 fn float_log2(x: f32) -> f32 { return logarithm(x, 1.0, 1.442695); }
+
+fn float_log10(x: f32) -> f32 { return logarithm(x, 0.30103, 0.4342945); }
 
 fn float_log1p(x: f32) -> f32 {
   if (-0.3 < x && x < 0.42) { return log1p_near_zero(x); }
@@ -151,6 +163,20 @@ fn float_erf(x: f32) -> f32 {
 fn float_erfc(x: f32) -> f32 {
   if (x < 0.25) { return 1.0 - float_erf(x); }
   return erfc_of_positive(x);
+}
+
+// By Newton's method on log(erfc(y)).
+fn float_erfinv(x: f32) -> f32 {
+  let size: f32 = abs(x);
+  if (is_nan(x) || size >= 1.0) { return select(not_a_number(), with_sign(infinity(), x), size == 1.0); }
+  let rest: f32 = to_float32(1.0 - size);
+  var y: f32 = sqrt(-0.7853982 * float_log1p(-size * size));
+  for (var turn: i32 = 0; turn < 4; turn++) {
+    let tail: f32 = float_erfc(y);
+    let gap: f32 = select(tail - rest, size - float_erf(y), size < 0.5);
+    y += float_log1p(gap / rest) * tail * float_exp(y * y) * 0.8862269;
+  }
+  return with_sign(abs(y), x);
 }
 
 // The fraction of abs(x) / (2 pi), to 64 bits, for abs(x) >= 0.5. The table holds the bits of 1 / (2 pi).

@@ -7,6 +7,10 @@ fn floor_divide(a: i32, b: i32) -> i32 {
 
 fn floor_modulo(a: i32, b: i32) -> i32 { return select(a - floor_divide(a, b) * b, 0, b == 0); }
 
+fn shift_left(a: i32, count: i32) -> i32 { return a << (u32(count) & 31u); }
+
+fn shift_right(a: i32, count: i32) -> i32 { return a >> (u32(count) & 31u); }
+
 // A 64-bit integer is a pair of words, the low one first.
 fn pair(low: i32, high: i32) -> vec2u { return vec2u(u32(low), u32(high)); }
 
@@ -53,6 +57,12 @@ fn wide_shift(a: vec2u, bits: vec2u) -> vec2u {
   let n: u32 = bits.x & 31u;
   let high: i32 = i32(a.y) >> n;
   return select(vec2u((a.x >> n) | ((a.y << 1u) << (31u - n)), u32(high)), widen(high), bits.x >= 32u);
+}
+
+// By 0 to 63 bits.
+fn wide_shift_left(a: vec2u, bits: vec2u) -> vec2u {
+  let n: u32 = bits.x & 31u;
+  return select(vec2u(a.x << n, (a.y << n) | ((a.x >> 1u) >> (31u - n))), vec2u(0u, a.x << n), bits.x >= 32u);
 }
 
 // Of numbers without a sign. Long division takes over only where one word does not hold them.

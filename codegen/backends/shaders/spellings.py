@@ -2,10 +2,12 @@
 
 from codegen.backends.c_like import COMPARE, OPERATORS, SIGN, SUM
 from codegen.backends.spelling import ATOM, Form, call
+from codegen.ir.bits import BITWISE
 from codegen.ir.primitives import PRIMITIVES
 
 _BUILT_IN = ("abs", "sqrt", "floor", "ceil")
 _REPLACED = "exp exp2 expm1 log log2 log1p pow tanh erf erfc sin cos tan asin acos atan atan2".split()  # noqa: SIM905
+_REPLACED += ["log10", "sinh", "cosh", "erfinv"]
 _WIDE = "add sub mul neg abs min max lt le gt ge eq ne floordiv mod float".split()  # noqa: SIM905
 
 FORMS = {
@@ -35,6 +37,9 @@ FORMS = {
     "wide_remainder": call("wide_mod", 2),
     "wide_shift": call("wide_shift", 2),
     "wide_low_bits": Form("({0} & {1})", ATOM, (SIGN, SIGN)),
+    **{f"wide_{name}": OPERATORS[name] for name in BITWISE},
+    "wide_shift_left": call("wide_shift_left", 2),
+    "wide_shift_right": call("wide_shift", 2),
     "widen": call("widen"),
     "narrow": call("narrow"),
     "pair": call("pair", 2),

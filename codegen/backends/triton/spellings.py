@@ -5,7 +5,7 @@ from codegen.ir.casts import ROUNDINGS
 
 COMPARE, OR, AND, SHIFT, SUM, PRODUCT, SIGN = range(1, 8)
 
-_LIBDEVICE = "exp exp2 expm1 log log2 log1p rsqrt tanh erf erfc sin cos tan asin acos atan"
+_LIBDEVICE = "exp exp2 expm1 log log2 log10 log1p rsqrt sinh cosh tanh erf erfc erfinv sin cos tan asin acos atan"
 
 FORMS = {
     **{name: call(f"libdevice.{name}") for name in _LIBDEVICE.split()},
@@ -45,6 +45,7 @@ FORMS = {
     "round": call("libdevice.nearbyint"),
     "sqrt": call("square_root"),
     "rough_exp": Form("tl.exp2({0} * 1.442695)", ATOM, (PRODUCT,)),
+    "rough_erfc": call("rough_erfc"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
     **{name: Form(f"tl.cast({{0}}, tl.{dtype}).to({{real}})") for name, dtype in ROUNDINGS.items()},
@@ -68,6 +69,11 @@ INTEGER_FORMS = {
     "remainder": infix("%", PRODUCT),
     "shift": infix(">>", SHIFT, SIGN),
     "low_bits": infix("&", AND, SIGN),
+    "bit_and": infix("&", AND, SIGN),
+    "bit_or": infix("|", OR, SIGN),
+    "bit_xor": infix("^", OR, SIGN),
+    "shift_left": infix("<<", SHIFT, SIGN),
+    "shift_right": infix(">>", SHIFT, SIGN),
     "widen": Form("tl.cast({0}, tl.int64)"),
     "int": Form("{0}.to(tl.int32)", ATOM, (ATOM,)),
 }

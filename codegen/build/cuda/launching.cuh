@@ -99,6 +99,10 @@ inline int64_t floor_remainder(int64_t a, int64_t b) {
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
 }
 
+inline int64_t shifted_left(int64_t a, int64_t count) { return uint64_t(count) < 64 ? int64_t(uint64_t(a) << count) : 0; }
+
+inline int64_t shifted_right(int64_t a, int64_t count) { return a >> (uint64_t(count) < 64 ? count : 63); }
+
 inline double float_remainder(double a, double b) {
   const double rest = ::fmod(a, b);
   return rest == 0 ? ::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
@@ -114,6 +118,17 @@ inline double float_least(double a, double b) { return a < b || a != a ? a : b; 
 inline double float_most(double a, double b) { return a > b || a != a ? a : b; }
 
 inline double inverse_root(double a) { return 1 / ::sqrt(a); }
+
+// By Newton's method on log(erfc(y)).
+inline double inverse_erf(double a) {
+  const double size = ::fabs(a), slope = 0.886226925452758;
+  double y = slope * ::sqrt(-::log1p(-size * size));
+  for (int turn = 0; turn < 5 && size < 1; ++turn) {
+    const double gap = size < 0.5 ? size - ::erf(y) : ::erfc(y) - (1 - size);
+    y += ::log1p(gap / (1 - size)) * ::erfc(y) * ::exp(y * y) * slope;
+  }
+  return ::copysign(y, a);
+}
 
 inline int64_t saturated(double a) {
   return a != a ? 0 : a >= 0x1p63 ? INT64_MAX : a <= -0x1p63 ? INT64_MIN : int64_t(a);

@@ -23,6 +23,8 @@ _OPERATORS = {
 }
 _ON_INTS = {"floordiv": "floor_quotient", "mod": "floor_remainder", "abs": "magnitude", "min": "least", "max": "most"}
 _ON_INTS |= {name: name for name in ("cdiv", "fit", "gcd", "modular_inverse", "power_above", "power_below")}
+_ON_INTS |= {"shift_left": "shifted_left", "shift_right": "shifted_right"}
+_BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 _ON_FLOATS = {
     "floordiv": "float_quotient",
     "mod": "float_remainder",
@@ -32,6 +34,7 @@ _ON_FLOATS = {
     "int": "saturated",
     "round": "::rint",
     "rsqrt": "inverse_root",
+    "erfinv": "inverse_erf",
 }  # any other is the function of that name in <math.h>
 
 
@@ -108,6 +111,8 @@ class Printer(HostPrinter):
                 symbol, level = _OPERATORS[node.function]
                 left = COMPARE if level == OR and self._done[a][1] == AND else level + (level == COMPARE)
                 return f"{self._widened(a, b, left)} {symbol} {self._at(b, max(level + 1, COMPARE))}", level
+            case Apply(args=(a, b)) if node.function in _BITWISE:
+                return f"({self._widened(a, b, SIGN)} {_BITWISE[node.function]} {self._at(b, SIGN)})", ATOM
             case Apply(function="floordiv" | "mod", args=(a, Const() as b), type=Type.INT):
                 if b.value > 0 and interval(a).lo >= 0:
                     return f"{self._at(a, PRODUCT)} {'/%'[node.function == 'mod']} {b.value}", PRODUCT

@@ -176,6 +176,17 @@ inline double max(double a, double b) { return fmax(a, b); }
 inline float rsqrtf(float x) { return 1 / sqrt(double(x)); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline double erfinv(double x) {
+  const double size = fabs(x);
+  double y = sqrt(-log1p(-size * size) * M_PI / 4);
+  for (int turn = 0; turn < 5 && size < 1; ++turn) {
+    const double gap = size < 0.5 ? size - erf(y) : erfc(y) - (1 - size);
+    y += log1p(gap / (1 - size)) * erfc(y) * exp(y * y) / M_2_SQRTPI;
+  }
+  return copysign(y, x);
+}
+inline float erfinvf(float x) { return erfinv(double(x)); }
+inline float erfinv(float x) { return erfinvf(x); }
 // The C library declares some of these names for itself.
 #define __expf expf
 #define __logf logf
