@@ -52,7 +52,7 @@ MOVES += ("({i} >> 1)", "({i} ^ {n})", "({i} & -2)", "({i} << 1 | 1)")
 BLENDS = ("{i} + {j}", "{i} - {j}", "{n} * {i} + {j} - 1", "min({i}, {j})", "{i} // {n} + {j}", "{i} * {other} + {j}")
 SCALED = ("floor({j} * {size} / ({other} + 1))", "round(({i} + 1 / 2) / {n})", "abs({i} - {n})", "({i} + {j}) % {n}")
 STORED_AS = {
-    "float": ("float",) * 6 + ("wide", "dtype(w)", "float32", "float64"),
+    "float": ("float",) * 6 + ("wide", "dtype(w)", "float32", "float64", "float8_e4m3fn"),
     "int": ("int", "int", "int32", "int8", "uint8"),
     "bool": ("bool",),
 }
@@ -267,7 +267,7 @@ class _Writer:
             drawn = f"random({', '.join([self.pick(['p', '-7', self.read('int', scope)]), *indices])})"
             return self.pick([f"({a} if {drawn} < 0.7 else 0)", f"({a} * {drawn})"])
         if self.often(0.04):
-            return f"cast({a}, {self.pick(['dtype(x)', 'dtype(v)', 'float16', 'bfloat16', 'float64'])})"
+            return f"cast({a}, {self.pick(['dtype(x)', 'dtype(v)', 'float16', 'bfloat16', 'float64', 'float8_e5m2'])})"
         if self.often(0.05):
             return self.pick(ROOTS).format(a, b)
         if self.often(0.05):

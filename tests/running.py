@@ -11,8 +11,10 @@ from conftest import why_no_gpu
 
 import codegen
 from codegen.build.files import render
+from codegen.checker.memory import to_numpy
 from codegen.frontend import read_spec
 from codegen.host.call import bind
+from codegen.ir.dtypes import FLOAT8S
 from codegen.runtime.arrays import views_of
 from codegen.runtime.executors import webgpu
 from codegen.runtime.executors.manifest import BuiltShaders
@@ -49,10 +51,13 @@ class Runner:
         strides = [stride // value.itemsize for stride in value.strides]
         reach = 1 + sum((size - 1) * stride for size, stride in zip(value.shape, strides, strict=True))
         memory = np.lib.stride_tricks.as_strided(value, [reach if value.size else 0], [value.itemsize])
+        if value.dtype.name in FLOAT8S:
+            there = torch.from_numpy(memory.view(np.uint8).copy()).cuda().view(getattr(torch, value.dtype.name))
+            return there.as_strided(value.shape, strides)
         return torch.from_numpy(memory.copy()).cuda().as_strided(value.shape, strides)
 
     def _here(self, value):
-        return value.cpu().numpy() if self.on_gpu else np.asarray(value)
+        return to_numpy(value)
 
     def _call(self, function, args, keywords):
         program = (lambda one, target, *_, **__: one.late_program(target)) if self.is_late else Pass.program

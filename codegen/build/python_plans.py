@@ -13,7 +13,7 @@ from codegen.host.declarations import computed_axes, declare, multiples, shown_s
 from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.python import SELECT, PythonPrinter, literal, tuple_of
 from codegen.ir import facts
-from codegen.ir.dtypes import DTYPES, model_of, type_of
+from codegen.ir.dtypes import DTYPES, FLOAT8S, model_of, type_of
 from codegen.ir.nodes import Const, Expr, Symbol, args_of, lift
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import operands
@@ -159,7 +159,7 @@ class _Binder(_Body):
             is_sure = model.default is None and model.name in self.assigned
             return same if is_sure else f"{same} if {literal(model.name)} in call.views else {self._allowed(model)}"
         if tensor.dtype == "any":
-            return literal(tuple(dtype for dtype in DTYPES if type_of(dtype) == tensor.type))
+            return literal(tuple(dtype for dtype in DTYPES if type_of(dtype) == tensor.type and dtype not in FLOAT8S))
         return _FAMILIES.get(tensor.dtype) or literal((tensor.dtype,))
 
     def _checks(self) -> Iterator[str]:

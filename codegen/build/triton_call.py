@@ -38,6 +38,11 @@ def itemsize(view: View) -> int:
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor: torch.Tensor) -> torch.Tensor:
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride: Any) -> Any:
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -125,13 +130,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view: View) -> torch.Tensor:
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors: list[torch.Tensor]) -> None:
         if not self.card.name:
-            pointers: list[Any] = [*tensors, self.sample(ABSENT)[:0]]
+            pointers: list[Any] = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):

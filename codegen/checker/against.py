@@ -18,11 +18,12 @@ from codegen.checker.routes import autograd
 from codegen.checker.trial import Trial
 from codegen.errors import CallError
 from codegen.host.call import default_of
-from codegen.ir.dtypes import FLOATS
+from codegen.ir.dtypes import ALL_FLOATS
 from codegen.reference import MARGIN
 
 # Another formula for the same function rounds in other places, so it gets this share of a typical element on top.
 LENIENCE = {"float32": 2.0**-13, "float64": 2.0**-20, "float16": 2.0**-7, "bfloat16": 2.0**-4}
+LENIENCE |= {"float8_e4m3fn": 2.0**-4, "float8_e5m2": 2.0**-4}
 
 
 @functools.cache
@@ -55,7 +56,7 @@ def _takes_tensors(reference: str) -> bool:
 def _lenient(expected: Expected) -> Expected:
     values = dict(expected.values)
     for name, each in values.items():
-        if (dtype := expected.views[name].dtype) in FLOATS:
+        if (dtype := expected.views[name].dtype) in ALL_FLOATS:
             size = np.nan_to_num(np.abs(each.value), posinf=0)
             extra = LENIENCE[dtype] / MARGIN * (size + size.sum() / max(size.size, 1))
             values[name] = each._replace(error=each.error + extra)

@@ -11,7 +11,7 @@ from codegen.checker.inputs import round_to
 from codegen.checker.report import Status
 from codegen.host.call import Call
 from codegen.host.views import View
-from codegen.ir.dtypes import FLOATS, HALVES
+from codegen.ir.dtypes import ALL_FLOATS, HALVES
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Const, Expr, Rule, Type
 from codegen.ir.op import Op
@@ -87,7 +87,7 @@ class Expected:
 
     def _judge(self, got: Array, value: Array, error: Array, dtype: str) -> tuple[Any, Any, Any]:
         """Which elements are right, the share of its tolerance that each one uses, and that tolerance."""
-        if dtype not in FLOATS:
+        if dtype not in ALL_FLOATS:
             stored = got.view(np.uint8) if dtype == "bool" else got
             return stored == round_to(value, dtype), np.zeros(got.size), np.zeros(got.size)
         slack = MARGIN * np.maximum(error, np.finfo(self.real).smallest_normal)

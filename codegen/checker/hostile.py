@@ -11,7 +11,7 @@ from codegen.checker.expected import as_compared
 from codegen.checker.inputs import round_to
 from codegen.checker.usage import unused_elements
 from codegen.host.call import Call
-from codegen.ir.dtypes import FLOATS, integer_range
+from codegen.ir.dtypes import ALL_FLOATS, integer_range
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Expr, Index, Load, Type, args_of
 from codegen.ir.op import Op, expressions_of
@@ -76,7 +76,7 @@ def towards(end: End, share: float, call: Call, arrays: Mapping[str, Array], see
     def change(name: str, array: Array) -> Any:
         if name not in moved:
             return array
-        if array.dtype.name in FLOATS:
+        if array.dtype.name in ALL_FLOATS:
             return _scaled(array.astype(np.float64), array.dtype.name, end, share)
         return np.where(generator.random(array.shape) < 0.5, array, _large(generator, array, share))
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from codegen.host.call import Call
 from codegen.host.views import View
-from codegen.ir.dtypes import FLOATS, integer_range
+from codegen.ir.casts import saturated
+from codegen.ir.dtypes import ALL_FLOATS, FLOAT8S, integer_range
 from codegen.ir.evaluate import evaluate
 from codegen.reference import Array
 from codegen.runtime.arrays import numpy_dtype
@@ -17,15 +18,17 @@ _WHOLE_DRAWS = {"bool": ("integers", [0, 2]), "uint8": ("integers", [0, 9])}
 
 
 def round_to(array: Any, dtype: str) -> Array:
-    """As a kernel stores it: integers saturate."""
-    if dtype not in (*FLOATS, "bool"):
+    """As a kernel stores it: integers and float8s saturate."""
+    if dtype in FLOAT8S:
+        array = saturated(dtype, np.asarray(array, np.float64))
+    elif dtype not in (*ALL_FLOATS, "bool"):
         array = np.clip(np.asarray(array).astype(np.int64), *integer_range(dtype))
     with np.errstate(over="ignore"):
         return np.asarray(array).astype(numpy_dtype(dtype), copy=False)
 
 
 def upstream_views(call: Call) -> dict[str, View]:
-    floats = {name: view for name, view in call.outputs.items() if view.dtype in FLOATS and call.op.differentiable}
+    floats = {name: view for name, view in call.outputs.items() if view.dtype in ALL_FLOATS and call.op.differentiable}
     return {f"d_{name}": view._replace(address=0) for name, view in floats.items()}
 
 
@@ -39,7 +42,7 @@ def draw_inputs(
         shape = tuple(size if stride else min(size, 1) for size, stride in zip(view.shape, view.strides, strict=True))
         if draw := call.spec.draw.get(name):
             drawn = _draw(generator, draw.kind, [evaluate(arg, call.symbols) for arg in draw.args], shape)
-        elif view.dtype not in FLOATS:
+        elif view.dtype not in ALL_FLOATS:
             drawn = _draw(generator, *_WHOLE_DRAWS.get(view.dtype, ("integers", [-2, 9])), shape)
         else:
             drawn = _pairs(generator, shape) if paired else generator.standard_normal(shape)

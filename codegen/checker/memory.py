@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from codegen.host.views import View, byte_range
-from codegen.ir.dtypes import FLOATS, ITEM_SIZES
+from codegen.ir.dtypes import ALL_FLOATS, FLOAT8S, ITEM_SIZES
 from codegen.reference import Array
 from codegen.runtime.arrays import numpy_dtype
 
@@ -21,8 +21,10 @@ def to_numpy(tensor: Any) -> Array:
     import torch
 
     host = tensor.detach().cpu()
-    array: Array = host.view(torch.int16).numpy() if host.dtype == torch.bfloat16 else host.numpy()
-    return array.view(numpy_dtype("bfloat16")) if host.dtype == torch.bfloat16 else array
+    dtype = str(host.dtype).removeprefix("torch.")
+    bits = torch.int16 if dtype == "bfloat16" else torch.uint8 if dtype in FLOAT8S else None
+    array: Array = host.numpy() if bits is None else host.view(bits).numpy().view(numpy_dtype(dtype))
+    return array
 
 
 class Guarded:
@@ -32,7 +34,7 @@ class Guarded:
         self.name, (low, high) = name, byte_range(view)
         self._start = GUARD - low // _ALIGNMENT * _ALIGNMENT + view.address % _ALIGNMENT
         size = self._start + high + GUARD
-        spare = np.full(size + _ALIGNMENT, _NAN if view.dtype in FLOATS else _UNLIKELY, np.uint8)
+        spare = np.full(size + _ALIGNMENT, _NAN if view.dtype in ALL_FLOATS else _UNLIKELY, np.uint8)
         self._bytes: Any = spare[-spare.ctypes.data % _ALIGNMENT :][:size]
         self.view = view._replace(address=self._bytes.ctypes.data + self._start)
         if data is not None:

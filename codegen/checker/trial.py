@@ -15,7 +15,7 @@ from codegen.checker.sizes import work
 from codegen.checker.usage import stays_in_range
 from codegen.host.call import Call
 from codegen.host.views import View
-from codegen.ir.dtypes import FLOATS
+from codegen.ir.dtypes import ALL_FLOATS
 from codegen.ir.spec import Spec
 from codegen.reference import Array
 
@@ -93,7 +93,7 @@ def _draws(call: Call, case: Case, upstream: Mapping[str, View], seed: int) -> I
 def _storable(expected: Expected, end: End) -> bool:
     """Results that are mostly infinite or 0 once stored would hide any fault."""
     for name, view in expected.views.items():
-        if view.dtype in FLOATS and (value := expected.values[name].value).size:
+        if view.dtype in ALL_FLOATS and (value := expected.values[name].value).size:
             stored = round_to(value, view.dtype).astype(np.float64)
             lost = np.isinf(stored) if end == "huge" else stored == 0
             if np.mean(lost & (stored != value)) > MOST_EXCLUDED:

@@ -19,11 +19,13 @@ from codegen.frontend.statements import Formula, settled
 from codegen.frontend.syntax import defined_names, error_at, location, names_in, source
 from codegen.frontend.text import suggest
 from codegen.frontend.wrapping import without_wrapping
-from codegen.ir.dtypes import DTYPES, integer_range, type_of
+from codegen.ir import facts
+from codegen.ir.dtypes import DTYPES, FLOAT8S, integer_range, type_of
 from codegen.ir.nodes import Const, Expr, Number, Symbol, Type, size_symbol
 from codegen.ir.op import Definition, Op, Requirement, Tensor
 from codegen.ir.proofs import prove_reads
 from codegen.ir.spec import Choices, Param
+from codegen.ir.walk import bind_symbols
 
 
 def completed(module: Module, choices: Choices) -> dict[str, str | bool]:
@@ -89,6 +91,8 @@ class Elaboration:
 
     def op(self) -> Op:
         op = self._with_backward(self.forward())
+        codes = {facts.dtype_code(t.name).name: DTYPES.index(t.dtype) for t in op.inputs if t.dtype in FLOAT8S}
+        op = op.map(lambda expr: bind_symbols(expr, codes)) if codes else op
         op = op if op.differentiable else replace(op, written_calls=())
         precision = self.module.keys["precision"]
         if not precision.is_empty:
@@ -162,7 +166,13 @@ class Elaboration:
         return self._tensor(name, declared)
 
     def _tensor(self, name: str, declared: TensorType) -> Tensor:
-        return Tensor(name, declared.dtype, tuple(map(self._extent, declared.axes)), self._type(name, declared))
+        shape, (owner, dtype) = tuple(map(self._extent, declared.axes)), self._origin(name, declared)
+        if dtype == "any":
+            kind = Type[str(self.choices[owner]).upper()]
+        else:
+            kind = Type.FLOAT if dtype in ("float", "wide") else type_of(dtype)
+        # No kernel leaves it to the call whether a tensor is a float8.
+        return Tensor(name, dtype if dtype in FLOAT8S else declared.dtype, shape, kind)
 
     def _extent(self, axis: ast.expr) -> Expr:
         node = axis.value if isinstance(axis, ast.Starred) else axis
@@ -174,7 +184,8 @@ class Elaboration:
             raise error_at(axis, f"{source(node)} is a single axis elsewhere, so it takes no star")
         return extent
 
-    def _type(self, name: str, declared: TensorType) -> Type:
+    def _origin(self, name: str, declared: TensorType) -> tuple[str, str]:
+        """The tensor that a chain of `dtype(x)` ends at, and its dtype."""
         seen = {name}
         while declared.follows:
             name = declared.follows
@@ -183,9 +194,7 @@ class Elaboration:
                 raise error_at(declared.node, f"`{name}` is not an input with a dtype of its own", hint)
             seen.add(name)
             declared = self.module.inputs[name].type
-        if declared.dtype == "any":
-            return Type[str(self.choices[name]).upper()]
-        return Type.FLOAT if declared.dtype in ("float", "wide") else type_of(declared.dtype)
+        return name, declared.dtype
 
     def _run(self, statements: list[ast.stmt], results: tuple[Tensor, ...]) -> Formula:
         formula = Formula(self.context, {result.name: result for result in results}, self._call)
@@ -214,6 +223,9 @@ class Elaboration:
         for name, text in wanted.items():
             if op.tensors[name].type != Type.FLOAT and self.types[name].dtype != "any" and not self.types[name].follows:
                 raise text.error(f"`{name}` is not a float input, so it has no gradient")
+            if op.tensors[name].dtype in FLOAT8S:
+                hint = "pass it as `float`, and round it in the formula with `cast`"
+                raise text.error(f"`{name}` is {op.tensors[name].dtype}, so it has no gradient", hint)
         upstream = [each for each in op.outputs if each.type == Type.FLOAT]
         inputs = [each for each in op.inputs if each.name in wanted and each.type == Type.FLOAT]
         self._keep_gradient_names_free(op, [*op.outputs, *inputs] if wanted else [])

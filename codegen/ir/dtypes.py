@@ -14,14 +14,19 @@ ITEM_SIZES = {
     "int8": 1,
     "uint8": 1,
     "bool": 1,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
 }
 DTYPES = tuple(ITEM_SIZES)
-FLOATS = DTYPES[:4]
+FLOATS = DTYPES[:4]  # what `float` stands for
 HALVES = ("float16", "bfloat16")
+FLOAT8S = ("float8_e4m3fn", "float8_e5m2")
+ALL_FLOATS = (*FLOATS, *FLOAT8S)
+SHORT_FLOATS = (*HALVES, *FLOAT8S)  # for which the fast forms of functions are good enough
 
 
 def type_of(dtype: str) -> Type:
-    return Type.FLOAT if dtype in FLOATS else Type.BOOL if dtype == "bool" else Type.INT
+    return Type.FLOAT if dtype in ALL_FLOATS else Type.BOOL if dtype == "bool" else Type.INT
 
 
 def model_of(dtype: str) -> str:

@@ -48,6 +48,7 @@ _FIXED_TYPES = {
 _RESULT_TYPES = {Rule.COMPARE: Type.BOOL, Rule.TEST: Type.BOOL, Rule.DRAW: Type.FLOAT}
 # Only kernels compute these, even of literals, sizes and params.
 _ON_DEVICE = frozenset(["random", "reseed", "cast", "to_float32", "to_float16", "to_bfloat16"])
+_ON_DEVICE |= {"to_float8_e4m3fn", "to_float8_e5m2"}
 
 
 class _Interned(type):

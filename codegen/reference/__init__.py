@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from codegen.ir.dtypes import FLOATS, HALVES
+from codegen.ir.dtypes import FLOAT8S, FLOATS, HALVES, SHORT_FLOATS
 from codegen.ir.nodes import Expr
 from codegen.ir.op import Op
 from codegen.ir.walk import tensors_read
@@ -42,14 +42,17 @@ def estimate_op(
 ) -> dict[str, Value]:
     """The outputs named in `dtypes`, each with the error that arithmetic in `real` may add to it."""
     real = "float64" if op.always_double else real
-    coarse = nodes_behind(op, dtypes) - nodes_behind(op, [name for name in dtypes if dtypes[name] not in HALVES])
-    rounding = Rounding(np.dtype(real), coarse if real == "float32" else set(), _operand_units(op, arrays, real))
+    fine = [name for name in dtypes if dtypes[name] not in SHORT_FLOATS]
+    coarse = nodes_behind(op, dtypes) - nodes_behind(op, fine) if real == "float32" else set()
+    rounding = Rounding(np.dtype(real), coarse, _operand_units(op, arrays, dtypes, real))
     return Interpreter(op, arrays, values, rounding).run(list(dtypes))
 
 
-def _operand_units(op: Op, arrays: Mapping[str, Array], real: str) -> dict[Expr, float]:
+def _operand_units(op: Op, arrays: Mapping[str, Array], results: Mapping[str, str], real: str) -> dict[Expr, float]:
     given = {tensor.name: arrays[tensor.name].dtype.name for tensor in op.inputs if tensor.name in arrays}
     floats = {name: dtype for name, dtype in given.items() if dtype in FLOATS}
+    if not floats and not set(given.values()).isdisjoint(FLOAT8S):  # then the results name the 16-bit type
+        floats = {name: dtype for name, dtype in results.items() if dtype in FLOATS}
     units: dict[Expr, float] = {}
     for node in matrix_products(op):
         read = tensors_read(node, *nodes_behind(op, tensors_read(node)))

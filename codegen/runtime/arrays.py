@@ -9,6 +9,7 @@ import numpy as np
 
 from codegen.errors import CallError
 from codegen.host.views import View
+from codegen.ir.dtypes import FLOAT8S
 
 
 class NumpyKind:
@@ -114,12 +115,12 @@ def gpu_number(device: Any) -> int | None:
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    if dtype != "bfloat16":
+    if dtype not in ("bfloat16", *FLOAT8S):
         return np.dtype(dtype)
     import ml_dtypes  # only now, since that can take longer than the whole of a first call
 
-    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype))
+    return found
 
 
 def kind_of(name: str, array: object) -> Kind:

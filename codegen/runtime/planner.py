@@ -17,7 +17,8 @@ from codegen.errors import CallError
 from codegen.host.cache import Cache
 from codegen.host.call import bind_settled
 from codegen.host.views import View, byte_range, item_size
-from codegen.ir.dtypes import integer_range
+from codegen.ir.casts import saturated
+from codegen.ir.dtypes import FLOAT8S, integer_range
 from codegen.ir.nodes import Index, Load, Symbol
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Setting, Spec
@@ -186,6 +187,7 @@ def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int],
         array = arrays[found.op.inplace.get(name, name)]
         with np.errstate(over="ignore"):
             stored = np.clip(value, *integer_range(array.dtype.name)) if array.dtype.kind in "iu" else value
+            stored = saturated(array.dtype.name, value) if array.dtype.name in FLOAT8S else stored
             array[...] = np.reshape(stored, array.shape)
 
 

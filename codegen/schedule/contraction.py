@@ -158,5 +158,5 @@ def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors:
     )
     stored = stride_ranks([cluster.stores[-1].target], memory)
     along_m = min(stored, key=stored.__getitem__, default=n) in own_left
-    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, *types)
+    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, types.dtype, types.tf32)
     return replace(cluster, parallel=parallel, rows=(k,), stores=stores, product=found)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from codegen.ir import facts
-from codegen.ir.dtypes import HALVES
+from codegen.ir.dtypes import FLOAT8S, HALVES
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Type, args_of, select
 from codegen.ir.ranges import interval
 from codegen.ir.walk import postorder, tensors_read
@@ -18,6 +18,7 @@ _PICKING = ("select", "neg", "abs", "relu", "min", "max")
 class Operands(NamedTuple):
     dtype: str | Expr
     tf32: Late  # whether float32 factors may be cut to float16's precision
+    exact: bool = False  # the type holds every factor as it is
 
 
 def operands_of(factors: Collection[Expr], memory: Memory) -> Operands:
@@ -26,10 +27,12 @@ def operands_of(factors: Collection[Expr], memory: Memory) -> Operands:
     A computed factor may not fit in float16. TF32 has the same precision, and float32's range.
     """
     tensors, variant, is_allowed = memory.op.tensors, memory.variant, memory.op.precision == "tf32"
+    if all(_is_a_byte(each, memory) for each in factors):
+        return Operands("float16", is_allowed, exact=True)
     given, read = [name for name in variant.dtypes if not tensors[name].saved], tensors_read(*factors)
     models = without_autocast(memory.op, {name: name for name in given})  # whose dtype each has, or had
     used = [name for name in given if tensors[name].type == Type.FLOAT and (name in read or not read <= set(given))]
-    floats = list(dict.fromkeys(str(models[name]) for name in used))
+    floats = list(dict.fromkeys(str(models[name]) for name in used if tensors[name].dtype not in FLOAT8S))
     known = {each for name in floats if (each := variant.dtypes[name])}
     if not floats or len(known) > 1 or known - set(HALVES) or not _has_only_small_integers(factors, given, memory):
         return Operands("float32", is_allowed)
@@ -59,7 +62,21 @@ def _fits_in_float16(value: Expr, given: Collection[str]) -> bool:
             return all(_fits_in_float16(each, given) for each in value.args if each.type == Type.FLOAT)
         case Apply(function="float", args=(whole,)):
             return whole.type == Type.BOOL or interval(whole).within(-256, 256) or isinstance(whole, Load)
-    return bool(args_of(value, "to_float16"))
+    return any(args_of(value, f"to_{dtype}") for dtype in ("float16", *FLOAT8S))
+
+
+def _is_a_byte(value: Expr, memory: Memory) -> bool:
+    """A float8 or a small integer, or a value picked from such. Either 16-bit type holds it exactly."""
+    match value:
+        case Load():
+            return memory.dtype(value) in (*FLOAT8S, "int8", "uint8")
+        case Const():
+            return value.value in range(-256, 257)
+        case Apply(function="float", args=(whole,)):
+            return interval(whole).within(-256, 256) or _is_a_byte(whole, memory)
+        case Apply(function=function) if function in _PICKING:
+            return all(_is_a_byte(each, memory) for each in value.args if each.type != Type.BOOL)
+    return any(args_of(value, f"to_{dtype}") for dtype in FLOAT8S)
 
 
 def _is_sign(value: Expr) -> bool:

@@ -71,7 +71,7 @@ class _Packer:
         dtype = types.dtype
         packed = Factors(*(self.pack(side, dtype, cluster, as_given is not None) for side in factors))
         # A kernel names its 16-bit type by a pointer, and factors made of float32 results alone have none.
-        if isinstance(dtype, str) and dtype not in map(self.memory.dtype, find(Load, *packed)):
+        if isinstance(dtype, str) and not types.exact and dtype not in map(self.memory.dtype, find(Load, *packed)):
             types = types._replace(dtype="float32")
         in_vectors: Late = all(self.reads_vectors(load) for load in find(Load, *packed))
         in_vectors = in_vectors if as_given is None else as_given

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from codegen.errors import CallError
-from codegen.ir.dtypes import DTYPES, FLOATS
+from codegen.ir.dtypes import ALL_FLOATS, DTYPES, FLOATS
 from codegen.schedule.variant import Variant
 
 
@@ -41,7 +41,7 @@ _SHADER = Target(
     has_products=False,
     has_vectors=False,
     has_registers_to_spare=False,
-    dtypes=tuple(dtype for dtype in DTYPES if dtype not in FLOATS or dtype == "float32"),
+    dtypes=tuple(dtype for dtype in DTYPES if dtype not in ALL_FLOATS or dtype == "float32"),
     is_shader=True,
 )
 

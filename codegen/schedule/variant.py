@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from codegen.ir import facts
-from codegen.ir.dtypes import FLOATS, ITEM_SIZES
+from codegen.ir.dtypes import ALL_FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Constant, Expr, Symbol, Type, eq
 from codegen.ir.op import Op, Tensor, expressions_of
@@ -100,7 +100,7 @@ def variant_of(op: Op, values: Values) -> Variant:
     """All that is worth assuming about one call. Its batch size is not part of that."""
     tensors = [tensor for tensor in op.tensors.values() if values[facts.present(tensor.name).name]]
     dtypes = {tensor.name: values[facts.dtype(tensor.name).name] for tensor in tensors}
-    item_sizes = [ITEM_SIZES[dtype] for dtype in dtypes.values() if dtype in FLOATS]
+    item_sizes = [max(ITEM_SIZES[dtype], 2) for dtype in dtypes.values() if dtype in ALL_FLOATS]
     variant = Variant(
         dtypes,
         real=op.real(dtypes),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from codegen.ir import facts
-from codegen.ir.dtypes import HALVES, ITEM_SIZES
+from codegen.ir.dtypes import ITEM_SIZES, SHORT_FLOATS
 from codegen.ir.nodes import Apply, Expr, Index, Load, Symbol, Type, lift, select
 from codegen.ir.op import Op
 from codegen.ir.ranges import divisor
@@ -42,7 +42,7 @@ class Instance:
         """Whether every result is rounded to 16 bits. None: the argument `ROUGH` says."""
         dtypes = {self.variant.dtypes[name] or self.memory.op.tensors[name].dtype for name in self.results}
         if not self.variant.is_late:
-            return bool(dtypes) and dtypes <= set(HALVES)
+            return bool(dtypes) and dtypes <= set(SHORT_FLOATS)
         may_be = dtypes and dtypes.isdisjoint(("float32", "float64", "wide"))
         is_open = any(dtype is None for dtype in map(self.variant.dtypes.get, self.results))
         return (
@@ -135,7 +135,7 @@ class Instance:
 
     def _rounds_to_half(self) -> Expr:
         absent = {name: name in self.variant.optional and ~facts.present(name) for name in self.results}
-        halves = [either(absent[name], equal(facts.item_size(name), 2)) for name in self.results]
+        halves = [either(absent[name], facts.item_size(name) <= 2) for name in self.results]
         return lift(both(equal(facts.REAL, facts.named_dtype("float32")), *halves))
 
 

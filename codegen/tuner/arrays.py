@@ -8,7 +8,7 @@ import torch
 from codegen.errors import CallError
 from codegen.host.call import Call
 from codegen.host.views import View, span_of
-from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.dtypes import FLOAT8S, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
 
 COLD_BYTES = 200e6  # several times any L2 cache
@@ -38,6 +38,8 @@ def drawn(call: Call, name: str, view: View, random: torch.Generator) -> torch.T
     flat, draw = storage(view, str(random.device)), call.spec.draw.get(name)
     arguments = [evaluate(argument, call.symbols) for argument in draw.args] if draw else []
     kind = draw.kind if draw else "normal"
+    if view.dtype in FLOAT8S:  # PyTorch draws none
+        return drawn(call, name, view._replace(dtype="float32"), random).to(flat.dtype)
     if kind == "integers":
         return flat.random_(int(arguments[0]), int(arguments[1]), generator=random)
     if kind == "choice":
@@ -59,7 +61,9 @@ def agree(found: torch.Tensor, expected: torch.Tensor) -> bool:
     if not expected.is_floating_point():
         return False
     kind = torch.finfo(expected.dtype)
-    tolerance = kind.eps * (2 if kind.bits == 16 else 256)
+    tolerance = kind.eps * {8: 1, 16: 2}.get(kind.bits, 256)
+    if kind.bits == 8:  # PyTorch has no arithmetic on these
+        found, expected = found.float(), expected.float()
     wide = torch.promote_types(expected.dtype, torch.float32)
     typical = float(torch.linalg.vector_norm(expected.nan_to_num(0, 0, 0), dtype=wide)) / math.sqrt(len(expected))
     return torch.allclose(found, expected, tolerance, tolerance * (typical + kind.tiny), equal_nan=True)
@@ -69,7 +73,7 @@ def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
     """The norm of the difference over that of `expected`, which is first rounded as `found` is. NaN never passes."""
     if found.shape != expected.shape:
         return math.inf
-    wide = torch.promote_types(found.dtype, torch.float32)
+    wide = torch.float32 if found.itemsize == 1 else torch.promote_types(found.dtype, torch.float32)
     expected = expected.to(found.dtype).to(wide)
     difference = float(torch.linalg.vector_norm(found.to(wide) - expected))
     error = difference and difference / (float(torch.linalg.vector_norm(expected)) or 1.0)

@@ -10,7 +10,7 @@ import torch
 
 import codegen
 from codegen.checker.inputs import upstream_views
-from codegen.ir.dtypes import HALVES
+from codegen.ir.dtypes import SHORT_FLOATS
 from codegen.ir.spec import Workload
 from codegen.tuner.arrays import drawn, relative_error, set_count, shaped
 from codegen.tuner.card import Card
@@ -34,7 +34,7 @@ class Times:
 
 def tolerance_for(dtypes: Iterable[str]) -> float:
     """Of a relative error. It allows 16-bit operands beside 16-bit tensors, and never TF32 in place of float32."""
-    return 1e-2 if any(dtype in HALVES for dtype in dtypes) else 1e-4
+    return 1e-2 if any(dtype in SHORT_FLOATS for dtype in dtypes) else 1e-4
 
 
 class Contest:

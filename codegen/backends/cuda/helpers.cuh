@@ -8,6 +8,47 @@ template <> __device__ __forceinline__ short convert(long long x) { return x < -
 template <> __device__ __forceinline__ signed char convert(long long x) { return x < -128 ? -128 : x > 127 ? 127 : x; }
 template <> __device__ __forceinline__ unsigned char convert(long long x) { return x < 0 ? 0 : x > 255 ? 255 : x; }
 
+// A float of one byte, with 4 or 5 bits of exponent. It rounds to even and saturates. Only the latter has infinities.
+template <int EXPONENT>
+struct Float8 {
+  unsigned char bits;
+
+  Float8() = default;
+  __device__ __forceinline__ explicit Float8(float x) {
+    const unsigned size = __float_as_uint(x) & 0x7fffffff;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned short byte;
+    if constexpr (EXPONENT == 4) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+    else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+#else
+    constexpr unsigned dropped = 16 + EXPONENT, bias = EXPONENT == 4 ? 7 : 15, largest = EXPONENT == 4 ? 0x7e : 0x7b;
+    const unsigned normal = (size - ((127 - bias) << 23) + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+    // This sum's last bit is worth the least float8.
+    const unsigned small = __float_as_uint(__uint_as_float(size) + float(1 << (dropped + 1 - bias))) & 0xff;
+    unsigned byte = size < (128 - bias) << 23 ? small : size > 0x7f800000 ? 0x7f : normal < largest ? normal : largest;
+    byte |= __float_as_uint(x) >> 24 & 0x80;
+#endif
+    bits = byte + (EXPONENT == 5 && size == 0x7f800000);  // the infinity follows the largest number
+  }
+  // Cut short and made odd, a float cannot land on a tie.
+  __device__ __forceinline__ explicit Float8(double x) {
+    const float near = x;
+    const unsigned odd = (__float_as_uint(near) - (fabs(double(near)) > fabs(x))) | 1;
+    bits = Float8(near == x ? near : __uint_as_float(odd)).bits;
+  }
+  __device__ __forceinline__ operator float() const {
+    if (EXPONENT == 5) return __half2float(__ushort_as_half(bits << 8));
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<unsigned short>(bits)));
+    return __half2float(__ushort_as_half(pair));
+#else
+    const unsigned size = (bits & 0x7f) << 7;  // its carry marks NaN
+    return __half2float(__ushort_as_half((bits & 0x80) << 8 | size | ((size + 0x80) & 0x4000))) * 256;
+#endif
+  }
+};
+
 // Elements that move as one access.
 template <typename T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {

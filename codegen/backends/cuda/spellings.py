@@ -15,6 +15,8 @@ C_TYPES = {
     "int8": "signed char",
     "uint8": "unsigned char",
     "bool": "bool",
+    "float8_e4m3fn": "Float8<4>",
+    "float8_e5m2": "Float8<5>",
     "wide": "real",
     "axes": "Axes",
     "index": "Index",

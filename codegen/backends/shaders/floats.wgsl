@@ -46,6 +46,16 @@ fn to_float16(x: f32) -> f32 {
   return select(without_bits(x, 13u), round(x * 16777216.0) / 16777216.0, abs(x) < 6.1035156e-5);
 }
 
+fn to_float8_e4m3fn(x: f32) -> f32 {
+  let inside: f32 = minimum(maximum(x, -448.0), 448.0);
+  return select(without_bits(inside, 20u), round(x * 512.0) / 512.0, abs(x) < 0.015625);
+}
+
+fn to_float8_e5m2(x: f32) -> f32 {
+  let inside: f32 = select(x, minimum(maximum(x, -57344.0), 57344.0), is_finite(x));
+  return select(without_bits(inside, 21u), round(x * 65536.0) / 65536.0, abs(x) < 6.1035156e-5);
+}
+
 // Saturates, and makes NaN 0.
 fn to_integer(x: f32) -> vec2u {
   if (is_nan(x)) { return vec2u(0u); }

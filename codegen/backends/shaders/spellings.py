@@ -3,6 +3,7 @@
 from codegen.backends.c_like import COMPARE, OPERATORS, SIGN, SUM
 from codegen.backends.spelling import ATOM, Form, call
 from codegen.ir.bits import BITWISE
+from codegen.ir.casts import ROUNDINGS
 from codegen.ir.primitives import PRIMITIVES
 
 _BUILT_IN = ("abs", "sqrt", "floor", "ceil")
@@ -28,7 +29,7 @@ FORMS = {
     "log1p_unit": call("float_log1p"),
     "int": call("to_integer"),
     "small_int": Form("narrow(to_integer({0}))"),
-    **{f"to_{dtype}": call(f"to_{dtype}") for dtype in ("float32", "float16", "bfloat16")},
+    **{name: call(name) for name in ROUNDINGS},
     "random": call("random_unit", 3),
     "reseed": call("reseed", 3),
     # What `words.py` makes of 64-bit integers.

@@ -13,7 +13,7 @@ from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, ExpressionPrinter, Form, call, indent, wrapped
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
 from codegen.ir import facts
-from codegen.ir.dtypes import HALVES, ITEM_SIZES
+from codegen.ir.dtypes import FLOAT8S, HALVES, ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, lift
 from codegen.ir.walk import find
 from codegen.ir.walk import replace as replace_nodes
@@ -305,6 +305,7 @@ class TritonPrinter(ExpressionPrinter):
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
         text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
+        text = f"from_{access.pointer.dtype}({text})" if access.pointer.dtype in FLOAT8S else text
         # Any tensor stands in for one that a late kernel's call lacks.
         dtype = access.pointer.dtype if not (self.kernel.is_late and access.pointer.optional) else None
         is_right = var in self.as_read or self._dtype(var) == f"tl.{dtype}" or dtype == "wide"
@@ -326,6 +327,8 @@ class TritonPrinter(ExpressionPrinter):
         pointer, value = write.access.pointer, self.text(write.value)
         if write.saturates:
             value = f"saturate({value}, {self.names[pointer.name]})"
+        if pointer.dtype in FLOAT8S:
+            value = f"{pointer.dtype}_bits(tl.cast({value}, {self.real}))"
         arguments = [self._address(write.access, write.axes), value]
         arguments += [] if write.access.mask is TRUE else [f"mask={self.text(write.access.mask)}"]
         return (
@@ -353,6 +356,7 @@ class TritonPrinter(ExpressionPrinter):
         assert matrices
         half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == matrices.dtype), None)
         dtype = f"{half}.dtype.element_ty" if matrices.dtype else self.name(FLOAT)
+        dtype = f"tl.{matrices.dtype}" if matrices.dtype in HALVES and (self.kernel.is_late or not half) else dtype
         factors = []
         for value, axes in ((dot.left, frozenset(matrices.left)), (dot.right, frozenset(matrices.right))):
             is_ready = (value in self.as_read and matrices.dtype is not None) or matrices.dtype == "float32"

@@ -2,6 +2,7 @@
 
 from codegen.backends.spelling import ATOM, Form, call, infix
 from codegen.ir.casts import ROUNDINGS
+from codegen.ir.dtypes import FLOAT8S
 
 COMPARE, OR, AND, SHIFT, SUM, PRODUCT, SIGN = range(1, 8)
 
@@ -48,7 +49,12 @@ FORMS = {
     "rough_erfc": call("rough_erfc"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
-    **{name: Form(f"tl.cast({{0}}, tl.{dtype}).to({{real}})") for name, dtype in ROUNDINGS.items()},
+    **{
+        name: Form(f"tl.cast({{0}}, tl.{dtype}).to({{real}})")
+        for name, dtype in ROUNDINGS.items()
+        if dtype not in FLOAT8S
+    },
+    **{f"to_{dtype}": Form(f"from_{dtype}({dtype}_bits(tl.cast({{0}}, {{real}}))).to({{real}})") for dtype in FLOAT8S},
     "random": Form("random_unit({0}, {1}, {2}).to({real})"),
     "reseed": call("reseed", 3),
     "locate": call("locate", 3),

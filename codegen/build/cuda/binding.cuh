@@ -121,7 +121,8 @@ inline void declare(Tensor& tensor, List<Axis> axes) {
 
 // Makes the tensor present, if the view could be one.
 inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
-  if (unsigned(view.dtype) > CODEGEN_BOOL) fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
+  if (unsigned(view.dtype) >= sizeof kItemBytes / sizeof *kItemBytes)
+    fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
   if (unsigned(view.rank) > CODEGEN_MAX_RANK)
     fail("%s has rank %d, not 0 to %d", tensor.name, view.rank, CODEGEN_MAX_RANK);
   double count = 1, span = 0;

@@ -17,7 +17,8 @@ from codegen.runtime.executors import cache
 from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, reported
 from codegen.tiles.kernel import Pointer
 
-TYPES = dict(zip(DTYPES, ("fp32", "fp16", "bf16", "fp64", "i32", "i64", "i16", "i8", "u8", "u1"), strict=True))
+_SPELLED = ("fp32", "fp16", "bf16", "fp64", "i32", "i64", "i16", "i8", "u8", "u1", "u8", "u8")  # a float8 as its byte
+TYPES = dict(zip(DTYPES, _SPELLED, strict=True))
 # As `tl.dtype` takes them.
 NAMES = {dtype: dtype.replace("bfloat", "bf").replace("float", "fp") for dtype in DTYPES} | {"bool": "int1"}
 _COMPILING = threading.Lock()  # Triton's compiler changes process-wide settings as it goes
