@@ -126,6 +126,7 @@ def test_a_field_of_a_wide_integer_is_narrow(tmp_path):
     assert "static_cast<long long>" not in call.source.text
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("target", KERNEL_TARGETS)
 def test_the_operators_compile(target, tmp_path):
     if lack := support(target)["compile"]:

@@ -58,7 +58,7 @@ read[k, j] = a[j] if k == 0 else b[j]"""
 
 
 @on_all_routes
-@pytest.mark.parametrize("real", [np.float32, np.float64])
+@pytest.mark.parametrize("real", [np.float32, pytest.param(np.float64, marks=pytest.mark.campaign)])
 def test_every_byte_is_read_and_every_tie_goes_to_even(real, target, tmp_path):
     x = numbers(real)
     found = Runner(conversions(tmp_path).path, target)(x, every(E4), every(E5))
@@ -156,7 +156,7 @@ def quick_or_campaign(every_case, quick):
 
 
 ROUTES = [(name, target, late) for name in PRODUCTS for target in ("triton", "cuda") for late in (False, True)]
-QUICK = [("float8", "cuda", True), ("int8", "triton", True), ("weights", "triton", False), ("rounded", "cuda", False)]
+QUICK = [("float8", "cuda", True), ("int8", "triton", True)]
 
 
 @pytest.mark.parametrize(("name", "target", "late"), quick_or_campaign(ROUTES, QUICK))

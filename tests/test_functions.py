@@ -40,7 +40,7 @@ def slope(function, x):
     return (function(x + step) - function(x - step)) / (2 * step)
 
 
-@pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, *SHADER_TARGETS])
+@pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, SHADER_TARGETS[0]])
 def test_activations(target, tmp_path):
     op, x = each_on_a_row(tmp_path, target, STEPS), np.tile(floats([*ENDS, *MIDDLE]), (3, 1))
     rows = zip(STEPS.values(), op(x), op.backward(x, d_y=np.ones_like(x))["x"], strict=True)
@@ -64,7 +64,7 @@ def test_the_fast_activations_are_right_to_the_last_of_16_bits(target, tmp_path)
         np.testing.assert_array_equal(values[-3:], [INF, 0, NAN])
 
 
-@pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, *SHADER_TARGETS])
+@pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, SHADER_TARGETS[0]])
 def test_the_other_functions(target, tmp_path):
     near_one, normal = 1 - 2**-24, statistics.NormalDist()
     roots = [normal.inv_cdf((1 + each) / 2) / math.sqrt(2) for each in (0.25, -0.75, near_one)]

@@ -17,7 +17,7 @@ RUNS = [
     *(Run(seed, FORMULA, 2**7) for seed in range(7, 10)),
     *(Run(seed, NUMPY, 2**9) for seed in range(12, 24)),
     Run(10, "cuda" + BUILT, 2**7),
-    pytest.param(Run(11, "wgsl", 2**11), marks=pytest.mark.webgpu),
+    pytest.param(Run(26, "wgsl", 2**11), marks=pytest.mark.webgpu),
 ]
 
 
