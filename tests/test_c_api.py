@@ -178,7 +178,7 @@ def test_a_bad_call_names_its_cause_and_writes_nothing(built, changed, message):
     assert (loss == 7).all() and not X.any()
 
 
-@pytest.mark.parametrize(("field", "value"), [("rank", 17), ("rank", -1), ("dtype", 10), ("dtype", -1)])
+@pytest.mark.parametrize(("field", "value"), [("rank", 17), ("rank", -1), ("dtype", 12), ("dtype", -1)])
 def test_a_tensor_that_was_never_filled_in_is_refused(built, field, value):
     library = built("yolo_bce")[2]
     arguments = library.arguments({}, views_of(pred=X, target=X))
@@ -196,6 +196,16 @@ def test_a_workspace_that_is_too_small_is_refused(built):
     arguments.workspace, arguments.workspace_bytes = 4096, size.value - 1
     with pytest.raises(CallError, match=f"workspace must hold {size.value} bytes, but holds {size.value - 1}"):
         library.invoke("forward", arguments, None)
+
+
+def test_an_input_of_any_dtype_refuses_a_float8(tmp_path):
+    (path := tmp_path / "count.yaml").write_text("inputs:\n  x: any[]\noutputs:\n  y: float[]\nforward: y = x\n")
+    spec = read_spec(path)
+    library = CLibrary(spec, files_of(spec), None)
+    views = views_of(x=np.zeros((), bool), y=np.zeros((), np.float32))
+    call = bind(spec, {"x": views["x"]})
+    with pytest.raises(CallError, match="x is float8_e5m2, but must be float32 or"):
+        library.forward(call, views | {"x": views["x"]._replace(dtype="float8_e5m2")}, Heap())
 
 
 def test_in_place_takes_two_columns_of_one_matrix_but_not_a_shifted_copy(built):

@@ -199,6 +199,10 @@ inline constexpr List<codegen_dtype> kInts = {CODEGEN_INT64, CODEGEN_INT32};
 inline constexpr List<codegen_dtype> kWholes = {CODEGEN_INT64, CODEGEN_INT32, CODEGEN_INT16, CODEGEN_INT8,
                                                 CODEGEN_UINT8};
 
+inline constexpr List<codegen_dtype> kAny = {CODEGEN_FLOAT32, CODEGEN_FLOAT16, CODEGEN_BFLOAT16, CODEGEN_FLOAT64,
+                                             CODEGEN_INT64,   CODEGEN_INT32,   CODEGEN_INT16,    CODEGEN_INT8,
+                                             CODEGEN_UINT8,   CODEGEN_BOOL};
+
 // What kind of number an input of any dtype holds. One that is absent counts as the first kind.
 inline bool holds(const codegen_tensor* given, List<codegen_dtype> kind) {
   for (codegen_dtype dtype : kind)
@@ -214,7 +218,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
                        List<Axis> axes) {
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
-  if (dtypes.size()) check_dtype(tensor, dtypes);
+  check_dtype(tensor, dtypes);
   if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {

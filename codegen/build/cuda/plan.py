@@ -30,7 +30,7 @@ _OF_A_TENSOR = {
     "vector": "vector_of({0}, {1})",
     "packed": "is_packed({0}, {{{1}}})",
 }
-_FAMILIES = {"float": "kFloats", "int": "kInts", "any": "{}"}  # an `any` input has chosen this op by its dtype
+_FAMILIES = {"float": "kFloats", "int": "kInts", "any": "kAny"}
 
 
 def indented(lines: Iterable[str]) -> list[str]:
