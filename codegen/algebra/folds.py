@@ -21,11 +21,12 @@ from codegen.algebra.pairs import (
     pairwise_sums,
     pointwise_values,
     sides_of,
+    widths_of,
     with_ranges_as_filters,
 )
 from codegen.algebra.shifts import leaves_outputs_alone
 from codegen.algebra.terms import NOTHING, Term, given, same_test, summands, term_of, total
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, eq, ne, select
 from codegen.ir.op import Definition, Op, written_out
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import Lifter, as_shift, is_real_reduction, lift_reductions, names_in, not_empty
@@ -91,7 +92,10 @@ class _Rewriter:
         self.peaks: list[Definition] = []
 
     def result(self) -> Op:
-        return replace(self.op, definitions=tuple(self.known.values()), pairwise=frozenset({*self.sums, *self.spread}))
+        """The widths decide the kernels' shapes, and seldom change from call to call. So they are static."""
+        op = replace(self.op, definitions=tuple(self.known.values()), pairwise=frozenset({*self.sums, *self.spread}))
+        derived = {size.symbol.name for size in op.derived_sizes}
+        return replace(op, static=op.static | ({symbol.name for symbol in find(Symbol, *widths_of(op))} - derived))
 
     def reads_pairs(self, value: Expr) -> bool:
         return any(load.tensor in self.sums or load.tensor in self.spread for load in loads_in(value))

@@ -136,6 +136,17 @@ def compares_with_a_total(definitions: Sequence[Definition], pairwise: Iterable[
     return False
 
 
+def widths_of(op: Op) -> list[Expr]:
+    """The extents that pairwise values are reduced along, and those that their sums have beside the pairs' own."""
+    widths: list[Expr] = []
+    for each in op.definitions:
+        axes = frozenset().union(*(load.free for load in loads_in(each.value) if load.tensor in op.pairwise))
+        if isinstance(each.value, Reduce):
+            own = [index for index in each.indices if axes and index not in axes][-1:]
+            widths += [index.extent for index in (each.value.indices if each.name in op.pairwise else own)]
+    return list(dict.fromkeys(widths))
+
+
 def with_ranges_as_filters(op: Op) -> Op:
     """A range along one side of a pairwise value becomes that whole axis, with a filter."""
     shapes = {name: tensor.shape for name, tensor in op.tensors.items()}

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from codegen.algebra.pairs import sides_of
+from codegen.algebra.pairs import sides_of, widths_of
 from codegen.ir import facts
 from codegen.ir.nodes import Expr, Reduce, args_of
 from codegen.ir.op import Op
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import loads_in, product
+from codegen.ir.walk import product
 from codegen.schedule.device import Device
 from codegen.schedule.late import Late, both, either, equal, times
 from codegen.schedule.variant import Variant
@@ -26,11 +26,7 @@ def recomputing_pays(op: Op, variant: Variant, size: Callable[[Expr], Late] | No
     def known(extent: Expr) -> Late:
         return size(simplify(variant.assume(extent)))
 
-    widths = {each.value.indices[0].extent: None for each in sums if isinstance(each.value, Reduce)}
-    for each in op.definitions:
-        axes = frozenset().union(*(load.free for load in loads_in(each.value) if load.tensor in op.pairwise))
-        widths |= dict.fromkeys([index.extent for index in each.indices if axes and index not in axes][-1:])
-    fits = both(*(known(width) <= LONGEST_WIDTH for width in widths))
+    fits = both(*(known(width) <= LONGEST_WIDTH for width in widths_of(op)))
     if variant.is_late and variant.layouts:
         fits = both(fits, variant.real != "float64", variant.real is not None or equal(facts.REAL, facts.named_dtype("float32")))
     first = sums[0].value

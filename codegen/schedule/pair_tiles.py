@@ -1,20 +1,22 @@
 """The tiles of a kernel of pairwise values. Each width is whole, and the two other sides take what room is left."""
 
 import math
+from collections import Counter
 
 from codegen.ir import facts
 from codegen.ir.nodes import Index
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.contraction import SMALLEST_SIDE
 from codegen.schedule.defaults import Setting
-from codegen.schedule.late import Late, both, cdiv, equal, least, most, over, pick, power_above, power_below, times
-from codegen.schedule.pairing import matrices_of
+from codegen.schedule.late import Late, both, cdiv, either, equal, least, most, over, pick, power_above, power_below, times
+from codegen.schedule.pairing import always_moves, matrices_of
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
 from codegen.schedule.split import can_split
 from codegen.schedule.tiling import Tiling
 
 _RUN = 8  # elements of a width in one thread
 _UNKNOWN_WIDTH = 64
+_RESERVED = 1024  # bytes of shared memory that each program needs beside its tiles
 _SHORTEST_SHARE = 4  # turns of the loop for each program that shares it
 
 
@@ -37,7 +39,9 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
     is_shared = both(setting.has_sizes, can_split(cluster), turns >= 2 * _SHORTEST_SHARE)
     programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
     programs = pick(times(2, tiles) <= wanted, programs, 0)
-    order = [*(index for index in cluster.axes if index not in (m, n, *cluster.widths)), *((n, m) if runs else (m, n)), *cluster.widths]
+    # Threads go to the last axis first. Without products, Triton's should lie along the one that nothing reduces.
+    inner = (n, m, *cluster.widths) if runs else (n, *cluster.widths, m) if cluster.pairs.dtype is None else (m, n, *cluster.widths)
+    order = [*(index for index in cluster.axes if index not in inner), *inner]
     return Tiling(
         tuple((index.name, blocks[index]) for index in order),
         warps,
@@ -59,28 +63,43 @@ def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -
         widest: Late = 1
         for width in cluster.widths:
             widest = most(widest, blocks[width])
-        area = named("area", over(2**13, widest))
-        floor = 1 if pairs.dtype is None else SMALLEST_SIDE
-        n = most(least(over(area, 16), 32), most(floor, 4))
-        return most(least(least(over(area, n), 64), rows), floor), n, 4, 1
+        if pairs.dtype is not None:
+            return SMALLEST_SIDE, SMALLEST_SIDE, 8, 1
+        return least(least(over(2**12, widest), 128), rows), most(over(64, widest), 2), 4, 1
 
     def length(*axes: Index) -> Late:
         """Of all the rows that the kernel reads for one element of each of these."""
         reads = [load for load in cluster.loads if load.free >= set(axes)]
-        return sum((blocks[width] for load in reads for width in cluster.widths if width in load.free), 0)
+        counts = Counter(width for load in reads for width in cluster.widths if width in load.free)
+        first, *others = [times(blocks[width], count) for width, count in counts.items()] or [0]
+        return sum(others, first)
 
     single = "float32" if isinstance(pairs.dtype, str) else facts.named_dtype("float32")
     item = named("item_size", pick(equal(pairs.dtype, single), 4, 2))
-    sums = named("sums", sum((blocks[w] for node in cluster.totals for w in cluster.widths if w in node.free), 0))
+    columns = [blocks[width] for node in cluster.totals for width in cluster.widths if width in node.free]
+    sums = named("sums", sum(columns[1:], columns[0]) if columns else 0)
     is_looped = pairs.n in cluster.rows
     held, moving = (length(pairs.m), length(pairs.n)) if is_looped else (0, length(pairs.m) + length(pairs.n))
     held, moving, room = named("held", times(held, item)), named("moving", times(moving, item)), setting.device.shared_bytes
-    m = least(pick(both(is_looped, sums <= 256, equal(item, 2)), 128, 64), rows)
-    m = named("m_fitting", most(least(m, power_below(over(room, most(times(3, held), 1)))), SMALLEST_SIDE))
-    spare = named("spare", room - times(m, held) - 1024)
-    n = named("n_fitting", most(least(pick(equal(item, 2), 64, 32), power_below(most(over(spare, times(2, moving)), 1))), SMALLEST_SIDE))
-    stages = most(least(over(spare, times(n, moving)), 3), 1)
-    return m, n, pick(times(m, sums + times(n, len(wide) // 2)) > 128 * 128, 8, 4), stages
+    # Two programs of four warps on a multiprocessor hide each other's exponentials, if their registers allow.
+    tiles, is_half = len(wide) - len(columns), equal(item, 2)
+    is_light = not any(load.free >= {pairs.m, pairs.n} for load in cluster.loads) and tiles == 1
+    if len(columns) > 1:
+        m, n, is_large = pick(both(is_half, sums <= 128), 128, 64), 32, sums > 256
+    else:
+        m, n, is_large = pick(both(is_half, either(both(is_light, sums <= 64), sums > 128)), 128, 64), pick(is_half, 64, 32), sums > 128
+    # Over a long range, twice the tile reads half as much.
+    is_banded = all(always_moves(end, pairs.m) for end in pairs.span[:2])
+    is_long = both(is_looped and tiles > 1 and not is_banded, is_half, equal(sums, 128 * len(columns)), setting.size(pairs.n.extent) >= 2048)
+    is_long = named("is_long", both(is_long, room > 2**17))
+    m, n, warps = least(pick(is_long, 128, m), rows), pick(is_long, 64, n), pick(either(is_long, is_large), 8, 4)
+    m = named("m_fitting", most(least(m, power_below(over(room, most(times(2, held), 1)))), SMALLEST_SIDE))
+    spare = named("spare", room - times(m, held) - _RESERVED)
+    n = named("n_fitting", most(least(n, power_below(most(over(spare, times(2, moving)), 1))), SMALLEST_SIDE))
+    turn = named("turn_bytes", times(n, moving))
+    beside_another = named("beside_another", over(spare - over(room, 2), turn))
+    stages = pick(both(equal(warps, 4), m > SMALLEST_SIDE, beside_another >= 2), least(beside_another, 3), least(over(spare, turn), pick(m > SMALLEST_SIDE, 3, 4)))
+    return m, n, warps, most(stages, 1)
 
 
 def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, setting: Setting) -> bool:

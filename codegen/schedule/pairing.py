@@ -152,7 +152,7 @@ class _Shaper:
         cluster = replace(cluster, parallel=(*batch, m, *[n] * (n in cluster.parallel)), stores=tuple(map(flattened, cluster.stores)))
         span = Span(*map(flat, intersection(spans, n)))
         types = self._types(cluster, m, n)
-        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, tuple(map(flat, exact)), flat(is_read), tuple(map(flat, covered)), *(types or (None, False)))
+        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, tuple(map(flat, exact)), flat(is_read), tuple(map(flat, covered)), *(types or (None, False))[:2])
         return replace(cluster, pairs=pairs)
 
     def _spans(self, cluster: Cluster, tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[list[Span], list[Expr]]:
@@ -268,3 +268,10 @@ def _unordered(node: Expr) -> Expr:
     """So that one table serves a symmetric test along either of its axes."""
     sides = args_of(node, "eq") or args_of(node, "ne")
     return node.with_children(sorted(sides, key=lambda side: side.digest)) if sides else node
+
+
+def always_moves(end: Expr, m: Index) -> bool:
+    """Whether it varies with m, and not only if some param asks for that."""
+    if (parts := args_of(end, "select")) and parts[0].on_host:
+        return all(always_moves(arm, m) for arm in parts[1:])
+    return end is m or (m in end.free and any(always_moves(child, m) for child in end.children))

@@ -11,6 +11,7 @@ from codegen.ir.walk import all_of, conjuncts, reductions_in
 from codegen.schedule.cluster import Pairs, rescaled_by
 from codegen.schedule.late import is_one
 from codegen.schedule.memory import digits, quotient, remainder
+from codegen.schedule.pairing import always_moves
 from codegen.schedule.split import tile_count
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.integers import choose, is_wide
@@ -31,7 +32,7 @@ class PairLowering(Lowering):
     def _digits(self, indices: Sequence[Index], number: Expr, scope: Scope) -> list[Expr]:
         """Where a mask gives the last tiles of m the most work, or the first, those start first."""
         m, (start, stop, *_), let = self.pairs.m, self.pairs.span, self.values.let
-        if indices[-1] is not m or m not in start.free | stop.free:
+        if not indices or indices[-1] is not m or m not in start.free | stop.free:
             return super()._digits(indices, number, scope)
         tiles = self.values.of(tile_count([m], self.tiling), scope, f"{m.name}_tiles")
         batch, tile = ZERO, number
@@ -41,7 +42,7 @@ class PairLowering(Lowering):
             first, within = self._narrow("band_start", band * _BAND, scope), self._narrow("in_band", within, scope)
             size = self._narrow("band_size", minimum(count - first, _BAND), scope)
             batch, tile = self._narrow("batch", first + remainder(within, size), scope), quotient(within, size)
-        return [*super()._digits(others, batch, scope), self._narrow("tile", tiles - 1 - tile, scope) if _always_moves(stop, m) else tile]
+        return [*super()._digits(others, batch, scope), self._narrow("tile", tiles - 1 - tile, scope) if always_moves(stop, m) else tile]
 
     def _narrow(self, wish: str, value: Expr, scope: Scope) -> Expr:
         """A variable for a number that is less than the number of programs."""
@@ -164,10 +165,3 @@ class PairLowering(Lowering):
         var = replace(var, bounds=Interval(0, interval(n.extent).hi if var.wide else 2**30))
         scope.body.append(Let(var, value))
         return var
-
-
-def _always_moves(end: Expr, m: Index) -> bool:
-    """Whether it varies with m, and not only if some param asks for that."""
-    if (parts := args_of(end, "select")) and parts[0].on_host:
-        return all(_always_moves(arm, m) for arm in parts[1:])
-    return end is m or (m in end.free and any(_always_moves(child, m) for child in end.children))

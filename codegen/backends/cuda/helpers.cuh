@@ -8,6 +8,47 @@ template <> __device__ __forceinline__ short convert(long long x) { return x < -
 template <> __device__ __forceinline__ signed char convert(long long x) { return x < -128 ? -128 : x > 127 ? 127 : x; }
 template <> __device__ __forceinline__ unsigned char convert(long long x) { return x < 0 ? 0 : x > 255 ? 255 : x; }
 
+// A float of one byte, with 4 or 5 bits of exponent. It rounds to even and saturates. Only the latter has infinities.
+template <int EXPONENT>
+struct Float8 {
+  unsigned char bits;
+
+  Float8() = default;
+  __device__ __forceinline__ explicit Float8(float x) {
+    const unsigned size = __float_as_uint(x) & 0x7fffffff;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned short byte;
+    if constexpr (EXPONENT == 4) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+    else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+#else
+    constexpr unsigned dropped = 16 + EXPONENT, bias = EXPONENT == 4 ? 7 : 15, largest = EXPONENT == 4 ? 0x7e : 0x7b;
+    const unsigned normal = (size - ((127 - bias) << 23) + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+    // This sum's last bit is worth the least float8.
+    const unsigned small = __float_as_uint(__uint_as_float(size) + float(1 << (dropped + 1 - bias))) & 0xff;
+    unsigned byte = size < (128 - bias) << 23 ? small : size > 0x7f800000 ? 0x7f : normal < largest ? normal : largest;
+    byte |= __float_as_uint(x) >> 24 & 0x80;
+#endif
+    bits = byte + (EXPONENT == 5 && size == 0x7f800000);  // the infinity follows the largest number
+  }
+  // Cut short and made odd, a float cannot land on a tie.
+  __device__ __forceinline__ explicit Float8(double x) {
+    const float near = x;
+    const unsigned odd = (__float_as_uint(near) - (fabs(double(near)) > fabs(x))) | 1;
+    bits = Float8(near == x ? near : __uint_as_float(odd)).bits;
+  }
+  __device__ __forceinline__ operator float() const {
+    if (EXPONENT == 5) return __half2float(__ushort_as_half(bits << 8));
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<unsigned short>(bits)));
+    return __half2float(__ushort_as_half(pair));
+#else
+    const unsigned size = (bits & 0x7f) << 7;  // its carry marks NaN
+    return __half2float(__ushort_as_half((bits & 0x80) << 8 | size | ((size + 0x80) & 0x4000))) * 256;
+#endif
+  }
+};
+
 // Elements that move as one access.
 template <typename T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
@@ -364,15 +405,25 @@ __device__ __forceinline__ float ratio(float a, float b) {
 }
 __device__ __forceinline__ double ratio(double a, double b) { return a / b; }
 
-// Enough for a 16-bit result.
-__device__ __forceinline__ float rough_exp(float x) {
-  x *= 1.442695f;
+__device__ __forceinline__ float rough_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 #else
   return exp2f(x);
 #endif
+}
+
+// Enough for a 16-bit result.
+__device__ __forceinline__ float rough_exp(float x) { return rough_exp2(x * 1.442695f); }
+
+// Enough for a 16-bit result. The polynomial is a fit to log2(erfc(a)), and keeps falling where that underflows.
+__device__ __forceinline__ float rough_erfc(float x) {
+  const float a = fabsf(x);
+  float p = 7.0951186e-4f + a * (-5.4921777e-5f + a * (2.4775577e-6f - a * 4.9152806e-8f));
+  p = -0.9165232f + a * (-0.15379345f + a * (0.035337806f + a * (-0.0059897644f + a * p)));
+  const float tail = rough_exp2(a * (-1.6281191f + a * p));
+  return x < 0 ? 2 - tail : tail;
 }
 
 // The value of log(1 + x) for x in [0, 1], to 2 units in the last place.
@@ -396,6 +447,12 @@ __device__ __forceinline__ Real maybe_rough_exp(Real x) {
 }
 
 template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_erfc(Real x) {
+  if constexpr (is_half<Float>) return rough_erfc(x);
+  else return erfc(x);
+}
+
+template <typename Float, typename Real>
 __device__ __forceinline__ Real maybe_rough_log1p_unit(Real x) {
   if constexpr (is_half<Float>) return rough_log1p_unit(x);
   else return log1p_unit(x);
@@ -411,6 +468,18 @@ template <typename A, typename B>
 __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   const auto rest = b == 0 || b == -1 ? 0 : a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Without a sign, so that bits may fall off the top. Only an idle thread's count can pass the width.
+template <typename A, typename B>
+__device__ __forceinline__ auto shift_left(A a, B count) -> decltype(a + count) {
+  if constexpr (sizeof(a + count) == 4) return unsigned(a) << (count & 31);
+  else return static_cast<unsigned long long>(a) << (count & 63);
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto shift_right(A a, B count) -> decltype(a + count) {
+  return static_cast<decltype(a + count)>(a) >> (count & (8 * int(sizeof(a + count)) - 1));
 }
 
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.

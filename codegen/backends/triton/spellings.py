@@ -2,10 +2,11 @@
 
 from codegen.backends.spelling import ATOM, Form, call, infix
 from codegen.ir.casts import ROUNDINGS
+from codegen.ir.dtypes import FLOAT8S
 
 COMPARE, OR, AND, SHIFT, SUM, PRODUCT, SIGN = range(1, 8)
 
-_LIBDEVICE = "exp exp2 expm1 log log2 log1p rsqrt tanh erf erfc sin cos tan asin acos atan"
+_LIBDEVICE = "exp exp2 expm1 log log2 log10 log1p rsqrt sinh cosh tanh erf erfc erfinv sin cos tan asin acos atan"
 
 FORMS = {
     **{name: call(f"libdevice.{name}") for name in _LIBDEVICE.split()},
@@ -47,9 +48,15 @@ FORMS = {
     "rough_exp": Form("tl.exp2({0} * 1.442695)", ATOM, (PRODUCT,)),
     "rough_exp2": call("tl.exp2"),
     "rough_tanh": call("rough_tanh"),
+    "rough_erfc": call("rough_erfc"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
-    **{name: Form(f"tl.cast({{0}}, tl.{dtype}).to({{real}})") for name, dtype in ROUNDINGS.items()},
+    **{
+        name: Form(f"tl.cast({{0}}, tl.{dtype}).to({{real}})")
+        for name, dtype in ROUNDINGS.items()
+        if dtype not in FLOAT8S
+    },
+    **{f"to_{dtype}": Form(f"from_{dtype}({dtype}_bits(tl.cast({{0}}, {{real}}))).to({{real}})") for dtype in FLOAT8S},
     "random": Form("random_unit({0}, {1}, {2}).to({real})"),
     "reseed": call("reseed", 3),
     "locate": call("locate", 3),
@@ -70,6 +77,11 @@ INTEGER_FORMS = {
     "remainder": infix("%", PRODUCT),
     "shift": infix(">>", SHIFT, SIGN),
     "low_bits": infix("&", AND, SIGN),
+    "bit_and": infix("&", AND, SIGN),
+    "bit_or": infix("|", OR, SIGN),
+    "bit_xor": infix("^", OR, SIGN),
+    "shift_left": infix("<<", SHIFT, SIGN),
+    "shift_right": infix(">>", SHIFT, SIGN),
     "widen": Form("tl.cast({0}, tl.int64)"),
     "int": Form("{0}.to(tl.int32)", ATOM, (ATOM,)),
 }
