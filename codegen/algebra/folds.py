@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
+from codegen.algebra.demand import without_unused_rows
 from codegen.algebra.pairs import (
     Sides,
     is_pick,
@@ -40,8 +41,9 @@ _LN_2, _LOG2_E = Const(math.log(2)), Const(1 / math.log(2))
 def forward_in_folds(op: Op) -> Op:
     """The op with its reductions lifted, and rewritten if it has pairwise values. Every name keeps its value."""
     lifted = lift_reductions(with_ranges_as_filters(op)) if may_have_pairs(op) else None
-    if lifted is None or not (sums := pairwise_sums(lifted)):
-        return lift_reductions(op)
+    if lifted is None or not pairwise_sums(lifted):
+        return without_unused_rows(lift_reductions(op))
+    sums = pairwise_sums(lifted := without_unused_rows(lifted))
     rewriter = _Rewriter(lifted, sums, flat=_flat_values(lifted, sums))
     for each in lifted.definitions:
         rewriter.add(each)

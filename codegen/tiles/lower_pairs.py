@@ -14,7 +14,7 @@ from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.pairing import always_moves
 from codegen.schedule.split import tile_count
 from codegen.tiles.accumulators import Accumulator
-from codegen.tiles.integers import choose, is_wide
+from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import Branch, Collapse, Let, Loop, Var
 from codegen.tiles.lower import Lowering, Visit
 from codegen.tiles.pairs import pair_accumulators
@@ -124,7 +124,7 @@ class PairLowering(Lowering):
             has_terms, gap = starts < stops, named("gap", whole_stop - whole_start)
             start = quotient(over_rows("first", select(has_terms, starts, length), "min"), block) * block
             stop = over_rows("stop", select(has_terms, stops, 0), "max") - gap
-            first = self._bound(f"{n.name}_first", choose(counter < whole_start, counter, counter + gap), inner)
+            first = self._bound(f"{n.name}_first", select(counter < whole_start, counter, counter + gap), inner)
         self._bind(n, first, inner)
         inner.masks[n] = values.condition(conjuncts(self.pairs.is_read), frozenset([n]), inner)
         lanes = inner.known[n]

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Symbol, Type, maximum
+from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Symbol, Type, args_of, maximum
 from codegen.ir.polynomial import Polynomial, polynomial
 from codegen.ir.ranges import Interval, interval
-from codegen.ir.walk import bind_symbols, find, per_node
+from codegen.ir.walk import bind_symbols, find, loads_in, per_node
 from codegen.schedule.variant import NARROW_SIZE
 
 _ROOM = NARROW_SIZE * 3 // 2  # for a tile's overhang and for small literals, which the host leaves out
@@ -26,10 +26,19 @@ def magnitude(node: Expr) -> Expr | None:
             return magnitude(node.extent)
         case Apply(function="int", args=(test,)) if test.type == Type.BOOL:
             return ONE
+        case Apply(function="min", args=(data, limit)) if is_clamp(node):
+            return magnitude(limit if limit.on_host else data)
         case Apply(type=Type.INT):
             parts = [part for arg in node.args[-2:] if arg.type == Type.INT and (part := magnitude(arg)) is not None]
             return _combined(node, parts[0], parts[-1]) if len(parts) == len(node.args[-2:]) else None
     return None
+
+
+def is_clamp(node: Expr) -> bool:
+    """Whether it holds data between 0 and a size, which makes a position of it."""
+    sides = args_of(node, "min") if node.type == Type.INT else ()
+    has_limit = any(side.on_host and not isinstance(side, Const) for side in sides)
+    return has_limit and bool(loads_in(node)) and interval(node).lo >= 0
 
 
 def _combined(node: Apply, a: Expr, b: Expr) -> Expr | None:

@@ -34,7 +34,7 @@ from codegen.tiles.integers import (
 )
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var, float_params
 from codegen.tiles.numerics import exact_nodes, spelling
-from codegen.tiles.positions import bound_of, narrowed
+from codegen.tiles.positions import bound_of, is_clamp, narrowed
 
 OVERHANG = 2**20  # of a tile, past the end of its axis
 _WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
@@ -181,6 +181,8 @@ class Values:
         value: Expr = Apply(self.spelling(node), tuple([self.of(arg, scope) for arg in node.args]), node.type)
         if node.function in SHIFTS:
             return spell_shift(node.function, *value.children), False
+        if is_clamp(node) and is_wide(value) and self.fits(node):
+            return spell_integer(node, value), True
         is_position = is_wide(value) and not any(map(is_wide, value.children)) and self.fits(node)
         value = spell_integer(node, value, is_position)
         if node.free and is_narrow_division(value):

@@ -1,0 +1,118 @@
+"""Keeping a filtered product from the rows of its result that nothing uses.
+
+In a tile, a NaN that one row reads spreads to the rows that skip it. So a row that nothing uses must read nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import mul, or_
+
+from codegen.algebra.pairs import pointwise_values
+from codegen.ir.nodes import TRUE, Apply, Expr, Index, Load, Reduce, Type, eq, select
+from codegen.ir.op import Definition, Op, written_out
+from codegen.ir.reductions import lift_reductions
+from codegen.ir.simplify import simplify
+from codegen.ir.spans import exists
+from codegen.ir.walk import all_of, conjuncts, loads_in, operands, postorder, substitute, tensors_read
+
+_LARGEST_TEST = 200  # nodes
+
+Read = tuple[Load, tuple[Expr, ...]]  # with the tests that hold wherever it counts
+
+
+def without_unused_rows(op: Op) -> Op:
+    """For a lifted op. A written backward may read any element, so it leaves the op as it is."""
+    behind: set[str] = set()
+    for each in op.definitions:
+        behind |= {each.name} if _is_filtered_product(each.value) or tensors_read(*each.expressions) & behind else set()
+    if not behind or op.written_backward or op.written_calls:
+        return op
+    known = {name: each for name, each in pointwise_values(op.definitions).items() if each.value.type != Type.FLOAT}
+    reads: dict[str, list[Read]] = defaultdict(list)
+    changed: dict[str, Definition] = {}
+    for each in (each for each in reversed(op.definitions) if each.name in behind):
+        is_whole = each.name in op.tensors or not reads[each.name]
+        tests = () if is_whole else _tests_of_use(reads[each.name], each, known)
+        for root in each.expressions:
+            for read in _reads(root, tests if root is each.value and not each.scatters else ()):
+                reads[read[0].tensor].append(read)
+        if isinstance(root := each.value, Reduce) and _is_filtered_product(root):
+            earlier = {other.name for other in op.definitions[: op.definitions.index(each)]} | {t.name for t in op.inputs}
+            usable = [test for test in tests if test.free and tensors_read(test) <= earlier]
+            changed |= {each.name: replace(each, value=_only_where(root, usable))} if usable else {}
+    return lift_reductions(replace(op, definitions=tuple(changed.get(d.name, d) for d in op.definitions))) if changed else op
+
+
+def _is_filtered_product(value: Expr) -> bool:
+    if not isinstance(value, Reduce) or value.kind != "sum" or value.type != Type.FLOAT or len(value.free) < 2:
+        return False
+    crosses = any(test.free & value.free and test.free & set(value.indices) for test in conjuncts(value.where))
+    return crosses and len(loads_in(value.body)) > 1
+
+
+def _only_where(product: Reduce, tests: Sequence[Expr]) -> Reduce:
+    """A test of whole rows joins the filter. One of single elements could not, so it zeroes what only those read."""
+    rows = [test for test in tests if _is_of_rows(test, product)]
+    where, order = all_of([product.where, *rows]), sorted({*product.free, *product.indices}, key=lambda index: index.name)
+    if len(rows) == len(tests):
+        return replace(product, where=where)
+
+    def zeroed(factor: Expr) -> Expr:
+        lacked = [index for index in order if index not in factor.free and index in product.free]
+        is_moving = lacked and not factor.free.isdisjoint(product.indices)
+        return select(exists(all_of([where, *tests]), lacked), factor, 0.0) if is_moving else factor
+
+    return replace(product, body=reduce(mul, map(zeroed, operands(product.body, "mul"))), where=where)
+
+
+def _is_of_rows(test: Expr, product: Reduce) -> bool:
+    return any(test.free <= load.free for load in loads_in(product.body)) or test.free <= product.where.free
+
+
+def _reads(root: Expr, tests: tuple[Expr, ...]) -> Iterator[Read]:
+    """A node that is reached in several ways keeps the tests that all of them have."""
+    known = {root: tests}
+    for node in reversed(list(postorder(root))):
+        here = known[node]
+        if isinstance(node, Load):
+            yield node, here
+        for at, child in enumerate(node.children):
+            more: Expr = TRUE
+            if isinstance(node, Apply) and node.function == "select" and at:
+                more = node.args[0] if at == 1 else ~node.args[0]
+            elif isinstance(node, Reduce) and at == len(node.indices):
+                more = node.where
+            found = (*here, *conjuncts(more))
+            known[child] = tuple(test for test in known.get(child, found) if test in found)
+
+
+def _tests_of_use(reads: Sequence[Read], source: Definition, known: dict[str, Definition]) -> tuple[Expr, ...]:
+    """Tests that every used element passes, in the definition's own indices."""
+    options = []
+    for load, tests in reads:
+        roots = [written_out(each, known) for each in (*load.subscripts, *tests)]
+        if not all(index.extent.on_host for each in roots for index in each.free):
+            return ()
+        others = {index: Index(f"{index.name}_reader", index.extent) for each in roots for index in each.free}
+        pairs = list(zip(load.subscripts, source.indices, strict=True))
+        places: dict[Index, Expr] = {**others, **{at: own for at, own in reversed(pairs) if isinstance(at, Index)}}
+        moved = [substitute(each, places) for each in roots]
+        parts = [*(eq(own, at) for own, at in zip(source.indices, moved, strict=False)), *moved[len(pairs) :]]
+        options.append(_for_some(conjuncts(simplify(all_of(parts)))))
+    shared = [test for test in options[0] if all(test in each for each in options)]
+    either = simplify(reduce(or_, [all_of(test for test in each if test not in shared) for each in options]))
+    return tuple(test for test in (*shared, *conjuncts(either)) if len(list(postorder(test))) <= _LARGEST_TEST)
+
+
+def _for_some(tests: Sequence[Expr]) -> list[Expr]:
+    """Each group of tests that share the reader's other indices holds for some value of those."""
+    groups: list[tuple[set[Index], list[Expr]]] = []
+    for test in tests:
+        others = {index for index in test.free if index.name.endswith("_reader")}
+        joined = [group for group in groups if group[0] & others]
+        groups = [group for group in groups if not group[0] & others]
+        groups.append((others.union(*(g[0] for g in joined)), [*(each for g in joined for each in g[1]), test]))
+    found = [exists(all_of(parts), sorted(others, key=lambda index: index.name)) for others, parts in groups]
+    return conjuncts(all_of(found))
