@@ -425,7 +425,7 @@ def stencils(count):
 def test_the_work_on_a_chain_of_stencils_is_linear_in_its_length(tmp_path):
     def nodes(count):
         op = spec_of(tmp_path, *stencils(count)).op({})
-        return len(list(postorder(*expressions_of(stages_of(op, general_variant(op), False).definitions))))
+        return len(list(postorder(*expressions_of(stages_of(op, general_variant(op)).definitions))))
 
     assert nodes(8) <= 2.5 * nodes(4)
 

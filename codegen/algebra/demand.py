@@ -4,7 +4,7 @@ In a tile, a NaN that one row reads spreads to the rows that skip it. So a row t
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import mul, or_
@@ -22,11 +22,18 @@ _LARGEST_TEST = 200  # nodes
 Read = tuple[Load, tuple[Expr, ...]]  # with the tests that hold wherever it counts
 
 
-def without_unused_rows(op: Op) -> Op:
+def _is_filtered_product(value: Expr) -> bool:
+    if not isinstance(value, Reduce) or value.kind != "sum" or value.type != Type.FLOAT or len(value.free) < 2:
+        return False
+    crosses = any(test.free & value.free and test.free & set(value.indices) for test in conjuncts(value.where))
+    return crosses and len(loads_in(value.body)) > 1
+
+
+def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtered_product) -> Op:
     """For a lifted op. A written backward may read any element, so it leaves the op as it is."""
     behind: set[str] = set()
     for each in op.definitions:
-        behind |= {each.name} if _is_filtered_product(each.value) or tensors_read(*each.expressions) & behind else set()
+        behind |= {each.name} if is_product(each.value) or tensors_read(*each.expressions) & behind else set()
     if not behind or op.written_backward or op.written_calls:
         return op
     known = {name: each for name, each in pointwise_values(op.definitions).items() if each.value.type != Type.FLOAT}
@@ -38,18 +45,11 @@ def without_unused_rows(op: Op) -> Op:
         for root in each.expressions:
             for read in _reads(root, tests if root is each.value and not each.scatters else ()):
                 reads[read[0].tensor].append(read)
-        if isinstance(root := each.value, Reduce) and _is_filtered_product(root):
+        if isinstance(root := each.value, Reduce) and is_product(root):
             earlier = {other.name for other in op.definitions[: op.definitions.index(each)]} | {t.name for t in op.inputs}
             usable = [test for test in tests if test.free and tensors_read(test) <= earlier]
             changed |= {each.name: replace(each, value=_only_where(root, usable))} if usable else {}
     return lift_reductions(replace(op, definitions=tuple(changed.get(d.name, d) for d in op.definitions))) if changed else op
-
-
-def _is_filtered_product(value: Expr) -> bool:
-    if not isinstance(value, Reduce) or value.kind != "sum" or value.type != Type.FLOAT or len(value.free) < 2:
-        return False
-    crosses = any(test.free & value.free and test.free & set(value.indices) for test in conjuncts(value.where))
-    return crosses and len(loads_in(value.body)) > 1
 
 
 def _only_where(product: Reduce, tests: Sequence[Expr]) -> Reduce:

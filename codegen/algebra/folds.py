@@ -100,10 +100,9 @@ class _Rewriter:
         return replace(op, static=op.static | ({symbol.name for symbol in find(Symbol, *widths_of(op))} - derived))
 
     def reads_pairs(self, value: Expr) -> bool:
-        return any(load.tensor in self.sums or load.tensor in self.spread for load in loads_in(value))
+        return any((load.tensor in self.sums or load.tensor in self.spread) and not is_pick(load) for load in loads_in(value))
 
     def add(self, each: Definition) -> None:
-        each = each.map(lambda expr: self._lifted(rewrite(expr, self._picked), each))
         root = each.value
         if each.name in self.sums:
             del self.sums[each.name]
@@ -138,17 +137,15 @@ class _Rewriter:
                 self.sums[name] = sides
         return Load(self.alike[key].name, indices, value.type)
 
-    def _lifted(self, value: Expr, owner: Definition, indices: Sequence[Index] = ()) -> Expr:
-        order = [*owner.indices, *indices, *(index for scatter in owner.scatters for index in scatter.indices)]
-        is_root = isinstance(value, Reduce) and isinstance(owner.value, Reduce) and value.indices == owner.value.indices
-        value = self.lifter.lift(value, owner.name, order, keep_root=is_root and not indices)
+    def _lifted(self, value: Expr, owner: Definition) -> Expr:
+        value = self.lifter.lift(value, owner.name, owner.indices)
         while self.lifter.definitions:
             self.keep(self.lifter.definitions.pop(0))
         return value
 
     def _axes_of(self, fold: Reduce) -> frozenset[Index]:
         """Of the pairwise values that it reads, with those written out that have a further axis."""
-        sums = [load for load in loads_in(self._opened(fold, frozenset())) if load.tensor in self.sums]
+        sums = [load for load in loads_in(self._opened(fold, frozenset())) if load.tensor in self.sums and not is_pick(load)]
         return frozenset().union(*(load.free for load in sums))
 
     def _sides_in(self, value: Expr) -> Sides | None:
@@ -172,11 +169,6 @@ class _Rewriter:
 
     def _value_of(self, load: Load) -> Expr:
         return written_out(load, {load.tensor: self.known[load.tensor]})
-
-    def _picked(self, node: Expr) -> Expr:
-        """A few of the pairs are computed on their own."""
-        is_pairwise = isinstance(node, Load) and (node.tensor in self.sums or node.tensor in self.spread)
-        return rewrite(self._value_of(node), self._picked) if isinstance(node, Load) and is_pairwise and is_pick(node) else node
 
     def _opened(self, value: Expr, axes: frozenset[Index]) -> Expr:
         """With the temporaries written out that hide a reduction's tests or factors. `axes` are those of the pairs."""
@@ -288,7 +280,7 @@ class _Rewriter:
         has_terms = TRUE if isinstance(factor, Const) and math.isfinite(factor.value) else exists(summed.where, summed.indices)
         if self.is_backward and reductions_in(has_terms):
             return _or_nothing(ne(result, 0), result * factor)
-        scale = _or_nothing(self._lifted(has_terms, owner, summed.indices), factor)
+        scale = _or_nothing(self._lifted(has_terms, owner), factor)
         return result * self._named(f"{_stem(owner)}_scale", Term((scale,)), owner.indices)
 
     def _with_a_peak(self, factor: Expr, root: Reduce, where: Expr, owner: Definition) -> tuple[Expr, Term]:

@@ -74,6 +74,22 @@ def is_pick(load: Load) -> bool:
     return len(load.free) < sum(not isinstance(at, Const) for at in load.subscripts)
 
 
+def axes_of_pairs(value: Expr, op: Op) -> frozenset[Index]:
+    """The indices at which it reads tiles of pairwise values."""
+    return frozenset().union(*(load.free for load in loads_in(value) if load.tensor in op.pairwise and not is_pick(load)))
+
+
+def with_picks_apart(op: Op) -> Op:
+    """Where only a few of the pairs are read, those are computed on their own."""
+    known = {each.name: each for each in op.definitions if each.name in op.pairwise}
+
+    def picked(node: Expr) -> Expr:
+        is_few = isinstance(node, Load) and node.tensor in known and is_pick(node)
+        return rewrite(written_out(node, known), picked) if is_few else node
+
+    return replace(op, definitions=tuple(each.map(lambda expr: rewrite(expr, picked)) for each in op.definitions))
+
+
 def pairwise_sums(op: Op) -> dict[str, Sides]:
     """The definitions of a lifted op that are worth computing again. None of them reads another."""
     pointwise, outputs = pointwise_values(op.definitions), {tensor.name for tensor in op.outputs}
@@ -140,7 +156,7 @@ def widths_of(op: Op) -> list[Expr]:
     """The extents that pairwise values are reduced along, and those that their sums have beside the pairs' own."""
     widths: list[Expr] = []
     for each in op.definitions:
-        axes = frozenset().union(*(load.free for load in loads_in(each.value) if load.tensor in op.pairwise))
+        axes = axes_of_pairs(each.value, op)
         if isinstance(each.value, Reduce):
             own = [index for index in each.indices if axes and index not in axes][-1:]
             widths += [index.extent for index in (each.value.indices if each.name in op.pairwise else own)]

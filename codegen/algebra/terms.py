@@ -57,20 +57,24 @@ class Term:
         return simplify(value) if value.on_host else value
 
 
-def term_of(value: Expr, opens: Callable[[Expr], bool] = lambda select: False) -> Term:
-    """`opens` says which selects of 0 become tests."""
-    if not isinstance(value, Apply) or value.type != Type.FLOAT or value.on_host:
+def _never(node: Expr) -> bool:
+    return False
+
+
+def term_of(value: Expr, opens: Callable[[Expr], bool] = _never, whole: Callable[[Expr], bool] = _never) -> Term:
+    """`opens` says which selects of 0 become tests, and `whole` which products stay one factor."""
+    if not isinstance(value, Apply) or value.type != Type.FLOAT or value.on_host or whole(value):
         return Term(() if value is UNIT else (value,))
     first, last = value.args[0], value.args[-1]
     if value.function == "mul":
-        return term_of(first, opens) * term_of(last, opens)
+        return term_of(first, opens, whole) * term_of(last, opens, whole)
     if value.function == "div":
-        return term_of(first, opens) * Term((), (last,))
+        return term_of(first, opens, whole) * Term((), (last,))
     if value.function == "neg":
-        return term_of(first, opens) * Term((Const(-1.0),))
+        return term_of(first, opens, whole) * Term((Const(-1.0),))
     if value.function == "select" and NOTHING in value.args[1:] and opens(value):
         test, kept = (first, value.args[1]) if last is NOTHING else (~first, last)
-        return Term(tests=tuple(conjuncts(simplify(test)))) * term_of(kept, opens)
+        return Term(tests=tuple(conjuncts(simplify(test)))) * term_of(kept, opens, whole)
     return Term((value,))
 
 

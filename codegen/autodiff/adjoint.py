@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import add, or_
 
+from codegen.algebra.pairs import axes_of_pairs
 from codegen.autodiff.gather import gather
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
@@ -158,9 +159,9 @@ class _Adjoint:
         used = TRUE if only_output else when_all_used(reads, definition)
         used = None if is_output and used is not TRUE else used
         # A pass over pairs has no room for a test of each gradient, so its conditions are those of whole rows.
-        self.pairs = self._axes_of_pairs(definition)
+        self.pairs = frozenset(indices) if name in self.op.pairwise else axes_of_pairs(definition.value, self.op)
         if used is None and self.op.pairwise and not is_output:
-            used = where_used(reads, definition)
+            used = where_used(reads, definition, is_pairwise=name in self.op.pairwise)
             used = used if used is not None and (not self.pairs or used.free <= self.pairs) else None
         is_of_call = any(name in call.upstream for call in self.op.written_calls)
         if used is not None and not is_of_call:  # the condition travels on with the gradient, and is tested once
@@ -187,12 +188,6 @@ class _Adjoint:
             arrives, value = arriving(scatter.subscripts)
             inside = all_of([scatter.where, *map(in_range, scatter.subscripts, definition.shape), arrives])
             self._propagate(scatter.value, Only(inside, value), scatter.indices, name)
-
-    def _axes_of_pairs(self, definition: Definition) -> frozenset[Index]:
-        """Of the pairwise value that it is, or that it reduces."""
-        if definition.name in self.op.pairwise:
-            return frozenset(definition.indices)
-        return frozenset().union(*(load.free for load in loads_in(definition.value) if load.tensor in self.op.pairwise))
 
     def _propagate(
         self, root: Expr, upstream: Only, domain: tuple[Index, ...], owner: str, result: Expr | None = None
@@ -224,7 +219,7 @@ class _Adjoint:
 
     def _send(self, load: Load, read: Scatter) -> None:
         """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
-        read = self._summed_first(read, load.tensor) if self.pairs else read
+        read = self._summed_first(read, load.tensor) if self.pairs and load.tensor not in self.op.pairwise else read
         hints = [test for test in self.hints if test.free <= set(read.indices)]
         self.uses[load.tensor].append(replace(read, where=all_of([*hints, read.where])))
         needed = self._for_other_factor(load, hints, read.indices, self.product) if self.product is not None else []

@@ -24,12 +24,16 @@ def when_all_used(reads: Sequence[Scatter], definition: Definition) -> Expr | No
     return simplify(reduce(or_, [within(definition.indices, test) for test in tests]))
 
 
-def where_used(reads: Sequence[Scatter], definition: Definition) -> Expr | None:
-    """The very condition under which an element is read, if each read takes in all and tests only which it is."""
+def where_used(reads: Sequence[Scatter], definition: Definition, is_pairwise: bool) -> Expr | None:
+    """The very condition under which an element is read, if each read takes in all and tests only which it is.
+
+    A read that picks one pair in each row counts as reading the row.
+    """
     options = []
     for read in reads:
         own = _own_indices(read, definition)
-        if not _covers(read, definition) or not read.where.free <= own.keys() or reductions_in(read.where):
+        is_pick = is_pairwise and own.keys() >= set(read.indices)
+        if not (is_pick or _covers(read, definition)) or not read.where.free <= own.keys() or reductions_in(read.where):
             return None
         others = not_empty(index for index in read.indices if index not in own)
         options.append(conjuncts(simplify(all_of([substitute(read.where, own), others]))))

@@ -19,7 +19,7 @@ from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import operands
 from codegen.schedule.late import is_late
 from codegen.tiles.kernel import Kernel, Pointer, Scalar
-from codegen.tiles.plan import Alias, Buffer, Launch, Step, Tunable, When
+from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tunable, When
 
 _USUAL = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True}  # what `Call.launch` takes for an option left out
 _FAMILIES = {"float": "FLOATS", "int": "INTS"}
@@ -344,6 +344,13 @@ class _Planner(_Body):
                 return self._launch(step)
             case Tunable():
                 return self._tunable(step)
+            case Repeat(start, stop, length, body):
+                self.assigned.add(start.name)
+                head = self.line(f"for {self.local(start.name)} in range(0, ", [stop, length], "):")
+                self.room -= 4
+                lines = [*head, *indented(self._steps(body))]
+                self.room += 4
+                return lines
             case When():
                 return self._when(step, "if")
 

@@ -37,7 +37,7 @@ def _has_product(op: Op) -> bool:
         len(node.free) > 1 and is_real_reduction(node) for node in find(Reduce, *expressions_of(op.definitions))
     ):
         return False  # which spares most ops the inlining below
-    definitions = stages_of(op, general_variant(op), False).definitions
+    definitions = stages_of(op, general_variant(op)).definitions
     sums = [_within_groups(node) for node in find(Reduce, *expressions_of(definitions))]
     return any(factors_of(node, [*node.free]) for node in sums)
 

@@ -25,7 +25,7 @@ from codegen.schedule.device import Device
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Variant, variant_of
 from codegen.tiles.kernel import Pointer, Scalar
-from codegen.tiles.plan import Alias, Buffer, Launch, Step, When
+from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, When
 
 # Takes an address for each of the views that it was made for, in their order, and a stream handle.
 Run: TypeAlias = Callable[[Sequence[int], int], None]
@@ -110,6 +110,10 @@ class Pass:
                 case When(condition, then, otherwise):
                     for each in then if host_value(condition, values) else otherwise:
                         take(each)
+                case Repeat(start, stop, length, body):
+                    for values[start.name] in range(0, host_value(stop, values), host_value(length, values)):
+                        for each in body:
+                            take(each)
                 case Launch(kernel, count) if (programs := host_value(count, values)) > 0:
                     source = _settled(program.sources[kernel], values) if kernel.is_late else program.sources[kernel]
                     calls.append(KernelCall(source, programs, tuple(map(argument, kernel.parameters))))

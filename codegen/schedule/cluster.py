@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, args_of
-from codegen.ir.op import Definition
+from codegen.ir.op import Definition, Size
 from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.spans import Span
 from codegen.ir.walk import conjuncts, find, operands, reductions_in
@@ -63,6 +63,16 @@ class Pairs:
     covered: tuple[Expr, ...]
     dtype: str | Expr | None  # that the factors of its matrix products are rounded to; None if it has none
     tf32: Late
+    is_wide: bool  # the widths are too long to hold, and get loops
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """The host's loop `for start in range(0, stop, length)`, which takes one turn even if `stop` is 0."""
+
+    start: Symbol
+    length: Size
+    stop: Expr
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,7 @@ class Cluster:
     when: Expr = TRUE  # in a late variant, other clusters may do its work in the other calls
     pairs: Pairs | None = None
     widths: tuple[Index, ...] = ()  # the short axes that pairwise values are reduced along, or that their sums have
+    chunks: Chunks | None = None  # the loop that it is launched in
 
     @property
     def axes(self) -> tuple[Index, ...]:

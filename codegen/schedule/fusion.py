@@ -21,6 +21,7 @@ from codegen.ir.walk import (
     substitute,
     tensors_read,
 )
+from codegen.schedule.chunks import in_chunks
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index, takes_one_pass
 from codegen.schedule.contraction import factors_of
 from codegen.schedule.memory import Memory, Temporary
@@ -39,11 +40,12 @@ _MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they 
 
 @lru_cache(maxsize=512)
 def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
-    stages = stages_of(op, variant, fusion.recomputes)
+    stages = stages_of(op, variant, fusion.recomputes, fusion.in_chunks)
     fused = _Fuser(op, stages, fusion).run(stages.definitions)
     if _overwrites_too_early(op, fused.clusters):
         fused = _Fuser(op, stages, fusion).run_with_copies()
-    fused = with_pairs(fused, Memory(op, variant, fused.buffers))
+    fused = in_chunks(fused, stages.weights, Memory(op, variant, fused.buffers))
+    fused = with_pairs(fused, stages.weights, Memory(op, variant, fused.buffers), fusion.in_chunks)
     fused = replace(fused, clusters=tuple(map(reindex, fused.clusters)))
     fused = with_products(fused, Memory(op, variant, fused.buffers))
     memory = Memory(op, variant, fused.buffers)
@@ -252,6 +254,8 @@ class _Fuser:
             return False
         member = draft.translate(stage, axes, self.labels)
         if not shares_a_pass(member, list(draft.members.values()), draft.parallel, draft.rows):
+            return False
+        if self.fusion.in_chunks and not set(member.indices) <= set(draft.parallel):
             return False
         draft.widths |= {index.extent: index for index in member.indices if index not in draft.parallel}
         draft.add(member)

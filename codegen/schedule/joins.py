@@ -1,6 +1,7 @@
 """At which sizes the joins pay that leave a row to one program."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from codegen.ir.nodes import Expr
 from codegen.schedule.cluster import Cluster, is_part
@@ -15,6 +16,10 @@ EVERY_JOIN, NO_JOIN = Fusion(True, 8), Fusion(False, 0)
 _LONGEST_COLUMN_SUM = 8192  # each of its elements costs an accumulator
 _LONGEST_UNSHARED = 2**17  # elements for one of few programs; beyond it, sharing them makes up for more launches
 _NARROWEST_TILE = 32
+
+
+def with_joins(fusion: Fusion, joins: Fusion) -> Fusion:
+    return replace(fusion, column_sums=joins.column_sums, unshared_axes=joins.unshared_axes)
 
 
 def is_unshared(cluster: Cluster) -> bool:

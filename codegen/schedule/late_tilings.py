@@ -11,11 +11,11 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.contraction import SMALLEST_SIDE
-from codegen.schedule.cost import recomputing_pays
+from codegen.schedule.cost import ways_with_pairs
 from codegen.schedule.defaults import Setting, default_tiling
 from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
 from codegen.schedule.fusion import fuse
-from codegen.schedule.joins import EVERY_JOIN, NO_JOIN, has_short_columns, is_starved, is_unshared
+from codegen.schedule.joins import EVERY_JOIN, NO_JOIN, has_short_columns, is_starved, is_unshared, with_joins
 from codegen.schedule.late import Late, both, equal, least, negated, over, pick, settled
 from codegen.schedule.memory import Memory
 from codegen.schedule.pair_tiles import default_pair_tiling
@@ -35,16 +35,15 @@ _MOST_PROGRAMS = 2**13  # so that partial results stay within 32-bit offsets
 
 def fusions(op: Op, variants: Sequence[Variant], target: Target) -> Iterator[tuple[Fusion, list[Late]]]:
     """Each way of fusing that some call takes, with its conditions. The variants are those of the layouts, in order."""
-    pays = recomputing_pays(op, variants[0], settled, DEFAULT_CARD)
-    for recomputes, when in ((True, pays), (False, negated(pays))):
+    for pairs, when in ways_with_pairs(op, variants[0], settled, DEFAULT_CARD):
         if when is not False:
-            yield from ((fusion, [when, more]) for fusion, more in _joins(op, variants, target, recomputes))
+            yield from ((fusion, [when, more]) for fusion, more in _joins(op, variants, target, pairs))
 
 
-def _joins(op: Op, variants: Sequence[Variant], target: Target, recomputes: bool) -> Iterator[tuple[Fusion, Late]]:
+def _joins(op: Op, variants: Sequence[Variant], target: Target, pairs: Fusion) -> Iterator[tuple[Fusion, Late]]:
     """Every join for the calls in which all of them pay, and for the rest none that leaves a row to one program."""
-    every = replace(EVERY_JOIN, column_sums=target.compiles_at_the_call, recomputes=recomputes)
-    none = replace(NO_JOIN, recomputes=recomputes)
+    every = with_joins(pairs, replace(EVERY_JOIN, column_sums=target.compiles_at_the_call))
+    none = with_joins(pairs, NO_JOIN)
     pays: Late = None
     for number, variant in enumerate(variants):
         joined = fuse(op, variant, every)

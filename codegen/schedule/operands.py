@@ -7,7 +7,7 @@ from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Type, args_of, select
 from codegen.ir.ranges import interval
-from codegen.ir.walk import postorder, tensors_read
+from codegen.ir.walk import loads_in, postorder, tensors_read
 from codegen.schedule.late import Late, both, either, equal
 from codegen.schedule.memory import Memory
 from codegen.schedule.variant import without_autocast
@@ -22,7 +22,8 @@ class Operands(NamedTuple):
 
 
 def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = True) -> Operands:
-    """The 16-bit type that the product's tensors share, if they do. Saved and buffered values come from the others.
+    """The 16-bit type that the product's tensors share, if they do. Saved and buffered values come from the others,
+    unless they were rounded to be a factor.
 
     A computed factor may not fit in float16. TF32 has the same precision, and float32's range. `others_fit`
     is for factors that have no say in the type.
@@ -31,6 +32,7 @@ def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = Tr
     if all(_is_a_byte(each, memory) for each in factors):
         return Operands("float16", is_allowed, exact=True) if others_fit else Operands("float32", True)
     given, read = [name for name in variant.dtypes if not tensors[name].saved], tensors_read(*factors)
+    read -= {name for name, buffer in memory.buffers.items() if buffer.dtype is not None and buffer.original is None and name not in _integers(factors)}
     models = without_autocast(memory.op, {name: name for name in given})  # whose dtype each has, or had
     used = [name for name in given if tensors[name].type == Type.FLOAT and (name in read or not read <= set(given))]
     floats = list(dict.fromkeys(str(models[name]) for name in used if tensors[name].dtype not in FLOAT8S))
@@ -48,6 +50,10 @@ def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = Tr
     is_half = equal(facts.item_size(first), 2) if fits else equal(dtype, facts.named_dtype("bfloat16"))
     is_widened = not fits and both(equal(dtype, facts.named_dtype("float16")), *alike)
     return Operands(select(both(is_half, *alike), dtype, facts.named_dtype("float32")), either(is_allowed, is_widened))
+
+
+def _integers(factors: Collection[Expr]) -> set[str]:
+    return {load.tensor for factor in factors for load in loads_in(factor) if load.type != Type.FLOAT}
 
 
 def _fits_in_float16(value: Expr, given: Collection[str]) -> bool:

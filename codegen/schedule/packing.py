@@ -10,7 +10,7 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, rewrite, row_major, substitute
-from codegen.schedule.cluster import Cluster, Fused, Store
+from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
 from codegen.schedule.contraction import Factors, as_matrices, find_product, is_large
 from codegen.schedule.late import Late, both, either, equal, is_constant, is_late, negated
 from codegen.schedule.memory import Memory, Temporary
@@ -42,7 +42,7 @@ class _Packer:
         self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *fused.tensors}
         self.lanes = max(memory.variant.lanes, _SHORTEST_VECTOR)
         self.clusters: list[Cluster] = []
-        self.copies: dict[tuple[Expr, str | Expr], str] = {}
+        self.copies: dict[tuple[Expr, str | Expr, Chunks | None], str] = {}
 
     def when_copies_are_idle(self, factors: Factors) -> tuple[Late, Late]:
         """For a late variant: when the inputs serve as they are, and whether they are then read in vectors.
@@ -88,7 +88,7 @@ class _Packer:
         loads = find(Load, factor)
         can_copy = is_plain if isinstance(_unmasked(factor), Load) else _repeats_nothing
         if loads and all(map(can_copy, loads)) and not isinstance(factor, Load):
-            ranks = stride_ranks(loads, self.memory)
+            ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free)), self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
 
@@ -153,7 +153,7 @@ class _Packer:
         why: str,
         original: tuple[str, Expr] | None = None,
     ) -> Load:
-        key = substitute(value, {index: Index(f"#{place}", index.extent) for place, index in enumerate(indices)}), dtype
+        key = substitute(value, {index: Index(f"#{place}", index.extent) for place, index in enumerate(indices)}), dtype, user.chunks
         if key not in self.copies:
             self.copies[key] = name = fresh(stem if isinstance(value, Reduce) else f"{stem}_packed", self.taken)
             self.taken.add(name)
@@ -162,7 +162,7 @@ class _Packer:
             store = Store(Load(name, indices, value.type), indices, value)
             rows = value.indices if isinstance(value, Reduce) else ()
             reason = f"a factor of a product is {why}"
-            self.clusters.append(Cluster(name, indices, rows, (store,), (name,), reason, when=user.when))
+            self.clusters.append(Cluster(name, indices, rows, (store,), (name,), reason, when=user.when, chunks=user.chunks))
         else:
             (place,) = (place for place, each in enumerate(self.clusters) if each.name == self.copies[key])
             self.clusters[place] = replace(

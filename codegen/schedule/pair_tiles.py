@@ -4,8 +4,9 @@ import math
 from collections import Counter
 
 from codegen.ir import facts
+from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Index
-from codegen.schedule.cluster import Cluster
+from codegen.schedule.cluster import Cluster, Pairs
 from codegen.schedule.contraction import SMALLEST_SIDE
 from codegen.schedule.defaults import Setting
 from codegen.schedule.late import Late, both, cdiv, either, equal, least, most, over, pick, power_above, power_below, times
@@ -28,14 +29,17 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
         floor = _RUN if setting.places_threads else SMALLEST_SIDE if cluster.pairs.dtype is not None else 1
         blocks[width] = most(power_above(setting.size(width.extent)), floor) if setting.has_sizes else _UNKNOWN_WIDTH
     runs: dict[Index, int] = {}
-    if setting.places_threads:
+    if cluster.pairs.is_wide:
+        blocks[m], blocks[n], depth, warps, stages = _for_long_widths(cluster, setting)
+        blocks |= dict.fromkeys(cluster.widths, depth)
+    elif setting.places_threads:
         # The threads along the width meet for each pair. Each has a few of m and of n, for which it reads once.
         runs, warps, stages = {m: 2, n: 4, cluster.widths[0]: _RUN}, 4, 1
         blocks[m], blocks[n] = times(over(warps * WARP * _RUN, blocks[cluster.widths[0]]), runs[m]), runs[n]
     else:
         blocks[m], blocks[n], warps, stages = _for_triton(cluster, setting, blocks)
     tiles = times(*(cdiv(setting.size(index.extent), blocks[index]) for index in cluster.parallel))
-    turns, wanted = cdiv(setting.size(n.extent), blocks[n]), times(2, setting.device.multiprocessors)
+    turns, wanted = cdiv(setting.size(n.extent), blocks[n]), times(8 if cluster.pairs.is_wide else 2, setting.device.multiprocessors)
     is_shared = both(setting.has_sizes, can_split(cluster), turns >= 2 * _SHORTEST_SHARE)
     programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
     programs = pick(times(2, tiles) <= wanted, programs, 0)
@@ -47,9 +51,25 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
         warps,
         stages,
         programs,
-        tuple(width.name for width in cluster.widths),
+        tuple(width.name for width in cluster.widths if not cluster.pairs.is_wide),
         tuple(sorted((index.name, run) for index, run in runs.items())),
     )
+
+
+def _item_size(pairs: Pairs, setting: Setting) -> Late:
+    if isinstance(pairs.dtype, str):
+        return ITEM_SIZES[pairs.dtype]
+    single, double = (equal(pairs.dtype, facts.named_dtype(name)) for name in ("float32", "float64"))
+    return setting.named("item_size", pick(double, 8, pick(single, 4, 2)))
+
+
+def _for_long_widths(cluster: Cluster, setting: Setting) -> tuple[Late, Late, Late, Late, Late]:
+    """The blocks of m, n and the widths, the warps and the stages: those of a matrix product."""
+    assert cluster.pairs
+    item, room = _item_size(cluster.pairs, setting), setting.device.shared_bytes
+    side = setting.named("side", most(least(over(256, item), power_below(over(room, 512))), 32))
+    m, n = (most(least(side, power_above(setting.size(i.extent))), SMALLEST_SIDE) for i in (cluster.pairs.m, cluster.pairs.n))
+    return m, n, over(128, item), pick(times(m, n) > 128 * 64, 8, 4), pick(room >= times(m + n, 3 * 128), 3, 2)
 
 
 def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> tuple[Late, Late, Late, Late]:
@@ -74,8 +94,7 @@ def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -
         first, *others = [times(blocks[width], count) for width, count in counts.items()] or [0]
         return sum(others, first)
 
-    single = "float32" if isinstance(pairs.dtype, str) else facts.named_dtype("float32")
-    item = named("item_size", pick(equal(pairs.dtype, single), 4, 2))
+    item = _item_size(pairs, setting)
     columns = [blocks[width] for node in cluster.totals for width in cluster.widths if width in node.free]
     sums = named("sums", sum(columns[1:], columns[0]) if columns else 0)
     is_looped = pairs.n in cluster.rows
@@ -115,4 +134,4 @@ def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, settin
         return elements <= 256 * thread_count(placed) and tiling.warps <= 8
     if cluster.pairs.dtype is None:
         return bool(elements <= 2**15 and tiling.warps <= 16)
-    return bool(min(sides) >= SMALLEST_SIDE and max(sides) <= 256 and math.prod(sides) <= 2**14 and tiling.warps <= 16)
+    return bool(min(sides) >= SMALLEST_SIDE and max(sides) <= 256 and math.prod(sides) <= 2**15 and tiling.warps <= 16)

@@ -1,6 +1,6 @@
 """Shaping a kernel of pairwise values: the two axes of its tiles, the bounds of its loop, and its matrix products."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import mul
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from codegen.algebra.pairs import sides_of
 from codegen.algebra.terms import Term, term_of
+from codegen.ir import facts
 from codegen.ir.nodes import (
     TRUE,
     ZERO,
@@ -106,23 +107,24 @@ def _with_cheap_scales(node: Expr) -> Expr:
     """Each pair costs one product for all that the host or its rows scale it by."""
     if not (args_of(node, "mul") or args_of(node, "div")) or node.type != Type.FLOAT or not pair_sums(node):
         return node
-    term = term_of(node)
-    divisors = reduce(mul, map(term_of, term.below), Term())
+    term = term_of(node, whole=lambda factor: not pair_sums(factor))
+    divisors = reduce(mul, (term_of(each, whole=lambda factor: factor.free < node.free) for each in term.below), Term())
     few, others = divisors.split(lambda factor: factor.free < node.free)
     if not few and sum(each.on_host for each in term.above) < 2:
         return node
     return Term((*term.above, *(1.0 / each for each in few.above), *divisors.below), others.above).value
 
 
-def with_pairs(fused: Fused, memory: Memory) -> Fused:
-    shaper = _Shaper(fused, memory)
+def with_pairs(fused: Fused, weights: Collection[str], memory: Memory, is_wide: bool) -> Fused:
+    shaper = _Shaper(fused, memory, is_wide)
     for cluster in fused.clusters:
         shaper.clusters.append(shaper.shaped(cluster) if cluster.widths else cluster)
-    return replace(fused, clusters=tuple(shaper.clusters), buffers=shaper.with_narrow_factors())
+    return replace(fused, clusters=tuple(shaper.clusters), buffers=shaper.with_narrow_factors(weights))
 
 
 class _Shaper:
-    def __init__(self, fused: Fused, memory: Memory) -> None:
+    def __init__(self, fused: Fused, memory: Memory, is_wide: bool) -> None:
+        self.is_wide = is_wide
         self.fused, self.memory, self.buffers = fused, memory, dict(fused.buffers)
         self.clusters: list[Cluster] = []
         self.tables: dict[Expr, str] = {}
@@ -152,7 +154,7 @@ class _Shaper:
         cluster = replace(cluster, parallel=(*batch, m, *[n] * (n in cluster.parallel)), stores=tuple(map(flattened, cluster.stores)))
         span = Span(*map(flat, intersection(spans, n)))
         types = self._types(cluster, m, n)
-        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, tuple(map(flat, exact)), flat(is_read), tuple(map(flat, covered)), *(types or (None, False))[:2])
+        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, tuple(map(flat, exact)), flat(is_read), tuple(map(flat, covered)), *(types or (None, False))[:2], self.is_wide)
         return replace(cluster, pairs=pairs)
 
     def _spans(self, cluster: Cluster, tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[list[Span], list[Expr]]:
@@ -189,11 +191,17 @@ class _Shaper:
         """The rows that are multiplied decide. The pairwise weights are rounded to their type."""
         variant = self.memory.variant
         found = [each for node in cluster.reductions if (each := matrices_of(node, m, n, cluster.widths))]
-        if not (found and variant.layouts and variant.products) or variant.real == "float64" or not (variant.real or variant.is_late):
+        if not (found and variant.layouts and variant.products and (variant.real or variant.is_late)):
             return None
+        if variant.real == "float64":
+            return Operands("float64", False)
         rows = [side for each in found for side in (each.left, each.right)[each.inner is n :]]
         weights = [each.left for each in found if each.inner is n]
-        return operands_of(rows, self.memory, all(map(self._keeps_its_range, weights)))
+        types = operands_of(rows, self.memory, all(map(self._keeps_its_range, weights)))
+        if variant.real:
+            return types
+        single = facts.named_dtype(types.dtype) if isinstance(types.dtype, str) else types.dtype
+        return types._replace(dtype=select(eq(facts.REAL, facts.named_dtype("float64")), facts.REAL, single))
 
     def _keeps_its_range(self, weight: Expr) -> bool:
         """Weights under their row's maximum fit float16, and so do their adjoints."""
@@ -211,7 +219,7 @@ class _Shaper:
     def _is_given(self, load: Load) -> bool:
         return load.tensor in self.memory.op.tensors and not self.memory.op.tensors[load.tensor].saved
 
-    def with_narrow_factors(self) -> dict[str, Temporary]:
+    def with_narrow_factors(self, weights: Collection[str]) -> dict[str, Temporary]:
         """A buffer that is only ever a whole factor is stored in the factors' type."""
         types: dict[str, set[str | Expr | None]] = {}
         for cluster in self.clusters:
@@ -222,7 +230,17 @@ class _Shaper:
             for load in (each for each in cluster.loads if each.tensor in self.buffers):
                 types.setdefault(load.tensor, set()).add(pairs.dtype if pairs and load in factors else None)
         narrow = {name: each.pop() for name, each in types.items() if len(each) == 1 and None not in each}
+        for cluster in self.clusters:
+            if cluster.pairs and (dtype := cluster.pairs.dtype) is not None:
+                stored = (store.target.tensor for store in cluster.stores)
+                narrow |= {name: _with_float32s_range(dtype) for name in stored if name in weights}
         return self.buffers | {name: replace(self.buffers[name], dtype=dtype) for name, dtype in narrow.items()}
+
+
+def _with_float32s_range(dtype: str | Expr) -> str | Expr:
+    if isinstance(dtype, str):
+        return "float32" if dtype == "float16" else dtype
+    return select(eq(dtype, facts.named_dtype("float16")), facts.named_dtype("float32"), dtype)
 
 
 def _with_groups_apart(cluster: Cluster) -> Cluster:

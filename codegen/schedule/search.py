@@ -12,11 +12,11 @@ from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.ir.whole_numbers import power_above
 from codegen.schedule.cluster import Cluster, is_part
-from codegen.schedule.cost import recomputing_pays
+from codegen.schedule.cost import ways_with_pairs
 from codegen.schedule.defaults import LONGEST_WHOLE_ROW, Setting, default_tiling
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
-from codegen.schedule.joins import EVERY_JOIN, has_short_columns, is_starved, is_unshared
+from codegen.schedule.joins import EVERY_JOIN, has_short_columns, is_starved, is_unshared, with_joins
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import parts_of
@@ -48,8 +48,8 @@ def choose_schedule(
     variant = TARGETS[target].restrict(variant)
     is_roomy = TARGETS[target].has_registers_to_spare
     size = None if values is None else partial(estimate, values=values)
-    fusion = Fusion(recomputes=bool(recomputing_pays(op, variant, size, device)))
-    fusion = _best_fusion(op, variant, values, device, fusion.recomputes) if is_roomy and values is not None else fusion
+    fusion = next(fusion for fusion, pays in ways_with_pairs(op, variant, size, device) if pays)
+    fusion = _best_fusion(op, variant, values, device, fusion) if is_roomy and values is not None else fusion
     schedule, known = Schedule((), fusion), dict(tuned.tilings) if tuned and tuned.fusion == fusion else {}
     # Splitting a reduction adds a kernel, which then needs a tiling too.
     while space := next(
@@ -78,20 +78,20 @@ def neighbours(
     return {space.name: space.around(tilings.get(space.name) or space.first(None)) for space in spaces}
 
 
-def _best_fusion(op: Op, variant: Variant, values: Values, device: Device, recomputes: bool) -> Fusion:
+def _best_fusion(op: Op, variant: Variant, values: Values, device: Device, pairs: Fusion) -> Fusion:
     """Of all the joins that could be, the kinds that pay at these sizes wherever they occur."""
 
     def row_axes(cluster: Cluster) -> int:
         return sum(len(parts_of(row)) for row in cluster.rows)
 
-    size, fused = partial(estimate, values=values), fuse(op, variant, replace(EVERY_JOIN, recomputes=recomputes))
+    size, fused = partial(estimate, values=values), fuse(op, variant, with_joins(pairs, EVERY_JOIN))
     memory = Memory(op, variant, fused.buffers)
     unshared = list(filter(is_unshared, fused.clusters))
     starved = [row_axes(cluster) for cluster in unshared if is_starved(profile(cluster, memory), size, device)]
     axes = min(starved) - 1 if starved else max(map(row_axes, unshared), default=1)
-    clusters = fuse(op, variant, Fusion(True, axes, recomputes)).clusters if starved else fused.clusters
+    clusters = fuse(op, variant, with_joins(pairs, Fusion(True, axes))).clusters if starved else fused.clusters
     columns = [has_short_columns(cluster, size) for cluster in clusters if cluster.needs_whole_rows]
-    return Fusion(bool(columns) and all(columns), axes, recomputes)
+    return with_joins(pairs, Fusion(bool(columns) and all(columns), axes))
 
 
 def _spaces(
@@ -109,6 +109,8 @@ def _spaces(
     unsplit = {cluster.name: cluster for cluster in fused.clusters}
     tilings, known = dict(schedule.tilings), None if values is None else dict(values)
     for cluster in split.clusters:
+        if known is not None and cluster.chunks:
+            known[cluster.chunks.length.symbol.name] = estimate(cluster.chunks.length.value, known)
         if known is not None and cluster.part is not None and cluster.name in tilings:
             known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tilings[cluster.name]), known)
         listed = listed_blocks(op, cluster, blocks) if cluster.name in unsplit else {}
@@ -216,7 +218,7 @@ class _Space:
             return replace(tiling, whole=(), runs=())
         blocks = dict(tiling.blocks)
         if self.cluster.pairs:
-            covered = [each for each in self.cluster.widths if self.setting.has_sizes and self._size(each) <= blocks[each.name]]
+            covered = [each for each in self.cluster.widths if self.setting.has_sizes and self._size(each) <= blocks[each.name] and not self.cluster.pairs.is_wide]
             return replace(tiling, whole=tuple(each.name for each in covered))
         known = [
             row

@@ -102,7 +102,7 @@ def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused
         partials += [replace(s, where=all_of([s.where, eq(part.extent, 1)]), final=True) for s in finals]
     reason = f"it combines the parts of {cluster.name}, in a fixed order"
     shared = replace(cluster, stores=(*passing, *partials), part=part)
-    finish = Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason, widths=cluster.widths)
+    finish = Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason, widths=cluster.widths, chunks=cluster.chunks)
     if cluster.pairs:
         shared, finish = replace(shared, swept=(cluster.pairs.n,)), with_one_width(finish)
         stored = tuple(width for width in finish.widths if any(width in store.indices for store in finish.stores))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from operator import or_
 
-from codegen.algebra.pairs import is_whole_read
+from codegen.algebra.pairs import is_whole_read, with_picks_apart
 from codegen.autodiff.adjoint import needed_for
 from codegen.autodiff.gather import gather
 from codegen.ir import facts
@@ -18,6 +18,7 @@ from codegen.ir.ranges import interval
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, per_node, product, reductions_in, rewrite, substitute, tensors_read
+from codegen.schedule.chunks import with_stored_weights
 from codegen.schedule.late import typical
 from codegen.schedule.recomputing import pair_of, streamed_values
 from codegen.schedule.variant import Variant
@@ -42,6 +43,7 @@ class Stages:
     taken: frozenset[str]
     outputs: frozenset[str]  # those that the variant has
     checkpoints: frozenset[str]  # stored by a kernel of their own, so that no reader computes them again
+    weights: tuple[str, ...]  # pairwise values that products read
 
 
 @per_node
@@ -110,8 +112,10 @@ def _as_late_as_can_be(definitions: Sequence[Definition], names: Set[str]) -> li
 
 
 @lru_cache(maxsize=256)
-def stages_of(op: Op, variant: Variant, recomputes: bool) -> Stages:
+def stages_of(op: Op, variant: Variant, recomputes: bool = False, in_chunks: bool = False) -> Stages:
     outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
+    op = with_picks_apart(op) if recomputes else op
+    op, weights = with_stored_weights(op) if in_chunks else (op, [])
     lifter = Lifter(names_in(op))
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
@@ -185,4 +189,5 @@ def stages_of(op: Op, variant: Variant, recomputes: bool) -> Stages:
         frozenset(lifter.taken),
         frozenset(outputs),
         frozenset(checkpoints),
+        tuple(weights),
     )

@@ -30,6 +30,7 @@ class Fusion:
     column_sums: bool = False  # whether a kernel over rows also reduces across them, which needs whole rows
     unshared_axes: int = 1  # a row of up to this many axes may be left to one program, as for a second pass over it
     recomputes: bool = False  # whether each kernel computes the pairwise values that it needs, rather than read them
+    in_chunks: bool = False  # then their widths are long, so the weights of their sums are stored, a chunk at a time
 
 
 @dataclass(frozen=True)

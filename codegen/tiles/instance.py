@@ -124,7 +124,7 @@ class Instance:
             FLOAT: floats,
             VECTOR: VECTOR_LENGTH if has_vectors or is_template else None,
             INDEX: INDEX_TYPE,
-            REAL: facts.REAL if is_template or not (product or self.variant.real) else None,
+            REAL: facts.REAL if is_template or not (self.cluster.product or self.variant.real) else None,
             ROUGH: self._rounds_to_half() if is_rough else None,
             TF32: product.tf32 if product and is_late(product.tf32) and not is_template else None,
         }

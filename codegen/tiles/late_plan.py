@@ -19,18 +19,19 @@ from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Fused, is_part
 from codegen.schedule.expected import expected_variant
 from codegen.schedule.fusion import fuse
+from codegen.schedule.joins import NO_JOIN, with_joins
 from codegen.schedule.late import Late, equal, is_late, negated
 from codegen.schedule.late_tilings import fusions, late_tiling, may_share, structures, tuned_numbers
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
 from codegen.schedule.split import split
 from codegen.schedule.targets import Target
-from codegen.schedule.tiling import Tiling
+from codegen.schedule.tiling import Fusion, Tiling
 from codegen.schedule.tuned import TunedRow
 from codegen.schedule.variant import NARROW_SIZE, Variant
 from codegen.tiles.instance import INDEX_TYPE, VECTOR_LENGTH, Instance
-from codegen.tiles.launches import steps_of, when_needed
-from codegen.tiles.plan import Alias, Buffer, Launch, Plan, Step, Tunable, nested, without_unused
+from codegen.tiles.launches import chunk_bounds, loop_of, steps_of, when_needed
+from codegen.tiles.plan import Alias, Buffer, Launch, Plan, Repeat, Step, Tunable, nested, without_unused
 from codegen.tiles.positions import largest
 
 Steps = Iterator[tuple[list[Late], Step]]  # each with its conditions
@@ -45,7 +46,8 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
         for title, layout in {"": {}, **forward.layouts}.items()
     ]
     usual, steps = planners[0], list[tuple[list[Late], Step]]()
-    earlier: dict[bool, Sequence[Cluster]] = {}
+    earlier: dict[Fusion, Sequence[Cluster]] = {}
+    bounds: dict[str, Expr] = {}
     for fusion, when in fusions(op, [each.variant for each in planners], target):
         fused = [fuse(op, each.variant, fusion) for each in planners]
         needed = when_needed(op, usual.variant, fused[0])
@@ -53,15 +55,19 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
         for name in dict.fromkeys(cluster.name for cluster in fused[0].clusters):
             own = [cluster for cluster in fused[0].clusters if cluster.name == name]
             # What only the second way of fusing has is for large calls, so its sums are always shared.
-            before = earlier.get(fusion.recomputes, [])
+            before = earlier.get(with_joins(fusion, NO_JOIN), [])
             is_large = bool(before) and own[-1] not in before and not (own[0].product or own[0].pairs)
             is_for_all = set(operands(needed[name], "or")) == {facts.present(each.name) for each in op.outputs}
-            steps += [(when, size) for size in conditions.name(own[0])]
+            loop = loop_of(own[0])
+            if (chunks := own[0].chunks) and (when, chunks.length) not in steps:
+                steps.append((when, chunks.length))
+                bounds |= chunk_bounds(chunks)
+            steps += [([*when, *loop], size) for size in conditions.name(own[0])]
             found = _in_each_layout(planners, fused, name, is_large)
-            steps += [([*when, is_for_all or needed[name], *map(conditions.known, more)], step) for more, step in found]
-        earlier[fusion.recomputes] = fused[0].clusters
-    steps.insert(0, ([], usual.index_type([step for _, step in steps if isinstance(step, Launch)])))
-    open_ = [([lift(each) for each in conditions if lift(each) is not TRUE], step) for conditions, step in steps]
+            steps += [([*when, *loop, is_for_all or needed[name], *map(conditions.known, more)], step) for more, step in found]
+        earlier[with_joins(fusion, NO_JOIN)] = fused[0].clusters
+    steps.insert(0, ([], usual.index_type([step for _, step in steps if isinstance(step, Launch)], bounds)))
+    open_ = [([each if isinstance(each, Repeat) else lift(each) for each in conditions if each is not True and each is not TRUE], step) for conditions, step in steps]
     return Plan((), without_unused(nested(open_), set()))
 
 
@@ -129,9 +135,9 @@ class _Planner:
         traffic = profile(cluster, Memory(self.op, self.variant, fused.buffers))
         return traffic.axes, traffic.crossing, traffic.vector > 1
 
-    def index_type(self, launches: Sequence[Launch]) -> Size:
+    def index_type(self, launches: Sequence[Launch], known: Mapping[str, Expr]) -> Size:
         """Blocks count as 1, and so do partial results, which come to a few tiles for each multiprocessor."""
-        bounds = [bound for launch in launches for bound in launch.kernel.positions]
+        bounds = [bind_symbols(bound, known) for launch in launches for bound in launch.kernel.positions]
         parts = {each.name: 1 for each in find(Symbol, *bounds) if each.name.endswith((" parts", " "))}
         tensors = [each for each in self.op.tensors.values() if each.name not in self.variant.optional]
         counts = [self.variant.assume(product(each.shape)) for each in tensors]
@@ -149,7 +155,7 @@ class _Planner:
             self.prefix,
             *[cluster.name] * (len(fused.clusters) > 1),
             "product" * bool(cluster.product),
-            "pairs" * bool(cluster.pairs),
+            "wide" * bool(cluster.chunks or (cluster.pairs and cluster.pairs.is_wide)),
             self.layout,
         ]
         yield from (([*before, *more], step) for more, step in self._kernels(cluster, fused, stem, is_large))

@@ -11,7 +11,7 @@ from codegen.ir.op import Op, Size
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, conjuncts, fresh, product, tensors_read
-from codegen.schedule.cluster import Cluster, Fused, is_part
+from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
 from codegen.schedule.memory import Memory
 from codegen.schedule.split import most_parts, split_reductions, tile_count
 from codegen.schedule.stages import outline
@@ -20,7 +20,7 @@ from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import NARROW_SIZE, Variant, guards
 from codegen.tiles.lower import Lowering, for_memory
 from codegen.tiles.lower_pairs import PairLowering
-from codegen.tiles.plan import Buffer, Launch, Plan, Step, nested
+from codegen.tiles.plan import Buffer, Launch, Plan, Repeat, Step, nested
 from codegen.tiles.positions import largest
 
 _COMMENT_LINES = 24
@@ -29,21 +29,35 @@ _COMMENT_LINES = 24
 def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, target: Target, prefix: str) -> Plan:
     fused = split_reductions(fused, schedule)
     memory, needed = Memory(op, variant, fused.buffers), when_needed(op, variant, fused)
-    conditions, steps, names = guards(op, variant), list[tuple[list[Expr], Step]](), list[str]()
+    conditions, steps, names = guards(op, variant), list[tuple[list[Expr | Repeat], Step]](), list[str]()
     positions: list[Expr] = []
     parts: dict[str, Expr] = {}
     for cluster in fused.clusters:
         tiling = dict(schedule.tilings)[cluster.name]
         blocks = dict(tiling.blocks)
-        conditions += [simplify(row.extent <= blocks[row.name]) for row in cluster.axes if row.name in tiling.whole]
         names.append(fresh(prefix if len(fused.clusters) == 1 else f"{prefix}_{cluster.name.replace('.', '_')}", names))
         *preparing, launch = steps_of(cluster, tiling, fused, memory, target, names[-1])
         assert isinstance(launch, Launch)
-        steps += [*(([], each) for each in preparing), (conjuncts(needed[cluster.name]), launch)]
-        parts |= {each.symbol.name: each.value for each in preparing if isinstance(each, Size)}
+        loop = loop_of(cluster)
+        if cluster.chunks and cluster.chunks.start.name not in parts:
+            steps.append(([], cluster.chunks.length))
+            parts |= chunk_bounds(cluster.chunks)
+        whole = [row for row in cluster.axes if row.name in tiling.whole]
+        conditions += [simplify(bind_symbols(row.extent, parts) <= blocks[row.name]) for row in whole]
+        steps += [*(([*loop], each) for each in preparing), ([*loop, *conjuncts(needed[cluster.name])], launch)]
+        parts |= {each.symbol.name: bind_symbols(each.value, parts) for each in preparing if isinstance(each, Size)}
         positions += [bind_symbols(bound, parts) for bound in launch.kernel.positions]
     conditions += [bound <= NARROW_SIZE for bound in largest(positions)]
     return Plan(tuple(each for each in conditions if each is not TRUE), nested(steps))
+
+
+def loop_of(cluster: Cluster) -> list[Repeat]:
+    chunks = cluster.chunks
+    return [Repeat(chunks.start, maximum(chunks.stop, 1), chunks.length.symbol)] if chunks else []
+
+
+def chunk_bounds(chunks: Chunks) -> dict[str, Expr]:
+    return {chunks.start.name: chunks.stop, chunks.length.symbol.name: chunks.length.value}
 
 
 def steps_of(

@@ -11,8 +11,8 @@ from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import rewrite
 from codegen.schedule.cluster import Cluster, Store
-from codegen.schedule.late import Late, is_constant, is_late, is_one
-from codegen.schedule.memory import Memory, digits, remainder
+from codegen.schedule.late import Late, estimate, is_constant, is_late, is_one
+from codegen.schedule.memory import Memory, digits, quotient, remainder
 from codegen.schedule.profile import profile
 from codegen.schedule.split import tile_count
 from codegen.schedule.targets import Target
@@ -27,6 +27,8 @@ from codegen.tiles.tidy import tidy
 from codegen.tiles.values import OVERHANG, Scope, Values
 
 Visit = Callable[[Scope], None]
+
+_BAND = 8
 
 
 def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
@@ -178,10 +180,32 @@ class Lowering:
 
     def _digits(self, indices: Sequence[Index], number: Expr, scope: Scope) -> list[Expr]:
         """Which tile along each of the indices has that number."""
+        sides = self.cluster.product or self.cluster.pairs
+        if sides and list(indices[-2:]) == [sides.m, sides.n] and self._has_many_tiles(sides.m, sides.n):
+            tiles = [self.values.of(tile_count([i], self.tiling), scope, f"{i.name}_tiles") for i in indices[-2:]]
+            batch, within = digits(number, [number, tiles[0] * tiles[1]]) if indices[:-2] else (ZERO, number)
+            within = self._narrow("tile", within, scope) if indices[:-2] else within
+            return [*self._digits(indices[:-2], batch, scope), *self._in_bands(within, *tiles, scope)]
         counts = [tile_count([index], self.tiling) for index in indices]
         inner = zip(indices[1:], counts[1:], strict=True)
         radices = [*counts[:1], *(self.values.as_divisor(n, number, scope, f"{i.name}_tiles") for i, n in inner)]
         return digits(number, radices)
+
+    def _has_many_tiles(self, *sides: Index) -> bool:
+        return self.values.variant.layouts and all(estimate(side.extent) >= _BAND * 128 for side in sides)
+
+    def _in_bands(self, number: Expr, rows: Expr, columns: Expr, scope: Scope) -> tuple[Expr, Expr]:
+        """A tile's row and column, where a few rows at a time cross all columns. What they read stays in the cache."""
+        band, within = digits(number, [rows, columns * _BAND])
+        first, within = self._narrow("band_start", band * _BAND, scope), self._narrow("in_band", within, scope)
+        size = self._narrow("band_size", minimum(rows - first, _BAND), scope)
+        return self._narrow("band_row", first + remainder(within, size), scope), quotient(within, size)
+
+    def _narrow(self, wish: str, value: Expr, scope: Scope) -> Expr:
+        """A variable for a number that is less than the number of programs."""
+        var = replace(self.values.variable(wish, value, wide=False), bounds=Interval(0, 2**31 - 2))
+        scope.body.append(Let(var, value))
+        return var
 
     def _position(self, wish: str, index: Index, value: Expr, scope: Scope) -> Expr:
         """A variable for a value that is known to lie in the index's range."""

@@ -8,10 +8,11 @@ from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Reduce, args_of, li
 from codegen.ir.ranges import Interval, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, conjuncts, reductions_in
-from codegen.schedule.cluster import Pairs, rescaled_by
+from codegen.schedule.cluster import Pairs, Store
 from codegen.schedule.late import is_one
-from codegen.schedule.memory import digits, quotient, remainder
+from codegen.schedule.memory import quotient
 from codegen.schedule.pairing import always_moves
+from codegen.schedule.recomputing import pair_sums
 from codegen.schedule.split import tile_count
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.integers import is_wide
@@ -19,8 +20,6 @@ from codegen.tiles.kernel import Branch, Collapse, Let, Loop, Var
 from codegen.tiles.lower import Lowering, Visit
 from codegen.tiles.pairs import pair_accumulators
 from codegen.tiles.values import Scope
-
-_BAND = 8  # of the batch's elements run side by side: enough to fill the card, and few enough for the cache
 
 
 class PairLowering(Lowering):
@@ -31,24 +30,15 @@ class PairLowering(Lowering):
 
     def _digits(self, indices: Sequence[Index], number: Expr, scope: Scope) -> list[Expr]:
         """Where a mask gives the last tiles of m the most work, or the first, those start first."""
-        m, (start, stop, *_), let = self.pairs.m, self.pairs.span, self.values.let
+        m, (start, stop, *_) = self.pairs.m, self.pairs.span
         if not indices or indices[-1] is not m or m not in start.free | stop.free:
             return super()._digits(indices, number, scope)
         tiles = self.values.of(tile_count([m], self.tiling), scope, f"{m.name}_tiles")
         batch, tile = ZERO, number
         if others := indices[:-1]:
             count = self.values.of(simplify(tile_count(others, self.tiling)), scope, "batch_count")
-            band, within = digits(number, [count, tiles * _BAND])
-            first, within = self._narrow("band_start", band * _BAND, scope), self._narrow("in_band", within, scope)
-            size = self._narrow("band_size", minimum(count - first, _BAND), scope)
-            batch, tile = self._narrow("batch", first + remainder(within, size), scope), quotient(within, size)
+            batch, tile = self._in_bands(number, count, tiles, scope)
         return [*super()._digits(others, batch, scope), self._narrow("tile", tiles - 1 - tile, scope) if always_moves(stop, m) else tile]
-
-    def _narrow(self, wish: str, value: Expr, scope: Scope) -> Expr:
-        """A variable for a number that is less than the number of programs."""
-        var = replace(self.values.variable(wish, value, wide=False), bounds=Interval(0, 2**31 - 2))
-        scope.body.append(Let(var, value))
-        return var
 
     def _program(self, scope: Scope) -> None:
         """A kernel that may be alone with its rows stores either its results or its parts."""
@@ -80,12 +70,22 @@ class PairLowering(Lowering):
         running = self._accumulators([each for each in group if each not in scope.known], scope, looped=True)
 
         def add(inner: Scope) -> None:
+            self._long_sums_first([each.node.body for each in running], inner)
             for each in running:
                 each.add(inner)
 
         others = [index for index in node.indices if index is not self.pairs.n]
         self._over(others, scope, add if len(others) == len(node.indices) else partial(self._along_n, add))
         self._finish(running, scope)
+
+    def _write(self, stores: Sequence[Store], scope: Scope) -> None:
+        self._long_sums_first([store.value for store in stores if not self.cluster.rows], scope)
+        super()._write(stores, scope)
+
+    def _long_sums_first(self, roots: Sequence[Expr], scope: Scope) -> None:
+        """Any tile that was made before their loops would hold its registers all through them."""
+        for node in (node for root in roots for node in pair_sums(root) if self.pairs.is_wide):
+            self.values.of(node, scope)
 
     def _along_a_width(self, node: Reduce, scope: Scope) -> None:
         (total,) = self._accumulators([node], scope, looped=node.indices[0] not in self.whole)

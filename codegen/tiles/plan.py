@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeAlias
 
@@ -61,7 +61,17 @@ class When:
     otherwise: tuple[Step, ...] = ()
 
 
-Step: TypeAlias = Size | Buffer | Alias | Launch | Tunable | When
+@dataclass(frozen=True)
+class Repeat:
+    """`for start in range(0, stop, step)`. A buffer that the body allocates keeps its memory from turn to turn."""
+
+    start: Symbol
+    stop: Expr
+    step: Expr
+    body: tuple[Step, ...] = ()
+
+
+Step: TypeAlias = Size | Buffer | Alias | Launch | Tunable | When | Repeat
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,9 @@ class Plan:
 def leaves(steps: Sequence[Step], when: Expr = TRUE) -> Iterator[tuple[Step, Expr]]:
     """Every step but the choices, with the condition under which it is taken."""
     for step in steps:
+        if isinstance(step, Repeat):
+            yield from leaves(step.body, when)
+            continue
         if not isinstance(step, When):
             yield step, when
             continue
@@ -88,15 +101,17 @@ def leaves(steps: Sequence[Step], when: Expr = TRUE) -> Iterator[tuple[Step, Exp
             yield from leaves(arm, condition if when is TRUE else when & condition)
 
 
-def nested(steps: Sequence[tuple[Sequence[Expr], Step]]) -> tuple[Step, ...]:
-    """From steps with their conditions. Neighbours share a test, and the opposite test becomes its other arm."""
+def nested(steps: Sequence[tuple[Sequence[Expr | Repeat], Step]]) -> tuple[Step, ...]:
+    """From steps with their conditions and loops. Neighbours share a test, and the opposite test becomes its other arm."""
     found: list[Step] = []
     for condition, run in groupby(steps, lambda each: next(iter(each[0]), TRUE)):
         if condition is TRUE:
             found += [step for _, step in run]
             continue
         inner, last = nested([(rest, step) for (_, *rest), step in run]), found[-1] if found else None
-        if isinstance(last, When) and not last.otherwise and negated(last.condition) is condition:
+        if isinstance(condition, Repeat):
+            found.append(replace(condition, body=inner))
+        elif isinstance(last, When) and not last.otherwise and negated(last.condition) is condition:
             found[-1] = When(last.condition, last.then, inner)
         else:
             found.append(When(condition, inner))
@@ -109,6 +124,8 @@ def without_unused(steps: Sequence[Step], read: set[str]) -> tuple[Step, ...]:
     for step in reversed(steps):
         if isinstance(step, Size) and step.symbol.name not in read:
             continue
+        if isinstance(step, Repeat):
+            step = replace(step, body=without_unused(step.body, read))
         if isinstance(step, When):
             arms = [set(read), set(read)]
             step = When(step.condition, without_unused(step.then, arms[0]), without_unused(step.otherwise, arms[1]))

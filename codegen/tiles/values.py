@@ -78,7 +78,7 @@ class Values:
         self.memory, self.variant = memory.actual, memory.variant
         self.labels, self.unit, self.target = labels, unit, target
         self.exact = exact_nodes(cluster)
-        self.real = "float32" if cluster.factors else self.variant.real
+        self.real = "float32" if cluster.product else self.variant.real
         self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
         self.scalars: dict[Expr, Scalar] = {}

@@ -370,7 +370,7 @@ class TritonPrinter(ExpressionPrinter):
         dtype = f"tl.{types.dtype}" if types.dtype in HALVES and (self.kernel.is_late or not half) else dtype
         onto, factors = [] if dot.onto is None else [self.text(dot.onto)], []
         for value, axes in ((dot.left, dot.left_axes), (dot.right, dot.right_axes)):
-            is_ready = (value in self.as_read and types.dtype is not None) or types.dtype == "float32"
+            is_ready = (value in self.as_read and types.dtype is not None) or types.dtype in ("float32", "float64")
             self.frame = self._tile_with(axes)
             text = (
                 self.text(value, 0 if is_ready else ATOM)
@@ -386,6 +386,7 @@ class TritonPrinter(ExpressionPrinter):
         precision = '"tf32"' if types.tf32 else '"bf16x6"'
         precision = f'"tf32" if {self.name(TF32)} else {precision}' if types.tf32 is None else precision
         option = f", input_precision={precision}" * (types.dtype not in HALVES)
+        option += f", out_dtype={self.real}" * (self.kernel.real != "float32")
         return f"tl.dot({', '.join([*factors, *onto])}{option})"
 
     def _has_a_test_of_data(self, factor: Expr) -> bool:

@@ -84,7 +84,7 @@ def _cast(source: Any, to: Any, *rounding: object) -> Any:
 
 
 def _dot(a: Any, b: Any, total: Any, precision: Any, *imprecise: object) -> Any:
-    factors = [_numbers(each).astype(np.float32) for each in (a, b)]
+    factors = [_numbers(each).astype(total.data.dtype) for each in (a, b)]
     if a.dtype == tl.float32 and precision.name == "TF32":  # tensor cores ignore the low 13 bits
         factors = [(each.view(np.int32) & -(2**13)).view(np.float32) for each in factors]
     return _handle(np.matmul(*factors) + total.data, total.dtype.scalar)
