@@ -79,7 +79,9 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
 def _is_an_edge(test: Expr, mine: Expr, theirs: Expr) -> bool:
     """Where a window or a tile hangs over the other factor's edge. That is padding, which is a number and no filter."""
     windows = [each.free for load in find(Load, theirs) for each in load.subscripts if len(each.free) > 1]
-    return not find(Load, test) and (test.free.isdisjoint(mine.free) or any(test.free <= each for each in windows))
+    is_a_matrix = any(test.free <= {*load.subscripts} for load in find(Load, theirs))
+    is_in_a_window = any(test.free <= each for each in windows) and not is_a_matrix
+    return not find(Load, test) and (test.free.isdisjoint(mine.free) or is_in_a_window)
 
 
 def _is_used(tests: Sequence[Expr], lacked: frozenset[Index]) -> list[Expr]:

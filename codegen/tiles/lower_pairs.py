@@ -116,7 +116,7 @@ class PairLowering(Lowering):
         self._loop(counter, whole_start, whole_stop, visit, inner)
 
         values.suffix = "_edge"
-        inner, counter = Scope(scope, given=self.pairs.solved), self._counter(f"{n.name}_start", length, block)
+        inner, counter = Scope(scope), self._counter(f"{n.name}_start", length, block)
         if whole_start is ZERO:
             first, start, stop = counter, whole_stop, over_rows("stop", stops, "max")
         else:
@@ -127,7 +127,7 @@ class PairLowering(Lowering):
             first = self._bound(f"{n.name}_first", select(counter < whole_start, counter, counter + gap), inner)
         self._bind(n, first, inner)
         inner.masks[n] = values.condition(conjuncts(self.pairs.is_read), frozenset([n]), inner)
-        lanes = inner.known[n]
+        lanes, inner.given = inner.known[n], self.pairs.solved
         inner.edge = values.let("within", all_of([TRUE if starts is ZERO else lanes >= starts, lanes < stops]), inner)
         self._loop(counter, start, stop, visit, inner)
         values.suffix = ""

@@ -16,8 +16,14 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
 // As `copy_async`, from any dtype and for any length.
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, const From* from, bool inside = true) {
-  if constexpr (N * sizeof(T) >= 4) copy_async<N>(to, from, inside);
-  else to = inside ? *from : T(0.0f);
+  if constexpr (N * sizeof(T) == 32) {  // two chunks, which the tile's shuffle may have swapped
+    copy_async<N / 2>(to, from, inside);
+    copy_async<N / 2>(*reinterpret_cast<T*>(reinterpret_cast<unsigned long long>(&to) ^ 16), from + N / 2, inside);
+  } else if constexpr (N * sizeof(T) >= 4) {
+    copy_async<N>(to, from, inside);
+  } else {
+    to = inside ? *from : T(0.0f);
+  }
 }
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, Data<From> from, bool inside = true) { copy_factor<N>(to, from.get(), inside); }
@@ -81,7 +87,7 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
 
 // One factor's tile in shared memory. Its 16-byte chunks are shuffled, so that 8 rows of a column hit 8 sets of banks.
 template <typename T, int SIDE, int K, bool ALONG_K>
-struct alignas(16) Factor {
+struct alignas(32) Factor {
   static constexpr bool along_k = ALONG_K;
   static constexpr unsigned length = ALONG_K ? K : SIDE, chunk = 16 / sizeof(T);
   static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8;
