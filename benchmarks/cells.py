@@ -33,7 +33,7 @@ def versions() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _gpu_lock(kind: int) -> Iterator[None]:
+def gpu_lock(kind: int) -> Iterator[None]:
     with (cache.folder() / "benchmarks.lock").open("a") as file:
         fcntl.flock(file, kind)
         yield
@@ -51,7 +51,7 @@ def prepare_inductor() -> None:
     torch._functorch.config.donated_buffer = False
     # Inductor times its own candidates. With other workers on the GPU it would pick poor ones, which would flatter us.
     untouched: Callable[..., float] = benchmarker.benchmark_gpu
-    vars(benchmarker)["benchmark_gpu"] = _gpu_lock(fcntl.LOCK_EX)(untouched)
+    vars(benchmarker)["benchmark_gpu"] = gpu_lock(fcntl.LOCK_EX)(untouched)
 
 
 @functools.cache
@@ -100,7 +100,7 @@ def warm(lab: Lab, row: Row, name: str) -> str | None:
 
 
 def _run_once(card: Card, row: Row, name: str) -> None:
-    with _gpu_lock(fcntl.LOCK_SH):
+    with gpu_lock(fcntl.LOCK_SH):
         contest = RowContest(card, row, most_sets=1)
         if name == "eager":
             _ = contest.reference

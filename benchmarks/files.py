@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from benchmarks.rows import GENERATED, SPECS
+from codegen.build.files import render
 from codegen.frontend import read_spec
 from codegen.host.call import Call
 from codegen.host.repeats import repeated_gradients
 from codegen.host.views import View
+from codegen.runtime.executors import cache
 from codegen.runtime.executors.c_api import CLibrary, Span
 from codegen.tuner.card import Card
 from codegen.tuner.contest import Function, Tensors
@@ -22,6 +24,12 @@ from codegen.tuner.contest import Function, Tensors
 @functools.cache
 def triton_function(op: str, emulate: bool) -> Function:
     return function_in(GENERATED / op / f"{op}_triton.py", op, emulate)
+
+
+@functools.cache
+def built_afresh(spec: Path, emulate: bool) -> Function:
+    (text,) = render(read_spec(spec), ["triton"]).values()
+    return function_in(cache.text_file(text, ".py"), spec.stem, emulate)
 
 
 def function_in(path: Path, op: str, emulate: bool) -> Function:

@@ -74,6 +74,17 @@ def without_last_tile(built):
     return replace(built, pickled=pickle.dumps(replace(staged, calls=calls)))
 
 
+class InlineWorker:
+    def __init__(self, *_, **__):
+        pass
+
+    def call(self, seconds, function, *arguments):
+        return function(*arguments)
+
+    def close(self):
+        pass
+
+
 class InlineStation:
     """In this process, which saves starting workers where none is going to crash."""
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from stand_ins import cpu_card
+from stand_ins import InlineWorker, cpu_card
 
 from benchmarks.attention.report import markdown
 from benchmarks.attention.rows import ROWS
@@ -23,25 +23,15 @@ def tiny(case):
     return replace(row, job=replace(row.job, workload=replace(workload, sizes=sizes, params=params, dtype="float32")))
 
 
-class InlineWorker:
-    def __init__(self, *_, **__):
-        pass
-
-    def call(self, seconds, function, *arguments):
-        return function(*arguments)
-
-    def close(self):
-        pass
-
-
 def test_a_run_checks_every_result_and_goes_on_past_a_failure(tmp_path, monkeypatch):
-    from benchmarks.attention import peers, running
+    from benchmarks import suites
+    from benchmarks.attention import cells, peers
 
-    monkeypatch.setattr(running, "Worker", InlineWorker)
+    monkeypatch.setattr(suites, "Worker", InlineWorker)
     monkeypatch.setattr(peers, "SLICE", 1000)
     monkeypatch.setattr(peers, "cudnn", lambda q, k, v, **_: (q + k.sum() + v.sum()) if q.requires_grad else 1 / 0)
     cases = ["decoding", "causal-4k", "window-cap", "documents", "bias", "density", "neighbours"]
-    running.run([*map(tiny, cases)], ["load", "cudnn"], tmp_path / "out.json", 600, 1, Lab(cpu_card), print)
+    suites.run(cells.SUITE, [*map(tiny, cases)], ["load", "cudnn"], tmp_path / "out.json", 600, 1, Lab(cpu_card), print)
     results = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert [case for case, cells in results.items() if cells["load"].get("correct")] == cases
     assert [*results["bias"]["load"]["errors"]] == ["y", "d_q", "d_k", "d_v", "d_bias"]

@@ -1,5 +1,6 @@
 """`python -m benchmarks.attention [--rows REGEX] [--contenders a,b] --out FILE`"""
 
+import functools
 from pathlib import Path
 
 import click
@@ -30,10 +31,12 @@ def main(wanted: str, contenders: str, out: Path, kernels: bool, deadline: float
         lab, _ = open_lab(["triton"])
     except UnavailableError as error:
         raise click.ClickException(str(error)) from error
-    from benchmarks.attention.running import run
+    from benchmarks.attention.cells import SUITE
+    from benchmarks.suites import run
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    results = run(rows, names, out, deadline, workers, lab, lambda line: click.echo(line, err=True), kernels)["rows"]
+    say = functools.partial(click.echo, err=True)
+    results = run(SUITE, rows, names, out, deadline, workers, lab, say, kernels)["rows"]
     click.echo(markdown(results))
     if not all(cell.get("correct") for cells in results.values() for name, cell in cells.items() if name in OURS):
         raise SystemExit(1)

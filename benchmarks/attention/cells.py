@@ -2,31 +2,23 @@
 
 import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Callable
+import math
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
 
 import torch
 
 import codegen
 from benchmarks import files
 from benchmarks.attention import peers
-from benchmarks.attention.rows import BY_INDUCTOR
+from benchmarks.attention.rows import BY_INDUCTOR, OURS, contenders_of
 from benchmarks.cells import prepare_inductor
 from benchmarks.contest import RowContest
 from benchmarks.rows import Row
-from codegen.build.files import render
-from codegen.frontend import read_spec
-from codegen.runtime.executors import cache
-from codegen.runtime.workers import describe
+from benchmarks.suites import Cell, Suite, kernel_times
 from codegen.tuner.arrays import relative_error
 from codegen.tuner.card import Card
 from codegen.tuner.contest import Function, Tensors
-from codegen.tuner.lab import Lab
 
-Cell = dict[str, Any]
 PROFILED_CALLS = 5
 
 
@@ -43,14 +35,7 @@ class PairsContest(RowContest):
 
 
 @functools.cache
-def _generated(path: Path, emulate: bool) -> Function:
-    (text,) = render(read_spec(path), ["triton"]).values()
-    return files.function_in(cache.text_file(text, ".py"), path.stem, emulate)
-
-
-@functools.cache
-def _contender(lab: Lab, row: Row, name: str) -> Function:
-    card = lab.open_card()
+def _contender(card: Card, row: Row, name: str) -> Function:
     if name in BY_INDUCTOR:
         prepare_inductor()
         plain = peers.flex(row, card.device) if name == "flex" else peers.OVER_PAIRS[row.op]
@@ -60,20 +45,20 @@ def _contender(lab: Lab, row: Row, name: str) -> Function:
     if name == "cuda":
         return codegen.load(row.job.path, "cuda", emulate=card.number is None, tuned=False)
     if name == "file":
-        return _generated(row.job.path, card.number is None)
+        return files.built_afresh(row.job.path, card.number is None)
     return peers.cudnn if name == "cudnn" else peers.OVER_PAIRS[row.op]
 
 
-def warm(card: Card, row: Row, function: Function) -> Cell:
+def warm(card: Card, row: Row, name: str) -> Cell:
     """Compiles by running once."""
     # The workers share the card now, and each will have it alone.
     with contextlib.suppress(torch.OutOfMemoryError):
-        PairsContest(card, row, most_sets=1).results(function)
+        PairsContest(card, row, most_sets=1).results(_contender(card, row, name))
     return {}
 
 
-def measure(card: Card, row: Row, function: Function) -> Cell:
-    contest = PairsContest(card, row)
+def measure(card: Card, row: Row, name: str) -> Cell:
+    contest, function = PairsContest(card, row), _contender(card, row, name)
     found = contest.results(function)
     errors = {name: min(relative_error(result, contest.reference[name]), 1e30) for name, result in found.items()}
     result_bytes = sum(result.nbytes for result in found.values())
@@ -84,24 +69,10 @@ def measure(card: Card, row: Row, function: Function) -> Cell:
     return asdict(times) | checked | {"extra_bytes": max(times.peak_bytes - result_bytes, 0)}
 
 
-def profile(card: Card, row: Row, function: Function) -> Cell:
-    """Microseconds in each kernel during a forward and its backward, in the order of their launches."""
-    contest, kernels = PairsContest(card, row, most_sets=1), defaultdict[str, float](float)
-    with torch.profiler.profile() as trace:
-        for _ in range(PROFILED_CALLS):
-            contest.results(function)
-        card.release()
-    for event in sorted(trace.events() or [], key=lambda event: event.time_range.start):
-        if event.device_type.name == "CUDA":
-            kernels[event.name] += event.time_range.elapsed_us() / PROFILED_CALLS
-    return {"kernels": dict(kernels)}
+def profile(card: Card, row: Row, name: str) -> Cell:
+    contest = PairsContest(card, row, most_sets=1)
+    return kernel_times(card, lambda: contest.results(_contender(card, row, name)), PROFILED_CALLS)
 
 
-def attempt(step: Callable[[Card, Row, Function], Cell], lab: Lab, row: Row, name: str) -> Cell:
-    card = lab.open_card()
-    try:
-        cell = step(card, row, _contender(lab, row, name))
-    except Exception as error:
-        cell = {"failure": describe(error)}
-    card.release()  # after a fault on the device this raises, and the worker is replaced
-    return cell
+# The slowest to compile start first.
+SUITE = Suite(contenders_of, OURS, BY_INDUCTOR, warm, measure, profile, 0.6, math.inf)

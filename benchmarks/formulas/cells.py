@@ -1,0 +1,139 @@
+"""One contender on one row. This runs in workers, which keep what they compiled until it has been timed."""
+
+import contextlib
+import fcntl
+import functools
+from dataclasses import asdict
+
+import torch
+
+import codegen
+from benchmarks import files
+from benchmarks.cells import gpu_lock, prepare_inductor
+from benchmarks.contest import REPEATED, SLOW, RowContest
+from benchmarks.formulas import peers
+from benchmarks.formulas.peers import Peer
+from benchmarks.formulas.rows import CONTENDERS, OURS
+from benchmarks.rows import Row
+from benchmarks.suites import Cell, Suite, kernel_times
+from codegen.ir.dtypes import SHORT_FLOATS
+from codegen.tuner.arrays import relative_error
+from codegen.tuner.card import Card
+from codegen.tuner.contest import SECONDS, Function, Tensors, Times, tolerance_for
+
+HOPELESS = 5e6  # microseconds
+
+_compiled: set[tuple[Row, str]] = set()  # by this process
+
+
+class FormulaContest(RowContest):
+    def __init__(self, card: Card, row: Row, most_sets: int | None = None) -> None:
+        super().__init__(card, row, most_sets)
+        self._row, is_tf32 = row, row.op == "linear_tf32"
+        torch.backends.cuda.matmul.allow_tf32 = is_tf32
+        dtypes = (view.dtype for view in self._call.outputs.values())
+        self.tolerance = max(self.tolerance, tolerance_for(dtypes), 2e-3 * is_tf32)
+        for tensors in self._sets if row.op == "expert_linear" and row.job.workload.name == "model" else ():
+            tensors["expert"].copy_(peers.sorted_experts(len(tensors["x"]), len(tensors["weight"]), card.device))
+
+    @functools.cached_property
+    def reference(self) -> Tensors:
+        """The twin's results: in float32 for a 16-bit row, and else in float64."""
+        wide = torch.float32 if self._row.dtype in SHORT_FLOATS else torch.float64
+        tensors = {
+            name: each.detach().to(wide).requires_grad_(each.requires_grad) if each.is_floating_point() else each
+            for name, each in self._sets[0].items()
+        }
+        searching, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+        try:
+            return {name: each.detach() for name, each in self._both(peers.twin(self._row), tensors).items()}
+        finally:
+            torch.backends.cudnn.benchmark = searching
+
+    def admit(self, peer: Peer) -> Function:
+        """After this the inputs may suit that peer alone."""
+        for tensors in self._sets:
+            tensors.update(peer.repack(tensors) if peer.repack else {})
+        return peer.function
+
+    def once(self, function: Function) -> tuple[Tensors, Times]:
+        """The results and the times of a single call, with the host's share."""
+        tensors, found, spans = self._sets[0], dict[str, torch.Tensor](), list[float]()
+
+        def both() -> None:
+            spans.append(self._card.once(lambda: found.update(self._forward(function, tensors))))
+            spans.append(self._card.once(lambda: found.update(self._backward(found, tensors, False))))
+
+        peak = self._card.peak_bytes(both)
+        forward, backward = spans
+        times = (
+            Times(forward, backward, forward + backward, peak) if self._wanted else Times(forward, None, forward, peak)
+        )
+        return {name: each.detach() for name, each in found.items()}, times
+
+    def refined(self, function: Function, rough: Times) -> Times:
+        """The backward is not timed alone, and a slow call is not put in a graph."""
+        if SLOW < rough.both < REPEATED:
+            rough = min((self.once(function)[1] for _ in range(2)), key=lambda times: times.both)
+        if rough.both > SLOW:
+            return rough
+        forward = self._card.time([functools.partial(self._forward, function, each) for each in self._sets], SECONDS)
+        if not self._wanted:
+            return Times(forward, None, forward, rough.peak_bytes)
+        both = self._card.time([functools.partial(self._both, function, each) for each in self._sets], SECONDS)
+        return Times(forward, both - forward, both, rough.peak_bytes)
+
+
+@functools.cache
+def _contender(row: Row, name: str, emulate: bool) -> Peer:
+    if name == "load":
+        return Peer(codegen.load(row.job.path, tuned=False))
+    if name == "file":
+        return Peer(files.built_afresh(row.job.path, emulate))
+    peer = peers.peer(row, name)
+    if name == "eager":
+        return peer
+    prepare_inductor()
+    return peer._replace(function=torch.compile(peer.function, dynamic=False))
+
+
+def warm(card: Card, row: Row, name: str) -> Cell:
+    """Loads the reference's libraries, and compiles by running. Eager waits, since cuDNN's search needs a quiet GPU."""
+    with contextlib.suppress(torch.OutOfMemoryError), gpu_lock(fcntl.LOCK_SH):
+        assert FormulaContest(card, row, most_sets=1).reference
+    card.release()
+    if name == "eager":
+        return {}
+    # The workers share the card now, and each will have it alone.
+    with contextlib.suppress(torch.OutOfMemoryError):
+        contest = FormulaContest(card, row, most_sets=1)
+        contest.results(function := contest.admit(_contender(row, name, card.number is None)))
+        _compiled.add((row, name))
+        if name in OURS and (time := contest.once(function)[1].both) > HOPELESS:
+            return {"failure": f"gave up: a call took {time / 1e6:.0f} s on the shared card"}
+    return {}
+
+
+def measure(card: Card, row: Row, name: str) -> Cell:
+    contest = FormulaContest(card, row)
+    expected = contest.reference
+    function = contest.admit(_contender(row, name, card.number is None))
+    if (row, name) not in _compiled:  # neither compiling nor cuDNN's search may count
+        contest.results(function)
+    found, rough = contest.once(function)
+    errors = {key: min(relative_error(result, expected[key]), 1e30) for key, result in found.items()}
+    result_bytes = sum(result.nbytes for result in found.values())
+    del found, expected, contest.reference
+    card.release()
+    times = contest.refined(function, rough)
+    checked = {"errors": errors, "correct": max(errors.values()) <= contest.tolerance}
+    return asdict(times) | checked | {"extra_bytes": max(times.peak_bytes - result_bytes, 0)}
+
+
+def profile(card: Card, row: Row, name: str) -> Cell:
+    contest = FormulaContest(card, row, most_sets=1)
+    function = contest.admit(_contender(row, name, card.number is None))
+    return kernel_times(card, lambda: contest.results(function), calls=1)
+
+
+SUITE = Suite(lambda row: CONTENDERS, OURS, (*OURS, "eager"), warm, measure, profile, 0.5, 50)

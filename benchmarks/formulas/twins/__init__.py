@@ -1,0 +1,1 @@
+"""A function for each spec, with its name, inputs and params. Each works in any float dtype."""

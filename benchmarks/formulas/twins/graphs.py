@@ -1,0 +1,37 @@
+"""The specs in specs/graphs, in plain PyTorch."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def message_passing(x: Tensor, source: Tensor, target: Tensor, w: Tensor) -> Any:
+    return torch.zeros_like(x).index_add(0, target, w[:, None] * x.index_select(0, source))
+
+
+def edge_softmax(score: Tensor, target: Tensor, nodes: int) -> Any:
+    total = score.new_zeros(nodes, score.shape[1]).index_add(0, target, score.exp())
+    return score.exp() / total.index_select(0, target)
+
+
+def edge_scores(x: Tensor, source: Tensor, target: Tensor) -> Any:
+    return (x.index_select(0, source) * x.index_select(0, target)).sum(1)
+
+
+def graph_mean(x: Tensor, graph: Tensor, graphs: int) -> Any:
+    count = x.new_zeros(graphs).index_add(0, graph, x.new_ones(len(x)))
+    return x.new_zeros(graphs, x.shape[1]).index_add(0, graph, x) / count.clamp(min=1)[:, None]
+
+
+def neighbour_max(x: Tensor, near: Tensor) -> Any:
+    return (F.embedding(near, x) - x[:, None]).amax(1)
+
+
+def point_pool(x: Tensor, w: Tensor) -> Any:
+    return F.linear(x, w).amax(1)
+
+
+def feature_pairs(x: Tensor) -> Any:
+    return x @ x.mT

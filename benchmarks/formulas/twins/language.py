@@ -1,0 +1,94 @@
+"""The specs in specs/language, in plain PyTorch."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def geglu(h: Tensor) -> Any:
+    gate, up = h.chunk(2, -1)
+    return F.gelu(gate, approximate="tanh") * up
+
+
+def squared_relu(x: Tensor, bias: Tensor) -> Any:
+    return F.relu(x + bias).square()
+
+
+def head_norm_rope(x: Tensor, gain: Tensor, angle: Tensor) -> Any:
+    n = F.rms_norm(x, gain.shape, gain, 1e-6)
+    low, high = n.chunk(2, -1)
+    both = angle.repeat(1, 2)[:, None]
+    return n * both.cos() + torch.cat([-high, low], -1) * both.sin()
+
+
+def distillation(student: Tensor, teacher: Tensor) -> Any:
+    return F.kl_div(
+        (student / 2).log_softmax(-1), (teacher / 2).log_softmax(-1), reduction="batchmean", log_target=True
+    )
+
+
+def token_entropy(x: Tensor) -> Any:
+    return -(x.softmax(-1) * x.log_softmax(-1)).sum(-1)
+
+
+def sequence_log_prob(x: Tensor, token: Tensor, mask: Tensor) -> Any:
+    return (x.log_softmax(-1).gather(-1, token[..., None])[..., 0] * mask).sum(-1)
+
+
+def embed_tokens(token: Tensor, table: Tensor, position: Tensor) -> Any:
+    return F.embedding(token, table) + position
+
+
+def masked_mean(x: Tensor, mask: Tensor) -> Any:
+    return (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+
+
+def value_head(x: Tensor, w: Tensor, bias: Tensor) -> Any:
+    return F.linear(x, w, bias)
+
+
+def lora(x: Tensor, w: Tensor, down: Tensor, up: Tensor) -> Any:
+    return F.linear(x, w) + 2 * F.linear(F.linear(x, down), up)
+
+
+def mlp(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor) -> Any:
+    return F.linear(F.gelu(F.linear(x, w1, b1)), w2)
+
+
+def linear_layer_norm(x: Tensor, w: Tensor, skip: Tensor, gain: Tensor) -> Any:
+    return F.layer_norm(skip + F.linear(x, w), gain.shape, gain)
+
+
+def router_softmax(x: Tensor, w: Tensor) -> Any:
+    return F.linear(x, w).softmax(-1)
+
+
+def combine_experts(rows: Tensor, place: Tensor, gate: Tensor) -> Any:
+    return (F.embedding(place, rows) * gate[..., None]).sum(1)
+
+
+def batched_product(a: Tensor, b: Tensor) -> Any:
+    return a @ b
+
+
+def transposed_product(a: Tensor, b: Tensor) -> Any:
+    return a.T @ b.T
+
+
+def linear_attention(q: Tensor, k: Tensor, v: Tensor) -> Any:
+    q, k = F.elu(q) + 1, F.elu(k) + 1
+    return q @ (k.mT @ v) / (q @ k.sum(2)[..., None])
+
+
+def late_interaction(q: Tensor, p: Tensor) -> Any:
+    return torch.einsum("atd,bsd->abts", q, p).amax(-1).sum(-1)
+
+
+def cumulative_sum(x: Tensor) -> Any:
+    return x.cumsum(-1)
+
+
+def greedy_token(x: Tensor, seen: Tensor) -> Any:
+    return torch.where(seen, torch.where(x > 0, x / 1.2, x * 1.2), x).argmax(-1)

@@ -1,0 +1,97 @@
+"""The specs in specs/vision, in plain PyTorch."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def batch_norm_channels_last(x: Tensor, gain: Tensor, bias: Tensor) -> Any:
+    return F.silu(F.batch_norm(x.permute(0, 3, 1, 2), None, None, gain, bias, True)).permute(0, 2, 3, 1)
+
+
+def instance_norm(x: Tensor, gain: Tensor, bias: Tensor) -> Any:
+    return F.instance_norm(x) * gain[..., None, None] + bias[..., None, None]
+
+
+def channel_norm(x: Tensor, gain: Tensor) -> Any:
+    return F.layer_norm(x.permute(0, 2, 3, 1), gain.shape, gain, None, 1e-6).permute(0, 3, 1, 2)
+
+
+def response_norm(x: Tensor, gain: Tensor) -> Any:
+    g = x.norm(dim=1, keepdim=True)
+    return gain * x * (g / (g.mean(-1, keepdim=True) + 1e-6)) + x
+
+
+def modulated_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Any:
+    return F.layer_norm(x, x.shape[-1:]) * (1 + scale[:, None]) + shift[:, None]
+
+
+def squeeze_excite(x: Tensor, w1: Tensor, w2: Tensor) -> Any:
+    return x * F.linear(F.silu(F.linear(x.mean((2, 3)), w1)), w2).sigmoid()[..., None, None]
+
+
+def argmax_pool(x: Tensor) -> Any:
+    return F.max_pool2d(x, 2)
+
+
+def average_pool(x: Tensor) -> Any:
+    return F.avg_pool2d(x, 3, 2, 1)
+
+
+def conv_pool(x: Tensor, k: Tensor) -> Any:
+    return F.avg_pool2d(F.silu(F.conv2d(x, k, padding=1)), 2)
+
+
+def conv_instance_norm(x: Tensor, k: Tensor) -> Any:
+    return F.instance_norm(F.conv2d(x, k, padding=1))
+
+
+def depthwise_conv2d(x: Tensor, k: Tensor) -> Any:
+    return F.conv2d(x, k[:, None], padding=k.shape[-1] // 2, groups=len(k))
+
+
+def patch_embedding(x: Tensor, k: Tensor) -> Any:
+    return F.conv2d(x, k, stride=k.shape[-1]).permute(0, 2, 3, 1)
+
+
+def upsample_add(coarse: Tensor, fine: Tensor) -> Any:
+    return F.interpolate(coarse, scale_factor=2.0) + fine
+
+
+def shifted_windows(x: Tensor) -> Any:
+    return x.roll((-3, -3), (1, 2)).unflatten(2, (-1, 7)).unflatten(1, (-1, 7)).transpose(2, 3).contiguous()
+
+
+def bilinear_sample(x: Tensor, at: Tensor) -> Any:
+    grid = torch.stack([at[..., 0] / (x.shape[3] - 1), at[..., 1] / (x.shape[2] - 1)], -1) * 2 - 1
+    return F.grid_sample(x, grid[:, None], align_corners=True)[:, :, 0]
+
+
+def cost_volume(left: Tensor, right: Tensor) -> Any:
+    wide, width = F.pad(right, (47, 0)), left.shape[-1]
+    return torch.stack([(left * wide[..., 47 - d : 47 - d + width]).mean(1) for d in range(48)], 1)
+
+
+def focal_loss(x: Tensor, label: Tensor) -> Any:
+    hit = label[:, None] == torch.arange(x.shape[1], device=x.device)
+    z = torch.where(hit, x, -x)
+    return ((0.75 - 0.5 * hit.to(x.dtype)) * (-z).sigmoid().square() * F.softplus(-z)).sum() / len(x)
+
+
+def dice_score(x: Tensor, label: Tensor) -> Any:
+    q, hit = x.softmax(1), label[:, None] == torch.arange(x.shape[1], device=x.device)[:, None]
+    return 2 * (q * hit).sum((0, 2)) / (q + hit).sum((0, 2))
+
+
+def total_variation(x: Tensor) -> Any:
+    return x.diff(dim=2).abs().mean() + x.diff(dim=3).abs().mean()
+
+
+def gram_matrix(x: Tensor) -> Any:
+    return x @ x.mT / x.shape[-1]
+
+
+def masked_histogram(x: Tensor, mask: Tensor) -> Any:
+    return torch.histc(torch.where(mask, x.float(), -1), 256, 0, 256).long()
