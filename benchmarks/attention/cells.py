@@ -35,17 +35,17 @@ class PairsContest(RowContest):
 
 
 @functools.cache
-def _contender(card: Card, row: Row, name: str) -> Function:
+def _contender(device: str, row: Row, name: str) -> Function:
     if name in BY_INDUCTOR:
         prepare_inductor()
-        plain = peers.flex(row, card.device) if name == "flex" else peers.OVER_PAIRS[row.op]
+        plain = peers.flex(row, device) if name == "flex" else peers.OVER_PAIRS[row.op]
         return torch.compile(plain, dynamic=False, fullgraph=True)
     if name == "load":
         return codegen.load(row.job.path, tuned=False)
     if name == "cuda":
-        return codegen.load(row.job.path, "cuda", emulate=card.number is None, tuned=False)
+        return codegen.load(row.job.path, "cuda", emulate=device == "cpu", tuned=False)
     if name == "file":
-        return files.built_afresh(row.job.path, card.number is None)
+        return files.built_afresh(row.job.path, device == "cpu")
     return peers.cudnn if name == "cudnn" else peers.OVER_PAIRS[row.op]
 
 
@@ -53,12 +53,12 @@ def warm(card: Card, row: Row, name: str) -> Cell:
     """Compiles by running once."""
     # The workers share the card now, and each will have it alone.
     with contextlib.suppress(torch.OutOfMemoryError):
-        PairsContest(card, row, most_sets=1).results(_contender(card, row, name))
+        PairsContest(card, row, most_sets=1).results(_contender(card.device, row, name))
     return {}
 
 
 def measure(card: Card, row: Row, name: str) -> Cell:
-    contest, function = PairsContest(card, row), _contender(card, row, name)
+    contest, function = PairsContest(card, row), _contender(card.device, row, name)
     found = contest.results(function)
     errors = {name: min(relative_error(result, contest.reference[name]), 1e30) for name, result in found.items()}
     result_bytes = sum(result.nbytes for result in found.values())
@@ -71,7 +71,7 @@ def measure(card: Card, row: Row, name: str) -> Cell:
 
 def profile(card: Card, row: Row, name: str) -> Cell:
     contest = PairsContest(card, row, most_sets=1)
-    return kernel_times(card, lambda: contest.results(_contender(card, row, name)), PROFILED_CALLS)
+    return kernel_times(card, lambda: contest.results(_contender(card.device, row, name)), PROFILED_CALLS)
 
 
 # The slowest to compile start first.

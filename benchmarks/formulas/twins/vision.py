@@ -61,7 +61,8 @@ def upsample_add(coarse: Tensor, fine: Tensor) -> Any:
 
 
 def shifted_windows(x: Tensor) -> Any:
-    return x.roll((-3, -3), (1, 2)).unflatten(2, (-1, 7)).unflatten(1, (-1, 7)).transpose(2, 3).contiguous()
+    n, h, w, c = x.shape
+    return x.roll((-3, -3), (1, 2)).view(n, h // 7, 7, w // 7, 7, c).transpose(2, 3).contiguous()
 
 
 def bilinear_sample(x: Tensor, at: Tensor) -> Any:
