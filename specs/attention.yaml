@@ -10,7 +10,7 @@ params:
   causal: bool = false
   window: int = 0  # 0 for none
   scale: float = 0  # 0 for 1 / sqrt(D)
-require: [KH >= 1, H % KH == 0, window >= 0]
+require: [KH >= 1, H % KH == 0, window >= 0, D <= 256, E <= 256]
 sizes:
   G: max(H // KH, 1)
 outputs:

@@ -10,7 +10,19 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "codegen"
 LAYERS = [
-    *("errors", "ir", "frontend", "reference", "algebra", "autodiff", "schedule", "tiles", "threads", "backends", "pipeline"),
+    *(
+        "errors",
+        "ir",
+        "frontend",
+        "reference",
+        "algebra",
+        "autodiff",
+        "schedule",
+        "tiles",
+        "threads",
+        "backends",
+        "pipeline",
+    ),
     *("host", "build", "runtime", "__init__", "checker", "tuner", "cli", "__main__"),
 ]
 

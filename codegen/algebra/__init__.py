@@ -1,1 +1,1 @@
-"""Rewrites of a formula that keep its values and its gradients, and let kernels compute it without large temporaries."""
+"""Rewrites of a formula that keep its values and its gradients, so that kernels need no large temporaries."""

@@ -12,7 +12,7 @@ from operator import mul, or_
 from codegen.algebra.pairs import pointwise_values
 from codegen.ir.nodes import TRUE, Apply, Expr, Index, Load, Reduce, Type, eq, select
 from codegen.ir.op import Definition, Op, written_out
-from codegen.ir.reductions import lift_reductions
+from codegen.ir.reductions import lift_reductions, multiplies_matrices
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import exists
 from codegen.ir.walk import all_of, conjuncts, loads_in, operands, postorder, substitute, tensors_read
@@ -26,7 +26,7 @@ def _is_filtered_product(value: Expr) -> bool:
     if not isinstance(value, Reduce) or value.kind != "sum" or value.type != Type.FLOAT or len(value.free) < 2:
         return False
     crosses = any(test.free & value.free and test.free & set(value.indices) for test in conjuncts(value.where))
-    return crosses and len(loads_in(value.body)) > 1
+    return crosses and multiplies_matrices(value)
 
 
 def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtered_product) -> Op:
@@ -46,16 +46,25 @@ def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtere
             for read in _reads(root, tests if root is each.value and not each.scatters else ()):
                 reads[read[0].tensor].append(read)
         if isinstance(root := each.value, Reduce) and is_product(root):
-            earlier = {other.name for other in op.definitions[: op.definitions.index(each)]} | {t.name for t in op.inputs}
+            earlier = {other.name for other in op.definitions[: op.definitions.index(each)]} | {
+                t.name for t in op.inputs
+            }
             usable = [test for test in tests if test.free and tensors_read(test) <= earlier]
             changed |= {each.name: replace(each, value=_only_where(root, usable))} if usable else {}
-    return lift_reductions(replace(op, definitions=tuple(changed.get(d.name, d) for d in op.definitions))) if changed else op
+    return (
+        lift_reductions(replace(op, definitions=tuple(changed.get(d.name, d) for d in op.definitions)))
+        if changed
+        else op
+    )
 
 
 def _only_where(product: Reduce, tests: Sequence[Expr]) -> Reduce:
     """A test of whole rows joins the filter. One of single elements could not, so it zeroes what only those read."""
     rows = [test for test in tests if _is_of_rows(test, product)]
-    where, order = all_of([product.where, *rows]), sorted({*product.free, *product.indices}, key=lambda index: index.name)
+    where, order = (
+        all_of([product.where, *rows]),
+        sorted({*product.free, *product.indices}, key=lambda index: index.name),
+    )
     if len(rows) == len(tests):
         return replace(product, where=where)
 

@@ -22,12 +22,11 @@ from codegen.algebra.pairs import (
     pairwise_sums,
     pointwise_values,
     sides_of,
-    widths_of,
     with_ranges_as_filters,
 )
 from codegen.algebra.shifts import leaves_outputs_alone
 from codegen.algebra.terms import NOTHING, Term, given, same_test, summands, term_of, total
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, eq, ne, select
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
 from codegen.ir.op import Definition, Op, written_out
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import Lifter, as_shift, is_real_reduction, lift_reductions, names_in, not_empty
@@ -83,7 +82,9 @@ def _detached(definition: Definition) -> Definition:
 
 
 class _Rewriter:
-    def __init__(self, op: Op, sums: Mapping[str, Sides], flat: Collection[str] = (), is_backward: bool = False) -> None:
+    def __init__(
+        self, op: Op, sums: Mapping[str, Sides], flat: Collection[str] = (), is_backward: bool = False
+    ) -> None:
         self.op, self.flat, self.is_backward = op, flat, is_backward
         self.lifter = Lifter(names_in(op))
         self.sums = dict(sums)  # the pairwise reductions
@@ -94,13 +95,12 @@ class _Rewriter:
         self.peaks: list[Definition] = []
 
     def result(self) -> Op:
-        """The widths decide the kernels' shapes, and seldom change from call to call. So they are static."""
-        op = replace(self.op, definitions=tuple(self.known.values()), pairwise=frozenset({*self.sums, *self.spread}))
-        derived = {size.symbol.name for size in op.derived_sizes}
-        return replace(op, static=op.static | ({symbol.name for symbol in find(Symbol, *widths_of(op))} - derived))
+        return replace(self.op, definitions=tuple(self.known.values()), pairwise=frozenset({*self.sums, *self.spread}))
 
     def reads_pairs(self, value: Expr) -> bool:
-        return any((load.tensor in self.sums or load.tensor in self.spread) and not is_pick(load) for load in loads_in(value))
+        return any(
+            (load.tensor in self.sums or load.tensor in self.spread) and not is_pick(load) for load in loads_in(value)
+        )
 
     def add(self, each: Definition) -> None:
         root = each.value
@@ -145,7 +145,9 @@ class _Rewriter:
 
     def _axes_of(self, fold: Reduce) -> frozenset[Index]:
         """Of the pairwise values that it reads, with those written out that have a further axis."""
-        sums = [load for load in loads_in(self._opened(fold, frozenset())) if load.tensor in self.sums and not is_pick(load)]
+        sums = [
+            load for load in loads_in(self._opened(fold, frozenset())) if load.tensor in self.sums and not is_pick(load)
+        ]
         return frozenset().union(*(load.free for load in sums))
 
     def _sides_in(self, value: Expr) -> Sides | None:
@@ -190,7 +192,7 @@ class _Rewriter:
         return rewrite(value, opened)
 
     def _term(self, value: Expr) -> Term:
-        """An operand's own zeros, as from `pad`, are numbers and no tests. Those of a gradient's whole rows are tests."""
+        """An operand's own zeros, as from `pad`, are numbers. Those of a gradient's whole rows are tests."""
 
         def opens(node: Expr) -> bool:
             tests = [test for test in conjuncts(node.children[0]) if not self._is_idle(test, node.children[1])]
@@ -223,7 +225,11 @@ class _Rewriter:
                 body = self._named(f"{each.name}_left", left, order) * self._named(f"{each.name}_right", right, order)
         summed = replace(root, body=body, where=all_of(filter(varies, tests)))
         if sides_of(summed) is None:
-            summed, outer, tests = replace(root, body=written_out(root.body, pointwise_values(self.known.values()))), Term(), []
+            summed, outer, tests = (
+                replace(root, body=written_out(root.body, pointwise_values(self.known.values()))),
+                Term(),
+                [],
+            )
         outside = all_of(test for test in tests if not varies(test))
         is_whole = not outer and outside is TRUE
         value: Expr = self._define(each.name if is_whole else f"{_stem(each)}_raw", summed, order, is_sum=True)
@@ -242,7 +248,7 @@ class _Rewriter:
         while root.kind in ("max", "min") and (found := _unless(given(body, tests), neutral)):
             tests += found
         root = replace(root, body=given(body, tests), where=all_of(tests))
-        if each.name not in self.flat:
+        if each.name not in self.flat or not self.reads_pairs(root.body):
             return root
         exponent, rate = _in_its_base(total(summands(root.body)))
         self.peaks.append(self.known[(top := self._define("peak", replace(root, body=exponent), each.indices)).tensor])
@@ -253,7 +259,11 @@ class _Rewriter:
         while (term := self._term(body)).tests:
             tests = [*tests, *term.tests]
             body = given(term.value, tests)
-        outside = [test for test in tests if not varies(test) and (test.on_host or (tensors_read(test) & self.totals and not self.is_backward))]
+        outside = [
+            test
+            for test in tests
+            if not varies(test) and (test.on_host or (tensors_read(test) & self.totals and not self.is_backward))
+        ]
         where = all_of(test for test in tests if test not in outside)
         inner, outer = term.split(varies)
         factors = []
@@ -277,7 +287,9 @@ class _Rewriter:
 
     def _scaled(self, result: Expr, factor: Expr, summed: Reduce, owner: Definition) -> Expr:
         """With no terms the sum is 0, whatever its factor is. A gradient is not worth a search for terms."""
-        has_terms = TRUE if isinstance(factor, Const) and math.isfinite(factor.value) else exists(summed.where, summed.indices)
+        has_terms = (
+            TRUE if isinstance(factor, Const) and math.isfinite(factor.value) else exists(summed.where, summed.indices)
+        )
         if self.is_backward and reductions_in(has_terms):
             return _or_nothing(ne(result, 0), result * factor)
         scale = _or_nothing(self._lifted(has_terms, owner), factor)
@@ -288,8 +300,14 @@ class _Rewriter:
         if not (isinstance(factor, Apply) and factor.function in ("exp", "exp2") and self.reads_pairs(factor)):
             return factor, Term()
         terms = summands(factor.args[0] if factor.function == "exp" else factor.args[0] * _LN_2)
-        moving, fixed = ([t for t in terms if _varies_with(root.indices)(t.value) == wanted] for wanted in (True, False))
-        if not moving or tensors_read(total(moving)) & self.totals or not tensors_read(total(fixed)) & self.totals:
+        moving, fixed = (
+            [t for t in terms if _varies_with(root.indices)(t.value) == wanted] for wanted in (True, False)
+        )
+        if (
+            not self.reads_pairs(total(moving))
+            or tensors_read(total(moving)) & self.totals
+            or not tensors_read(total(fixed)) & self.totals
+        ):
             return factor, Term()
         # A maximum may have been taken with the row's own terms, such as a bias.
         own = [term for term in terms if not tensors_read(term.value) & self.totals]
@@ -307,20 +325,24 @@ class _Rewriter:
 
     def _peak(self, wanted: Reduce, owner: Definition) -> Load:
         """A maximum of the same values over the same terms, or over more."""
-        tests = set(map(same_test, conjuncts(wanted.where)))
         for peak in self.peaks:
-            found = peak.value
-            assert isinstance(found, Reduce)
-            mine, theirs = ([load for load in loads_in(each.body) if load.tensor in self.sums][:1] for each in (wanted, found))
-            pairs = [pair for a, b in zip(theirs, mine, strict=False) for pair in zip(a.subscripts, b.subscripts, strict=False)]
-            places = {a: b for a, b in pairs if isinstance(a, Index)}
-            has_axes = tuple(places.get(index) for index in found.indices) == wanted.indices and places.keys() >= {*peak.indices}
-            if has_axes and substitute(found.body, places) is wanted.body:
-                if {same_test(substitute(test, places)) for test in conjuncts(found.where)} <= tests:
-                    return Load(peak.name, tuple(places[index] for index in peak.indices), Type.FLOAT)
+            if (found := self._if_above(peak, wanted)) is not None:
+                return found
         top = self._define("peak", wanted, owner.indices)
         self.peaks.append(self.known[top.tensor])
         return top
+
+    def _if_above(self, peak: Definition, wanted: Reduce) -> Load | None:
+        """The indices are paired by the two's first reads of a pairwise value."""
+        found = peak.value
+        assert isinstance(found, Reduce)
+        theirs, mine = (next(e for e in loads_in(each.body) if self.reads_pairs(e)) for each in (found, wanted))
+        places = {a: b for a, b in zip(theirs.subscripts, mine.subscripts, strict=False) if isinstance(a, Index)}
+        if tuple(map(places.get, found.indices)) != wanted.indices or not places.keys() >= {*peak.indices}:
+            return None
+        tests = {same_test(substitute(test, places)) for test in conjuncts(found.where)}
+        is_above = substitute(found.body, places) is wanted.body and tests <= {*map(same_test, conjuncts(wanted.where))}
+        return Load(peak.name, tuple(places[index] for index in peak.indices), Type.FLOAT) if is_above else None
 
     def _resolved(self, value: Expr) -> Expr:
         """Through copies and `detach`."""
@@ -347,7 +369,11 @@ def _or_nothing(test: Expr, value: Expr) -> Expr:
 def _unless(value: Expr, infinity: Const) -> list[Expr]:
     """Tests where the value is that infinity unless they hold."""
     test, kept, other = args_of(value, "select") or (TRUE, value, value)
-    return conjuncts(simplify(test if other is infinity else ~test)) if infinity in (kept, other) and test is not TRUE else []
+    return (
+        conjuncts(simplify(test if other is infinity else ~test))
+        if infinity in (kept, other) and test is not TRUE
+        else []
+    )
 
 
 def _in_its_base(exponent: Expr) -> tuple[Expr, Expr | None]:
@@ -357,6 +383,9 @@ def _in_its_base(exponent: Expr) -> tuple[Expr, Expr | None]:
     """
     term = term_of(exponent)
     is_scaled = any(factor.on_host for factor in (*term.above, *term.below))
-    if not is_scaled or any(node.function in ("add", "sub", "select") and not node.on_host and node.type == Type.FLOAT for node in find(Apply, exponent)):
+    if not is_scaled or any(
+        node.function in ("add", "sub", "select") and not node.on_host and node.type == Type.FLOAT
+        for node in find(Apply, exponent)
+    ):
         return exponent, None
     return (term * Term((_LOG2_E,))).value, _LN_2

@@ -76,7 +76,9 @@ def is_pick(load: Load) -> bool:
 
 def axes_of_pairs(value: Expr, op: Op) -> frozenset[Index]:
     """The indices at which it reads tiles of pairwise values."""
-    return frozenset().union(*(load.free for load in loads_in(value) if load.tensor in op.pairwise and not is_pick(load)))
+    return frozenset().union(
+        *(load.free for load in loads_in(value) if load.tensor in op.pairwise and not is_pick(load))
+    )
 
 
 def with_picks_apart(op: Op) -> Op:
@@ -100,7 +102,10 @@ def pairwise_sums(op: Op) -> dict[str, Sides]:
         if is_real_reduction(each.value) and not each.scatters and (sides := sides_of(each.value)):
             readers = [other for other in roots.values() if name in tensors_read(*other.expressions)]
             if readers and all(_reduces(reader, each, sides) for reader in readers):
-                ranked[name] = sides, (any(_is_weighed(reader.value, name) for reader in readers), _is_square(each, sides))
+                ranked[name] = (
+                    sides,
+                    (any(_is_weighed(reader.value, name) for reader in readers), _is_square(each, sides)),
+                )
     # What is neither weighed nor square is a layer's activation, which is no larger than its weights are.
     best = max((rank for _, rank in ranked.values()), default=(False, False))
     chosen: dict[str, Sides] = {}
@@ -130,9 +135,11 @@ def _is_weighed(reader: Expr, name: str) -> bool:
 
 
 def _is_square(source: Definition, sides: Sides) -> bool:
-    """Whether both sides are data: they have an axis or an extent in common."""
+    """Whether both sides are rows of data: they have an axis or an extent in common."""
     extents = [{index.extent for index in side} for side in sides]
-    return sides.both < set(source.indices) or not extents[0].isdisjoint(extents[1])
+    rows = [load for load in loads_in(source.value) if not load.free <= source.value.free]
+    has_rows = all(not load.subscripts[-1].free <= source.value.free for load in rows)
+    return has_rows and (sides.both < set(source.indices) or not extents[0].isdisjoint(extents[1]))
 
 
 def compares_with_a_total(definitions: Sequence[Definition], pairwise: Iterable[str]) -> bool:
@@ -169,7 +176,9 @@ def with_ranges_as_filters(op: Op) -> Op:
     known: dict[str, Definition] = {}
 
     def widen(node: Expr) -> Expr:
-        for at in range(len(node.indices)) if isinstance(node, Reduce) and node.kind not in ("argmax", "argmin") else ():
+        for at in (
+            range(len(node.indices)) if isinstance(node, Reduce) and node.kind not in ("argmax", "argmin") else ()
+        ):
             assert isinstance(node, Reduce)
             wide = _over_the_axis(node, node.indices[at], shapes)
             node = wide if wide is not None and _runs_along_pairs(wide, wide.indices[at], known) else node
@@ -183,7 +192,9 @@ def with_ranges_as_filters(op: Op) -> Op:
 def _over_the_axis(node: Reduce, index: Index, shapes: Mapping[str, Sequence[Expr]]) -> Reduce | None:
     """By a read at `offset + index` under no select, which was proved to lie inside that axis."""
     extent = simplify(index.extent)
-    if (isinstance(extent, Const) and extent.value <= _LONGEST_WINDOW) or any(index in i.extent.free for i in node.indices):
+    if (isinstance(extent, Const) and extent.value <= _LONGEST_WINDOW) or any(
+        index in i.extent.free for i in node.indices
+    ):
         return None
     sure = postorder(node.body, enter=lambda part: not (isinstance(part, Apply) and part.function == "select"))
     for load in (each for each in sure if isinstance(each, Load)):
@@ -205,11 +216,19 @@ def _over_the_axis(node: Reduce, index: Index, shapes: Mapping[str, Sequence[Exp
 
 
 def _with_plain_integers(node: Expr) -> Expr:
-    return polynomial(node).expression() if isinstance(node, Apply) and node.function in ("add", "sub") and node.type == Type.INT else node
+    return (
+        polynomial(node).expression()
+        if isinstance(node, Apply) and node.function in ("add", "sub") and node.type == Type.INT
+        else node
+    )
 
 
 def _runs_along_pairs(node: Reduce, index: Index, known: Mapping[str, Definition]) -> bool:
     pointwise = pointwise_values(known.values())
     body = written_out(written_out(node.body, pointwise), {n: d for n, d in known.items() if not d.scatters})
-    sums = [replace(each, kind="sum") for each in reductions_in(written_out(body, pointwise)) if each.kind in ("sum", "mean")]
+    sums = [
+        replace(each, kind="sum")
+        for each in reductions_in(written_out(body, pointwise))
+        if each.kind in ("sum", "mean")
+    ]
     return any((sides := sides_of(each)) is not None and index in sides.both for each in sums)

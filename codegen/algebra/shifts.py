@@ -16,7 +16,7 @@ from codegen.ir.walk import substitute, tensors_read
 
 class _Change(NamedTuple):
     scales: bool  # else it moves
-    count: int  # the rate is `count * unit`
+    times: int  # the rate is `times * unit`
     unit: tuple[object, ...]  # the factors of the rate
     at: tuple[Expr, ...]  # which element was shifted
 
@@ -24,7 +24,7 @@ class _Change(NamedTuple):
 _NONE = _Change(False, 0, (), ())
 
 
-class _UnknownChange(Exception):  # noqa: N818
+class _UnknownChange(Exception):
     pass
 
 
@@ -73,11 +73,11 @@ def _applied(node: Apply, args: Sequence[_Change]) -> _Change:
         if len(set(arms)) == 1:
             return arms[0]
     elif function in (("mul", "div") if scales == {True} else ("add", "sub")) and len(scales) == 1:
-        return _sum(a, b._replace(count=-b.count) if function in ("sub", "div") and b != _NONE else b)
+        return _sum(a, b._replace(times=-b.times) if function in ("sub", "div") and b != _NONE else b)
     elif function in ("add", "sub") and a == b:
         return a
     elif function == "neg":
-        return a if a.scales else a._replace(count=-a.count)
+        return a if a.scales else a._replace(times=-a.times)
     elif function in ("exp", "exp2", "log", "log2") and a.scales == function.startswith("log"):
         base = {"exp2": _times(a.unit, ("ln 2", 1)), "log2": _times(a.unit, ("ln 2", -1))}
         return a._replace(scales=not a.scales, unit=base.get(function, a.unit))
@@ -106,4 +106,4 @@ def _sum(a: _Change, b: _Change) -> _Change:
         return b if a == _NONE else a
     if (a.unit, a.at) != (b.unit, b.at):
         raise _UnknownChange
-    return a._replace(count=a.count + b.count) if a.count + b.count else _NONE
+    return a._replace(times=a.times + b.times) if a.times + b.times else _NONE

@@ -13,11 +13,21 @@ from codegen.autodiff.signs import Signs
 from codegen.autodiff.system import summed
 from codegen.autodiff.usage import tests_at, tests_of_use, when_all_used, where_used, within, without
 from codegen.autodiff.written import Upstream, with_upstream
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, ne, select
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, eq, ne, select
 from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, positions_of, written_out
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
-from codegen.ir.reductions import Lifter, desugar, is_real_reduction, is_tiny, lift_reductions, names_in, not_empty
+from codegen.ir.ranges import interval
+from codegen.ir.reductions import (
+    Lifter,
+    desugar,
+    is_real_reduction,
+    is_tiny,
+    lift_reductions,
+    multiplies_matrices,
+    names_in,
+    not_empty,
+)
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.spans import exists
 from codegen.ir.walk import (
@@ -26,12 +36,15 @@ from codegen.ir.walk import (
     conjuncts,
     fresh,
     loads_in,
+    operands,
     postorder,
     substitute,
     tensors_read,
 )
+from codegen.ir.walk import replace as replace_nodes
 
 _NOTHING = Const(0.0)
+_FEW_VALUES = 16
 
 
 @allow_deep_recursion
@@ -226,7 +239,7 @@ class _Adjoint:
         self.reads[load.tensor].append(replace(read, where=all_of([*needed, read.where])))
 
     def _summed_first(self, read: Scatter, tensor: str) -> Scatter:
-        """A read through a table, or along a diagonal, gets its gradient in the order of the pairs, and then moves it."""
+        """The gradient of a read through a table, or along a diagonal, is summed as the pairs lie, then moved."""
         is_crooked = [at for at in read.subscripts if loads_in(at) or len(at.free & self.pairs) > 1]
         if not is_crooked or not all(index.extent.on_host for index in read.indices):
             return read
@@ -250,7 +263,7 @@ class _Adjoint:
     def _shared_sum(self, node: Expr, domain: tuple[Index, ...], where: Expr) -> list[Index]:
         """The axes that the node lacks, if one sum over them serves several of its reads.
 
-        The weights of an attention lack the axis of the values. That sum is a matrix product, which the gradient of
+        The weights of a weighted mean lack the axis of its values. That sum is a matrix product, which the gradient of
         each row's maximum would otherwise repeat off the tensor cores.
         """
         lacked = [index for index in domain if index not in node.free]
@@ -261,16 +274,43 @@ class _Adjoint:
         is_covered = any(set(load.subscripts) == node.free for load in reads)
         has_smaller = any(load.free < node.free for load in reads)
         is_plain = all(index.extent.on_host and simplify(index) is index for index in domain)
-        return lacked if is_covered and has_smaller and is_plain else []
+        is_a_factor = (
+            isinstance(self.product, Reduce)
+            and multiplies_matrices(self.product)
+            and node in operands(self.product.body, "mul")
+        )
+        return (
+            lacked
+            if is_covered
+            and is_plain
+            and (
+                has_smaller
+                or (is_a_factor and node.function in ("select", "add", "sub") and all(map(_is_plain, reads)))
+            )
+            else []
+        )
 
     def _collect(
         self, name: str, indices: tuple[Index, ...], reads: list[Scatter], start: Sequence[Expr]
     ) -> Definition:
         indices = tuple(Index(index.name, simplify(index.extent)) for index in indices)
-        gathered = [(read, gather(self._with_known_subscripts(read), indices, self.op.derived_sizes)) for read in reads]
+        gathered = [(read, self._gather(self._with_known_subscripts(read), indices)) for read in reads]
         terms = [*start, *(term for _, term in gathered if term is not None)]
         scatters = tuple(read.map(simplify) for read, term in gathered if term is None)
         return Definition(name, indices, simplify(reduce(add, terms, _NOTHING)), scatters)
+
+    def _gather(self, read: Scatter, target: Sequence[Index]) -> Expr | None:
+        """Data that has few values, as the position of a window's maximum has, is tried at each of them."""
+        if (found := gather(read, target, self.op.derived_sizes)) is not None:
+            return found
+        known = {each.name: interval(simplify(each.value)) for each in self.op.definitions if not each.scatters}
+        data = [load for subscript in read.subscripts for load in loads_in(subscript)]
+        if len(set(data)) != 1 or data[0].tensor not in known or not known[data[0].tensor].within(0, _FEW_VALUES - 1):
+            return None
+        tried = Index(fresh("tried", {index.name for index in read.indices}), Const(int(known[data[0].tensor].hi) + 1))
+        each = read.map(lambda expr: replace_nodes(expr, {data[0]: tried}))
+        each = replace(each, indices=(*each.indices, tried), where=all_of([eq(data[0], tried), each.where]))
+        return gather(each, target, self.op.derived_sizes)
 
     def _with_known_subscripts(self, read: Scatter) -> Scatter:
         """A subscript that is kept in a temporary can be inverted too."""
@@ -296,9 +336,13 @@ class _Adjoint:
         return tuple(indices)
 
 
+def _is_plain(load: Load) -> bool:
+    return all(isinstance(each, Index) for each in load.subscripts)
+
+
 def _summed_where_readable(value: Expr, indices: Sequence[Index], where: Expr) -> Expr:
     """The sum keeps only the tests that may guard a subscript, since others would keep it off the tensor cores."""
-    computed = [load for load in loads_in(value) if not all(isinstance(each, Index) for each in load.subscripts)]
+    computed = [load for load in loads_in(value) if not _is_plain(load)]
     guards = [test for test in conjuncts(where) if any(test.free <= load.free for load in computed)]
     return Reduce("sum", tuple(indices), value, all_of(guards)) if guards else summed(value, indices, TRUE)[1]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from codegen.algebra.folds import backward_in_folds, forward_in_folds
 from codegen.algebra.pairs import compares_with_a_total
+from codegen.algebra.structure import structural_symbols, with_structure
 from codegen.autodiff.adjoint import gradient, needed_for
 from codegen.ir.dtypes import narrowest_integer
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
@@ -30,7 +31,13 @@ class Passes(NamedTuple):
 @allow_deep_recursion
 def passes(op: Op, derived: bool = False) -> Passes:
     """Pointwise values are recomputed. What took a reduction or a scatter to make is saved, unless it is pairwise."""
-    inference = forward = forward_in_folds(op)
+    forward = forward_in_folds(op)
+    names = structural_symbols(op, forward)
+    return Passes(*(each and with_structure(each, names) for each in _with_saved_values(op, forward, derived)))  # type: ignore[arg-type]
+
+
+def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
+    inference = forward
     if not op.differentiable:
         return Passes(forward, forward, None)
     backward = gradient(forward if forward.pairwise else op, derived)

@@ -20,7 +20,7 @@ def tuned_rows(spec: Spec, choices: Choices, op: Op, tuned: Tuned, target: str) 
     """`op` is one of the passes of `spec.op(choices)`. An entry for strides that are no named layout's is left out."""
     forward, rows = spec.op(choices), []
     floats = [tensor.name for tensor in forward.inputs if tensor.dtype == "float" and tensor.default is None]
-    exact = [name for name in static_names(op) if name in op.static]
+    exact = [name for name in static_names(op) if name in op.static - op.structural]
     for entry in tuned.entries:
         if entry.target != target or entry.default_microseconds < _LEAST_GAIN * entry.microseconds:
             continue

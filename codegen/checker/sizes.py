@@ -68,7 +68,7 @@ def windows(op: Op, numbers: Mapping[str, Any], names: Sequence[str]) -> list[st
 
 
 def _batch_indices(product: Reduce) -> frozenset[Index]:
-    """Those that are a subscript of every matrix, or pick its group, so that each of their values has a product of its own."""
+    """Those that pick every matrix, or its group, so that each of their values has a product of its own."""
     matrices = [load for load in loads_in(product.body) if load.type == Type.FLOAT and load.free & {*product.indices}]
     whole = ([(args_of(at, "floordiv") or (at,))[0] for at in load.subscripts] for load in matrices)
     return product.free.intersection(*whole) if matrices[1:] else frozenset()

@@ -289,6 +289,28 @@ class Reduce(Expr):
         return inner.difference(self.indices).union(() if self.default is None else self.default.free)
 
 
+@dataclass(frozen=True, eq=False)
+class Scan(Expr):
+    """`kind` of the body at this value of the axis and at all before it, or after it. Only the schedule makes these."""
+
+    kind: str
+    axis: Index
+    body: Expr
+    reverse: bool
+
+    def __post_init__(self) -> None:
+        self.__dict__["type"] = self.body.type
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.axis, self.body
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        axis, body = children
+        assert isinstance(axis, Index), "a scan is read only along its own axis"
+        return Scan(self.kind, axis, body, self.reverse)
+
+
 def lift(value: Operand) -> Expr:
     return value if isinstance(value, Expr) else Const(value)
 

@@ -134,6 +134,7 @@ class Op:
     written_backward: tuple[Definition, ...] = ()  # may read `d_<output>` and all of the forward's definitions
     inplace: Mapping[str, str] = field(default_factory=dict)  # output: input
     static: frozenset[str] = frozenset()  # symbol names, so `stride[0]` and `stride[1]` for `stride`
+    structural: frozenset[str] = frozenset()  # those of them that the compiler chose
     layouts: Mapping[str, Mapping[str, tuple[int, ...]]] = field(default_factory=dict)  # axes, outermost first
     precision: str = "exact"
     written_calls: tuple[WrittenCall, ...] = ()

@@ -17,6 +17,7 @@ from codegen.ir.walk import (
     find,
     fresh,
     loads_in,
+    operands,
     postorder,
     product,
     reductions_in,
@@ -37,9 +38,20 @@ def _tiny_indices(node: Reduce) -> list[Index]:
     if node.kind not in ("sum", "prod"):
         return []
     tiny = [index for index in node.indices if is_tiny(index)]
+    if tiny and len(tiny) < len(node.indices) and multiplies_matrices(node):
+        return []
     while math.prod(interval(index.extent).hi for index in tiny) > _MOST_UNROLLED:
         tiny.pop(0)
     return tiny
+
+
+def multiplies_matrices(node: Reduce) -> bool:
+    """Whether two factors each have a long axis that the other lacks. Written out, the sum would not show that."""
+    top = (args_of(node.body, "div") or (node.body,))[0]
+    rows = [factor.free for factor in operands(top, "mul") if factor.free >= {*node.indices}]
+    return any(
+        not all(map(is_tiny, a - b)) and not all(map(is_tiny, b - a)) for a, b in itertools.combinations(rows, 2)
+    )
 
 
 def is_real_reduction(node: Expr) -> bool:

@@ -15,7 +15,7 @@ _MOST_ALTERNATIVES = 4
 
 
 class Span(NamedTuple):
-    """The condition fails outside `[start, stop)`, and holds all over `[sure_start, sure_stop)`. Either may be empty."""
+    """A test fails outside `[start, stop)`, and holds all over `[sure_start, sure_stop)`. Either may be empty."""
 
     start: Expr
     stop: Expr
@@ -74,7 +74,9 @@ def _union(a: Span, b: Span) -> Span:
         return exactly(start, stop)
     touch = (a.sure_start <= b.sure_stop) & (b.sure_start <= a.sure_stop)
     sure_start = select(touch, minimum(a.sure_start, b.sure_start), a.sure_start)
-    return Span(start, stop, simplify(sure_start), simplify(select(touch, maximum(a.sure_stop, b.sure_stop), a.sure_stop)))
+    return Span(
+        start, stop, simplify(sure_start), simplify(select(touch, maximum(a.sure_stop, b.sure_stop), a.sure_stop))
+    )
 
 
 def _not_negative(margin: Expr, index: Index) -> Span | None:

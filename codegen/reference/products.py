@@ -45,7 +45,9 @@ def matrix_products(op: Op) -> list[Reduce]:
 
 def rows_multiplied(op: Op, node: Reduce) -> list[Expr]:
     """What decides the type of a product's factors. Pairwise weights take that of the rows that they weigh."""
-    axes = frozenset().union(*(load.free for load in loads_in(node) if load.tensor in op.pairwise and len(load.free) > 1))
+    axes = frozenset().union(
+        *(load.free for load in loads_in(node) if load.tensor in op.pairwise and len(load.free) > 1)
+    )
     return [factor for factor in _operands(node) if not factor.free <= axes] if axes else [node]
 
 

@@ -111,7 +111,8 @@ class Pass:
                     for each in then if host_value(condition, values) else otherwise:
                         take(each)
                 case Repeat(start, stop, length, body):
-                    for values[start.name] in range(0, host_value(stop, values), host_value(length, values)):
+                    for at in range(0, host_value(stop, values), host_value(length, values)):
+                        values[start.name] = at
                         for each in body:
                             take(each)
                 case Launch(kernel, count) if (programs := host_value(count, values)) > 0:

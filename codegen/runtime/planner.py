@@ -35,7 +35,6 @@ from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
 from codegen.schedule.targets import TARGETS
-from codegen.schedule.tiling import Fusion
 from codegen.schedule.tuned import Tuned, problem_of
 
 _LEAST_SHARED_BYTES = 2**12
@@ -155,17 +154,17 @@ def _outside_shapes(op: Op) -> frozenset[str]:
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) -> str:
-    """Untuned, Triton has the better matrix products and transposes, and CUDA the better kernels of other shapes."""
+    """Untuned, Triton has the better products, scans and transposes, and CUDA the better kernels of other shapes."""
     if kind is CUPY:
         return "cuda"
     if device is None or not _can_run("cuda"):
         return "triton"
-    if found.op.pairwise and card.has_triton_products and _can_run("triton"):
-        return "triton"
-    fused = fuse(found.op, found.variant, Fusion())
+    fused = fuse(found.op, found.variant, found.schedule("triton", card=card).fusion)
     memory = Memory(found.op, found.variant, fused.buffers)
     turns_tiles = any(
-        card.has_triton_products if each.product else not each.rows and profile(each, memory).crossing is not None
+        card.has_triton_products
+        if each.factors
+        else each.scans or (not each.rows and profile(each, memory).crossing is not None)
         for each in fused.clusters
     )
     return "triton" if turns_tiles and _can_run("triton") else "cuda"

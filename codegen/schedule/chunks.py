@@ -24,7 +24,9 @@ _FEWEST = 2**25  # elements; a smaller chunk would leave the card idle
 def _weights_and_rows(value: Expr, op: Op) -> tuple[tuple[Index, ...], Expr, Expr] | None:
     """For a sum of pairwise weights times rows: the weights' axes in the order that the formula has, and the two."""
     whole = [load for load in loads_in(value) if load.tensor in op.pairwise and not is_pick(load)]
-    axes = tuple(dict.fromkeys(i for load in whole for at in load.subscripts for i in sorted(at.free, key=lambda i: i.name)))
+    axes = tuple(
+        dict.fromkeys(i for load in whole for at in load.subscripts for i in sorted(at.free, key=lambda i: i.name))
+    )
     if not (isinstance(value, Reduce) and value.kind == "sum" and axes and value.where.free <= set(axes)):
         return None
     weights, rows = term_of(value.body).split(lambda factor: factor.free <= set(axes))
@@ -48,11 +50,15 @@ def with_stored_weights(op: Op) -> tuple[Op, list[str]]:
         if key not in weights:
             weights[key] = names.take("weights")
             found.append(Definition(weights[key], axes, select(root.where, left, 0.0)))
-        # 0 times NaN is NaN, so the rows are zeroed where no term reads them. A gradient's own tests are not worth that.
+        # 0 times NaN is NaN, so rows are zeroed where no term reads them, but not for a gradient's own tests.
         tests = [test for test in conjuncts(root.where) if tensors_read(test).isdisjoint(op.pairwise)]
         outside = all_of(test for test in tests if test.free.isdisjoint(root.indices))
         moving = [test for test in tests if test not in conjuncts(outside)]
-        moving = [t for t in moving if t.free <= right.free or all(e.type != Type.FLOAT or e.tensor in given for e in loads_in(t))]
+        moving = [
+            t
+            for t in moving
+            if t.free <= right.free or all(e.type != Type.FLOAT or e.tensor in given for e in loads_in(t))
+        ]
         lacked = [index for index in axes if index not in right.free and index in all_of(moving).free]
         rows = select(exists(all_of(moving), lacked), right, 0.0) if moving else right
         total = Reduce("sum", root.indices, Load(weights[key], axes, Type.FLOAT) * rows)
@@ -75,16 +81,26 @@ def in_chunks(fused: Fused, weights: Collection[str], memory: Memory) -> Fused:
         (inside if cluster.name in axes else after if waits else before).append(cluster)
 
     (stop,) = extents
-    tensors = [product(memory.shape(name)) for name, each in memory.op.tensors.items() if not (each.saved or each.like or each.upstream)]
+    tensors = [
+        product(memory.shape(name))
+        for name, each in memory.op.tensors.items()
+        if not (each.saved or each.like or each.upstream)
+    ]
     room = maximum(sum(tensors[1:], tensors[0]) // 2, _FEWEST)
     others = maximum(product(fused.buffers[weights[0]].shape[:-1]), 1)
     count = maximum(ceildiv(stop, maximum(room // others, _STEP)), 1)
-    length = Size(Symbol("chunk ", least=_STEP, most=2**30, step=_STEP), maximum(ceildiv(stop, count * _STEP), 1) * _STEP)
+    length = Size(
+        Symbol("chunk ", least=_STEP, most=2**30, step=_STEP), maximum(ceildiv(stop, count * _STEP), 1) * _STEP
+    )
     chunks = Chunks(Symbol("chunk_start ", least=0, most=int(interval(stop).hi), step=_STEP), length, stop)
     buffers = dict(fused.buffers)
     buffers |= {name: replace(buffers[name], shape=(*buffers[name].shape[:-1], length.symbol)) for name in weights}
     names = Names({*fused.sources, *fused.buffers, *fused.tensors})
-    looped = [_of_a_chunk(each, axis, chunks, weights, buffers, names) for each in inside if (axis := axes[each.name]) is not None]
+    looped = [
+        _of_a_chunk(each, axis, chunks, weights, buffers, names)
+        for each in inside
+        if (axis := axes[each.name]) is not None
+    ]
     return replace(fused, clusters=(*before, *looped, *after), buffers=buffers)
 
 
@@ -129,14 +145,23 @@ def _of_a_chunk(
         (old,) = cluster.reductions
         kept = Load(names.take(f"{cluster.name}_so_far"), cluster.parallel, Type.FLOAT)
         buffers[kept.tensor] = Temporary(tuple(index.extent for index in cluster.parallel))
-        total = Reduce("sum", swapped(old.indices), moved(old.body), moved(old.where)) + select(chunks.start > 0, kept, 0.0)
+        total = Reduce("sum", swapped(old.indices), moved(old.body), moved(old.where)) + select(
+            chunks.start > 0, kept, 0.0
+        )
         is_last = simplify(chunks.start + chunks.length.symbol >= chunks.stop)
-        stores = [replace(s, value=replace_nodes(s.value, {old: total}), where=all_of([s.where, is_last])) for s in cluster.stores]
+        stores = [
+            replace(s, value=replace_nodes(s.value, {old: total}), where=all_of([s.where, is_last]))
+            for s in cluster.stores
+        ]
         stores.insert(0, Store(kept, cluster.parallel, total, simplify(~is_last)))
     for store in cluster.stores if axis not in cluster.rows else ():
         changed = replace(store.map(moved), indices=swapped(store.indices))
         if store.target.tensor in weights:  # past the end they are 0, so that sums need no test
             target = Load(store.target.tensor, (*changed.target.subscripts[:-1], inner), Type.FLOAT)
-            changed = replace(changed, target=target, value=simplify(select(position < chunks.stop, changed.value, 0.0)))
+            changed = replace(
+                changed, target=target, value=simplify(select(position < chunks.stop, changed.value, 0.0))
+            )
         stores.append(changed)
-    return replace(cluster, parallel=swapped(cluster.parallel), rows=swapped(cluster.rows), stores=tuple(stores), chunks=chunks)
+    return replace(
+        cluster, parallel=swapped(cluster.parallel), rows=swapped(cluster.rows), stores=tuple(stores), chunks=chunks
+    )

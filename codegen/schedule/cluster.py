@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, args_of
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Scan, Symbol, args_of
 from codegen.ir.op import Definition, Size
 from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.spans import Span
@@ -64,6 +64,7 @@ class Pairs:
     dtype: str | Expr | None  # that the factors of its matrix products are rounded to; None if it has none
     tf32: Late
     is_wide: bool  # the widths are too long to hold, and get loops
+    column: Index | None = None  # in a filtered product, the parallel axis that takes the place of a width
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class Cluster:
         return (*self.parallel, *self.rows, *self.widths)
 
     @property
+    def columns(self) -> tuple[Index, ...]:
+        """The third axes of its matrix products, beside m and n."""
+        return (self.pairs.column,) if self.pairs and self.pairs.column is not None else self.widths
+
+    @property
     def factors(self) -> Product | Pairs | None:
         """What has the type of its factors, if it multiplies matrices."""
         return self.pairs if self.pairs and self.pairs.dtype is not None else self.product
@@ -123,6 +129,10 @@ class Cluster:
     @cached_property
     def reductions(self) -> list[Reduce]:
         return find(Reduce, *self.expressions)
+
+    @cached_property
+    def scans(self) -> list[Scan]:
+        return find(Scan, *self.expressions)
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -194,7 +204,11 @@ def rescaled_by(node: Reduce) -> tuple[Reduce, str] | None:
     """
     for factor in operands(node.body, "mul") if node.kind == "sum" else ():
         value, shift = shifted_by(factor) or (factor, factor)
-        if isinstance(top := top_of(shift), Reduce) and (top.kind, top.indices, top.body) == ("max", node.indices, value):
+        if isinstance(top := top_of(shift), Reduce) and (top.kind, top.indices, top.body) == (
+            "max",
+            node.indices,
+            value,
+        ):
             others = [*operands(node.body, "mul"), node.where]
             others.remove(factor)
             is_alone = not any(top in reductions_in(each) for each in others)

@@ -121,7 +121,13 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
     reductions, variant = cluster.reductions, memory.variant
     if variant.real is None and not variant.is_late:
         return None
-    if len(reductions) != 1 or cluster.pairs or cluster.part is not None or variant.real == "float64" or not variant.products:
+    if (
+        len(reductions) != 1
+        or cluster.pairs
+        or cluster.part is not None
+        or variant.real == "float64"
+        or not variant.products
+    ):
         return None
     is_whole_work = reductions[0].indices == cluster.rows and reductions[0].free == set(cluster.parallel)
     is_plain = all(set(store.indices) == set(cluster.parallel) and not store.atomic for store in cluster.stores)
@@ -134,7 +140,12 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
 def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors: Late, memory: Memory) -> Cluster:
     """Each of the product's three sides becomes one index, which counts in the order of memory."""
     own_left, own_right = factors.own(cluster.parallel)
-    if math.prod(estimate(i.extent) for i in own_left) < math.prod(estimate(i.extent) for i in own_right):
+    stored = stride_ranks([cluster.stores[-1].target], memory)
+    unit = min(stored, key=stored.__getitem__, default=None)
+    sizes = [math.prod(estimate(index.extent) for index in side) for side in (own_left, own_right)]
+    # The longer side is m. Of two long ones, n is that along which the results lie.
+    are_long = min(sizes) >= 4 * _LONG_SIDE and len(own_left) == len(own_right) == 1 and memory.variant.layouts
+    if unit in own_left if are_long else sizes[0] < sizes[1]:
         factors, own_left, own_right = Factors(factors.right, factors.left), own_right, own_left
     left, right = (stride_ranks(find(Load, side), memory) for side in factors)
     taken = {index.name for index in find(Index, *cluster.expressions)}
@@ -158,7 +169,5 @@ def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors:
     left_along_k, right_along_k = (
         min(ranks, key=ranks.__getitem__, default=k) in old.indices for ranks in (left, right)
     )
-    stored = stride_ranks([cluster.stores[-1].target], memory)
-    along_m = min(stored, key=stored.__getitem__, default=n) in own_left
-    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, types.dtype, types.tf32)
+    found = Product(m, n, k, (left_along_k, right_along_k), unit in own_left, in_vectors, types.dtype, types.tf32)
     return replace(cluster, parallel=parallel, rows=(k,), stores=stores, product=found)

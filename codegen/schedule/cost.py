@@ -7,6 +7,7 @@ from codegen.ir.nodes import Expr, Reduce
 from codegen.ir.op import Definition, Op
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import operands, product
+from codegen.schedule.choices import MOST_CHOICES, counts_of_choices
 from codegen.schedule.device import Device
 from codegen.schedule.late import Late, both, either, negated, times
 from codegen.schedule.tiling import Fusion
@@ -17,7 +18,20 @@ _MUCH_LARGER = 4  # times the op's own tensors; no such value is stored if it ca
 _STORED_BYTES = 16  # for each pair: it is written, read for its maximum and its sum, and copied as a factor
 
 
-def ways_with_pairs(op: Op, variant: Variant, size: Callable[[Expr], Late] | None, device: Device) -> list[tuple[Fusion, Late]]:
+def ways_to_compute(
+    op: Op, variant: Variant, size: Callable[[Expr], Late] | None, device: Device
+) -> list[tuple[Fusion, Late]]:
+    """The op's forms, each with the condition on the sizes under which it is the cheapest."""
+    counts = counts_of_choices(op) if size and variant.products and not op.pairwise else []
+    if size is None or not counts:
+        return _ways_with_pairs(op, variant, size, device)
+    are_few = both(*(size(simplify(variant.assume(count))) <= MOST_CHOICES for count in counts))
+    return [(Fusion(by_choices=True), are_few), (Fusion(), negated(are_few))]
+
+
+def _ways_with_pairs(
+    op: Op, variant: Variant, size: Callable[[Expr], Late] | None, device: Device
+) -> list[tuple[Fusion, Late]]:
     """What may be done with the op's pairwise values, each with the condition under which it is the cheapest.
 
     Without `size`, nothing is known of the sizes, and the kernels have to do with little memory for all.
@@ -38,7 +52,9 @@ def ways_with_pairs(op: Op, variant: Variant, size: Callable[[Expr], Late] | Non
     longest = _STORED_BYTES * device.plain_operations // (2 * device.bytes_moved)
     tensors = [product(each.shape) for each in op.tensors.values() if not (each.saved or each.upstream or each.like)]
     is_huge = known(product(sums[0].shape)) > times(_MUCH_LARGER, known(sum(tensors[1:], tensors[0])))
-    pays = both(fits, either(known(first.indices[0].extent) <= longest, is_huge))
+    pays = both(
+        fits, either(variant.is_late and not variant.layouts, known(first.indices[0].extent) <= longest, is_huge)
+    )
     return [(Fusion(recomputes=True), pays), (Fusion(), negated(pays))]
 
 

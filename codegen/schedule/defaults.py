@@ -65,7 +65,9 @@ class Setting:
 def default_tiling(profile: Profile, setting: Setting) -> Tiling:
     """Of a kernel that is no matrix product. It marks no row as whole."""
     chooser = _Chooser(profile, setting)
-    if taps := window_taps(profile):
+    if profile.cluster.scans:
+        chooser.scan()
+    elif taps := window_taps(profile):
         chooser.window(taps)
     elif not chooser.rows and profile.crossing is not None:
         chooser.transposing(profile.crossing)
@@ -301,6 +303,18 @@ class _Chooser:
             )
         self.fill(self.parallel, elements)
         self.fill(self.rows, over(times(2 * threads, most(self.vector, 4)), times(*self.blocks.values())))
+
+    def scan(self) -> None:
+        """Triton scans a tile. Where the compiler places threads, each walks a row of its own."""
+        if self.places_threads:
+            self.runs, self.warps = {}, 1
+            self.fill(self.parallel, WARP)
+        elif self.profile.axes[-1] in self.rows:
+            self.warps = pick(self.has_tiles_to_spare(1), 4, 16)
+            self.fill([*self.parallel, *self.rows], times(self.warps, WARP * 8))
+        else:
+            self.fill(self.parallel, WARP)
+            self.fill(self.rows, over(self.warps * WARP * 16, times(*self.blocks.values())))
 
     def search(self) -> None:
         """Each thread tests a few elements of its own against one of the row at a time, which all threads read."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, args_of, eq, ne
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Scan, Type, args_of, eq, ne
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
@@ -24,6 +24,7 @@ from codegen.ir.walk import (
 from codegen.schedule.chunks import in_chunks
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index, takes_one_pass
 from codegen.schedule.contraction import factors_of
+from codegen.schedule.joins import NO_JOIN, with_joins
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.merging import merge_axes
 from codegen.schedule.packing import with_products
@@ -40,7 +41,7 @@ _MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they 
 
 @lru_cache(maxsize=512)
 def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
-    stages = stages_of(op, variant, fusion.recomputes, fusion.in_chunks)
+    stages = stages_of(op, variant, with_joins(fusion, NO_JOIN))
     fused = _Fuser(op, stages, fusion).run(stages.definitions)
     if _overwrites_too_early(op, fused.clusters):
         fused = _Fuser(op, stages, fusion).run_with_copies()
@@ -135,7 +136,11 @@ class _Draft:
             return None
         for load in (each for each in loads_in(stage.value) if each.tensor in self.members):
             for mine, theirs in zip(load.subscripts, self.members[load.tensor].indices, strict=True):
-                if not isinstance(mine, Index) or mine.extent is not theirs.extent or found.setdefault(mine, theirs) is not theirs:
+                if (
+                    not isinstance(mine, Index)
+                    or mine.extent is not theirs.extent
+                    or found.setdefault(mine, theirs) is not theirs
+                ):
                     return None
         width = width_of(stage)
         for index in sorted(stage.indices, key=lambda index: index not in self.parallel):
@@ -213,13 +218,16 @@ class _Fuser:
         needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
         first = self.ready[needs[-1]] if needs else 0
         is_checkpoint = stage.name in self.stages.checkpoints
-        joins = (self._join_pairs,) if has_pairs else (self._join_pairs, self._join, self._join_split)
-        for join in () if stage.scatters or is_checkpoint else joins:
+        joins = (self._join_pairs,) if has_pairs else (self._join_pairs, self._join_scan, self._join, self._join_split)
+        for join in () if stage.scatters or is_checkpoint or isinstance(stage.value, Scan) else joins:
             if any(join(position, stage) for position in range(first, len(self.drafts))):
                 return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
         self.drafts.append(_Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_checkpoint))
+        if isinstance(scan := stage.value, Scan):
+            self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not scan.axis)
+            self.drafts[-1].rows, self.drafts[-1].closed = (scan.axis,), True
         if has_pairs:
             width = width_of(stage)
             self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not width)
@@ -248,7 +256,7 @@ class _Fuser:
         return replace(stage, value=Reduce("min", root.indices, root.indices[0], is_top))
 
     def _join_pairs(self, position: int, stage: Definition) -> bool:
-        """A kernel of pairwise values takes their other reductions in the same pass, and what is made of its results."""
+        """A kernel of pairwise values takes their other reductions in its pass, and what is made of its results."""
         draft = self.drafts[position]
         if draft.widths is None or draft.closed or (axes := draft.match_pairs(stage)) is None:
             return False
@@ -259,6 +267,18 @@ class _Fuser:
             return False
         draft.widths |= {index.extent: index for index in member.indices if index not in draft.parallel}
         draft.add(member)
+        self.ready[stage.name] = position
+        return True
+
+    def _join_scan(self, position: int, stage: Definition) -> bool:
+        """A scan's kernel takes what is made of its results, element by element."""
+        draft = self.drafts[position]
+        is_a_scan = any(isinstance(each.value, Scan) for each in draft.members.values())
+        if not is_a_scan or reductions_in(stage.value) or (axes := draft.match(stage)) is None:
+            return False
+        if len(axes) < len(draft.parallel) + 1:
+            return False
+        draft.add(draft.translate(stage, axes, self.labels))
         self.ready[stage.name] = position
         return True
 

@@ -23,7 +23,12 @@ def with_joins(fusion: Fusion, joins: Fusion) -> Fusion:
 
 
 def is_unshared(cluster: Cluster) -> bool:
-    return bool(cluster.rows) and not cluster.pairs and not can_split(cluster) and not any(map(is_part, cluster.rows))
+    return (
+        bool(cluster.rows)
+        and not (cluster.pairs or cluster.scans)
+        and not can_split(cluster)
+        and not any(map(is_part, cluster.rows))
+    )
 
 
 def is_starved(profile: Profile, size: Callable[[Expr], Late], device: Device) -> Late:

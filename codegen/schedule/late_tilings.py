@@ -11,7 +11,7 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.contraction import SMALLEST_SIDE
-from codegen.schedule.cost import ways_with_pairs
+from codegen.schedule.cost import ways_to_compute
 from codegen.schedule.defaults import Setting, default_tiling
 from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
 from codegen.schedule.fusion import fuse
@@ -35,7 +35,7 @@ _MOST_PROGRAMS = 2**13  # so that partial results stay within 32-bit offsets
 
 def fusions(op: Op, variants: Sequence[Variant], target: Target) -> Iterator[tuple[Fusion, list[Late]]]:
     """Each way of fusing that some call takes, with its conditions. The variants are those of the layouts, in order."""
-    for pairs, when in ways_with_pairs(op, variants[0], settled, DEFAULT_CARD):
+    for pairs, when in ways_to_compute(op, variants[0], settled, DEFAULT_CARD):
         if when is not False:
             yield from ((fusion, [when, more]) for fusion, more in _joins(op, variants, target, pairs))
 
@@ -111,7 +111,9 @@ def structures(cluster: Cluster, tiling: Tiling, target: Target) -> Iterator[tup
 
 def may_share(cluster: Cluster) -> bool:
     """Whether some call may be worth sharing the rows among programs. A window's never are."""
-    return can_split(cluster) and (bool(cluster.product or cluster.pairs) or not all(is_short(row) for row in cluster.rows))
+    return can_split(cluster) and (
+        bool(cluster.product or cluster.pairs) or not all(is_short(row) for row in cluster.rows)
+    )
 
 
 def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[int] | None:
@@ -123,10 +125,13 @@ def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[in
     if cluster.product:
         sides = [block for _, block in found.blocks[-3:]]
         is_product = len(sides) == 3 and min(sides) >= SMALLEST_SIDE and math.prod(blocks.values()) == math.prod(sides)
-        blocks = dict(zip(names[-3:], sides, strict=True)) if is_product else {"": 1}
+        by_place = blocks if blocks.keys() >= set(names[-3:]) else dict(zip(names[-3:], sides, strict=False))
+        blocks = by_place if is_product else {"": 1}
     if not blocks.keys() <= set(names) or not all(map(is_power_of_two, (*blocks.values(), found.warps))):
         return None
-    if found.warps > 32 or math.prod(blocks.values()) > (2**31 if cluster.pairs else 2**22 if cluster.product else 2**16):
+    if found.warps > 32 or math.prod(blocks.values()) > (
+        2**31 if cluster.pairs else 2**22 if cluster.product else 2**16
+    ):
         return None
     programs = found.programs if cluster.part is not None or may_share(cluster) else 0
     return [*(blocks.get(name, 1) for name in names), found.warps, found.stages, programs]

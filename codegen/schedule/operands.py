@@ -32,7 +32,11 @@ def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = Tr
     if all(_is_a_byte(each, memory) for each in factors):
         return Operands("float16", is_allowed, exact=True) if others_fit else Operands("float32", True)
     given, read = [name for name in variant.dtypes if not tensors[name].saved], tensors_read(*factors)
-    read -= {name for name, buffer in memory.buffers.items() if buffer.dtype is not None and buffer.original is None and name not in _integers(factors)}
+    read -= {
+        name
+        for name, buffer in memory.buffers.items()
+        if buffer.dtype is not None and buffer.original is None and name not in _integers(factors)
+    }
     models = without_autocast(memory.op, {name: name for name in given})  # whose dtype each has, or had
     used = [name for name in given if tensors[name].type == Type.FLOAT and (name in read or not read <= set(given))]
     floats = list(dict.fromkeys(str(models[name]) for name in used if tensors[name].dtype not in FLOAT8S))

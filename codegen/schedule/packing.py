@@ -1,6 +1,7 @@
 """Putting products on tensor cores. A factor is read many times, so one that is slow to read is first copied."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
@@ -10,12 +11,14 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, rewrite, row_major, substitute
+from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
 from codegen.schedule.contraction import Factors, as_matrices, find_product, is_large
 from codegen.schedule.late import Late, both, either, equal, is_constant, is_late, negated
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.operands import operands_of
 from codegen.schedule.profile import is_plain, stride_ranks
+from codegen.schedule.windows import is_short
 
 _SHORTEST_VECTOR = 4
 
@@ -27,6 +30,7 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
         when: Late = False
         if factors := find_product(cluster, packer.memory):
             is_single = memory.variant.real is not None or equal(facts.REAL, facts.named_dtype("float32"))
+            packer.batch = factors.left.free & factors.right.free - set(cluster.rows)
             when = both(is_single, is_large(factors, cluster.parallel, cluster.rows))
             as_given, in_vectors = packer.when_copies_are_idle(factors)
             packer.add_product(replace(cluster, when=lift(both(when, negated(as_given)))), factors)
@@ -42,6 +46,7 @@ class _Packer:
         self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *fused.tensors}
         self.lanes = max(memory.variant.lanes, _SHORTEST_VECTOR)
         self.clusters: list[Cluster] = []
+        self.batch: frozenset[Index] = frozenset()  # the axes that count the current product's matrices
         self.copies: dict[tuple[Expr, str | Expr, Chunks | None], str] = {}
 
     def when_copies_are_idle(self, factors: Factors) -> tuple[Late, Late]:
@@ -75,7 +80,27 @@ class _Packer:
             types = types._replace(dtype="float32")
         in_vectors: Late = all(self.reads_vectors(load) for load in find(Load, *packed))
         in_vectors = in_vectors if as_given is None else as_given
-        self.clusters.append(as_matrices(cluster, packed, types, in_vectors, self.memory))
+        cluster, later = self._with_dense_results(cluster)
+        self.clusters += [as_matrices(cluster, packed, types, in_vectors, self.memory), *later]
+
+    def _with_dense_results(self, cluster: Cluster) -> tuple[Cluster, list[Cluster]]:
+        """With unit stride along the batch, a tile would write single elements. So a later kernel turns them."""
+        ranks = stride_ranks([cluster.stores[-1].target], self.memory)
+        unit, (total,) = min(ranks, key=ranks.__getitem__, default=None), cluster.reductions
+        if unit not in self.batch or self.memory.variant.is_late or is_short(unit) or cluster.chunks:
+            return cluster, []
+        indices = tuple(sorted(cluster.parallel, key=lambda index: index not in self.batch))
+        self.taken.add(name := fresh(f"{cluster.name}_matrices", self.taken))
+        self.memory = replace(
+            self.memory, buffers={**self.memory.buffers, name: Temporary(tuple(i.extent for i in indices))}
+        )
+        element = Load(name, indices, Type.FLOAT)
+        stores = tuple(replace(store, value=replace_nodes(store.value, {total: element})) for store in cluster.stores)
+        reason = "it turns a product's results into the order of memory"
+        turning = replace(
+            cluster, name=f"{name}_turned", rows=(), stores=stores, members=cluster.members[1:], reason=reason
+        )
+        return replace(cluster, stores=(Store(element, indices, total),), members=cluster.members[:1]), [turning]
 
     def _tabulated(self, node: Expr, user: Cluster) -> Expr:
         """The one reduction that a factor can hold says which of its elements are used."""
@@ -90,7 +115,10 @@ class _Packer:
         if loads and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free)), self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
+            indices = self._with_vectors_last(indices)
             return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
+        if (copied := self._under_its_window(inner := _unmasked(factor), dtype, user)) is not None:
+            return replace_nodes(factor, {inner: copied})
 
         def reorder(node: Expr) -> Expr:
             """Only the factor may be rounded, not what it is computed from."""
@@ -99,6 +127,28 @@ class _Packer:
             return self._reorder(node, dtype if node is _unmasked(factor) else self._dtype_of(node), user)
 
         return rewrite(factor, reorder)
+
+    def _with_vectors_last(self, indices: tuple[Index, ...]) -> tuple[Index, ...]:
+        whole = [index for index in indices if self.memory.divisor(index.extent) % self.lanes == 0]
+        return (*(index for index in indices if index is not whole[-1]), whole[-1]) if whole else indices
+
+    def _under_its_window(self, value: Expr, dtype: str | Expr, user: Cluster) -> Load | None:
+        """A factor that is computed from several tensors, all under one window, is copied in their shape."""
+        loads = sorted((load for load in find(Load, value) if not is_plain(load)), key=lambda load: -len(load.free))
+        if len(loads) < 2:
+            return None
+        main, shape = loads[0], self.memory.shape(loads[0].tensor)
+        indices = [Index(f"i{axis}", extent) for axis, extent in enumerate(shape)]
+        element = simplify(
+            replace_nodes(value, {at: index for at, index in zip(main.subscripts, indices, strict=True) if at.free})
+        )
+        if element.free != set(indices):
+            return None
+        axes, usable = range(len(shape)), self._vector_axes(main)
+        inner = _likely_channels(usable) if usable else axes[-1]
+        order = [*(axis for axis in axes if axis != inner), inner]
+        moved = tuple(indices[axis] for axis in order), tuple(main.subscripts[axis] for axis in order)
+        return self._copy("factor", element, *moved, dtype, user, "computed once, not once for each tap")
 
     def _dtype_of(self, load: Load) -> str | Expr:
         is_open = load.tensor not in self.memory.buffers and self.memory.dtype(load) is None
@@ -114,6 +164,7 @@ class _Packer:
             axis
             for axis, extent in extents
             if self.memory.divisor(extent) % self.lanes == 0
+            and load.subscripts[axis] not in self.batch
             and _moves_by(self.lanes, self.memory.expected(load.subscripts[axis]))
         ]
 
@@ -126,8 +177,7 @@ class _Packer:
         is_ready = len(usable) == len(axes) <= 3 if self._may_differ(load) else self.reads_vectors(load)
         if load.type != Type.FLOAT or not usable or is_ready:
             return None
-        # Of several, the second: the channels of an image or of a weight, with the window's axes after them.
-        inner = usable[0] if usable[0] or len(usable) == 1 else usable[1]
+        inner = _likely_channels(usable)
         return [*(axis for axis in axes if axis != inner), inner]
 
     def _reorder(self, load: Load, dtype: str | Expr, user: Cluster) -> Expr:
@@ -153,7 +203,11 @@ class _Packer:
         why: str,
         original: tuple[str, Expr] | None = None,
     ) -> Load:
-        key = substitute(value, {index: Index(f"#{place}", index.extent) for place, index in enumerate(indices)}), dtype, user.chunks
+        key = (
+            substitute(value, {index: Index(f"#{place}", index.extent) for place, index in enumerate(indices)}),
+            dtype,
+            user.chunks,
+        )
         if key not in self.copies:
             self.copies[key] = name = fresh(stem if isinstance(value, Reduce) else f"{stem}_packed", self.taken)
             self.taken.add(name)
@@ -162,13 +216,20 @@ class _Packer:
             store = Store(Load(name, indices, value.type), indices, value)
             rows = value.indices if isinstance(value, Reduce) else ()
             reason = f"a factor of a product is {why}"
-            self.clusters.append(Cluster(name, indices, rows, (store,), (name,), reason, when=user.when, chunks=user.chunks))
+            self.clusters.append(
+                Cluster(name, indices, rows, (store,), (name,), reason, when=user.when, chunks=user.chunks)
+            )
         else:
             (place,) = (place for place, each in enumerate(self.clusters) if each.name == self.copies[key])
             self.clusters[place] = replace(
                 self.clusters[place], when=lift(either(self.clusters[place].when, user.when))
             )
         return Load(self.copies[key], at, value.type)
+
+
+def _likely_channels(axes: Sequence[int]) -> int:
+    """Of several, the second: the channels of an image or of a weight, with the window's axes after them."""
+    return axes[0] if axes[0] or len(axes) == 1 else axes[1]
 
 
 def _is_whole(size: Expr) -> Late:

@@ -9,7 +9,20 @@ from codegen.ir.nodes import Index
 from codegen.schedule.cluster import Cluster, Pairs
 from codegen.schedule.contraction import SMALLEST_SIDE
 from codegen.schedule.defaults import Setting
-from codegen.schedule.late import Late, both, cdiv, either, equal, least, most, over, pick, power_above, power_below, times
+from codegen.schedule.late import (
+    Late,
+    both,
+    cdiv,
+    either,
+    equal,
+    least,
+    most,
+    over,
+    pick,
+    power_above,
+    power_below,
+    times,
+)
 from codegen.schedule.pairing import always_moves, matrices_of
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
 from codegen.schedule.split import can_split
@@ -30,8 +43,9 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
         blocks[width] = most(power_above(setting.size(width.extent)), floor) if setting.has_sizes else _UNKNOWN_WIDTH
     runs: dict[Index, int] = {}
     if cluster.pairs.is_wide:
-        blocks[m], blocks[n], depth, warps, stages = _for_long_widths(cluster, setting)
-        blocks |= dict.fromkeys(cluster.widths, depth)
+        side, inner = (n, cluster.widths) if cluster.pairs.column is None else (cluster.pairs.column, (n,))
+        blocks[m], blocks[side], depth, warps, stages = _for_long_widths(cluster, side, setting)
+        blocks |= dict.fromkeys(inner, depth)
     elif setting.places_threads:
         # The threads along the width meet for each pair. Each has a few of m and of n, for which it reads once.
         runs, warps, stages = {m: 2, n: 4, cluster.widths[0]: _RUN}, 4, 1
@@ -39,12 +53,21 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
     else:
         blocks[m], blocks[n], warps, stages = _for_triton(cluster, setting, blocks)
     tiles = times(*(cdiv(setting.size(index.extent), blocks[index]) for index in cluster.parallel))
-    turns, wanted = cdiv(setting.size(n.extent), blocks[n]), times(8 if cluster.pairs.is_wide else 2, setting.device.multiprocessors)
+    turns, wanted = (
+        cdiv(setting.size(n.extent), blocks[n]),
+        times(8 if cluster.pairs.is_wide and cluster.widths else 2, setting.device.multiprocessors),
+    )
     is_shared = both(setting.has_sizes, can_split(cluster), turns >= 2 * _SHORTEST_SHARE)
     programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
     programs = pick(times(2, tiles) <= wanted, programs, 0)
     # Threads go to the last axis first. Without products, Triton's should lie along the one that nothing reduces.
-    inner = (n, m, *cluster.widths) if runs else (n, *cluster.widths, m) if cluster.pairs.dtype is None else (m, n, *cluster.widths)
+    inner = (
+        (n, m, *cluster.widths)
+        if runs
+        else (n, *cluster.widths, m)
+        if cluster.pairs.dtype is None
+        else (m, n, *cluster.columns)
+    )
     order = [*(index for index in cluster.axes if index not in inner), *inner]
     return Tiling(
         tuple((index.name, blocks[index]) for index in order),
@@ -63,13 +86,22 @@ def _item_size(pairs: Pairs, setting: Setting) -> Late:
     return setting.named("item_size", pick(double, 8, pick(single, 4, 2)))
 
 
-def _for_long_widths(cluster: Cluster, setting: Setting) -> tuple[Late, Late, Late, Late, Late]:
-    """The blocks of m, n and the widths, the warps and the stages: those of a matrix product."""
+def _for_long_widths(cluster: Cluster, across: Index, setting: Setting) -> tuple[Late, Late, Late, Late, Late]:
+    """As for a matrix product: the blocks of m, of `across` and of the inner axis, the warps and the stages."""
     assert cluster.pairs
     item, room = _item_size(cluster.pairs, setting), setting.device.shared_bytes
     side = setting.named("side", most(least(over(256, item), power_below(over(room, 512))), 32))
-    m, n = (most(least(side, power_above(setting.size(i.extent))), SMALLEST_SIDE) for i in (cluster.pairs.m, cluster.pairs.n))
-    return m, n, over(128, item), pick(times(m, n) > 128 * 64, 8, 4), pick(room >= times(m + n, 3 * 128), 3, 2)
+    # A tile that is only reduced leaves the registers for one twice as wide.
+    is_reduced = across in cluster.rows and len(cluster.reductions) - len(cluster.totals) == 1
+    sides = {cluster.pairs.m: side, across: times(side, pick(both(is_reduced, equal(item, 2), room > 2**17), 2, 1))}
+    m, n = (most(least(limit, power_above(setting.size(i.extent))), SMALLEST_SIDE) for i, limit in sides.items())
+    return (
+        m,
+        n,
+        over(128, item),
+        pick(both(bool(cluster.widths), times(m, n) > 128 * 64), 8, 4),
+        pick(room >= times(m + n, 3 * 128), 3, 2),
+    )
 
 
 def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> tuple[Late, Late, Late, Late]:
@@ -99,17 +131,30 @@ def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -
     sums = named("sums", sum(columns[1:], columns[0]) if columns else 0)
     is_looped = pairs.n in cluster.rows
     held, moving = (length(pairs.m), length(pairs.n)) if is_looped else (0, length(pairs.m) + length(pairs.n))
-    held, moving, room = named("held", times(held, item)), named("moving", times(moving, item)), setting.device.shared_bytes
+    held, moving, room = (
+        named("held", times(held, item)),
+        named("moving", times(moving, item)),
+        setting.device.shared_bytes,
+    )
     # Two programs of four warps on a multiprocessor hide each other's exponentials, if their registers allow.
     tiles, is_half = len(wide) - len(columns), equal(item, 2)
     is_light = not any(load.free >= {pairs.m, pairs.n} for load in cluster.loads) and tiles == 1
     if len(columns) > 1:
         m, n, is_large = pick(both(is_half, sums <= 128), 128, 64), 32, sums > 256
     else:
-        m, n, is_large = pick(both(is_half, either(both(is_light, sums <= 64), sums > 128)), 128, 64), pick(is_half, 64, 32), sums > 128
+        m, n, is_large = (
+            pick(both(is_half, either(both(is_light, sums <= 64), sums > 128)), 128, 64),
+            pick(is_half, 64, 32),
+            sums > 128,
+        )
     # Over a long range, twice the tile reads half as much.
     is_banded = all(always_moves(end, pairs.m) for end in pairs.span[:2])
-    is_long = both(is_looped and tiles > 1 and not is_banded, is_half, equal(sums, 128 * len(columns)), setting.size(pairs.n.extent) >= 2048)
+    is_long = both(
+        is_looped and tiles > 1 and not is_banded,
+        is_half,
+        equal(sums, 128 * len(columns)),
+        setting.size(pairs.n.extent) >= 2048,
+    )
     is_long = named("is_long", both(is_long, room > 2**17))
     m, n, warps = least(pick(is_long, 128, m), rows), pick(is_long, 64, n), pick(either(is_long, is_large), 8, 4)
     m = named("m_fitting", most(least(m, power_below(over(room, most(times(2, held), 1)))), SMALLEST_SIDE))
@@ -117,7 +162,11 @@ def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -
     n = named("n_fitting", most(least(n, power_below(most(over(spare, times(2, moving)), 1))), SMALLEST_SIDE))
     turn = named("turn_bytes", times(n, moving))
     beside_another = named("beside_another", over(spare - over(room, 2), turn))
-    stages = pick(both(equal(warps, 4), m > SMALLEST_SIDE, beside_another >= 2), least(beside_another, 3), least(over(spare, turn), pick(m > SMALLEST_SIDE, 3, 4)))
+    stages = pick(
+        both(equal(warps, 4), m > SMALLEST_SIDE, beside_another >= 2),
+        least(beside_another, 3),
+        least(over(spare, turn), pick(m > SMALLEST_SIDE, 3, 4)),
+    )
     return m, n, warps, most(stages, 1)
 
 
@@ -125,13 +174,18 @@ def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, settin
     """Only m and n may differ from the default. Whether shared memory suffices is for the kernel's compiler to say."""
     assert cluster.pairs
     blocks, usual = dict(tiling.blocks), dict(default.blocks)
-    sides = [blocks.pop(index.name) for index in (cluster.pairs.m, cluster.pairs.n)]
-    if any(usual[name] != block for name, block in blocks.items()) or not all(map(is_power_of_two, (*sides, tiling.warps))):
+    sides = [
+        blocks.pop(index.name)
+        for index in (cluster.pairs.m, cluster.pairs.n if cluster.pairs.column is None else cluster.pairs.column)
+    ]
+    if any(usual[name] != block for name, block in blocks.items()) or not all(
+        map(is_power_of_two, (*sides, tiling.warps))
+    ):
         return False
     elements = math.prod(sides) * max(blocks.values())
     if setting.places_threads:
         placed = place(dict(tiling.blocks), dict(tiling.runs), tiling.warps)
-        return elements <= 256 * thread_count(placed) and tiling.warps <= 8
+        return bool(elements <= 256 * thread_count(placed) and tiling.warps <= 8)
     if cluster.pairs.dtype is None:
         return bool(elements <= 2**15 and tiling.warps <= 16)
     return bool(min(sides) >= SMALLEST_SIDE and max(sides) <= 256 and math.prod(sides) <= 2**15 and tiling.warps <= 16)

@@ -29,13 +29,26 @@ from codegen.ir.nodes import (
 from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import Span, intersection, solved, span_of
-from codegen.ir.walk import all_of, conjuncts, find, fresh, loads_in, product, reductions_in, rewrite, row_major, substitute
+from codegen.ir.walk import (
+    all_of,
+    conjuncts,
+    find,
+    fresh,
+    loads_in,
+    operands,
+    product,
+    reductions_in,
+    rewrite,
+    row_major,
+    substitute,
+)
 from codegen.schedule.cluster import Cluster, Fused, Pairs, Store
+from codegen.schedule.contraction import find_product
 from codegen.schedule.memory import Memory, Temporary, digits
 from codegen.schedule.operands import Operands, operands_of
+from codegen.schedule.profile import is_plain
 from codegen.schedule.recomputing import pair_sums
 from codegen.schedule.reindex import split_axis
-
 
 _EXACT_COUNT = 2**24  # in float32, in which counting is quickest
 
@@ -118,7 +131,12 @@ def _with_cheap_scales(node: Expr) -> Expr:
 def with_pairs(fused: Fused, weights: Collection[str], memory: Memory, is_wide: bool) -> Fused:
     shaper = _Shaper(fused, memory, is_wide)
     for cluster in fused.clusters:
-        shaper.clusters.append(shaper.shaped(cluster) if cluster.widths else cluster)
+        if cluster.widths:
+            cluster = _with_groups_apart(cluster if memory.variant.layouts else with_one_width(cluster))
+            cluster = shaper.shaped(cluster, *_axes(cluster))
+        elif axes := _axes_of_a_filtered_product(cluster, memory):
+            cluster = shaper.shaped(cluster, *axes)
+        shaper.clusters.append(cluster)
     return replace(fused, clusters=tuple(shaper.clusters), buffers=shaper.with_narrow_factors(weights))
 
 
@@ -129,11 +147,8 @@ class _Shaper:
         self.clusters: list[Cluster] = []
         self.tables: dict[Expr, str] = {}
 
-    def shaped(self, cluster: Cluster) -> Cluster:
-        if not self.memory.variant.layouts:
-            cluster = with_one_width(cluster)
-        cluster = _with_groups_apart(cluster)
-        own, n = _axes(cluster)
+    def shaped(self, cluster: Cluster, own: Sequence[Index], n: Index, column: Index | None = None) -> Cluster:
+        """`own` are the parallel axes that become m."""
         tests = _common_tests(cluster) if n in cluster.rows else []
         spans, bounding = self._spans(cluster, tests, own, n)
         exact = [test for test, span in zip(bounding, spans, strict=False) if span.is_exact and span_of(test, n)]
@@ -150,18 +165,40 @@ class _Shaper:
             others = tuple(index for index in store.indices if index not in own)
             return replace(store.map(flat), indices=others if others == store.indices else (m, *others))
 
-        batch = tuple(index for index in cluster.parallel if index not in own and index is not n)
-        cluster = replace(cluster, parallel=(*batch, m, *[n] * (n in cluster.parallel)), stores=tuple(map(flattened, cluster.stores)))
+        batch = tuple(index for index in cluster.parallel if index not in (*own, n, column))
+        cluster = replace(
+            cluster,
+            parallel=(*batch, m, *(index for index in cluster.parallel if index in (n, column))),
+            stores=tuple(map(flattened, cluster.stores)),
+        )
         span = Span(*map(flat, intersection(spans, n)))
-        types = self._types(cluster, m, n)
-        pairs = Pairs(m, n, tuple(map(flat, bounding)), span, tuple(map(flat, exact)), flat(is_read), tuple(map(flat, covered)), *(types or (None, False))[:2], self.is_wide)
+        types = self._types(cluster, m, n, column)
+        pairs = Pairs(
+            m,
+            n,
+            tuple(map(flat, bounding)),
+            span,
+            tuple(map(flat, exact)),
+            flat(is_read),
+            tuple(map(flat, covered)),
+            types.dtype if types else None,
+            types.tf32 if types else False,
+            self.is_wide or column is not None,
+            column,
+        )
         return replace(cluster, pairs=pairs)
 
-    def _spans(self, cluster: Cluster, tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[list[Span], list[Expr]]:
+    def _spans(
+        self, cluster: Cluster, tests: Sequence[Expr], own: Sequence[Index], n: Index
+    ) -> tuple[list[Span], list[Expr]]:
         """What the tests say of the range of n, and those of them that say something."""
         spans = {test: span for test in tests if (span := span_of(test, n)) is not None}
         # A table costs a pass of its own, so it has to serve several programs or several rows.
-        rest = [test for test in tests if test not in spans and not any(node.function == "random" for node in find(Apply, test))]
+        rest = [
+            test
+            for test in tests
+            if test not in spans and not any(node.function == "random" for node in find(Apply, test))
+        ]
         groups = [[test for test in rest if test.free.isdisjoint(own) == wanted] for wanted in (True, False)]
         groups = [group for group in groups if group and not all_of(group).free >= set(cluster.parallel)]
         tables = [self._table(all_of(group), n, cluster) for group in groups]
@@ -178,25 +215,34 @@ class _Shaper:
             "count": convert(Reduce("sum", (n,), Const(1.0), test), Type.INT),
         }
         if key not in self.tables:
-            self.tables[key] = stem = fresh("passing", {*self.tables.values(), *(n.rpartition("_")[0] for n in (*self.fused.sources, *self.fused.tensors))})
+            self.tables[key] = stem = fresh(
+                "passing",
+                {*self.tables.values(), *(n.rpartition("_")[0] for n in (*self.fused.sources, *self.fused.tensors))},
+            )
             names = {f"{stem}_{word}": value for word, value in values.items()}
             self.buffers |= dict.fromkeys(names, Temporary(tuple(index.extent for index in indices), "int64"))
-            stores = tuple(Store(Load(name, indices, Type.INT), indices, simplify(value)) for name, value in names.items())
+            stores = tuple(
+                Store(Load(name, indices, Type.INT), indices, simplify(value)) for name, value in names.items()
+            )
             reason = f"it finds the range of {n.name} in which a filter holds, so that a later kernel skips the rest"
             self.clusters.append(Cluster(f"{stem}_start", indices, (n,), stores, tuple(names), reason))
         start, stop, count = (Load(f"{self.tables[key]}_{word}", indices, Type.INT) for word in values)
         return Span(start, stop, start, select(eq(count, stop - start) & (count < _EXACT_COUNT), stop, 0))
 
-    def _types(self, cluster: Cluster, m: Index, n: Index) -> Operands | None:
+    def _types(self, cluster: Cluster, m: Index, n: Index, column: Index | None) -> Operands | None:
         """The rows that are multiplied decide. The pairwise weights are rounded to their type."""
         variant = self.memory.variant
-        found = [each for node in cluster.reductions if (each := matrices_of(node, m, n, cluster.widths))]
+        found = [
+            each
+            for node in cluster.reductions
+            if (each := matrices_of(node, m, n, cluster.widths if column is None else (column,)))
+        ]
         if not (found and variant.layouts and variant.products and (variant.real or variant.is_late)):
             return None
         if variant.real == "float64":
             return Operands("float64", False)
-        rows = [side for each in found for side in (each.left, each.right)[each.inner is n :]]
-        weights = [each.left for each in found if each.inner is n]
+        rows = [side for each in found for side in (each.left, each.right)[each.inner is n and column is None :]]
+        weights = [each.left for each in found if each.inner is n and column is None]
         types = operands_of(rows, self.memory, all(map(self._keeps_its_range, weights)))
         if variant.real:
             return types
@@ -225,7 +271,7 @@ class _Shaper:
         for cluster in self.clusters:
             factors: set[Expr] = set()
             if (pairs := cluster.pairs) and pairs.dtype is not None:
-                found = [matrices_of(node, pairs.m, pairs.n, cluster.widths) for node in cluster.reductions]
+                found = [matrices_of(node, pairs.m, pairs.n, cluster.columns) for node in cluster.reductions]
                 factors = {side for each in found if each for side in each[:2]}
             for load in (each for each in cluster.loads if each.tensor in self.buffers):
                 types.setdefault(load.tensor, set()).add(pairs.dtype if pairs and load in factors else None)
@@ -252,7 +298,9 @@ def _with_groups_apart(cluster: Cluster) -> Cluster:
             taken = {each.name for each in find(Index, *cluster.expressions)}
             groups = Index(fresh(f"{index.name}_group", taken), simplify(ceildiv(index.extent, maximum(size, 1))))
             member = Index(fresh(f"{index.name}_member", taken), size)
-            if all(member not in simplify(substitute(each, {index: row_major([groups, member])})).free for each in moving):
+            if all(
+                member not in simplify(substitute(each, {index: row_major([groups, member])})).free for each in moving
+            ):
                 return split_axis(cluster, index, (groups, member), [row_major([groups, member])])
     return cluster
 
@@ -266,6 +314,21 @@ def _axes(cluster: Cluster) -> tuple[list[Index], Index]:
     n = next(index for index in reversed(order) if index in sides.both)
     other = sides.right if n in sides.left else sides.left
     return [index for index in reversed(cluster.parallel) if index in other], n
+
+
+def _axes_of_a_filtered_product(cluster: Cluster, memory: Memory) -> tuple[list[Index], Index, Index] | None:
+    """For a product of plain matrices whose filter can skip tiles: the axes of m, its last row, and its column."""
+    if not memory.variant.layouts or cluster.chunks or (factors := find_product(cluster, memory)) is None:
+        return None
+    (node,) = cluster.reductions
+    tests = [test for test in conjuncts(node.where) if test.free & node.free and not test.free <= node.free]
+    is_of_integers = all(load.type != Type.FLOAT for load in loads_in(node.where))
+    if not (tests and is_of_integers and all(map(is_plain, loads_in(node)))) or len(operands(node.body, "mul")) != 2:
+        return None
+    own, columns = sorted(factors.own(cluster.parallel), key=lambda side: node.where.free.isdisjoint(side))
+    n = cluster.rows[-1]
+    is_plain_product = len(columns) == 1 and matrices_of(node, own[0], n, columns) is not None
+    return (own, n, columns[0]) if is_plain_product else None
 
 
 def _common_tests(cluster: Cluster) -> list[Expr]:

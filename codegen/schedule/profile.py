@@ -37,7 +37,10 @@ class Profile:
         """Whether it only tests the integers of one axis against those of another."""
         cluster = self.cluster
         moving = [load.free for load in cluster.loads if not load.free.isdisjoint(cluster.rows)]
-        is_outer = any(all(index not in free for free in moving) and any(index in load.free for load in cluster.loads) for index in cluster.parallel)
+        is_outer = any(
+            all(index not in free for free in moving) and any(index in load.free for load in cluster.loads)
+            for index in cluster.parallel
+        )
         return bool(moving) and is_outer and all(load.type != Type.FLOAT for load in cluster.loads)
 
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from codegen.algebra.pairs import Sides, sides_of
-from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
+from codegen.ir.nodes import Apply, Expr, Index, Reduce, Type
 from codegen.ir.op import Definition, written_out
-from codegen.ir.reductions import is_real_reduction
-from codegen.ir.walk import all_of, conjuncts, find, loads_in, reductions_in, substitute
+from codegen.ir.walk import conjuncts, loads_in, reductions_in, substitute
 from codegen.schedule.cluster import rescaled_by
 from codegen.schedule.rows import rows_of
 
@@ -100,6 +99,12 @@ def streamed_values(definitions: Sequence[Definition], pairwise: Collection[str]
                 made = written_out(load, {load.tensor: known[load.tensor]})
                 is_moving = not load.free.isdisjoint(value.indices) and any(map(load.free.isdisjoint, sides))
                 is_dear = sum(not inner.free <= axes for inner in loads_in(made)) > 1 or load.free <= axes
-                if is_moving and is_dear and isinstance(made, Apply) and loads_in(made) and not known[load.tensor].scatters:
+                if (
+                    is_moving
+                    and is_dear
+                    and isinstance(made, Apply)
+                    and loads_in(made)
+                    and not known[load.tensor].scatters
+                ):
                     found.add(load.tensor)
     return found

@@ -12,7 +12,7 @@ from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.ir.whole_numbers import power_above
 from codegen.schedule.cluster import Cluster, is_part
-from codegen.schedule.cost import ways_with_pairs
+from codegen.schedule.cost import ways_to_compute
 from codegen.schedule.defaults import LONGEST_WHOLE_ROW, Setting, default_tiling
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
@@ -48,7 +48,7 @@ def choose_schedule(
     variant = TARGETS[target].restrict(variant)
     is_roomy = TARGETS[target].has_registers_to_spare
     size = None if values is None else partial(estimate, values=values)
-    fusion = next(fusion for fusion, pays in ways_with_pairs(op, variant, size, device) if pays)
+    fusion = next(fusion for fusion, pays in ways_to_compute(op, variant, size, device) if pays)
     fusion = _best_fusion(op, variant, values, device, fusion) if is_roomy and values is not None else fusion
     schedule, known = Schedule((), fusion), dict(tuned.tilings) if tuned and tuned.fusion == fusion else {}
     # Splitting a reduction adds a kernel, which then needs a tiling too.
@@ -218,14 +218,22 @@ class _Space:
             return replace(tiling, whole=(), runs=())
         blocks = dict(tiling.blocks)
         if self.cluster.pairs:
-            covered = [each for each in self.cluster.widths if self.setting.has_sizes and self._size(each) <= blocks[each.name] and not self.cluster.pairs.is_wide]
+            covered = [
+                each
+                for each in self.cluster.widths
+                if self.setting.has_sizes and self._size(each) <= blocks[each.name] and not self.cluster.pairs.is_wide
+            ]
             return replace(tiling, whole=tuple(each.name for each in covered))
         known = [
             row
             for row in self.profile.axes
             if row in self.cluster.rows and (self.setting.has_sizes or isinstance(row.extent, Const))
         ]
-        whole = tuple(row.name for row in known if self._size(row) <= blocks[row.name] and not is_part(row))
+        whole = tuple(
+            row.name
+            for row in known
+            if self._size(row) <= blocks[row.name] and not (is_part(row) or self.cluster.scans)
+        )
         threads = thread_count(place(blocks, dict(tiling.runs), tiling.warps))
         warps = power_above(min(tiling.warps, -(-threads // WARP), self.setting.device.most_warps))
         stages = tiling.stages if self.target.has_registers_to_spare else 1
@@ -246,7 +254,11 @@ class _Space:
                 cluster.product, tiling, self.places_threads, self.setting.device
             )
         if cluster.pairs:
-            return is_legal_for_pairs(cluster, tiling, self._default, self.setting) and (not tiling.programs or can_split(cluster))
+            return is_legal_for_pairs(cluster, tiling, self._default, self.setting) and (
+                not tiling.programs or can_split(cluster)
+            )
+        if self.places_threads and any(blocks[scan.axis.name] > 1 for scan in cluster.scans):
+            return False
         placed = place(blocks, dict(tiling.runs), tiling.warps)
         per_thread = math.prod(blocks.values()) // thread_count(placed)
         shared = cluster.part is not None

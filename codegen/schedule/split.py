@@ -31,7 +31,7 @@ def can_split(cluster: Cluster) -> bool:
 
 def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     """The parallel axes along which a read stays put. A program that sweeps them makes that read once."""
-    if cluster.part is not None or cluster.pairs or any(store.atomic for store in cluster.stores):
+    if cluster.part is not None or cluster.pairs or cluster.scans or any(store.atomic for store in cluster.stores):
         return ()
     missed = [
         tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
@@ -102,7 +102,16 @@ def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused
         partials += [replace(s, where=all_of([s.where, eq(part.extent, 1)]), final=True) for s in finals]
     reason = f"it combines the parts of {cluster.name}, in a fixed order"
     shared = replace(cluster, stores=(*passing, *partials), part=part)
-    finish = Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason, widths=cluster.widths, chunks=cluster.chunks)
+    finish = Cluster(
+        cluster.name + FINISH,
+        cluster.parallel,
+        (part,),
+        stores,
+        (),
+        reason,
+        widths=cluster.widths,
+        chunks=cluster.chunks,
+    )
     if cluster.pairs:
         shared, finish = replace(shared, swept=(cluster.pairs.n,)), with_one_width(finish)
         stored = tuple(width for width in finish.widths if any(width in store.indices for store in finish.stores))

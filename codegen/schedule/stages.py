@@ -11,20 +11,39 @@ from codegen.algebra.pairs import is_whole_read, with_picks_apart
 from codegen.autodiff.adjoint import needed_for
 from codegen.autodiff.gather import gather
 from codegen.ir import facts
-from codegen.ir.nodes import ZERO, Apply, Expr, Index, Load, Reduce, Type, args_of, convert, select
+from codegen.ir.nodes import (
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Symbol,
+    Type,
+    args_of,
+    convert,
+    maximum,
+    minimum,
+    select,
+)
 from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import for_kernels
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, per_node, product, reductions_in, rewrite, substitute, tensors_read
+from codegen.ir.walk import find, fresh, per_node, product, reductions_in, rewrite, substitute, tensors_read
+from codegen.schedule.choices import with_sums_over_choices
 from codegen.schedule.chunks import with_stored_weights
 from codegen.schedule.late import typical
 from codegen.schedule.recomputing import pair_of, streamed_values
+from codegen.schedule.scans import as_scan
+from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
 _MOST_TAPS = 256
+_COPIED_ELEMENTS, _MOST_COPIES, _RUN = 2**17, 256, 512
 _MOST_STENCIL_READS = 24  # of one stencil written out at each tap of the next
 _MOST_REPEATED = 80  # instructions for each tap of a window; writing a value and reading it back takes as long
 _INSTRUCTIONS = {
@@ -96,6 +115,26 @@ def _with_gathers(definition: Definition, variant: Variant) -> Definition:
     return replace(known, value=simplify(sum(gathered, known.value)), scatters=())
 
 
+def _has_a_small_target(definition: Definition, op: Op) -> bool:
+    """Whether data picks among places whose number does not grow with any input, as the bins of a histogram."""
+    sizes = {symbol.name for tensor in op.inputs if not tensor.upstream for symbol in find(Symbol, *tensor.shape)}
+    sizes |= {size.symbol.name for size in op.derived_sizes}
+    is_picked = all(scatter.indices and tensors_read(*scatter.subscripts) for scatter in definition.scatters)
+    return is_picked and sizes.isdisjoint(symbol.name for symbol in find(Symbol, *definition.shape))
+
+
+def _with_copies(definition: Definition, name: str) -> tuple[Definition, Definition]:
+    """Atomics on one address wait for each other, so each run of elements adds to one of many copies of the target."""
+    count = minimum(maximum(Const(_COPIED_ELEMENTS) // maximum(product(definition.shape), 1), 1), _MOST_COPIES)
+    copy = Index(fresh("copy", {index.name for index in definition.indices}), simplify(count))
+    scatters = tuple(
+        replace(each, subscripts=(sum(each.indices[:-1], each.indices[-1] // _RUN) % copy.extent, *each.subscripts))
+        for each in definition.scatters
+    )
+    copies = Definition(name, (copy, *definition.indices), convert(0, definition.value.type), scatters)
+    return copies, replace(definition, value=definition.value + Reduce("sum", (copy,), copies.element), scatters=())
+
+
 def _if_read_whole(load: Load, pairwise: dict[str, Definition]) -> Definition | None:
     source = pairwise.get(load.tensor)
     return source if source and (sides := pair_of(source.value)) and is_whole_read(load, source, sides) else None
@@ -112,14 +151,20 @@ def _as_late_as_can_be(definitions: Sequence[Definition], names: Set[str]) -> li
 
 
 @lru_cache(maxsize=256)
-def stages_of(op: Op, variant: Variant, recomputes: bool = False, in_chunks: bool = False) -> Stages:
+def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # noqa: B008
+    """The joins that `form` allows make no difference."""
+    recomputes = form.recomputes
+    op = with_sums_over_choices(op) if form.by_choices else op
     outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
     op = with_picks_apart(op) if recomputes else op
-    op, weights = with_stored_weights(op) if in_chunks else (op, [])
+    op, weights = with_stored_weights(op) if form.in_chunks else (op, [])
     lifter = Lifter(names_in(op))
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
             definition = _with_gathers(definition, variant)
+        if definition.scatters and _has_a_small_target(definition, op) and definition.name not in op.inplace:
+            copies, definition = _with_copies(definition, lifter.name(f"{definition.name}_copies"))
+            lifter.add(copies, is_output=False)
         rounded = definition.name in outputs and not op.tensors[definition.name].saved
         if definition.scatters and definition.name in outputs and not _takes_atomics(definition.name, op, variant):
             total = replace(definition, name=lifter.name(f"{definition.name}_total"))
@@ -165,6 +210,7 @@ def stages_of(op: Op, variant: Variant, recomputes: bool = False, in_chunks: boo
         if recomputes and source.name in op.pairwise and pair_of(definition.value):
             pairwise[source.name] = definition
         costly = bool(source.scatters) or bool(reductions_in(definition.value))
+        definition = as_scan(definition) or definition
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
         is_dear = not costly and definition.name in in_windows and _instructions(definition) > _MOST_REPEATED

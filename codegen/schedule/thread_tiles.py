@@ -34,8 +34,8 @@ def template_tiling(profile: Profile, setting: Setting) -> Tiling:
     cluster, multiprocessors = profile.cluster, setting.device.multiprocessors
     if cluster.product:
         return _product_tiling(profile, cluster.product, setting)
-    taps = [tap for tap in window_taps(profile) if tap in cluster.rows]
-    runs = _runs(profile, bool(taps))
+    taps = [tap for tap in (cluster.rows if cluster.scans else window_taps(profile)) if tap in cluster.rows]
+    runs = {} if cluster.scans else _runs(profile, bool(taps))
     counts = {index: cdiv(setting.size(index.extent), runs.get(index, 1)) for index in profile.axes}
     parallel = [index for index in profile.axes if index not in cluster.rows]
     rows = [index for index in profile.axes if index in cluster.rows and index not in taps]

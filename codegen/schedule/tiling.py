@@ -31,6 +31,7 @@ class Fusion:
     unshared_axes: int = 1  # a row of up to this many axes may be left to one program, as for a second pass over it
     recomputes: bool = False  # whether each kernel computes the pairwise values that it needs, rather than read them
     in_chunks: bool = False  # then their widths are long, so the weights of their sums are stored, a chunk at a time
+    by_choices: bool = False  # whether a factor that data chooses becomes a sum over the choices
 
 
 @dataclass(frozen=True)

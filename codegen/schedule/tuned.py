@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from codegen.ir.printer import format_expr
 from codegen.ir.spec import Choices, Spec
 from codegen.ir.walk import find
 from codegen.schedule.tiling import Fusion, Schedule, Tiling
-from codegen.schedule.variant import Values, variant_of, without_autocast
+from codegen.schedule.variant import Values, static_names, variant_of, without_autocast
 
 FORMAT = 1
 REACH = 4  # once the sizes differ by more than this factor in all, the default knows better than an entry
@@ -52,11 +52,12 @@ def problem_of(spec: Spec, choices: Choices, op: Op, values: Values) -> Problem:
     words = [f"{name}={choices.get(name, options[0])}" for name, options in sorted(spec.choices.items())]
     # The two 16-bit types move the same bytes through the same text, so they share their results.
     words += [f"{name}:{'half' if dtype in HALVES else dtype}" for name, dtype in dtypes.items()]
-    words += [f"{name}={value}" for name, value in sorted(variant.static.items())]
+    declared = static_names(replace(op, static=op.static - op.structural))
+    words += [f"{name}={value}" for name, value in sorted(variant.static.items()) if name in declared]
     words += [f"{name}={format_expr(stride).replace(' ', '')}" for name, stride in sorted(variant.strides.items())]
     words += sorted(f"{symbol.name}%{variant.lanes}=0" for symbol in variant.multiples)
     names = {symbol.name for symbol in find(Symbol, *(extent for t in op.tensors.values() for extent in t.shape))}
-    names -= {*variant.static, *variant.ranks}
+    names -= {*declared, *variant.ranks}
     names |= {facts.group_size(group, part).name for group, rank in variant.ranks.items() for part in range(rank)}
     return Problem(" ".join(words), tuple((name, int(values[name])) for name in sorted(names) if name in values))
 
@@ -187,7 +188,7 @@ def schedule_to_json(schedule: Schedule) -> dict[str, Any]:
 
 def schedule_from_json(data: Mapping[str, Any]) -> Schedule:
     tilings = tuple((kernel, _tiling_from_json(tiling)) for kernel, tiling in data["tilings"].items())
-    pairs = (bool(data.get(key)) for key in ("recomputes", "in_chunks"))
+    pairs = (bool(data.get(key)) for key in ("recomputes", "in_chunks", "by_choices"))
     return Schedule(tilings, Fusion(bool(data["column_sums"]), _count(data.get("unshared_axes", 1), least=0), *pairs))
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from codegen.ir import facts
 from codegen.ir.dtypes import ALL_FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Constant, Expr, Symbol, Type, eq
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Constant, Expr, Reduce, Symbol, Type, eq
 from codegen.ir.op import Op, Tensor, expressions_of
+from codegen.ir.reductions import multiplies_matrices
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, find, product, rewrite
 
@@ -116,9 +117,18 @@ def variant_of(op: Op, values: Values) -> Variant:
         known, worth_aligning = _stride_classes(list(variant.parts(op, tensor)), values)
         strides.update(known)
         candidates.update(worth_aligning)
+    candidates.update(_lengths_of_products(op))
     multiples = {s for s in candidates if s.name not in variant.static and values[s.name] % variant.lanes == 0}
     variant = replace(variant, strides=strides, multiples=frozenset(multiples))
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
+
+
+@lru_cache(maxsize=256)
+def _lengths_of_products(op: Op) -> list[Symbol]:
+    """A factor may be copied so that vectors run along these."""
+    products = filter(multiplies_matrices, find(Reduce, *expressions_of(op.definitions)))
+    extents = [node.indices[0].extent for node in products if len(node.indices) == 1]
+    return [each for each in extents if isinstance(each, Symbol) and each.name not in op.groups]
 
 
 def without_autocast(op: Op, dtypes: Mapping[str, str | None]) -> dict[str, str | None]:

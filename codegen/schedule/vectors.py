@@ -27,7 +27,7 @@ def vectors_of(cluster: Cluster, memory: Memory) -> Vectors:
     axes = (
         (cluster.product.m, cluster.product.n, cluster.product.k)
         if cluster.product
-        else cluster.widths
+        else cluster.widths or (cluster.pairs.m, cluster.pairs.n, *cluster.columns)
         if cluster.pairs
         else traffic.axes[-1:]
         if traffic.vector > 1

@@ -6,7 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, maximum, ne, select
+from codegen.ir.nodes import (
+    TRUE,
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Scan,
+    Type,
+    args_of,
+    eq,
+    maximum,
+    ne,
+    select,
+)
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import ANYTHING
 from codegen.ir.reductions import COMBINER, identity, not_empty
@@ -15,7 +31,7 @@ from codegen.schedule.cluster import peak_of
 from codegen.schedule.late import Late
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import choose, is_wide, widen
-from codegen.tiles.kernel import Collapse, Declare, Update, Var
+from codegen.tiles.kernel import Collapse, Declare, Let, Prefix, Update, Var
 from codegen.tiles.values import Scope, Values
 
 
@@ -40,6 +56,29 @@ def accumulators(
     online = {node: peak for node in nodes if looped and (peak := peak_of(node)) is not None and peak in nodes}
     kinds = [(_Online if node in online else Argmax if node.kind == "argmax" else Accumulator, node) for node in nodes]
     return [kind(node, values, scope, blocks, looped) for kind, node in kinds if node not in online.values()]
+
+
+def scan(node: Scan, values: Values, scope: Scope, blocks: Mapping[Index, Late]) -> None:
+    """`scope` is a turn of the loop along its axis. A carry brings what the earlier turns have seen."""
+    assert scope.parent
+    combiner, axis, name = COMBINER[node.kind], frozenset([node.axis]), values.labels.get(outline(node), node.kind)
+    neutral, kept = identity(Reduce(node.kind, (node.axis,), node.body)), frozenset(node.free & blocks.keys())
+    wide = node.type == Type.INT
+
+    def variable(word: str, axes: frozenset[Index]) -> Var:
+        return values.variable(f"{name}_{word}", node, axes, wide)
+
+    scope.parent.body.append(Declare(carry := variable("carry", kept - axis), neutral))
+    term, real = values.of(node.body, scope), scope.mask(axis)
+    term = widen(term) if wide else term
+    term = values.let("term", term if real is TRUE else choose(real, term, neutral), scope)
+    prefix, whole = term, term
+    if node.axis in blocks:
+        prefix, whole = variable("prefix", kept), variable("tile", kept - axis)
+        scope.body += [Prefix(prefix, combiner, term, node.axis, node.reverse), Collapse(whole, combiner, term, axis)]
+    scope.body.append(Let(result := values.variable(name, node, kept, wide), apply(combiner, carry, prefix)))
+    scope.body.append(Update(carry, apply(combiner, carry, whole)))
+    scope.known[node] = result
 
 
 class Accumulator:

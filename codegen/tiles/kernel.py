@@ -141,6 +141,17 @@ class Collapse:
 
 
 @dataclass(frozen=True)
+class Prefix:
+    """Each lane along `index` gets the reduction of the lanes up to it, or from it on. Only Triton has these."""
+
+    var: Var
+    function: str
+    value: Expr
+    index: Index
+    reverse: bool
+
+
+@dataclass(frozen=True)
 class Dot:
     """`var = onto + left @ right`. The axes are each factor's rows and columns."""
 
@@ -172,7 +183,7 @@ class Branch:
     otherwise: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse | Dot | Loop | Branch
+Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse | Prefix | Dot | Loop | Branch
 _BOUND = ("var", "index")  # the fields of a statement that it does not read
 
 

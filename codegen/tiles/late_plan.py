@@ -64,10 +64,22 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
                 bounds |= chunk_bounds(chunks)
             steps += [([*when, *loop], size) for size in conditions.name(own[0])]
             found = _in_each_layout(planners, fused, name, is_large)
-            steps += [([*when, *loop, is_for_all or needed[name], *map(conditions.known, more)], step) for more, step in found]
+            steps += [
+                ([*when, *loop, is_for_all or needed[name], *map(conditions.known, more)], step) for more, step in found
+            ]
         earlier[with_joins(fusion, NO_JOIN)] = fused[0].clusters
     steps.insert(0, ([], usual.index_type([step for _, step in steps if isinstance(step, Launch)], bounds)))
-    open_ = [([each if isinstance(each, Repeat) else lift(each) for each in conditions if each is not True and each is not TRUE], step) for conditions, step in steps]
+    open_ = [
+        (
+            [
+                each if isinstance(each, Repeat) else lift(each)
+                for each in conditions
+                if each is not True and each is not TRUE
+            ],
+            step,
+        )
+        for conditions, step in steps
+    ]
     return Plan((), without_unused(nested(open_), set()))
 
 

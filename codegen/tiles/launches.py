@@ -38,7 +38,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
         names.append(fresh(prefix if len(fused.clusters) == 1 else f"{prefix}_{cluster.name.replace('.', '_')}", names))
         *preparing, launch = steps_of(cluster, tiling, fused, memory, target, names[-1])
         assert isinstance(launch, Launch)
-        loop = loop_of(cluster)
+        loop: list[Expr | Repeat] = [*loop_of(cluster)]
         if cluster.chunks and cluster.chunks.start.name not in parts:
             steps.append(([], cluster.chunks.length))
             parts |= chunk_bounds(cluster.chunks)

@@ -5,7 +5,22 @@ from dataclasses import replace
 from functools import partial
 
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, eq, lift, maximum, minimum, select
+from codegen.ir.nodes import (
+    TRUE,
+    ZERO,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Scan,
+    Type,
+    eq,
+    lift,
+    maximum,
+    minimum,
+    select,
+)
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
@@ -17,7 +32,7 @@ from codegen.schedule.profile import profile
 from codegen.schedule.split import tile_count
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
-from codegen.tiles.accumulators import Accumulator, accumulators, siblings
+from codegen.tiles.accumulators import Accumulator, accumulators, scan, siblings
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
 from codegen.tiles.numerics import may_fuse
@@ -65,7 +80,9 @@ class Lowering:
         self.matrices, self.twins = matrices_of(cluster.product)
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [index for index in self.axes if index not in cluster.parallel and index.name in tiling.whole]
-        self.values.reduce = self._reduce
+        self.values.reduce = lambda node, scope: (
+            scan(node, self.values, scope, self.blocks) if isinstance(node, Scan) else self._reduce(node, scope)
+        )
         self.reductions = cluster.reductions
 
     def _argument(self, number: Late) -> Late:
@@ -181,11 +198,11 @@ class Lowering:
     def _digits(self, indices: Sequence[Index], number: Expr, scope: Scope) -> list[Expr]:
         """Which tile along each of the indices has that number."""
         sides = self.cluster.product or self.cluster.pairs
-        if sides and list(indices[-2:]) == [sides.m, sides.n] and self._has_many_tiles(sides.m, sides.n):
+        if sides and len(indices) > 1 and indices[-2] is sides.m and self._has_many_tiles(*indices[-2:]):
             tiles = [self.values.of(tile_count([i], self.tiling), scope, f"{i.name}_tiles") for i in indices[-2:]]
             batch, within = digits(number, [number, tiles[0] * tiles[1]]) if indices[:-2] else (ZERO, number)
             within = self._narrow("tile", within, scope) if indices[:-2] else within
-            return [*self._digits(indices[:-2], batch, scope), *self._in_bands(within, *tiles, scope)]
+            return [*self._digits(indices[:-2], batch, scope), *self._in_bands(within, tiles[0], tiles[1], scope)]
         counts = [tile_count([index], self.tiling) for index in indices]
         inner = zip(indices[1:], counts[1:], strict=True)
         radices = [*counts[:1], *(self.values.as_divisor(n, number, scope, f"{i.name}_tiles") for i, n in inner)]
@@ -266,7 +283,17 @@ class Lowering:
         if not index.extent.on_host and (real := scope.mask(index.extent.free)) is not TRUE:
             stop = values.let(f"{index.name}_count", select(real, stop, 0), scope)
         counter = self._counter(index.name if is_one(block) else f"{index.name}_start", stop, block)
-        self._bind(index, counter, inner)
+        if any(each.axis is index and each.reverse for each in self.cluster.scans):
+            last = quotient(stop - 1, lift(block))
+            self._bind(
+                index,
+                self._position(
+                    f"{index.name}_first", index, (last if is_one(block) else last * block) - counter, inner
+                ),
+                inner,
+            )
+        else:
+            self._bind(index, counter, inner)
         if stop.free:
             inner.masks[index] = values.let(f"{index.name}_inside", counter < stop, inner)
         self._over(looped[1:], inner, visit)

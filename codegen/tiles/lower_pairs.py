@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Reduce, args_of, lift, maximum, minimum, select
+from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Reduce, lift, maximum, minimum, select
 from codegen.ir.ranges import Interval, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, conjuncts, reductions_in
 from codegen.schedule.cluster import Pairs, Store
-from codegen.schedule.late import is_one
 from codegen.schedule.memory import quotient
 from codegen.schedule.pairing import always_moves
 from codegen.schedule.recomputing import pair_sums
@@ -34,11 +33,15 @@ class PairLowering(Lowering):
         if not indices or indices[-1] is not m or m not in start.free | stop.free:
             return super()._digits(indices, number, scope)
         tiles = self.values.of(tile_count([m], self.tiling), scope, f"{m.name}_tiles")
-        batch, tile = ZERO, number
+        batch: Expr = ZERO
+        tile = number
         if others := indices[:-1]:
             count = self.values.of(simplify(tile_count(others, self.tiling)), scope, "batch_count")
             batch, tile = self._in_bands(number, count, tiles, scope)
-        return [*super()._digits(others, batch, scope), self._narrow("tile", tiles - 1 - tile, scope) if always_moves(stop, m) else tile]
+        return [
+            *super()._digits(others, batch, scope),
+            self._narrow("tile", tiles - 1 - tile, scope) if always_moves(stop, m) else tile,
+        ]
 
     def _program(self, scope: Scope) -> None:
         """A kernel that may be alone with its rows stores either its results or its parts."""
@@ -60,7 +63,9 @@ class PairLowering(Lowering):
 
     def _reduce(self, node: Reduce, scope: Scope) -> None:
         if node not in self.cluster.totals:
-            super()._reduce(node, scope) if node.indices[0] not in self.cluster.widths else self._along_a_width(node, scope)
+            super()._reduce(node, scope) if node.indices[0] not in self.cluster.widths else self._along_a_width(
+                node, scope
+            )
             return
         # All that can be computed here share the pass. One that lacks a width with a loop is done before that loop.
         for inner in reductions_in(node):
@@ -108,7 +113,9 @@ class PairLowering(Lowering):
             return self._over_rows(f"{n.name}_{word}", value, function, scope)
 
         whole_start = over_rows("sure_start", sure_starts, "max")
-        whole_start = ZERO if whole_start is ZERO else named("whole_start", quotient(whole_start + block - 1, block) * block)
+        whole_start = (
+            ZERO if whole_start is ZERO else named("whole_start", quotient(whole_start + block - 1, block) * block)
+        )
         whole_stop = quotient(over_rows("sure_stop", sure_stops, "min"), block) * block
         whole_stop = named("whole_stop", whole_stop if whole_start is ZERO else maximum(whole_stop, whole_start))
         inner, counter = Scope(scope, given=self.pairs.tests), self._counter(f"{n.name}_start", length, block)

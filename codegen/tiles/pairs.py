@@ -1,4 +1,4 @@
-"""Reductions in a kernel of pairwise values. A tile of pairs is reduced as soon as it is made, so only rows are kept."""
+"""Reductions in a kernel of pairwise values. A tile of pairs is reduced once it is made, so only rows are kept."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ class _Total(_InBounds):
     ) -> None:
         assert cluster.pairs
         self.pairs = pairs = cluster.pairs
-        self.matrices = None if pairs.dtype is None else matrices_of(node, pairs.m, pairs.n, cluster.widths)
+        self.matrices = None if pairs.dtype is None else matrices_of(node, pairs.m, pairs.n, cluster.columns)
         self.peak: _Total | None = None  # the maximum that this sum is relative to
         self.exponential = ""  # of a maximum that sums are relative to
         self.shrink: Expr = TRUE  # and what they are multiplied by in this turn
@@ -122,7 +122,11 @@ class _Total(_InBounds):
         value = self.values.of(factor, scope)
         read = (args_of(factor, "float") or (factor,))[0]
         is_zero = isinstance(read, Load) and set(conjuncts(test)) <= set(conjuncts(inside))
-        return value if test is TRUE or is_zero else self.values.let("factor", select(test, value, 0.0), scope.home(factor.free | test.free))
+        return (
+            value
+            if test is TRUE or is_zero
+            else self.values.let("factor", select(test, value, 0.0), scope.home(factor.free | test.free))
+        )
 
     def finish(self, scope: Scope) -> None:
         scope.known[self.node] = self.state

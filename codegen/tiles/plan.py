@@ -102,7 +102,7 @@ def leaves(steps: Sequence[Step], when: Expr = TRUE) -> Iterator[tuple[Step, Exp
 
 
 def nested(steps: Sequence[tuple[Sequence[Expr | Repeat], Step]]) -> tuple[Step, ...]:
-    """From steps with their conditions and loops. Neighbours share a test, and the opposite test becomes its other arm."""
+    """From steps with their conditions and loops. Neighbours share a test, whose opposite becomes its other arm."""
     found: list[Step] = []
     for condition, run in groupby(steps, lambda each: next(iter(each[0]), TRUE)):
         if condition is TRUE:

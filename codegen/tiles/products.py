@@ -31,7 +31,9 @@ def matrices_of(product: Product | None) -> tuple[Matrices | None, dict[Index, l
 def factors_of(cluster: Cluster) -> Factors | None:
     if (types := cluster.factors) is None:
         return None
-    return Factors(types.dtype if isinstance(types.dtype, str) else None, types.tf32 if isinstance(types.tf32, bool) else None)
+    return Factors(
+        types.dtype if isinstance(types.dtype, str) else None, types.tf32 if isinstance(types.tf32, bool) else None
+    )
 
 
 class DotAccumulator(Accumulator):
@@ -69,5 +71,9 @@ def plain_factors(kernel: Kernel) -> dict[Expr, Read]:
     body = list(statements(kernel.body))
     uses = Counter(var for statement in body for var in variables_read(statement))
     factors = Counter(factor for each in body if isinstance(each, Dot) for factor in (each.left, each.right))
-    reads = [each for each in body if isinstance(each, Read) and uses[each.var] == factors[each.var] and len(each.var.axes) == 2]
+    reads = [
+        each
+        for each in body
+        if isinstance(each, Read) and uses[each.var] == factors[each.var] and len(each.var.axes) == 2
+    ]
     return {each.var: each for each in reads if kernel.factors and each.access.pointer.dtype == kernel.factors.dtype}

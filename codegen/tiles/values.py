@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from codegen.ir import facts
 from codegen.ir.bits import SHIFTS
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Scan, Symbol, Type, args_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
@@ -79,7 +79,7 @@ class Values:
         self.labels, self.unit, self.target = labels, unit, target
         self.exact = exact_nodes(cluster)
         self.real = "float32" if cluster.product else self.variant.real
-        self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
+        self.reduce: Callable[[Reduce | Scan, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
         self.scalars: dict[Expr, Scalar] = {}
         self.names = Names()
@@ -121,7 +121,7 @@ class Values:
             return scope.known[node]
         scope = scope.home(node.free)
         if node not in scope.known:
-            if isinstance(node, Reduce):
+            if isinstance(node, Reduce | Scan):
                 self.reduce(node, scope)
             else:
                 scope.known[node] = self._compute(node, scope, wish)

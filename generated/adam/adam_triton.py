@@ -172,6 +172,8 @@ ITEM_SIZES = {
     "int8": 1,
     "uint8": 1,
     "bool": 1,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
 }
 
 
@@ -188,7 +190,8 @@ def ieee(function, x):
     except OverflowError:
         return math.inf
     except ValueError:
-        return -math.inf if (function, x) in ((math.log, 0), (math.log2, 0), (math.log1p, -1)) else math.nan
+        poles = {math.log: 0, math.log2: 0, math.log10: 0, math.log1p: -1}
+        return -math.inf if x == poles.get(function) else math.nan
 
 
 def float_param(name, value, on_device=False):
@@ -197,10 +200,11 @@ def float_param(name, value, on_device=False):
         if getattr(value, "requires_grad", False):
             raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
         on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
-        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+        is_float = "float" in str(value.dtype) and value.dtype.itemsize > 1
+        if on_device and is_float and (hasattr(value, "is_cpu") or not on_cpu):
             return value
         if not on_cpu:
-            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            reason = "is no float of 16 bits or more" if on_device else "is read by `require`, `sizes` or a subscript"
             raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -589,6 +593,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 class Call:
     """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
@@ -641,7 +650,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -659,13 +669,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -686,7 +695,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(InPlace, Unlisted, SeveralOutputs)(
-    "a9a3330a182c",
+    "2929dac84bfc",
     Planner(check_params, bind),
     name="adam_17282bd3b2f7",
     inputs=("weight", "grad", "m", "v", "step"),

@@ -478,7 +478,7 @@ def plan_forward(call):
                 residual.strides[-1], stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes,
                 residual_strides, scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views),
                 weight.present, BLOCK_B, BLOCK_D,
-                ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
+                ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
                 VECTOR, INDEX, call.wide, num_warps=warps,
             )
         else:
@@ -487,7 +487,7 @@ def plan_forward(call):
                 residual.strides[-1], stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes,
                 residual_strides, scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views),
                 weight.present, BLOCK_B, BLOCK_D,
-                ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
+                ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
                 VECTOR, INDEX, call.wide, num_warps=warps,
             )
     else:
@@ -501,7 +501,7 @@ def plan_forward(call):
             add_rms_norm_forward_scale_sum, cdiv(B, BLOCK_B) * scale_sum_parts, "x residual stream scale_sum_parts", B,
             D, scale_sum_parts, residual.strides[-1], stream.strides[-1], x.strides[-1], B_sizes, residual_strides,
             stream_strides, x_strides, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
+            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
@@ -522,7 +522,7 @@ def plan_forward(call):
             add_rms_norm_forward_y, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x residual weight y scale_sum eps", B, D,
             residual.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes, residual_strides,
             scale_sum_strides, x_strides, y_strides, ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
+            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide,
         )
 
@@ -560,7 +560,7 @@ def plan_backward(call):
             known(d_stream_strides), d_x_strides, known(d_y_strides), residual_strides, scale_sum_strides, x_strides,
             d_residual.present, d_stream.present, d_x.present, d_y.present, ("eps" in call.views), weight.present,
             BLOCK_B, BLOCK_D, STAGES,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
+            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if d_weight.present:
@@ -585,7 +585,7 @@ def plan_backward(call):
             add_rms_norm_backward_d_scale2, cdiv(B, BLOCK_B) * d_scale_parts, "x residual weight d_y d_scale_parts", B,
             D, known(d_y.strides[-1]), d_scale_parts, residual.strides[-1], weight.strides[0], x.strides[-1], B_sizes,
             known(d_y_strides), residual_strides, x_strides, d_y.present, weight.present, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
+            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
@@ -621,7 +621,7 @@ def plan_backward(call):
             d_residual_strides, known(d_stream_strides), d_x_strides, known(d_y_strides), residual_strides,
             scale_sum_strides, x_strides, d_residual.present, d_stream.present, d_x.present, d_y.present,
             ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool").index(x.dtype or "float32"),
+            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
             VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D)
@@ -698,10 +698,11 @@ def float_param(name, value, on_device=False):
         if getattr(value, "requires_grad", False):
             raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
         on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
-        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+        is_float = "float" in str(value.dtype) and value.dtype.itemsize > 1
+        if on_device and is_float and (hasattr(value, "is_cpu") or not on_cpu):
             return value
         if not on_cpu:
-            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            reason = "is no float of 16 bits or more" if on_device else "is read by `require`, `sizes` or a subscript"
             raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -960,6 +961,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -1017,7 +1023,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -1035,13 +1042,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -1062,7 +1068,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Repeats, SeveralOutputs)(
-    "3d82efde91ce",
+    "01a48d3e49b1",
     Planner(check_params, bind),
     name="add_rms_norm_ff1c7b3088f0",
     inputs=("x", "residual", "weight"),

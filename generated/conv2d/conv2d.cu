@@ -278,8 +278,14 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
 // As `copy_async`, from any dtype and for any length.
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, const From* from, bool inside = true) {
-  if constexpr (N * sizeof(T) >= 4) copy_async<N>(to, from, inside);
-  else to = inside ? *from : T(0.0f);
+  if constexpr (N * sizeof(T) == 32) {  // two chunks, which the tile's shuffle may have swapped
+    copy_async<N / 2>(to, from, inside);
+    copy_async<N / 2>(*reinterpret_cast<T*>(reinterpret_cast<unsigned long long>(&to) ^ 16), from + N / 2, inside);
+  } else if constexpr (N * sizeof(T) >= 4) {
+    copy_async<N>(to, from, inside);
+  } else {
+    to = inside ? *from : T(0.0f);
+  }
 }
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, Data<From> from, bool inside = true) { copy_factor<N>(to, from.get(), inside); }
@@ -343,7 +349,7 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
 
 // One factor's tile in shared memory. Its 16-byte chunks are shuffled, so that 8 rows of a column hit 8 sets of banks.
 template <typename T, int SIDE, int K, bool ALONG_K>
-struct alignas(16) Factor {
+struct alignas(32) Factor {
   static constexpr bool along_k = ALONG_K;
   static constexpr unsigned length = ALONG_K ? K : SIDE, chunk = 16 / sizeof(T);
   static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8;
@@ -2196,9 +2202,9 @@ inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
-inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool"};
+inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2"};
 
-inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
+inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1, 1, 1};
 
 // The sizes or the strides of a group's axes, once they are merged.
 struct Parts {
@@ -2288,7 +2294,8 @@ inline void declare(Tensor& tensor, List<Axis> axes) {
 
 // Makes the tensor present, if the view could be one.
 inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
-  if (unsigned(view.dtype) > CODEGEN_BOOL) fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
+  if (unsigned(view.dtype) >= sizeof kItemBytes / sizeof *kItemBytes)
+    fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
   if (unsigned(view.rank) > CODEGEN_MAX_RANK)
     fail("%s has rank %d, not 0 to %d", tensor.name, view.rank, CODEGEN_MAX_RANK);
   double count = 1, span = 0;
@@ -2362,7 +2369,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
                        List<Axis> axes) {
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
-  if (dtypes.size()) check_dtype(tensor, dtypes);
+  check_dtype(tensor, dtypes);
   if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {

@@ -1579,8 +1579,8 @@ def plan_forward(call):
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
-            and tiles < call.card.multiprocessors * 4))
+            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
@@ -1650,8 +1650,8 @@ def plan_forward(call):
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
-            and tiles < call.card.multiprocessors * 4))
+            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
@@ -1823,8 +1823,8 @@ def plan_backward(call):
             BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_N2 > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
@@ -1897,8 +1897,8 @@ def plan_backward(call):
             BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_N2 > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
@@ -2031,8 +2031,8 @@ def plan_backward(call):
             BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
-                8192 and tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
             STAGES = (
@@ -2096,8 +2096,8 @@ def plan_backward(call):
             BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
-                8192 and tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
             STAGES = (
@@ -2760,6 +2760,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def tuned(rows, key, sizes):
     """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
 
@@ -2822,7 +2827,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -2840,13 +2846,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -2867,7 +2872,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "61981b9fe84f",
+    "2089fa0d664f",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -240,9 +240,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 }
 __device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
-// Enough for a 16-bit result.
-__device__ __forceinline__ float rough_exp(float x) {
-  x *= 1.442695f;
+__device__ __forceinline__ float rough_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -250,6 +248,9 @@ __device__ __forceinline__ float rough_exp(float x) {
   return exp2f(x);
 #endif
 }
+
+// Enough for a 16-bit result.
+__device__ __forceinline__ float rough_exp(float x) { return rough_exp2(x * 1.442695f); }
 
 template <typename Float, typename Real>
 __device__ __forceinline__ Real maybe_rough_exp(Real x) {
@@ -309,8 +310,14 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
 // As `copy_async`, from any dtype and for any length.
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, const From* from, bool inside = true) {
-  if constexpr (N * sizeof(T) >= 4) copy_async<N>(to, from, inside);
-  else to = inside ? *from : T(0.0f);
+  if constexpr (N * sizeof(T) == 32) {  // two chunks, which the tile's shuffle may have swapped
+    copy_async<N / 2>(to, from, inside);
+    copy_async<N / 2>(*reinterpret_cast<T*>(reinterpret_cast<unsigned long long>(&to) ^ 16), from + N / 2, inside);
+  } else if constexpr (N * sizeof(T) >= 4) {
+    copy_async<N>(to, from, inside);
+  } else {
+    to = inside ? *from : T(0.0f);
+  }
 }
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, Data<From> from, bool inside = true) { copy_factor<N>(to, from.get(), inside); }
@@ -374,7 +381,7 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
 
 // One factor's tile in shared memory. Its 16-byte chunks are shuffled, so that 8 rows of a column hit 8 sets of banks.
 template <typename T, int SIDE, int K, bool ALONG_K>
-struct alignas(16) Factor {
+struct alignas(32) Factor {
   static constexpr bool along_k = ALONG_K;
   static constexpr unsigned length = ALONG_K ? K : SIDE, chunk = 16 / sizeof(T);
   static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8;
@@ -1065,32 +1072,42 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_y(
   }
 }
 
-// A factor of a product is copied into an order in which it is read in vectors.
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features_sum_packed(
-    const float* __restrict__ features_sum_ptr, float* __restrict__ features_sum_packed_ptr) {
+// A factor of a product is computed once, not once for each tap.
+template <typename Half>
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_packed(
+    const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
+    const float* __restrict__ features_sum_ptr, Half* __restrict__ factor_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int i1_lane = thread / 8;
-  const int i2_i3_lane = thread % 8;
-  const int i0 = program / 98;
-  const int i1 = i1_lane * 4;
-  const int i2_i3 = program % 98 * 32 + i2_i3_lane * 4;
-  float features_sum[4][4];
-  #pragma unroll
-  for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
-    load<4>(&features_sum[i1_slot][0], features_sum_ptr + (i0 * 200704 + (i1 + i1_slot) * 3136 + i2_i3));
-  }
-  float features_sum_packed_out[4][4];
-  #pragma unroll
-  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
-    #pragma unroll
-    for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
-      features_sum_packed_out[i2_i3_slot][i1_slot] = features_sum[i1_slot][i2_i3_slot];
-    }
-  }
+  const int i2_i3_lane = thread / 64;
+  const int i1_lane = thread % 64;
+  const int i0 = program / 392;
+  const int i2_i3 = program % 392 * 8 + i2_i3_lane;
+  const int i1 = i1_lane;
+  float scale;
+  load_halves<1>(&scale, scale_ptr + i1);
+  float shift;
+  load_halves<1>(&shift, shift_ptr + i1);
+  float d_y[4];
   #pragma unroll
   for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
-    store<4>(features_sum_packed_ptr + (i0 * 200704 + (i2_i3 + i2_i3_slot) * 64 + i1), &features_sum_packed_out[i2_i3_slot][0]);
+    load_halves<1>(&d_y[i2_i3_slot], d_y_ptr + (i0 * 200704 + i1 + (i2_i3 + i2_i3_slot * 2) * 64));
+  }
+  float features_sum[4];
+  #pragma unroll
+  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
+    load<1>(&features_sum[i2_i3_slot], features_sum_ptr + (i0 * 200704 + i1 * 3136 + (i2_i3 + i2_i3_slot * 2)));
+  }
+  float d_z[4];
+  #pragma unroll
+  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
+    const float z = features_sum[i2_i3_slot] * scale + shift;
+    const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
+    d_z[i2_i3_slot] = d_y[i2_i3_slot] * quotient + d_y[i2_i3_slot] * z * (quotient * (1.0f - quotient));
+  }
+  #pragma unroll
+  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
+    factor_packed_ptr[i0 * 200704 + (i2_i3 + i2_i3_slot * 2) * 64 + i1] = convert<Half>(d_z[i2_i3_slot] * scale);
   }
 }
 
@@ -1110,8 +1127,8 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum(
     const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
-    const Half* __restrict__ d_y_ptr, Half* __restrict__ d_x_ptr, const float* __restrict__ features_sum_packed_ptr,
-    bool d_x_present, int N) {
+    const Half* __restrict__ d_y_ptr, const float* __restrict__ features_sum_ptr, Half* __restrict__ d_x_ptr,
+    const Half* __restrict__ factor_packed_ptr, bool d_x_present, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
@@ -1127,15 +1144,15 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   const int c2 = c2_lane * 2;
   const int N_count = N * 3136;
   float d_x_so_far[8][8] = {};
-  int m_left_index3[4];
-  int m_left_index5[4];
+  int m_left_index2[4];
+  int m_left_index4[4];
   int m_left_index6[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / 56;
-    m_left_index3[m_left_slot] = m_left_index % 56 + 1;
-    m_left_index5[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
-    m_left_index6[m_left_slot] = m_left_index / 56;
+    m_left_index2[m_left_slot] = m_left_index / 56;
+    m_left_index4[m_left_slot] = m_left_index % 56 + 1;
+    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
   }
   Pipeline<Half, 128, 64, 32, true, false, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
@@ -1150,8 +1167,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
+          index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
+          index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
           mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
@@ -1162,36 +1179,43 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       float d_y[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index6[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
+        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
-      float features_sum_packed[4][8];
+      float features_sum[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
-          load<4>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index6[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask[m_left_slot][k_left_slot]);
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          load<1>(&features_sum[m_left_slot][k_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * 200704 + (k_left + k_left_slot) % 64 * 3136 + index[m_left_slot][k_left_slot] * 56 + index2[m_left_slot][k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
       }
-      float chosen[4][8];
+      bool mask2[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
+          const float total = features_sum[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = 1.0f / (1.0f + rough_exp(-total));
-          const float total3 = d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient));
-          chosen[m_left_slot][k_left_slot] = (index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (total3 != 0.0f) ? total3 * scale[k_left_slot] : 0.0f;
+          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
+        }
+      }
+      float factor_packed[4][8];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          load_halves<1>(&factor_packed[m_left_slot][k_left_slot], factor_packed_ptr + (m_left_index2[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask2[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = chosen[m_left_slot][k_left_slot];
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = factor_packed[m_left_slot][k_left_slot];
         }
       }
     }
@@ -1208,9 +1232,9 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
 
 // A factor of a product is computed once, not once for each tile.
 template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_packed(
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_packed2(
     const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ features_sum_ptr, Half* __restrict__ factor_packed_ptr) {
+    const float* __restrict__ features_sum_ptr, Half* __restrict__ factor_packed2_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int oh_ow_lane = thread / 64;
@@ -1242,7 +1266,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
   }
   #pragma unroll
   for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
-    factor_packed_ptr[n * 200704 + (oh_ow + oh_ow_slot * 2) * 64 + o] = convert<Half>(d_features[oh_ow_slot]);
+    factor_packed2_ptr[n * 200704 + (oh_ow + oh_ow_slot * 2) * 64 + o] = convert<Half>(d_features[oh_ow_slot]);
   }
 }
 
@@ -1261,7 +1285,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum(
-    const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
+    const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed2_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -1312,7 +1336,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed2_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
       }
     }
     tiles.multiply(d_weight_sum_so_far);
@@ -1455,13 +1479,15 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
   if (d_shift_present && thread == 0) store<4>(d_shift_ptr + o, &d_shift[0]);
 }
 
-// A factor of a product is copied into an order in which it is read in vectors.
+// A factor of a product is computed once, not once for each tap.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_y_packed(
-    Data<Float> d_y_ptr, Data<Float> d_y_packed_ptr, Index BLOCK_I0, Index BLOCK_I1, Index BLOCK_I2, Index BLOCK_I3,
-    Index N, Index O, Index OH, Index OW, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2,
-    Index d_y_stride_3, Index i1_tiles, long long i1_tiles_inverse, Index i2_tiles, long long i2_tiles_inverse,
-    Index i3_tiles, long long i3_tiles_inverse) {
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
+    Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const real* __restrict__ features_sum_ptr,
+    Data<Float> factor_packed_ptr, Index BLOCK_I0, Index BLOCK_I1, Index BLOCK_I2, Index BLOCK_I3, Index N, Index O,
+    Index OH, Index OH2, Index OW, Index OW2, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2,
+    Index d_y_stride_3, Index features_sum_stride_0, Index features_sum_stride_1, Index features_sum_stride_2,
+    Index features_sum_stride_3, Index i1_tiles, long long i1_tiles_inverse, Index i2_tiles, long long i2_tiles_inverse,
+    Index i3_tiles, long long i3_tiles_inverse, Index scale_stride_0, Index shift_stride_0) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int i0_lane = lane_of(thread, BLOCK_I3 / 8 * BLOCK_I2 * BLOCK_I1, BLOCK_I0);
@@ -1472,59 +1498,44 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_y_packed(
   const Divisor<Index> by_i2_tiles = {i2_tiles, i2_tiles_inverse};
   const Divisor<Index> by_i3_tiles = {i3_tiles, i3_tiles_inverse};
   const Index i0 = program / by_i3_tiles / by_i2_tiles / by_i1_tiles * BLOCK_I0 + i0_lane;
+  const bool i0_inside = i0 < N;
   const Index i1 = program / by_i3_tiles / by_i2_tiles % by_i1_tiles * BLOCK_I1 + i1_lane;
+  const bool i1_inside = i1 < O;
   const Index i2 = program / by_i3_tiles % by_i2_tiles * BLOCK_I2 + i2_lane;
+  const bool i2_inside = i2 < OH;
   const Index i3 = program % by_i3_tiles * BLOCK_I3 + i3_lane * VECTOR;
   bool mask[8];
+  bool mask2[8];
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    mask[i3_slot] = i0 < N && i1 < O && i2 < OH && i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) < OW;
+    const bool i3_inside = i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) < OW;
+    mask[i3_slot] = i0_inside && i1_inside && i2_inside && i3_inside;
+    mask2[i3_slot] = i0_inside && i1_inside && i2_inside && i3_inside && i2 < OH2 && i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR) < OW2;
   }
+  real scale;
+  load_data<1>(&scale, scale_ptr + i1 * scale_stride_0, i1_inside);
+  real shift;
+  load_data<1>(&shift, shift_ptr + i1 * shift_stride_0, i1_inside);
   real d_y[8];
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; i3_slot += VECTOR) {
     load_data<VECTOR>(&d_y[i3_slot], d_y_ptr + (i0 * d_y_stride_0 + i1 * d_y_stride_1 + i2 * d_y_stride_2 + (i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[i3_slot]);
   }
-  #pragma unroll
-  for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    store_one(d_y_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), d_y[i3_slot], mask[i3_slot]);
-  }
-}
-
-// A factor of a product is copied into an order in which it is read in vectors.
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_features_sum_packed(
-    const real* __restrict__ features_sum_ptr, real* __restrict__ features_sum_packed_ptr, Index BLOCK_I0,
-    Index BLOCK_I1, Index BLOCK_I2, Index BLOCK_I3, Index N, Index O, Index OH2, Index OW2, Index features_sum_stride_0,
-    Index features_sum_stride_1, Index features_sum_stride_2, Index features_sum_stride_3, Index i1_tiles,
-    long long i1_tiles_inverse, Index i2_tiles, long long i2_tiles_inverse, Index i3_tiles,
-    long long i3_tiles_inverse) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int i0_lane = lane_of(thread, BLOCK_I3 / 8 * BLOCK_I2 * BLOCK_I1, BLOCK_I0);
-  const int i1_lane = lane_of(thread, BLOCK_I3 / 8 * BLOCK_I2, BLOCK_I1);
-  const int i2_lane = lane_of(thread, BLOCK_I3 / 8, BLOCK_I2);
-  const int i3_lane = lane_of(thread, 1, BLOCK_I3 / 8);
-  const Divisor<Index> by_i1_tiles = {i1_tiles, i1_tiles_inverse};
-  const Divisor<Index> by_i2_tiles = {i2_tiles, i2_tiles_inverse};
-  const Divisor<Index> by_i3_tiles = {i3_tiles, i3_tiles_inverse};
-  const Index i0 = program / by_i3_tiles / by_i2_tiles / by_i1_tiles * BLOCK_I0 + i0_lane;
-  const Index i1 = program / by_i3_tiles / by_i2_tiles % by_i1_tiles * BLOCK_I1 + i1_lane;
-  const Index i2 = program / by_i3_tiles % by_i2_tiles * BLOCK_I2 + i2_lane;
-  const Index i3 = program % by_i3_tiles * BLOCK_I3 + i3_lane * VECTOR;
-  bool mask[8];
-  #pragma unroll
-  for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    mask[i3_slot] = i0 < N && i1 < O && i2 < OH2 && i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) < OW2;
-  }
   real features_sum[8];
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; i3_slot += VECTOR) {
-    load<VECTOR>(&features_sum[i3_slot], features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + (i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR)) * unit_stride<VECTOR>(features_sum_stride_3)), mask[i3_slot]);
+    load<VECTOR>(&features_sum[i3_slot], features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + (i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR)) * unit_stride<VECTOR>(features_sum_stride_3)), mask2[i3_slot]);
+  }
+  real z[8];
+  real quotient[8];
+  #pragma unroll
+  for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
+    z[i3_slot] = features_sum[i3_slot] * scale + shift;
+    quotient[i3_slot] = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z[i3_slot]));
   }
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    store_one(features_sum_packed_ptr + (i0 * (O * OH2 * OW2) + i2 * (O * OW2) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), features_sum[i3_slot], mask[i3_slot]);
+    store_one(factor_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), (d_y[i3_slot] * quotient[i3_slot] + d_y[i3_slot] * z[i3_slot] * (quotient[i3_slot] * (real(1.0) - quotient[i3_slot]))) * scale, mask[i3_slot]);
   }
 }
 
@@ -1544,13 +1555,15 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_features_sum_p
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_product(
-    Data<Float> scale_ptr, Data<Float> shift_ptr, Data<void> d_x_ptr, Data<Float> d_y_packed_ptr,
-    const float* __restrict__ features_sum_packed_ptr, Data<Float> weight_packed_ptr,
+    Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const float* __restrict__ features_sum_ptr,
+    Data<void> d_x_ptr, Data<Float> factor_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
-    long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH,
-    Index OH2, Index OW, Index OW2, Index W, Index count, Index count12, Index count13, Index count16, Index count2,
+    long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, Index OH, Index OH2, Index OW,
+    Index OW2, Index W, Index count, Index count12, Index count13, Index count16, Index count2,
     long long count2_inverse, Index count7, Index count8, long long count8_inverse, Index count9,
-    long long count_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    long long count9_inverse, long long count_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
+    Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
+    Index features_sum_stride_0, Index features_sum_stride_1, Index features_sum_stride_2, Index features_sum_stride_3,
     Index m_tiles, long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse, Index padding_0,
     Index padding_1, Index parts, long long parts_inverse, Index scale_stride_0, Index shift_stride_0, Index stride_0,
     Index stride_1, long long stride_1_inverse) {
@@ -1558,8 +1571,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int m_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
+  const int m_left_lane = thread / 32;
+  const int k_left_lane = thread % 32;
   const int k_right_lane = thread / 8;
   const int n2_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
@@ -1578,24 +1591,24 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
   const Index count6 = CG_count * stride_0 * stride_1;
   float d_x_sum_so_far[8][8] = {};
   const Index count11 = count8 * count9 * OG;
-  const Index c2_outer_index = c2_outer * OG;
-  const Divisor<Index> by_OG = {OG, OG_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
   const Divisor<Index> by_count8 = {count8, count8_inverse};
+  const Divisor<Index> by_count9 = {count9, count9_inverse};
+  const Index c2_outer_index = c2_outer * OG;
   const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index count14 = count12 * stride_0;
   const Index count15 = count13 * stride_1;
-  Index m_left_index4[4];
-  Index m_left_index7[4];
-  Index m_left_index8[4];
+  Index m_left_index2[32];
+  Index m_left_index5[32];
+  Index m_left_index8[32];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 32) / by_count2;
-    m_left_index4[m_left_slot] = m_left_index % by_count + count12 + 1;
-    m_left_index7[m_left_slot] = (m_left + m_left_slot * 32) % by_count2 + count13 + 1;
-    m_left_index8[m_left_slot] = m_left_index / by_count;
+  for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 4) / by_count2;
+    m_left_index2[m_left_slot] = m_left_index / by_count;
+    m_left_index5[m_left_slot] = m_left_index % by_count + count12 + 1;
+    m_left_index8[m_left_slot] = (m_left + m_left_slot * 4) % by_count2 + count13 + 1;
   }
   Index n2_right_index2[8];
   Index n2_right_index3[8];
@@ -1610,95 +1623,79 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
     tiles.wait();
     if (tile < count7) {
       const Index k_start = tile * 32;
-      const Index k_left = k_start + k_left_lane * VECTOR;
+      const Index k_left = k_start + k_left_lane;
+      const bool k_left_inside = k_left < count11;
       const Index k_right = k_start + k_right_lane;
-      Index index[8];
-      #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        index[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_OG;
-      }
+      const Index k_left_index = k_left / by_count8;
+      const Index index3 = c2_outer_index + k_left_index / by_count9;
+      const bool test5 = index3 >= 0;
+      const bool test6 = index3 < O;
+      const bool mask3 = k_left_inside && test5 && test6;
       Index index4[2];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) % by_OG;
+        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) / by_count8 / by_count9;
       }
-      Index index2[4][8];
-      Index index3[4][8];
-      bool mask[4][8];
-      bool mask2[4][8];
+      Index index[32];
+      Index index2[32];
+      bool mask[32];
+      bool mask2[32];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG / by_count8;
-          index3[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG % by_count8;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
-          mask2[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && m_left_index8[m_left_slot] < N && index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH2 && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW2;
-        }
+      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
+        index[m_left_slot] = m_left_index5[m_left_slot] - k_left_index % by_count9;
+        index2[m_left_slot] = m_left_index8[m_left_slot] - k_left % by_count8;
+        mask[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && m_left_index2[m_left_slot] < N && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW;
+        mask2[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && m_left_index2[m_left_slot] < N && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH2 && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW2;
       }
       Index index8[2][8];
       Index index12[2][8];
-      bool mask4[2][8];
+      bool mask5[2][8];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          index8[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_OG / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - stride_0;
-          index12[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_OG % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15 - stride_1;
-          mask4[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
+          index8[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_count8 % by_count9 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - stride_0;
+          index12[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15 - stride_1;
+          mask5[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index4[k_right_slot] >= 0 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
         }
       }
-      float scale[8];
+      float scale;
+      load_data<1>(&scale, scale_ptr + index3 * scale_stride_0, mask3);
+      float shift;
+      load_data<1>(&shift, shift_ptr + index3 * shift_stride_0, mask3);
+      float d_y[32];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-        load_data<VECTOR>(&scale[k_left_slot], scale_ptr + index[k_left_slot] * unit_stride<VECTOR>(scale_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && index[k_left_slot] < O);
+      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
+        load_data<1>(&d_y[m_left_slot], d_y_ptr + (m_left_index2[m_left_slot] * d_y_stride_0 + index3 * d_y_stride_1 + index[m_left_slot] * d_y_stride_2 + index2[m_left_slot] * d_y_stride_3), mask[m_left_slot]);
       }
-      float shift[8];
+      float features_sum[32];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-        load_data<VECTOR>(&shift[k_left_slot], shift_ptr + index[k_left_slot] * unit_stride<VECTOR>(shift_stride_0), k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 && index[k_left_slot] < O);
-      }
-      float d_y_packed[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_packed[m_left_slot][k_left_slot], d_y_packed_ptr + (m_left_index8[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), mask[m_left_slot][k_left_slot]);
-        }
-      }
-      float features_sum_packed[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          load<VECTOR>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index8[m_left_slot] * (O * OH2 * OW2) + index2[m_left_slot][k_left_slot] * (O * OW2) + index3[m_left_slot][k_left_slot] * O + index[k_left_slot]), mask2[m_left_slot][k_left_slot]);
-        }
+      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
+        load<1>(&features_sum[m_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * features_sum_stride_0 + index3 * features_sum_stride_1 + index[m_left_slot] * features_sum_stride_2 + index2[m_left_slot] * features_sum_stride_3), mask2[m_left_slot]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask4[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask5[k_right_slot][n2_right_slot]);
         }
       }
-      float chosen[4][8];
-      bool test14[4][8];
+      bool mask4[32];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
-          const float quotient = 1.0f / (1.0f + expf(-total));
-          chosen[m_left_slot][k_left_slot] = index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] < OW ? d_y_packed[m_left_slot][k_left_slot] * quotient + d_y_packed[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
-          test14[m_left_slot][k_left_slot] = (index[k_left_slot] < O && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH2 && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW2) & (chosen[m_left_slot][k_left_slot] != 0.0f);
-        }
+      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
+        const float total = features_sum[m_left_slot] * scale + shift;
+        const float quotient = 1.0f / (1.0f + expf(-total));
+        const float chosen = index[m_left_slot] < OH && index2[m_left_slot] < OW ? d_y[m_left_slot] * quotient + d_y[m_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
+        mask4[m_left_slot] = (m_left + m_left_slot * 4 < count4 && k_left_inside && m_left_index2[m_left_slot] < N && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW && index[m_left_slot] < OH2 && index2[m_left_slot] < OW2) & (chosen != 0.0f);
+      }
+      float factor_packed[32];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
+        load_data<1>(&factor_packed[m_left_slot], factor_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index[m_left_slot] * (O * OW) + index2[m_left_slot] * O + index3), mask4[m_left_slot]);
       }
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) = k_left + k_left_slot / VECTOR * (VECTOR * 4) < count11 ? (test14[m_left_slot][k_left_slot] ? chosen[m_left_slot][k_left_slot] * scale[k_left_slot] : 0.0f) : 0.0f;
-        }
+      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
+        tiles.left(m_left_lane + m_left_slot * 4, k_left_lane) = factor_packed[m_left_slot];
       }
     }
     tiles.multiply(d_x_sum_so_far);
@@ -1718,21 +1715,21 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
   }
   Index index14[8][8];
   Index index15[8][8];
-  bool mask6[8][8];
+  bool mask7[8][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
       index14[m_slot][n2_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count / by_stride_1;
       index15[m_slot][n2_slot] = (m + m_slot * 16) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count % by_stride_1;
-      mask6[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
+      mask7[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index13[n2_slot] * d_x_stride_1 + index14[m_slot][n2_slot] * d_x_stride_2 + index15[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask6[m_slot][n2_slot]);
+      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index13[n2_slot] * d_x_stride_1 + index14[m_slot][n2_slot] * d_x_stride_2 + index15[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask7[m_slot][n2_slot]);
     }
   }
 }
@@ -2059,9 +2056,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
 
 // A factor of a product is computed once, not once for each tile.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
+__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed2(
     Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const real* __restrict__ features_sum_ptr,
-    Data<Float> factor_packed_ptr, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index BLOCK_O_INNER,
+    Data<Float> factor_packed2_ptr, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index BLOCK_O_INNER,
     Index BLOCK_O_OUTER, Index N, Index O, Index OG, Index OH, Index OH2, Index OW, Index OW2, Index count,
     Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index features_sum_stride_0,
     Index features_sum_stride_1, Index features_sum_stride_2, Index features_sum_stride_3, Index o_inner_tiles,
@@ -2118,14 +2115,14 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
     const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total));
     chosen[ow_slot] = oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
   }
-  real factor_packed_out[8];
+  real factor_packed2_out[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    factor_packed_out[ow_slot] = chosen[ow_slot] != real(0.0) ? chosen[ow_slot] * scale : real(0.0);
+    factor_packed2_out[ow_slot] = chosen[ow_slot] != real(0.0) ? chosen[ow_slot] * scale : real(0.0);
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed_ptr + (n * (count * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR))), &factor_packed_out[ow_slot], n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2);
+    store_data<VECTOR>(factor_packed2_ptr + (n * (count * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR))), &factor_packed2_out[ow_slot], n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2);
   }
 }
 
@@ -2144,7 +2141,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_sum_product(
-    Data<void> d_weight_ptr, Data<Float> x_packed_ptr, Data<Float> factor_packed_ptr,
+    Data<void> d_weight_ptr, Data<Float> x_packed_ptr, Data<Float> factor_packed2_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
     Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, Index OH2, long long OH2_inverse,
     Index OW, Index OW2, long long OW2_inverse, Index W, Index count3, Index count6, Index d_weight_stride_0,
@@ -2178,7 +2175,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
-  const Index factor_packed_stride = count6 * OG * OH2 * OW2;
+  const Index factor_packed2_stride = count6 * OG * OH2 * OW2;
   Index m_left_index2[8];
   Index m_left_index3[8];
   Index index5[8];
@@ -2219,7 +2216,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
       for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_inner_right_lane + o_inner_right_slot * 32), factor_packed_ptr + ((k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 / by_OH2 * factor_packed_stride + o_outer * (OG * OH2 * OW2) + (o_inner_right + o_inner_right_slot * 32) * (OH2 * OW2) + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 % by_OH2 * OW2 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_OW2), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_inner_right_lane + o_inner_right_slot * 32), factor_packed2_ptr + ((k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 / by_OH2 * factor_packed2_stride + o_outer * (OG * OH2 * OW2) + (o_inner_right + o_inner_right_slot * 32) * (OH2 * OW2) + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 % by_OH2 * OW2 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_OW2), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
         }
       }
     }
@@ -2810,9 +2807,9 @@ inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
-inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool"};
+inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2"};
 
-inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
+inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1, 1, 1};
 
 // The sizes or the strides of a group's axes, once they are merged.
 struct Parts {
@@ -2902,7 +2899,8 @@ inline void declare(Tensor& tensor, List<Axis> axes) {
 
 // Makes the tensor present, if the view could be one.
 inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
-  if (unsigned(view.dtype) > CODEGEN_BOOL) fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
+  if (unsigned(view.dtype) >= sizeof kItemBytes / sizeof *kItemBytes)
+    fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
   if (unsigned(view.rank) > CODEGEN_MAX_RANK)
     fail("%s has rank %d, not 0 to %d", tensor.name, view.rank, CODEGEN_MAX_RANK);
   double count = 1, span = 0;
@@ -2976,7 +2974,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
                        List<Axis> axes) {
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
-  if (dtypes.size()) check_dtype(tensor, dtypes);
+  check_dtype(tensor, dtypes);
   if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
@@ -3651,25 +3649,25 @@ struct Call {
         (!d_scale.present || d_scale.span < 2147483647) && (!d_shift.present || d_shift.span < 2147483647) &&
         N * 200704 <= 1073741824 &&
         most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 && N * 3136 >= 32) {
-      Buffer features_sum_packed, factor_packed, d_weight_sum_parts2, d_scale_sum_parts2, d_shift_sum_parts;
+      Buffer factor_packed, factor_packed2, d_weight_sum_parts2, d_scale_sum_parts2, d_shift_sum_parts;
       int64_t d_weight_sum_parts = 0, d_scale_sum_parts = 0;
-      features_sum_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_FLOAT32);
-      if (d_x.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed, N * 98, 128, features_sum,
-               features_sum_packed);
-        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
-               shift, d_y, d_x, features_sum_packed, d_x.present, N);
-      }
       factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
-      if (d_weight.present) {
+      if (d_x.present) {
         launch(plan, conv2d_scale_silu_backward_res56_factor_packed<__nv_bfloat16>, N * 392, 128, scale, shift, d_y,
                features_sum, factor_packed);
+        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
+               shift, d_y, features_sum, d_x, factor_packed, d_x.present, N);
+      }
+      factor_packed2 = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
+      if (d_weight.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_factor_packed2<__nv_bfloat16>, N * 392, 128, scale, shift, d_y,
+               features_sum, factor_packed2);
       }
       d_weight_sum_parts = most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       if (d_weight.present) {
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
-               factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
+               factor_packed2, d_weight_sum_parts2, N, d_weight_sum_parts,
                floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,
                d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
@@ -3688,73 +3686,46 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, OW2_block = 0,
-            programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_N2 = 0,
-            BLOCK_M = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
-            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, BLOCK_OH = 0, BLOCK_O_INNER = 0,
-            BLOCK_O_OUTER = 0, BLOCK_OW = 0, d_weight_sum_parts = 0, BLOCK_C = 0, BLOCK_KW = 0, N_block = 0,
-            BLOCK_KH = 0, BLOCK_O = 0, d_scale_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
+            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_N2 = 0, BLOCK_M = 0,
+            BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, OW2_block = 0, BLOCK_OH = 0,
+            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_OW = 0, d_weight_sum_parts = 0, BLOCK_C = 0, BLOCK_KW = 0,
+            N_block = 0, BLOCK_KH = 0, BLOCK_O = 0, d_scale_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
-    Buffer d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2, x_packed, factor_packed, d_weight_sum_parts2,
+    Buffer factor_packed, weight_packed, d_x_sum_parts2, x_packed, factor_packed2, d_weight_sum_parts2,
            d_scale_sum_parts2, d_shift_sum_parts;
-    const auto term2 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0];
-    const auto term3 = term2 + floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[0] * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0];
-    const auto term4 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[0] * 3;
-    const auto term5 = term4 + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] * 4 + floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] * 3 + params.stride[0] * 13 + params.padding[0];
-    const auto term6 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
-    const auto term7 = term6 + floor_quotient(KW + params.padding[1], params.stride[1]) * OG * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
-    const auto term8 = term7 + floor_quotient(params.padding[1] + 1, params.stride[1]) * OG * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * OG * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * OG * 3;
-    const auto term9 = floor_quotient(KW + params.padding[1], params.stride[1]) * 3 + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]);
-    const auto term10 = term9 + floor_quotient(params.padding[1] + 1, params.stride[1]) * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]);
-    const auto term11 = largest({plan.reach, term5, term8 + OG * 9, term10 + floor_quotient(params.padding[0] + 1, params.stride[0]) * 4 + floor_quotient(KH + params.padding[0], params.stride[0]) * 3 + cdiv(H, params.stride[0]), floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[1] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] * 2 + params.stride[1] * 6 + params.padding[1], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * N * OG * OH2 * OW2, cdiv(O, OG) * CG * KH * KW * OG, cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), OH2 * params.stride[0] + KH, cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], cdiv(C, most(CG, 1)) * OG + OG, most(CG, 1) * params.stride[0] * params.stride[1], cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(W, params.stride[1]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64, (CG * KH * KW + 127) / 128, (term8 + OG * 9 + 31) / 32, (N * OH2 * OW2 + 31) / 32}) <= 1073741824;
-    INDEX = term11 ? CODEGEN_INT32 : CODEGEN_INT64;
-    const auto term12 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-    const auto term13 = term12 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
+    const auto term2 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
+    const auto term3 = term2 + floor_quotient(KW + params.padding[1], params.stride[1]) * OG * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
+    const auto term4 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * OG * 3 + cdiv(C, most(CG, 1)) * OG + floor_quotient(params.padding[0] + 1, params.stride[0]) * OG * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * OG * 3;
+    const auto term5 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * OG * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * OG * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * OG * 3;
+    const auto term6 = largest({plan.reach, term4 + OG * 9, floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[1] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] * 2 + params.stride[1] * 6 + params.padding[1], floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] * 2 + floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] + params.stride[0] * 6 + params.padding[0], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * N * OG * OH2 * OW2, cdiv(O, OG) * CG * KH * KW * OG, cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), OH2 * params.stride[0] + KH, cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], most(CG, 1) * params.stride[0] * params.stride[1], cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(W, params.stride[1]), cdiv(H, params.stride[0]) + floor_quotient(params.padding[0] + 1, params.stride[0]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64, (CG * KH * KW + 127) / 128, (term5 + OG * 9 + 31) / 32, (N * OH2 * OW2 + 31) / 32}) <= 1073741824;
+    INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term7 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+    const auto term8 = term7 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
     is_product = plan.real == CODEGEN_FLOAT32 && ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 &&
-                 most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term12 * OG >= 16) || term13);
+                 most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term7 * OG >= 16) || term8);
     if (d_x.present) {
       if (is_product) {
-        if (is_packed(d_y, {0, 2, 3, 1})) {
-          d_y_packed = {d_y.view.data, d_y.view.dtype};
-        } else {
-          VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
-          OW_block = fit(cdiv(OW, 8), 2, 16);
-          BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
-          BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
-          BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
-          BLOCK_I3 = OW_block * 8;
-          d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
-          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_y_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX,
-                          cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
-                          d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0],
-                          d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
-        }
-        if (is_packed(features_sum, {0, 2, 3, 1})) {
-          features_sum_packed = {features_sum.view.data, features_sum.view.dtype};
-        } else {
-          VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
-          OW2_block = fit(cdiv(OW2, 8), 2, 16);
-          BLOCK_I1 = fit(O, floor_quotient(256, OW2_block), 16);
-          BLOCK_I2 = fit(OH2, floor_quotient(256, BLOCK_I1 * 2), 16);
-          BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW2_block);
-          BLOCK_I3 = OW2_block * 8;
-          features_sum_packed = plan.workspace.take(N * OH2 * OW2 * O, plan.real);
-          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_features_sum_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX,
-                          cdiv(N, BLOCK_I0) * cdiv(OH2, BLOCK_I2) * cdiv(OW2, BLOCK_I3) * cdiv(O, BLOCK_I1), 256,
-                          features_sum, features_sum_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH2, OW2,
-                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
-                          features_sum.stride[3], cdiv(O, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH2, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_I2)) + 1, cdiv(OW2, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_I3)) + 1);
-        }
+        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
+        OW_block = fit(cdiv(OW, 8), 2, 16);
+        BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
+        BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
+        BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
+        BLOCK_I3 = OW_block * 8;
+        const auto term9 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        factor_packed = plan.workspace.take(N * OH * OW * O,
+                                            term9 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
+                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
+                        INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256,
+                        scale, shift, d_y, features_sum, factor_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O,
+                        OH, OH2, OW, OW2, d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
+                        cdiv(O, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1,
+                        cdiv(OH, BLOCK_I2), floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1,
+                        cdiv(OW, BLOCK_I3), floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1,
+                        scale.stride[0], shift.stride[0]);
         if (is_packed(weight, {0, 2, 3, 1})) {
           weight_packed = {weight.view.data, weight.view.dtype};
         } else {
@@ -3774,36 +3745,38 @@ struct Call {
                           floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0],
                           weight.stride[1], weight.stride[2], weight.stride[3]);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, O), OG), CG), most(CG, 1)), vector_of(scale, 0)), vector_of(shift, 0));
-        const auto term14 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        VECTOR_ = gcd(gcd(8, CG), most(CG, 1));
+        const auto term10 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
         programs = cdiv(C, most(CG, 1)) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, 128) *
-                   cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term14 * OG >
+                   cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term10 * OG >
                    1024 ? multiprocessors(plan) * 4 : 0;
-        const auto term15 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-        const auto term16 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
-        d_x_sum_parts = most(least(floor_quotient(term15 * OG + 31, 32), term16), 1);
+        const auto term11 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term12 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
+        d_x_sum_parts = most(least(floor_quotient(term11 * OG + 31, 32), term12), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * (most(CG, 1) * params.stride[0] * params.stride[1]),
                                                plan.real);
         }
-        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
-        const auto term18 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term13 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term14 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product),
-                       term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       term13 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
-                       128, scale, shift, d_x, d_y_packed, features_sum_packed, weight_packed, d_x_sum_parts2,
+                       128, scale, shift, d_y, features_sum, d_x, factor_packed, weight_packed, d_x_sum_parts2,
                        d_x.present, C, CG, most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW,
-                       N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OH2, OW, OW2, W,
-                       cdiv(H, params.stride[0]), floor_quotient(params.padding[0] - 1, params.stride[0]),
+                       N, O, OG, OH, OH2, OW, OW2, W, cdiv(H, params.stride[0]),
+                       floor_quotient(params.padding[0] - 1, params.stride[0]),
                        floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(C, most(CG, 1)),
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       floor_quotient(term18 * OG + 31, 32),
+                       floor_quotient(term14 * OG + 31, 32),
                        cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                        floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])) + 1,
                        cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
+                       floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0])) + 1,
                        floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0], d_x.stride[1],
-                       d_x.stride[2], d_x.stride[3],
+                       d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                       features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
                        floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
                        (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64,
@@ -3850,10 +3823,10 @@ struct Call {
           BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count2, BLOCK_H_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C2_OUTER *
                     BLOCK_C2_INNER) * 4;
-          const auto term19 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term15 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_channels_last),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term19 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term15 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
                           OH, OH2, OW, OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
@@ -3889,10 +3862,10 @@ struct Call {
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(count2, BLOCK_C2_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_C2_OUTER * BLOCK_C2_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER
                     * BLOCK_W_INNER) * 4;
-          const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term16 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term16 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
                           OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
@@ -3950,16 +3923,16 @@ struct Call {
         BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * OW2_block);
         BLOCK_OW = OW2_block * 8;
-        const auto term21 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
-        factor_packed = plan.workspace.take(N * cdiv(O, OG) * OG * OH2 * OW2,
-                                            term21 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
+        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        factor_packed2 = plan.workspace.take(N * cdiv(O, OG) * OG * OH2 * OW2,
+                                             term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed2),
                         shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
                         INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, scale, shift, d_y, features_sum, factor_packed, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-                        BLOCK_O_OUTER, N, O, OG, OH, OH2, OW, OW2, cdiv(O, OG), d_y.stride[0], d_y.stride[1],
-                        d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
+                        256, scale, shift, d_y, features_sum, factor_packed2, BLOCK_N, BLOCK_OH, BLOCK_OW,
+                        BLOCK_O_INNER, BLOCK_O_OUTER, N, O, OG, OH, OH2, OW, OW2, cdiv(O, OG), d_y.stride[0],
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
                         features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
                         cdiv(cdiv(O, OG), BLOCK_O_OUTER),
@@ -3974,12 +3947,12 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
-        const auto term22 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        const auto term18 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product),
-                       term22 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       term18 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight, x_packed, factor_packed, d_weight_sum_parts2, d_weight.present, C, CG,
+                       d_weight, x_packed, factor_packed2, d_weight_sum_parts2, d_weight.present, C, CG,
                        floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH, OH2,
                        floor_quotient(4611686018427387904, OH2) + 1, OW, OW2,
@@ -4027,10 +4000,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
-          const auto term23 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term23 ? multiprocessors(plan) * 8 : 0;
-          const auto term24 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term24, 1);
+          const auto term19 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
+          programs = term19 ? multiprocessors(plan) * 8 : 0;
+          const auto term20 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term20, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
@@ -4094,10 +4067,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                           BLOCK_KW);
-          const auto term25 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term25 ? multiprocessors(plan) * 8 : 0;
-          const auto term26 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term26, 1);
+          const auto term21 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
+          programs = term21 ? multiprocessors(plan) * 8 : 0;
+          const auto term22 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term22, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }

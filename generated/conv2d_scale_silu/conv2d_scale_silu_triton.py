@@ -442,58 +442,51 @@ def conv2d_scale_silu_forward_y_channels_last(
 
 
 @triton.jit
-def conv2d_scale_silu_backward_d_y_packed(
-    d_y_ptr, d_y_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
-    BLOCK_I3: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, d_y_stride_0: tl.constexpr,
-    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
+def conv2d_scale_silu_backward_factor_packed(
+    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, factor_packed_ptr, N, scale_stride_0, shift_stride_0,
+    BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, O_: tl.constexpr,
+    OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # A factor of a product is copied into an order in which it is read in vectors.
-    N, O_, OH, OW = [tl.cast(each, INDEX) for each in (N, O_, OH, OW)]
+    # A factor of a product is computed once, not once for each tap.
+    N, O_, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, O_, OH, OH2, OW, OW2)]
     program = tl.program_id(0).to(INDEX)
     i1_tiles = tl.cdiv(O_, BLOCK_I1)
     i2_tiles = tl.cdiv(OH, BLOCK_I2)
     i3_tiles = tl.cdiv(OW, BLOCK_I3)
     i0 = program // i3_tiles // i2_tiles // i1_tiles * BLOCK_I0 + tl.arange(0, BLOCK_I0)[:, None, None, None]
+    i0_inside = (i0 < N) | (BLOCK_I0 == 1)
     i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
+    i1_inside = (i1 < O_) | (O_ % BLOCK_I1 == 0)
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
+    i2_inside = (i2 < OH) | (OH % BLOCK_I2 == 0)
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = ((i0 < N) | (BLOCK_I0 == 1)) & ((i1 < O_) | (O_ % BLOCK_I1 == 0)) & ((i2 < OH) | (OH % BLOCK_I2 == 0)) & ((i3 < OW) | (OW % BLOCK_I3 == 0))
+    i3_inside = (i3 < OW) | (OW % BLOCK_I3 == 0)
+    mask = i0_inside & i1_inside & i2_inside & i3_inside
+    mask2 = i0_inside & i1_inside & i2_inside & i3_inside & (i2 < OH2) & (i3 < OW2)
+    scale = tl.load(scale_ptr + i1 * scale_stride_0, mask=i1_inside, other=0).to(real)
+    shift = tl.load(shift_ptr + i1 * shift_stride_0, mask=i1_inside, other=0).to(real)
     d_y = tl.load(d_y_ptr + (i0 * d_y_stride_0 + i1 * d_y_stride_1 + i2 * d_y_stride_2 + i3 * d_y_stride_3), mask=mask, other=0).to(real)
-    tl.store(d_y_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), d_y, mask=mask)
-
-
-@triton.jit
-def conv2d_scale_silu_backward_features_sum_packed(
-    features_sum_ptr, features_sum_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr,
-    BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, O_: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr,
-    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
-    features_sum_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # A factor of a product is copied into an order in which it is read in vectors.
-    N, O_, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, O_, OH2, OW2)]
-    program = tl.program_id(0).to(INDEX)
-    i1_tiles = tl.cdiv(O_, BLOCK_I1)
-    i2_tiles = tl.cdiv(OH2, BLOCK_I2)
-    i3_tiles = tl.cdiv(OW2, BLOCK_I3)
-    i0 = program // i3_tiles // i2_tiles // i1_tiles * BLOCK_I0 + tl.arange(0, BLOCK_I0)[:, None, None, None]
-    i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
-    i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
-    i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
-    mask = ((i0 < N) | (BLOCK_I0 == 1)) & ((i1 < O_) | (O_ % BLOCK_I1 == 0)) & ((i2 < OH2) | (OH2 % BLOCK_I2 == 0)) & ((i3 < OW2) | (OW2 % BLOCK_I3 == 0))
-    features_sum = tl.load(features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + i3 * features_sum_stride_3), mask=mask, other=0)
-    tl.store(features_sum_packed_ptr + (i0 * (O_ * OH2 * OW2) + i2 * (O_ * OW2) + i3 * O_ + i1), features_sum, mask=mask)
+    features_sum = tl.load(features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + i3 * features_sum_stride_3), mask=mask2, other=0)
+    z = features_sum * scale + shift
+    quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
+    tl.store(factor_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), (d_y * quotient + d_y * z * (quotient * (1.0 - quotient))) * scale, mask=mask)
 
 
 @triton.jit
 def conv2d_scale_silu_backward_d_x_sum_product(
-    scale_ptr, shift_ptr, d_x_ptr, d_y_packed_ptr, features_sum_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N,
-    parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_x_ptr, factor_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr,
+    N, parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
     O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
     W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr,
-    d_x_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr, TF32: tl.constexpr,
+    d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
+    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
+    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+    ROUGH: tl.constexpr, TF32: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -539,13 +532,14 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     count12 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
     count13 = floor_divide(padding_0 - 1, stride_0)
     count14 = count13 * stride_0
-    count20 = count12 * tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0) * OG
+    count18 = tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0)
+    count20 = count12 * count18 * OG
     c2_outer_index = c2_outer * OG
     m_left_index = m_left // count2
-    m_left_index4 = m_left_index % count + count13 + 1
-    m_left_index7 = m_left % count2 + count7 + 1
-    m_left_index8 = m_left_index // count
-    m_left_test = m_left_index8 < N
+    m_left_index2 = m_left_index // count
+    m_left_index5 = m_left_index % count + count13 + 1
+    m_left_index8 = m_left % count2 + count7 + 1
+    m_left_test = m_left_index2 < N
     n2_right_index = n2_right // CG_count
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index % stride_1
@@ -556,35 +550,37 @@ def conv2d_scale_silu_backward_d_x_sum_product(
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_left_inside = (k_left < count20) | (count20 % BLOCK_K == 0)
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        index = c2_outer_index + k_left % OG
-        test = index < O_
-        k_left_index2 = k_left // OG
-        mask3 = k_left_inside & test
-        index4 = c2_outer_index + k_right % OG
-        k_right_index2 = k_right // OG
-        index2 = m_left_index4 - k_left_index2 // count12
-        test2 = index2 >= 0
-        test4 = index2 < OH2
-        index3 = m_left_index7 - k_left_index2 % count12
-        test6 = index3 >= 0
-        test8 = index3 < OW2
-        test10 = index2 < OH
-        test11 = index3 < OW
-        mask = m_left_inside & k_left_inside & m_left_test & test & test2 & test10 & test6 & test11
-        mask2 = m_left_inside & k_left_inside & m_left_test & test & test2 & test4 & test6 & test8
-        index8 = k_right_index2 // count12 * stride_0 + n2_right_index2 + padding_0 - count14 - stride_0
-        index12 = k_right_index2 % count12 * stride_1 + n2_right_index3 + padding_1 - count8 - stride_1
-        mask4 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
-        scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(tl.float32)
-        shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(tl.float32)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=mask, other=0).to(tl.float32)
-        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=mask2, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index8 * (CG * KW) + index12 * CG + n2_right_index4), mask=mask4, other=0)
-        total = features_sum_packed * scale + shift
+        k_left_index = k_left // count12
+        index3 = c2_outer_index + k_left_index // count18
+        test5 = index3 >= 0
+        test6 = index3 < O_
+        mask3 = k_left_inside & test5 & test6
+        k_right_index = k_right // count12
+        index4 = c2_outer_index + k_right_index // count18
+        index = m_left_index5 - k_left_index % count18
+        index2 = m_left_index8 - k_left % count12
+        test = index >= 0
+        test2 = index < OH
+        test3 = index2 >= 0
+        test4 = index2 < OW
+        test7 = index < OH2
+        test8 = index2 < OW2
+        mask = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4
+        mask2 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test7 & test3 & test8
+        index8 = k_right_index % count18 * stride_0 + n2_right_index2 + padding_0 - count14 - stride_0
+        index12 = k_right % count12 * stride_1 + n2_right_index3 + padding_1 - count8 - stride_1
+        mask5 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 >= 0) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
+        scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(tl.float32)
+        shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (m_left_index2 * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(tl.float32)
+        features_sum = tl.load(features_sum_ptr + (m_left_index2 * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index8 * (CG * KW) + index12 * CG + n2_right_index4), mask=mask5, other=0)
+        total = features_sum * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test10 & test11, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
-        test14 = test & test2 & test4 & test6 & test8 & (chosen != 0.0)
-        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test14, chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
+        factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
+        d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
     n2_index = n2 % CG_count
     tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
@@ -593,8 +589,8 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     n2_index2 = n2 // CG_count
     index14 = m_index % count * stride_0 + n2_index2 // stride_1
     index15 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask6 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask6)
+    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask7)
 
 
 @triton.jit
@@ -643,14 +639,17 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish(
 
 @triton.jit
 def conv2d_scale_silu_backward_d_x_sum_product2(
-    weight_ptr, scale_ptr, shift_ptr, d_x_ptr, d_y_packed_ptr, features_sum_packed_ptr, d_x_sum_parts_ptr, N, parts,
-    scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    weight_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, N,
+    parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
     O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
     W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr,
-    d_x_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
-    weight_stride_3: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr, TF32: tl.constexpr,
+    d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
+    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
+    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, weight_stride_0: tl.constexpr,
+    weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, FLOAT: tl.constexpr,
+    INDEX: tl.constexpr, ROUGH: tl.constexpr, TF32: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -696,13 +695,14 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
     count12 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
     count13 = floor_divide(padding_0 - 1, stride_0)
     count14 = count13 * stride_0
-    count20 = count12 * tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0) * OG
+    count18 = tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0)
+    count20 = count12 * count18 * OG
     c2_outer_index = c2_outer * OG
     m_left_index = m_left // count2
-    m_left_index4 = m_left_index % count + count13 + 1
-    m_left_index7 = m_left % count2 + count7 + 1
-    m_left_index8 = m_left_index // count
-    m_left_test = m_left_index8 < N
+    m_left_index2 = m_left_index // count
+    m_left_index5 = m_left_index % count + count13 + 1
+    m_left_index8 = m_left % count2 + count7 + 1
+    m_left_test = m_left_index2 < N
     n2_right_index = n2_right // stride_1
     n2_right_index2 = n2_right_index // stride_0
     n2_right_index3 = n2_right_index % stride_0
@@ -713,35 +713,37 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_left_inside = (k_left < count20) | (count20 % BLOCK_K == 0)
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        index = c2_outer_index + k_left % OG
-        test = index < O_
-        k_left_index2 = k_left // OG
-        mask3 = k_left_inside & test
-        index4 = c2_outer_index + k_right % OG
-        k_right_index2 = k_right // OG
-        index2 = m_left_index4 - k_left_index2 // count12
-        test2 = index2 >= 0
-        test4 = index2 < OH2
-        index3 = m_left_index7 - k_left_index2 % count12
-        test6 = index3 >= 0
-        test8 = index3 < OW2
-        test10 = index2 < OH
-        test11 = index3 < OW
-        mask = m_left_inside & k_left_inside & m_left_test & test & test2 & test10 & test6 & test11
-        mask2 = m_left_inside & k_left_inside & m_left_test & test & test2 & test4 & test6 & test8
-        index8 = k_right_index2 // count12 * stride_0 + n2_right_index3 + padding_0 - count14 - stride_0
-        index12 = k_right_index2 % count12 * stride_1 + n2_right_index4 + padding_1 - count8 - stride_1
-        mask4 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
-        scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(tl.float32)
-        shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(tl.float32)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index8 * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + index), mask=mask, other=0).to(tl.float32)
-        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index8 * (O_ * OH2 * OW2) + index2 * (O_ * OW2) + index3 * O_ + index), mask=mask2, other=0)
-        weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index8 * weight_stride_2 + index12 * weight_stride_3), mask=mask4, other=0)
-        total = features_sum_packed * scale + shift
+        k_left_index = k_left // count12
+        index3 = c2_outer_index + k_left_index // count18
+        test5 = index3 >= 0
+        test6 = index3 < O_
+        mask3 = k_left_inside & test5 & test6
+        k_right_index = k_right // count12
+        index4 = c2_outer_index + k_right_index // count18
+        index = m_left_index5 - k_left_index % count18
+        index2 = m_left_index8 - k_left % count12
+        test = index >= 0
+        test2 = index < OH
+        test3 = index2 >= 0
+        test4 = index2 < OW
+        test7 = index < OH2
+        test8 = index2 < OW2
+        mask = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4
+        mask2 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test7 & test3 & test8
+        index8 = k_right_index % count18 * stride_0 + n2_right_index3 + padding_0 - count14 - stride_0
+        index12 = k_right % count12 * stride_1 + n2_right_index4 + padding_1 - count8 - stride_1
+        mask5 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 >= 0) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
+        scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(tl.float32)
+        shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (m_left_index2 * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(tl.float32)
+        features_sum = tl.load(features_sum_ptr + (m_left_index2 * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
+        weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index8 * weight_stride_2 + index12 * weight_stride_3), mask=mask5, other=0)
+        total = features_sum * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test10 & test11, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
-        test14 = test & test2 & test4 & test6 & test8 & (chosen != 0.0)
-        d_x_sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test14, chosen * scale, 0.0), 0.0).to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
+        factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
+        d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
@@ -750,8 +752,8 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
     index13 = c2_outer * CG_count + n2_index2
     index14 = m_index % count * stride_0 + n2_index % stride_0
     index15 = m % count2 * stride_1 + n2 % stride_1
-    mask6 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask6)
+    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask7)
 
 
 @triton.jit
@@ -1030,8 +1032,8 @@ def conv2d_scale_silu_backward_d_x_sum(
 
 
 @triton.jit
-def conv2d_scale_silu_backward_factor_packed(
-    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, factor_packed_ptr, N, scale_stride_0, shift_stride_0,
+def conv2d_scale_silu_backward_factor_packed2(
+    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, factor_packed2_ptr, N, scale_stride_0, shift_stride_0,
     BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
     BLOCK_O_OUTER: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
     OW: tl.constexpr, OW2: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
@@ -1070,12 +1072,12 @@ def conv2d_scale_silu_backward_factor_packed(
     total = features_sum * scale + shift
     quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
     chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-    tl.store(factor_packed_ptr + (n * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
+    tl.store(factor_packed2_ptr + (n * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
 
 
 @triton.jit
 def conv2d_scale_silu_backward_d_weight_sum_product(
-    d_weight_ptr, x_packed_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
+    d_weight_ptr, x_packed_ptr, factor_packed2_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
     OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -1135,8 +1137,8 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
         index4 = k_left_index5 * stride_1 + m_left_index3 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = tl.dot(x_packed.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
+        d_weight_so_far = tl.dot(x_packed.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m % CG
@@ -1186,7 +1188,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish(
 
 @triton.jit
 def conv2d_scale_silu_backward_d_weight_sum_product2(
-    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed2_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
     OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -1247,8 +1249,8 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
         index5 = k_left_index5 * stride_1 + m_left_index4 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = tl.dot(x.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
+        d_weight_so_far = tl.dot(x.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m // KW
@@ -1722,8 +1724,8 @@ def plan_forward(call):
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
-            and tiles < call.card.multiprocessors * 4))
+            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
@@ -1786,8 +1788,8 @@ def plan_forward(call):
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
-            and tiles < call.card.multiprocessors * 4))
+            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
@@ -1867,7 +1869,7 @@ def plan_forward(call):
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
             O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
             features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
-            call.wide == "float32" and itemsize(y) == 2,
+            call.wide == "float32" and itemsize(y) <= 2,
         )
     else:
         VECTOR = (
@@ -1884,73 +1886,60 @@ def plan_forward(call):
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
             O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
             features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
-            call.wide == "float32" and itemsize(y) == 2,
+            call.wide == "float32" and itemsize(y) <= 2,
         )
 
 
 def plan_backward(call):
-    KW, padding, stride, KH, OG, H, CG, C, W, N, OH2, O_, OW2, weight, d_x, d_y, OW, OH, features_sum, x, scale, shift, d_weight, d_scale, d_shift = call[
-        "KW padding stride KH OG H CG C W N OH2 O OW2 weight d_x d_y OW OH features_sum x scale shift d_weight d_scale d_shift"
+    KW, padding, stride, OG, KH, C, CG, H, W, N, OH2, O_, OW2, weight, d_x, OW, d_y, features_sum, OH, x, scale, shift, d_weight, d_scale, d_shift = call[
+        "KW padding stride OG KH C CG H W N OH2 O OW2 weight d_x OW d_y features_sum OH x scale shift d_weight d_scale d_shift"
     ]
-    part = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * stride[0] * 3
-    part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(padding[1] + 1, stride[1]) * stride[0] * 3
-    part3 = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * OG * 3
-    part4 = part3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * OG * 3
-    part5 = floordiv(KW + padding[1], stride[1]) * 3 + floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[1] + 1, stride[1]) * 3
-    part6 = part5 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[0] + 1, stride[0]) * 4 + floordiv(KH + padding[0], stride[0]) * 3
-    part7 = max(call.reach, part2 + floordiv(padding[0] + 1, stride[0]) * stride[0] * 4 + floordiv(KH + padding[0], stride[0]) * stride[0] * 3 + stride[0] * 13 + padding[0], part4 + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, part6 + cdiv(H, stride[0]), floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, max(CG, 1) * stride[0] * stride[1], cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) * cdiv(W, stride[1])) <= 1073741824
-    INDEX = "int32" if part7 else "int64"
-    part8 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-    part9 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-    part10 = part9 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    part11 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part12 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part11)))
+    part = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * OG * 3
+    part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * OG * 3
+    part3 = max(call.reach, part2 + cdiv(C, max(CG, 1)) * OG + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv(KH + padding[0], stride[0]) * stride[0] + stride[0] * 6 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], max(CG, 1) * stride[0] * stride[1], cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1])) <= 1073741824
+    INDEX = "int32" if part3 else "int64"
+    part4 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+    part5 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+    part6 = part5 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+    part7 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
+    part8 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part7)))
     is_product = (
         call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part8) or part10) and not part12
+        stride[1] >= 16 and part4) or part6) and not part8
     )
-    part13 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-    part14 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-    part15 = part14 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    part16 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part17 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part16)))
+    part9 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+    part10 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+    part11 = part10 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+    part12 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
+    part13 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part12)))
     is_product2 = (
         call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part13) or part15) and part17
+        stride[1] >= 16 and part9) or part11) and part13
     )
     if d_x.present:
         if is_product or is_product2:
-            if is_packed(d_y, (0, 2, 3, 1)):
-                call.slots["d_y_packed"] = call.slots["d_y"]
-            else:
-                VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
-                vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-                BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-                elements = vector * max(vector, 4) * 128 // BLOCK_I1
-                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
-                call.allocate("d_y_packed", N * OH * OW * O_, d_y.dtype)
-                call.launch(
-                    conv2d_scale_silu_backward_d_y_packed,
-                    cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O_, BLOCK_I1), "d_y d_y_packed",
-                    N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH, OW, d_y.strides[0], d_y.strides[1],
-                    d_y.strides[2], d_y.strides[3], INDEX, call.wide,
-                )
-            if is_packed(features_sum, (0, 2, 3, 1)):
-                call.slots["features_sum_packed"] = call.slots["features_sum"]
-            else:
-                VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
-                vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
-                BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-                elements = vector * max(vector, 4) * 128 // BLOCK_I1
-                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH2, OW2)
-                call.allocate("features_sum_packed", N * OH2 * OW2 * O_, call.wide)
-                call.launch(
-                    conv2d_scale_silu_backward_features_sum_packed,
-                    cdiv(N, BLOCK_I0) * cdiv(OH2, BLOCK_I2) * cdiv(OW2, BLOCK_I3) * cdiv(O_, BLOCK_I1),
-                    "features_sum features_sum_packed", N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH2, OW2,
-                    features_sum.strides[0], features_sum.strides[1], features_sum.strides[2], features_sum.strides[3],
-                    INDEX, call.wide,
-                )
+            VECTOR = (
+                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2])
+            )
+            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+            BLOCK_I1 = fit(O_, max(vector, 4) * 8)
+            elements = vector * max(vector, 4) * 128 // BLOCK_I1
+            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
+            part14 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            call.allocate(
+                "factor_packed", N * OH * OW * O_,
+                x.dtype if part14 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+            )
+            call.launch(
+                conv2d_scale_silu_backward_factor_packed,
+                cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O_, BLOCK_I1),
+                "scale shift d_y features_sum factor_packed", N, scale.strides[0], shift.strides[0], BLOCK_I0, BLOCK_I1,
+                BLOCK_I2, BLOCK_I3, O_, OH, OH2, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2],
+                d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+                features_sum.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+            )
         if is_product:
             if is_packed(weight, (0, 2, 3, 1)):
                 call.slots["weight_packed"] = call.slots["weight"]
@@ -1964,26 +1953,23 @@ def plan_backward(call):
                     "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, weight.strides[0],
                     weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
                 )
-            VECTOR = math.gcd(8, O_, OG, CG, max(CG, 1))
-            in_vectors = VECTOR > 1
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
+            m_most = max(min(64, power_above(count * 1024)), 16)
             count2 = (
                 cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
                 cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            part18 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            factors = (
-                x.dtype if part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
-                d_shift.dtype == x.dtype) else "float32"
+            part15 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            is_single = (
+                (x.dtype if part15 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                d_shift.dtype == x.dtype) else "float32") == "float32"
             )
-            is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+            BLOCK_K = max(min(16 if is_single else 32, power_above(count2)), 16)
             is_long = count2 > BLOCK_K * 32
             count3 = max(CG, 1) * stride[0] * stride[1]
             count4 = cdiv(C, max(CG, 1))
             area = count * N * count3 * count4
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16)
+            n_most = max(min(64, power_above(count3)), 16)
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -1991,20 +1977,16 @@ def plan_backward(call):
             count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
             BLOCK_M = min(m_most, count5)
             BLOCK_N2 = min(n_most, count5)
-            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            is_heavy = (
-                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
-                tiles < call.card.multiprocessors * 4))
-            )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
+            warps = min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 8 <=
+                3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 16 <=
                 call.card.shared_bytes else 2
             )
+            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part19 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            part16 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
-                max(min(part19, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                max(min(part16, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
                 N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -2013,19 +1995,20 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part20 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part21 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part18 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_x_sum_product,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
-                "scale shift d_x d_y_packed features_sum_packed weight_packed d_x_sum_parts", N, d_x_sum_parts,
+                "scale shift d_y features_sum d_x factor_packed weight_packed d_x_sum_parts", N, d_x_sum_parts,
                 scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
-                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
-                padding[1], stride[0], stride[1],
-                x.dtype if part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
+                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
-                part21 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -2047,13 +2030,12 @@ def plan_backward(call):
                     INDEX, call.wide,
                 )
         if is_product2:
-            VECTOR = math.gcd(8, O_, OG)
             count = floordiv(padding[1] - 1, stride[1]) * stride[1]
             count2 = cdiv(count + KW + stride[1] - padding[1], stride[1])
             test = stride[1] % 4 == 0
             in_vectors = (
                 is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count - stride[1]) % 4 == 0 and
-                ((stride[1] == 1 and count2 % 4 == 0) or (test and (count2 == 1 or test)))) and VECTOR > 1
+                ((stride[1] == 1 and count2 % 4 == 0) or (test and (count2 == 1 or test))))
             )
             count3 = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = max(min(128 if in_vectors else 64, power_above(count3 * 1024)), 16)
@@ -2061,10 +2043,13 @@ def plan_backward(call):
                 count2 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
                 * OG
             )
-            part22 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            test2 = not d_x.present or d_x.dtype == x.dtype
+            test3 = not d_weight.present or d_weight.dtype == x.dtype
+            test4 = not d_scale.present or d_scale.dtype == x.dtype
+            test5 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
-                x.dtype if part22 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
-                d_shift.dtype == x.dtype) else "float32"
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
+                == x.dtype and test2 and test3 and test4 and test5 else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count4)), 16)
@@ -2072,7 +2057,11 @@ def plan_backward(call):
             count5 = max(CG, 1) * stride[0] * stride[1]
             count6 = cdiv(C, max(CG, 1))
             area = count3 * N * count5 * count6
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count5)), 16)
+            test6 = (
+                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
+                shift.dtype == x.dtype and test2 and test3 and test4 and test5)
+            )
+            n_most = max(min(128 if in_vectors and test6 else 64, power_above(count5)), 16)
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2082,18 +2071,18 @@ def plan_backward(call):
             BLOCK_N2 = min(n_most, count7)
             tiles = cdiv(count3 * N, BLOCK_M) * cdiv(count5, BLOCK_N2) * count6
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_N2 > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (test6 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test6 and
+                BLOCK_M * BLOCK_N2 > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 8 <=
+                3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 16 <=
                 call.card.shared_bytes else 2
             )
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part23 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            part19 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
-                max(min(part23, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                max(min(part19, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
                 N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -2102,20 +2091,21 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part24 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part25 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part20 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part21 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_x_sum_product2,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
-                "weight scale shift d_x d_y_packed features_sum_packed d_x_sum_parts", N, d_x_sum_parts,
+                "weight scale shift d_y features_sum d_x factor_packed d_x_sum_parts", N, d_x_sum_parts,
                 scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
-                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
-                padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
-                weight.strides[3],
-                x.dtype if part24 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
+                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
+                x.dtype if part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
-                part25 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                part21 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -2137,12 +2127,12 @@ def plan_backward(call):
                     INDEX, call.wide,
                 )
         elif call.layout == 1:
-            part26 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part27 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part28 = part27 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            part22 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part23 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part24 = part23 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
             if (
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part26) or part28))
+                1) * stride[0] * stride[1] >= 16 and part22) or part24))
             ):
                 BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
                     fill(1024, cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0],
@@ -2150,9 +2140,9 @@ def plan_backward(call):
                     padding[1], stride[1]), stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]), cdiv(C,
                     max(CG, 1)), max(CG, 1))
                 )
-                part29 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                part25 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_scale_silu_backward_d_x_sum_channels_last, part29 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_scale_silu_backward_d_x_sum_channels_last, part25 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                     BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
@@ -2160,15 +2150,15 @@ def plan_backward(call):
                     d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
                     features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
                     weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
         else:
-            part30 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part31 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part32 = part31 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            part26 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part27 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part28 = part27 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
             if (
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part30) or part32))
+                1) * stride[0] * stride[1] >= 16 and part26) or part28))
             ):
                 BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
                     fill(1024, OG, max(CG, 1), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0]
@@ -2176,9 +2166,9 @@ def plan_backward(call):
                     stride[1] - padding[1], stride[1]), N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]), cdiv(W,
                     stride[1]), stride[1])
                 )
-                part33 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                part29 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_scale_silu_backward_d_x_sum, part33 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_scale_silu_backward_d_x_sum, part29 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                     BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
@@ -2186,12 +2176,12 @@ def plan_backward(call):
                     d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
                     features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
                     weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
-    part34 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part30 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
     is_product3 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and not part34
+        >= 256 or OG >= 256))) and not part30
     )
     if d_weight.present and is_product3:
         if is_packed(x, (0, 2, 3, 1)):
@@ -2209,10 +2199,10 @@ def plan_backward(call):
                 BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
                 INDEX, call.wide,
             )
-    part35 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part31 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
     is_product4 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and part35
+        >= 256 or OG >= 256))) and part31
     )
     if d_weight.present:
         if is_product3 or is_product4:
@@ -2229,35 +2219,42 @@ def plan_backward(call):
             BLOCK_OW = blocks[4]
             factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
             BLOCK_N = blocks[0] * factor2
-            part36 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part32 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.allocate(
-                "factor_packed", N * cdiv(O_, OG) * OG * OH2 * OW2,
-                x.dtype if part36 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                "factor_packed2", N * cdiv(O_, OG) * OG * OH2 * OW2,
+                x.dtype if part32 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
             )
             call.launch(
-                conv2d_scale_silu_backward_factor_packed,
+                conv2d_scale_silu_backward_factor_packed2,
                 cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                "scale shift d_y features_sum factor_packed", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_OH,
+                "scale shift d_y features_sum factor_packed2", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_OH,
                 BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, O_, OG, OH, OH2, OW, OW2, d_y.strides[0], d_y.strides[1],
                 d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
                 features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
             )
         if is_product3:
             VECTOR = math.gcd(8, C, CG, OW2)
             in_vectors = VECTOR > 1
             count = CG * KH * KW
             m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
-            part37 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            test = not d_x.present or d_x.dtype == x.dtype
+            test2 = not d_weight.present or d_weight.dtype == x.dtype
+            test3 = not d_scale.present or d_scale.dtype == x.dtype
+            test4 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
-                x.dtype if part37 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
-                d_shift.dtype == x.dtype) else "float32"
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
+                == x.dtype and test and test2 and test3 and test4 else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N * OH2 * OW2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+            test5 = (
+                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
+                shift.dtype == x.dtype and test and test2 and test3 and test4)
+            )
+            n_most = max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16)
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2267,8 +2264,8 @@ def plan_backward(call):
             BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
-                8192 and tiles < call.card.multiprocessors * 4))
+                (test5 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
+                BLOCK_M * BLOCK_O_INNER > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
             STAGES = (
@@ -2281,18 +2278,18 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part38 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part39 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part33 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part34 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum_product,
                 cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "d_weight x_packed factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                "d_weight x_packed factor_packed2 d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
                 BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
                 d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1],
-                x.dtype if part38 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part33 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                part39 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part34 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -2319,16 +2316,23 @@ def plan_backward(call):
             )
             count = CG * KH * KW
             m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
-            part40 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            test = not d_x.present or d_x.dtype == x.dtype
+            test2 = not d_weight.present or d_weight.dtype == x.dtype
+            test3 = not d_scale.present or d_scale.dtype == x.dtype
+            test4 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
-                x.dtype if part40 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
-                d_shift.dtype == x.dtype) else "float32"
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
+                == x.dtype and test and test2 and test3 and test4 else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N * OH2 * OW2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+            test5 = (
+                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
+                shift.dtype == x.dtype and test and test2 and test3 and test4)
+            )
+            n_most = max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16)
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2338,8 +2342,8 @@ def plan_backward(call):
             BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
-                (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
-                8192 and tiles < call.card.multiprocessors * 4))
+                (test5 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
+                BLOCK_M * BLOCK_O_INNER > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
             STAGES = (
@@ -2352,18 +2356,18 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part41 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part42 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part35 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part36 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum_product2,
                 cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "x d_weight factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                "x d_weight factor_packed2 d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
                 BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
                 d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                x.dtype if part41 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part35 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                part42 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part36 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -2396,8 +2400,8 @@ def plan_backward(call):
                     cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
                 )
                 programs = call.card.multiprocessors * 8 if is_shared else 0
-                part43 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-                d_weight_sum_parts = max(part43, 1)
+                part37 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+                d_weight_sum_parts = max(part37, 1)
                 if d_weight_sum_parts > 1:
                     call.allocate(
                         "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -2413,7 +2417,7 @@ def plan_backward(call):
                     features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
                     padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
                     call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
                 if d_weight_sum_parts > 1:
                     count = cdiv(O_, OG) * OG * CG * KH * KW
@@ -2444,8 +2448,8 @@ def plan_backward(call):
                 BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
-            part44 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part44, 1)
+            part38 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part38, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -2461,7 +2465,7 @@ def plan_backward(call):
                 features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
                 padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
                 call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
@@ -2507,7 +2511,7 @@ def plan_backward(call):
                 d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
                 d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
                 features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
             )
             if d_scale_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
@@ -2561,7 +2565,7 @@ def plan_backward(call):
                 d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
                 d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
                 features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 num_warps=warps,
             )
             if d_scale_sum_parts > 1:
@@ -2972,6 +2976,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 class Call:
     """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
@@ -3024,7 +3033,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -3042,13 +3052,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -3069,7 +3078,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "dc4dfa3a36dd",
+    "5aa1d9946822",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

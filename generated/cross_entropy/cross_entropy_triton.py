@@ -284,7 +284,7 @@ def plan_forward(call):
         call.launch(
             cross_entropy_forward, cdiv(B, BLOCK_B), "logits label loss top_max total", B, V, ignore_index,
             logits.strides[-1], B_sizes, label_strides, logits_strides, loss_strides, top_max_strides, total_strides,
-            BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
+            BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
         )
     else:
         VECTOR = math.gcd(8, V, *logits_strides)
@@ -317,7 +317,7 @@ def plan_forward(call):
         call.launch(
             cross_entropy_forward_total, cdiv(B, BLOCK_B) * total_parts, "logits top_max total_parts", B, V,
             logits.strides[-1], total_parts, B_sizes, logits_strides, top_max_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX,
-            call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=8,
+            call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -349,7 +349,7 @@ def plan_backward(call):
         cross_entropy_backward, cdiv(B, BLOCK_B) * cdiv(V, BLOCK_V), "logits label d_loss top_max total d_logits", B, V,
         d_logits.strides[-1], ignore_index, logits.strides[-1], B_sizes, d_logits_strides, known(d_loss_strides),
         label_strides, logits_strides, top_max_strides, total_strides, BLOCK_B, BLOCK_V, VECTOR, INDEX, call.wide,
-        call.wide == "float32" and itemsize(d_logits) == 2,
+        call.wide == "float32" and itemsize(d_logits) <= 2,
     )
 
 
@@ -673,6 +673,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -730,7 +735,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -748,13 +754,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -775,7 +780,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "764f302073ec",
+    "52be9cc98013",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

@@ -648,7 +648,7 @@ def plan_forward(call):
                 x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
                 ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0],
                 centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
             )
         else:
             call.launch(
@@ -657,7 +657,7 @@ def plan_forward(call):
                 x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
                 ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0],
                 centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
@@ -754,7 +754,7 @@ def plan_forward(call):
             x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
             ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
             centre_sum.strides[0], centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR,
-            INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+            INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
         )
 
 
@@ -810,7 +810,7 @@ def plan_backward(call):
         x.strides[0], x.strides[1], eps, S_sizes, known(d_y_strides), x_strides, bias.present, ("eps" in call.views),
         weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0], centre_sum.strides[1], groups,
         scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
-        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
         num_warps=warps,
     )
     if d_scale_parts > 1:
@@ -868,7 +868,7 @@ def plan_backward(call):
         d_x.present, ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
         centre_sum.strides[0], centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX,
         call.wide,
-        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
         num_warps=warps,
     )
     if d_weight_sum_parts > 1:
@@ -988,10 +988,11 @@ def float_param(name, value, on_device=False):
         if getattr(value, "requires_grad", False):
             raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
         on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
-        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+        is_float = "float" in str(value.dtype) and value.dtype.itemsize > 1
+        if on_device and is_float and (hasattr(value, "is_cpu") or not on_cpu):
             return value
         if not on_cpu:
-            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            reason = "is no float of 16 bits or more" if on_device else "is read by `require`, `sizes` or a subscript"
             raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -1227,6 +1228,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -1294,7 +1300,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -1312,13 +1319,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -1339,7 +1345,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "12138692177f",
+    "8dd0aa9f0636",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

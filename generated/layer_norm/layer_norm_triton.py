@@ -787,10 +787,11 @@ def float_param(name, value, on_device=False):
         if getattr(value, "requires_grad", False):
             raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
         on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
-        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+        is_float = "float" in str(value.dtype) and value.dtype.itemsize > 1
+        if on_device and is_float and (hasattr(value, "is_cpu") or not on_cpu):
             return value
         if not on_cpu:
-            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            reason = "is no float of 16 bits or more" if on_device else "is read by `require`, `sizes` or a subscript"
             raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -1020,6 +1021,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -1077,7 +1083,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -1095,13 +1102,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -1122,7 +1128,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "92f8584d44a4",
+    "dcbaeb220460",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

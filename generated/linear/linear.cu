@@ -271,9 +271,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 }
 __device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
-// Enough for a 16-bit result.
-__device__ __forceinline__ float rough_exp(float x) {
-  x *= 1.442695f;
+__device__ __forceinline__ float rough_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -281,6 +279,9 @@ __device__ __forceinline__ float rough_exp(float x) {
   return exp2f(x);
 #endif
 }
+
+// Enough for a 16-bit result.
+__device__ __forceinline__ float rough_exp(float x) { return rough_exp2(x * 1.442695f); }
 
 template <typename Float, typename Real>
 __device__ __forceinline__ Real maybe_rough_exp(Real x) {
@@ -340,8 +341,14 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
 // As `copy_async`, from any dtype and for any length.
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, const From* from, bool inside = true) {
-  if constexpr (N * sizeof(T) >= 4) copy_async<N>(to, from, inside);
-  else to = inside ? *from : T(0.0f);
+  if constexpr (N * sizeof(T) == 32) {  // two chunks, which the tile's shuffle may have swapped
+    copy_async<N / 2>(to, from, inside);
+    copy_async<N / 2>(*reinterpret_cast<T*>(reinterpret_cast<unsigned long long>(&to) ^ 16), from + N / 2, inside);
+  } else if constexpr (N * sizeof(T) >= 4) {
+    copy_async<N>(to, from, inside);
+  } else {
+    to = inside ? *from : T(0.0f);
+  }
 }
 template <int N, typename T, typename From>
 __device__ __forceinline__ void copy_factor(T& to, Data<From> from, bool inside = true) { copy_factor<N>(to, from.get(), inside); }
@@ -405,7 +412,7 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
 
 // One factor's tile in shared memory. Its 16-byte chunks are shuffled, so that 8 rows of a column hit 8 sets of banks.
 template <typename T, int SIDE, int K, bool ALONG_K>
-struct alignas(16) Factor {
+struct alignas(32) Factor {
   static constexpr bool along_k = ALONG_K;
   static constexpr unsigned length = ALONG_K ? K : SIDE, chunk = 16 / sizeof(T);
   static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8;
@@ -2498,9 +2505,9 @@ inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
-inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool"};
+inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2"};
 
-inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
+inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1, 1, 1};
 
 // The sizes or the strides of a group's axes, once they are merged.
 struct Parts {
@@ -2590,7 +2597,8 @@ inline void declare(Tensor& tensor, List<Axis> axes) {
 
 // Makes the tensor present, if the view could be one.
 inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
-  if (unsigned(view.dtype) > CODEGEN_BOOL) fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
+  if (unsigned(view.dtype) >= sizeof kItemBytes / sizeof *kItemBytes)
+    fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
   if (unsigned(view.rank) > CODEGEN_MAX_RANK)
     fail("%s has rank %d, not 0 to %d", tensor.name, view.rank, CODEGEN_MAX_RANK);
   double count = 1, span = 0;
@@ -2664,7 +2672,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
                        List<Axis> axes) {
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
-  if (dtypes.size()) check_dtype(tensor, dtypes);
+  check_dtype(tensor, dtypes);
   if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {

@@ -83,8 +83,11 @@ def linear_none_forward_y_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     n_tiles = tl.cdiv(N, BLOCK_N)
-    b_start = cell // n_tiles * BLOCK_B
-    n_start = cell % n_tiles * BLOCK_N
+    band_start = cell // (n_tiles * 8) * 8
+    in_band = cell % (n_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
+    b_start = (band_start + in_band % band_size) * BLOCK_B
+    n_start = in_band // band_size * BLOCK_N
     b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
     b = b_start + tl.arange(0, BLOCK_B)[:, None]
     n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
@@ -183,8 +186,11 @@ def linear_none_backward_d_x_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     k_tiles = tl.cdiv(K, BLOCK_K)
-    b_start = cell // k_tiles * BLOCK_B
-    k_start = cell % k_tiles * BLOCK_K
+    band_start = cell // (k_tiles * 8) * 8
+    in_band = cell % (k_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
+    b_start = (band_start + in_band % band_size) * BLOCK_B
+    k_start = in_band // band_size * BLOCK_K
     b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
     b = b_start + tl.arange(0, BLOCK_B)[:, None]
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
@@ -276,8 +282,11 @@ def linear_none_backward_d_weight_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     k_tiles = tl.cdiv(K, BLOCK_K)
-    n_start = cell // k_tiles * BLOCK_N
-    k_start = cell % k_tiles * BLOCK_K
+    band_start = cell // (k_tiles * 8) * 8
+    in_band = cell % (k_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(N, BLOCK_N) - band_start, 8)
+    n_start = (band_start + in_band % band_size) * BLOCK_N
+    k_start = in_band // band_size * BLOCK_K
     n_left = n_start + tl.arange(0, BLOCK_N)[:, None]
     n = n_start + tl.arange(0, BLOCK_N)[:, None]
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
@@ -415,8 +424,11 @@ def linear_relu_forward_y_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     n_tiles = tl.cdiv(N, BLOCK_N)
-    b_start = cell // n_tiles * BLOCK_B
-    n_start = cell % n_tiles * BLOCK_N
+    band_start = cell // (n_tiles * 8) * 8
+    in_band = cell % (n_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
+    b_start = (band_start + in_band % band_size) * BLOCK_B
+    n_start = in_band // band_size * BLOCK_N
     b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
     b = b_start + tl.arange(0, BLOCK_B)[:, None]
     n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
@@ -553,8 +565,11 @@ def linear_relu_backward_d_x_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     k_tiles = tl.cdiv(K, BLOCK_K)
-    b_start = cell // k_tiles * BLOCK_B
-    k_start = cell % k_tiles * BLOCK_K
+    band_start = cell // (k_tiles * 8) * 8
+    in_band = cell % (k_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
+    b_start = (band_start + in_band % band_size) * BLOCK_B
+    k_start = in_band // band_size * BLOCK_K
     b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
     b = b_start + tl.arange(0, BLOCK_B)[:, None]
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
@@ -628,8 +643,11 @@ def linear_relu_backward_d_weight_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     k_tiles = tl.cdiv(K, BLOCK_K)
-    n_start = cell // k_tiles * BLOCK_N
-    k_start = cell % k_tiles * BLOCK_K
+    band_start = cell // (k_tiles * 8) * 8
+    in_band = cell % (k_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(N, BLOCK_N) - band_start, 8)
+    n_start = (band_start + in_band % band_size) * BLOCK_N
+    k_start = in_band // band_size * BLOCK_K
     n_left = n_start + tl.arange(0, BLOCK_N)[:, None]
     n = n_start + tl.arange(0, BLOCK_N)[:, None]
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
@@ -730,8 +748,11 @@ def linear_sigmoid_forward_y_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     n_tiles = tl.cdiv(N, BLOCK_N)
-    b_start = cell // n_tiles * BLOCK_B
-    n_start = cell % n_tiles * BLOCK_N
+    band_start = cell // (n_tiles * 8) * 8
+    in_band = cell % (n_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
+    b_start = (band_start + in_band % band_size) * BLOCK_B
+    n_start = in_band // band_size * BLOCK_N
     b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
     b = b_start + tl.arange(0, BLOCK_B)[:, None]
     n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
@@ -860,8 +881,11 @@ def linear_sigmoid_backward_d_x_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     k_tiles = tl.cdiv(K, BLOCK_K)
-    b_start = cell // k_tiles * BLOCK_B
-    k_start = cell % k_tiles * BLOCK_K
+    band_start = cell // (k_tiles * 8) * 8
+    in_band = cell % (k_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
+    b_start = (band_start + in_band % band_size) * BLOCK_B
+    k_start = in_band // band_size * BLOCK_K
     b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
     b = b_start + tl.arange(0, BLOCK_B)[:, None]
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
@@ -939,8 +963,11 @@ def linear_sigmoid_backward_d_weight_sum_product(
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     k_tiles = tl.cdiv(K, BLOCK_K)
-    n_start = cell // k_tiles * BLOCK_N
-    k_start = cell % k_tiles * BLOCK_K
+    band_start = cell // (k_tiles * 8) * 8
+    in_band = cell % (k_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(N, BLOCK_N) - band_start, 8)
+    n_start = (band_start + in_band % band_size) * BLOCK_N
+    k_start = in_band // band_size * BLOCK_K
     n_left = n_start + tl.arange(0, BLOCK_N)[:, None]
     n = n_start + tl.arange(0, BLOCK_N)[:, None]
     k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
@@ -1066,7 +1093,7 @@ def check_none(call):
 
 
 def plan_forward_none(call):
-    K, weight, x, N, bias, y, B_shape = call["K weight x N bias y *B"]
+    K, weight, N, x, bias, y, B_shape = call["K weight N x bias y *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1074,27 +1101,42 @@ def plan_forward_none(call):
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         in_vectors = VECTOR > 1
-        m_most = 128 if in_vectors else 64
+        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
+        m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-        is_long = K > BLOCK_K * 32
+        count = 16 if is_single else 32
+        count2 = 2 if in_vectors else 1
+        count3 = 2 if is_thin else 1
+        BLOCK_K = count * count2 * count3
+        is_long = is_thin or K > BLOCK_K * 32
         area = B * N
-        n_most = 128 if in_vectors and factors != "float32" else 64
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
+        test = in_vectors and factors != "float32"
+        n_most = max(min(power_above(N), 64), 16) if is_thin else 128 if test else 64
+        count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+        side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
+        count5 = max(power_below(call.card.shared_bytes // 512), 32)
+        BLOCK_B = min(m_most, side, count5)
+        count6 = min(n_most, side, count5)
+        count7 = (
+            min(128 if is_thin or K > count2 * count * count3 * 32 or area >= n_most * (call.card.multiprocessors // 4)
+            * m_most else count4, count5)
         )
-        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_B = min(m_most, count)
-        BLOCK_N = min(n_most, count)
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, count6)
+        is_wide = (
+            test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
+            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        )
+        BLOCK_N = count6 * (2 if is_wide else 1)
         is_heavy = (
-            (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
-            call.card.multiprocessors * 4))
+            (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+            and BLOCK_B * count6 > 4096) or is_wide
         )
-        warps = 8 if is_heavy else 4
-        STAGES = 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
+        STAGES = (
+            4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single
+            else 2) * 3 <= call.card.shared_bytes else 2
+        )
         programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1170,27 +1212,40 @@ def plan_backward_none(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
             in_vectors = VECTOR > 1
-            m_most = 128 if in_vectors else 64
+            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
+            m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
-            BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N > BLOCK_N * 32
+            count = 16 if is_single else 32
+            count2 = 2 if in_vectors else 1
+            count3 = 2 if is_thin else 1
+            BLOCK_N = count * count2 * count3
+            is_long = is_thin or N > BLOCK_N * 32
             area = B * K
-            n_most = 128 if in_vectors and factors != "float32" else 64
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            test = in_vectors and factors != "float32"
+            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
+            test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
+            count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            count5 = max(power_below(call.card.shared_bytes // 512), 32)
+            count6 = min(128 if is_long or test2 else count4, count5)
+            BLOCK_B = min(m_most, count6)
+            count7 = min(128 if is_thin or N > count2 * count * count3 * 32 or test2 else count4, count5)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, min(n_most, count6))
+            is_wide = (
+                test and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024 and tiles >=
+                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_B = min(m_most, count)
-            BLOCK_K = min(n_most, count)
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            BLOCK_K = min(n_most, count6) * (2 if is_wide else 1)
+            count8 = BLOCK_B * min(n_most, count6)
             is_heavy = (
-                (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+                count8 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else 4
-            STAGES = 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
+            STAGES = (
+                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if
+                is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -1259,27 +1314,45 @@ def plan_backward_none(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
             in_vectors = VECTOR > 1
-            m_most = 128 if in_vectors else 64
+            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
+            m_most = max(min(power_above(N), 64), 16) if is_thin else 128 if in_vectors else 64
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
-            BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = B > BLOCK_B * 32
+            count = 16 if is_single else 32
+            count2 = 2 if in_vectors else 1
+            count3 = 2 if is_thin else 1
+            BLOCK_B = count * count2 * count3
+            is_long = is_thin or B > BLOCK_B * 32
             area = N * K
-            n_most = 128 if in_vectors and factors != "float32" else 64
+            test = in_vectors and factors != "float32"
+            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
+            count4 = call.card.multiprocessors // 4 * 4096
             side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
+                else 32
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_N = min(m_most, count)
-            BLOCK_K = min(n_most, count)
-            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            count5 = max(power_below(call.card.shared_bytes // 512), 32)
+            BLOCK_N = min(m_most, side, count5)
+            count6 = min(n_most, side, count5)
+            count7 = (
+                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= call.card.multiprocessors // 4 *
+                n_most * m_most else 64 if K * N >= count4 else 32, count5)
+            )
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
+            is_wide = (
+                test and min(n_most, count7) * min(m_most, count7) == 16384 and B >= 2048 and K >= 1024 and tiles >=
+                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+            )
+            BLOCK_K = count6 * (2 if is_wide else 1)
             is_heavy = (
-                (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (BLOCK_N * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_N * count6 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else 4
-            STAGES = 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            warps = 8 if is_heavy else min(BLOCK_N * BLOCK_K // 256, 4)
+            STAGES = (
+                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if
+                is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -1387,7 +1460,7 @@ def check_relu(call):
 
 
 def plan_forward_relu(call):
-    K, weight, x, N, bias, y, y_sum_test, B_shape = call["K weight x N bias y y_sum_test *B"]
+    K, weight, N, x, bias, y, y_sum_test, B_shape = call["K weight N x bias y y_sum_test *B"]
     B_sizes, x_strides, y_strides, y_sum_test_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum_test.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1395,27 +1468,42 @@ def plan_forward_relu(call):
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         in_vectors = VECTOR > 1
-        m_most = 128 if in_vectors else 64
+        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
+        m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-        is_long = K > BLOCK_K * 32
+        count = 16 if is_single else 32
+        count2 = 2 if in_vectors else 1
+        count3 = 2 if is_thin else 1
+        BLOCK_K = count * count2 * count3
+        is_long = is_thin or K > BLOCK_K * 32
         area = B * N
-        n_most = 128 if in_vectors and factors != "float32" else 64
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
+        test = in_vectors and factors != "float32"
+        n_most = max(min(power_above(N), 64), 16) if is_thin else 128 if test else 64
+        count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+        side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
+        count5 = max(power_below(call.card.shared_bytes // 512), 32)
+        BLOCK_B = min(m_most, side, count5)
+        count6 = min(n_most, side, count5)
+        count7 = (
+            min(128 if is_thin or K > count2 * count * count3 * 32 or area >= n_most * (call.card.multiprocessors // 4)
+            * m_most else count4, count5)
         )
-        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_B = min(m_most, count)
-        BLOCK_N = min(n_most, count)
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, count6)
+        is_wide = (
+            test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
+            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        )
+        BLOCK_N = count6 * (2 if is_wide else 1)
         is_heavy = (
-            (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
-            call.card.multiprocessors * 4))
+            (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+            and BLOCK_B * count6 > 4096) or is_wide
         )
-        warps = 8 if is_heavy else 4
-        STAGES = 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
+        STAGES = (
+            4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single
+            else 2) * 3 <= call.card.shared_bytes else 2
+        )
         programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1513,28 +1601,43 @@ def plan_backward_relu(call):
         if is_product2:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
-            m_most = 128 if in_vectors else 64
+            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
+            m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
             part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             factors = x.dtype if part2 else "float32"
             is_single = factors == "float32"
-            BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N > BLOCK_N * 32
+            count = 16 if is_single else 32
+            count2 = 2 if in_vectors else 1
+            count3 = 2 if is_thin else 1
+            BLOCK_N = count * count2 * count3
+            is_long = is_thin or N > BLOCK_N * 32
             area = B * K
-            n_most = 128 if in_vectors and factors != "float32" else 64
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            test = in_vectors and factors != "float32"
+            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
+            count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
+            count5 = max(power_below(call.card.shared_bytes // 512), 32)
+            BLOCK_B = min(m_most, side, count5)
+            count6 = min(n_most, side, count5)
+            count7 = (
+                min(128 if is_thin or N > count2 * count * count3 * 32 or area >= call.card.multiprocessors // 4 *
+                n_most * m_most else count4, count5)
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_B = min(m_most, count)
-            BLOCK_K = min(n_most, count)
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, count6)
+            is_wide = (
+                test and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024 and tiles >=
+                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+            )
+            BLOCK_K = count6 * (2 if is_wide else 1)
             is_heavy = (
-                (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_B * count6 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else 4
-            STAGES = 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
+            STAGES = (
+                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if
+                is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
@@ -1607,28 +1710,46 @@ def plan_backward_relu(call):
         if is_product2:
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
-            m_most = 128 if in_vectors else 64
+            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
+            m_most = max(min(power_above(N), 64), 16) if is_thin else 128 if in_vectors else 64
             part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             factors = x.dtype if part4 else "float32"
             is_single = factors == "float32"
-            BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = B > BLOCK_B * 32
+            count = 16 if is_single else 32
+            count2 = 2 if in_vectors else 1
+            count3 = 2 if is_thin else 1
+            BLOCK_B = count * count2 * count3
+            is_long = is_thin or B > BLOCK_B * 32
             area = N * K
-            n_most = 128 if in_vectors and factors != "float32" else 64
+            test = in_vectors and factors != "float32"
+            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
+            count4 = call.card.multiprocessors // 4 * 4096
             side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
+                else 32
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_N = min(m_most, count)
-            BLOCK_K = min(n_most, count)
-            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            count5 = max(power_below(call.card.shared_bytes // 512), 32)
+            BLOCK_N = min(m_most, side, count5)
+            count6 = min(n_most, side, count5)
+            count7 = (
+                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= call.card.multiprocessors // 4 *
+                n_most * m_most else 64 if K * N >= count4 else 32, count5)
+            )
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
+            is_wide = (
+                test and min(n_most, count7) * min(m_most, count7) == 16384 and B >= 2048 and K >= 1024 and tiles >=
+                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+            )
+            BLOCK_K = count6 * (2 if is_wide else 1)
             is_heavy = (
-                (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (factors != "float32" and (BLOCK_N * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_N * count6 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else 4
-            STAGES = 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            warps = 8 if is_heavy else min(BLOCK_N * BLOCK_K // 256, 4)
+            STAGES = (
+                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if
+                is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
@@ -1744,7 +1865,7 @@ def check_sigmoid(call):
 
 
 def plan_forward_sigmoid(call):
-    K, weight, x, N, bias, y, y_sum, B_shape = call["K weight x N bias y y_sum *B"]
+    K, weight, N, x, bias, y, y_sum, B_shape = call["K weight N x bias y y_sum *B"]
     B_sizes, x_strides, y_strides, y_sum_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1752,27 +1873,42 @@ def plan_forward_sigmoid(call):
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         in_vectors = VECTOR > 1
-        m_most = 128 if in_vectors else 64
+        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
+        m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-        is_long = K > BLOCK_K * 32
+        count = 16 if is_single else 32
+        count2 = 2 if in_vectors else 1
+        count3 = 2 if is_thin else 1
+        BLOCK_K = count * count2 * count3
+        is_long = is_thin or K > BLOCK_K * 32
         area = B * N
-        n_most = 128 if in_vectors and factors != "float32" else 64
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
+        test = in_vectors and factors != "float32"
+        n_most = max(min(power_above(N), 64), 16) if is_thin else 128 if test else 64
+        count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+        side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
+        count5 = max(power_below(call.card.shared_bytes // 512), 32)
+        BLOCK_B = min(m_most, side, count5)
+        count6 = min(n_most, side, count5)
+        count7 = (
+            min(128 if is_thin or K > count2 * count * count3 * 32 or area >= n_most * (call.card.multiprocessors // 4)
+            * m_most else count4, count5)
         )
-        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_B = min(m_most, count)
-        BLOCK_N = min(n_most, count)
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, count6)
+        is_wide = (
+            test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
+            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        )
+        BLOCK_N = count6 * (2 if is_wide else 1)
         is_heavy = (
-            (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
-            call.card.multiprocessors * 4))
+            (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+            and BLOCK_B * count6 > 4096) or is_wide
         )
-        warps = 8 if is_heavy else 4
-        STAGES = 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
+        STAGES = (
+            4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single
+            else 2) * 3 <= call.card.shared_bytes else 2
+        )
         programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1783,7 +1919,7 @@ def plan_forward_sigmoid(call):
             weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
             y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
             x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-            call.wide == "float32" and itemsize(y) == 2, num_warps=warps, num_stages=STAGES,
+            call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
@@ -1796,7 +1932,7 @@ def plan_forward_sigmoid(call):
                 linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
                 B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2,
+                call.wide == "float32" and itemsize(y) <= 2,
             )
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
@@ -1825,7 +1961,7 @@ def plan_forward_sigmoid(call):
             "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
             weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
             y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+            call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
@@ -1838,7 +1974,7 @@ def plan_forward_sigmoid(call):
                 linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
                 B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2,
+                call.wide == "float32" and itemsize(y) <= 2,
             )
 
 
@@ -1863,46 +1999,68 @@ def plan_backward_sigmoid(call):
             linear_sigmoid_backward_factor_packed, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias d_y y_sum factor_packed",
             B, N, bias.strides[0], known(d_y.strides[-1]), y_sum.strides[-1], B_sizes, known(d_y_strides),
             y_sum_strides, bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
         )
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
-            m_most = 128 if in_vectors else 64
-            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part2 else "float32"
+            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
+            m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
+            test = not bias.present or bias.dtype == x.dtype
+            test2 = not d_x.present or d_x.dtype == x.dtype
+            test3 = not d_weight.present or d_weight.dtype == x.dtype
+            test4 = not d_bias.present or d_bias.dtype == x.dtype
+            factors = (
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
+                "float32"
+            )
             is_single = factors == "float32"
-            BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N > BLOCK_N * 32
+            count = 16 if is_single else 32
+            count2 = 2 if in_vectors else 1
+            count3 = 2 if is_thin else 1
+            BLOCK_N = count * count2 * count3
+            is_long = is_thin or N > BLOCK_N * 32
             area = B * K
-            n_most = 128 if in_vectors and factors != "float32" else 64
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            test5 = (
+                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
+                and test4)
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_B = min(m_most, count)
-            BLOCK_K = min(n_most, count)
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if in_vectors and test5 else 64
+            test6 = area >= call.card.multiprocessors // 4 * m_most * n_most
+            count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            count5 = max(power_below(call.card.shared_bytes // 512), 32)
+            count6 = min(128 if is_long or test6 else count4, count5)
+            BLOCK_B = min(m_most, count6)
+            count7 = min(128 if is_thin or N > count2 * count3 * count * 32 or test6 else count4, count5)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, min(n_most, count6))
+            is_wide = (
+                in_vectors and test5 and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024
+                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+            )
+            BLOCK_K = min(n_most, count6) * (2 if is_wide else 1)
+            count8 = BLOCK_B * min(n_most, count6)
             is_heavy = (
-                (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (test5 and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count8 > 4096)
+                or is_wide
             )
-            warps = 8 if is_heavy else 4
-            STAGES = 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
+            STAGES = (
+                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if
+                is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             call.launch(
                 linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
                 "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
                 weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part3 else "float32", VECTOR, INDEX,
+                x.dtype if part2 else "float32", VECTOR, INDEX,
                 x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
@@ -1946,7 +2104,7 @@ def plan_backward_sigmoid(call):
                 known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum.strides[-1], B_sizes,
                 d_x_strides, known(d_y_strides), y_sum_strides, bias.present, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
                 INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
                 num_warps=warps,
             )
             if d_x_sum_parts > 1:
@@ -1965,40 +2123,67 @@ def plan_backward_sigmoid(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
-            m_most = 128 if in_vectors else 64
-            part4 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part4 else "float32"
+            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
+            m_most = max(min(power_above(N), 64), 16) if is_thin else 128 if in_vectors else 64
+            test = not bias.present or bias.dtype == x.dtype
+            test2 = not d_x.present or d_x.dtype == x.dtype
+            test3 = not d_weight.present or d_weight.dtype == x.dtype
+            test4 = not d_bias.present or d_bias.dtype == x.dtype
+            factors = (
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
+                "float32"
+            )
             is_single = factors == "float32"
-            BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = B > BLOCK_B * 32
+            count = 16 if is_single else 32
+            count2 = 2 if in_vectors else 1
+            count3 = 2 if is_thin else 1
+            BLOCK_B = count * count2 * count3
+            is_long = is_thin or B > BLOCK_B * 32
             area = N * K
-            n_most = 128 if in_vectors and factors != "float32" else 64
+            test5 = (
+                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
+                and test4)
+            )
+            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if in_vectors and test5 else 64
+            count4 = call.card.multiprocessors // 4 * 4096
             side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
+                else 32
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_N = min(m_most, count)
-            BLOCK_K = min(n_most, count)
-            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            count5 = max(power_below(call.card.shared_bytes // 512), 32)
+            BLOCK_N = min(m_most, side, count5)
+            count6 = min(n_most, side, count5)
+            count7 = (
+                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= call.card.multiprocessors // 4 *
+                n_most * m_most else 64 if K * N >= count4 else 32, count5)
+            )
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
+            is_wide = (
+                in_vectors and test5 and min(m_most, count7) * min(n_most, count7) == 16384 and B >= 2048 and K >= 1024
+                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+            )
+            BLOCK_K = count6 * (2 if is_wide else 1)
             is_heavy = (
-                (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
-                tiles < call.card.multiprocessors * 4))
+                (test5 and (BLOCK_N * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
+                BLOCK_N * count6 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else 4
-            STAGES = 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            warps = 8 if is_heavy else min(BLOCK_N * BLOCK_K // 256, 4)
+            STAGES = (
+                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if
+                is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
             programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             call.launch(
                 linear_sigmoid_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                 "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part5 else "float32", VECTOR, INDEX,
+                x.dtype if part3 else "float32", VECTOR, INDEX,
                 x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
@@ -2037,7 +2222,7 @@ def plan_backward_sigmoid(call):
                 d_weight.strides[1], known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum.strides[-1],
                 B_sizes, known(d_y_strides), x_strides, y_sum_strides, bias.present, d_weight.present, BLOCK_B, BLOCK_K,
                 BLOCK_N, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
@@ -2070,7 +2255,7 @@ def plan_backward_sigmoid(call):
             "bias d_y y_sum d_bias d_bias_sum_parts", B, N, bias.strides[0], d_bias.strides[0], known(d_y.strides[-1]),
             d_bias_sum_parts, y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides, bias.present,
             d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
@@ -2398,6 +2583,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -2465,7 +2655,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -2483,13 +2674,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -2510,7 +2700,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7bc6325bfcc1",
+    "c014a521607a",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

@@ -1222,7 +1222,7 @@ def plan_forward_no_causal(call):
                 total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+                call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
@@ -1232,7 +1232,7 @@ def plan_forward_no_causal(call):
                 total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+                call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
     else:
         VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
@@ -1279,7 +1279,7 @@ def plan_forward_no_causal(call):
             "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
             scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) == 2, num_warps=8,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
         count = N * H * Q
@@ -1308,7 +1308,7 @@ def plan_forward_no_causal(call):
             total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
             weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(weights) == 2,
+            call.wide == "float32" and itemsize(weights) <= 2,
         )
 
 
@@ -1344,7 +1344,7 @@ def plan_backward_no_causal(call):
                 scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
                 top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
-                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
             )
         else:
@@ -1356,7 +1356,7 @@ def plan_backward_no_causal(call):
                 scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
                 top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
-                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
             )
     else:
@@ -1380,7 +1380,7 @@ def plan_backward_no_causal(call):
             scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
             top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2, num_warps=8,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, Q)
         count = N * H * Q
@@ -1412,7 +1412,7 @@ def plan_backward_no_causal(call):
             scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
             top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
             visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
-            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
         )
 
 
@@ -1448,7 +1448,7 @@ def plan_forward_causal(call):
                 total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+                call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
@@ -1458,7 +1458,7 @@ def plan_forward_causal(call):
                 total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
                 weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+                call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
     else:
         VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
@@ -1507,7 +1507,7 @@ def plan_forward_causal(call):
             "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
             scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) == 2, num_warps=8,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
         count = N * H * Q
@@ -1542,7 +1542,7 @@ def plan_forward_causal(call):
             total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
             weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(weights) == 2,
+            call.wide == "float32" and itemsize(weights) <= 2,
         )
 
 
@@ -1580,7 +1580,7 @@ def plan_backward_causal(call):
                 scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
                 top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
-                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
             )
         else:
@@ -1592,7 +1592,7 @@ def plan_backward_causal(call):
                 scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
                 top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
-                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
             )
     else:
@@ -1619,7 +1619,7 @@ def plan_backward_causal(call):
             scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
             top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
             visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
             num_warps=warps,
         )
         VECTOR = math.gcd(8, Q)
@@ -1658,7 +1658,7 @@ def plan_backward_causal(call):
             scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
             top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
             visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
-            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
         )
 
 
@@ -1716,10 +1716,11 @@ def float_param(name, value, on_device=False):
         if getattr(value, "requires_grad", False):
             raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
         on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
-        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+        is_float = "float" in str(value.dtype) and value.dtype.itemsize > 1
+        if on_device and is_float and (hasattr(value, "is_cpu") or not on_cpu):
             return value
         if not on_cpu:
-            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            reason = "is no float of 16 bits or more" if on_device else "is read by `require`, `sizes` or a subscript"
             raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -1940,6 +1941,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -2007,7 +2013,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -2025,13 +2032,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -2052,7 +2058,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "07227848f4f6",
+    "8906ccdfdac7",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

@@ -456,6 +456,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 class Call:
     """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
@@ -508,7 +513,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -526,13 +532,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -553,7 +558,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "fbc3213f84c1",
+    "3b5962db9e94",
     Planner(check_params, bind),
     name="mse_loss_76b45830f9cf",
     inputs=("x", "target"),

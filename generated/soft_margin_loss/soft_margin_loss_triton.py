@@ -320,7 +320,7 @@ def plan_forward_mean(call):
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
         soft_margin_loss_mean_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes,
-        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
+        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
         num_warps=8,
     )
     if loss_sum_parts > 1:
@@ -340,7 +340,7 @@ def plan_backward_mean(call):
     BLOCK_I = power_below(vector * factor * 128)
     call.launch(
         soft_margin_loss_mean_backward, cdiv(S, BLOCK_I), "x target d_loss d_x", S, S_sizes, d_x_strides,
-        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) == 2,
+        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) <= 2,
     )
 
 
@@ -358,7 +358,7 @@ def plan_forward_sum(call):
         call.allocate("loss_sum_parts", loss_sum_parts, call.wide)
     call.launch(
         soft_margin_loss_sum_forward, loss_sum_parts, "x target loss loss_sum_parts", S, loss_sum_parts, S_sizes,
-        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
+        target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
         num_warps=8,
     )
     if loss_sum_parts > 1:
@@ -378,7 +378,7 @@ def plan_backward_sum(call):
     BLOCK_I = power_below(vector * factor * 128)
     call.launch(
         soft_margin_loss_sum_backward, cdiv(S, BLOCK_I), "x target d_loss d_x", S, S_sizes, d_x_strides, target_strides,
-        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) == 2,
+        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) <= 2,
     )
 
 
@@ -402,7 +402,7 @@ def plan_forward_none(call):
     BLOCK_I = power_below(vector * factor * 128)
     call.launch(
         soft_margin_loss_none_forward, cdiv(S, BLOCK_I), "x target loss", S, S_sizes, loss_strides, target_strides,
-        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2,
+        x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
     )
 
 
@@ -419,7 +419,7 @@ def plan_backward_none(call):
     call.launch(
         soft_margin_loss_none_backward, cdiv(S, BLOCK_I), "x target d_loss d_x", S, S_sizes, known(d_loss_strides),
         d_x_strides, target_strides, x_strides, BLOCK_I, INDEX, call.wide,
-        call.wide == "float32" and itemsize(d_x) == 2,
+        call.wide == "float32" and itemsize(d_x) <= 2,
     )
 
 
@@ -748,6 +748,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -805,7 +810,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -823,13 +829,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -850,7 +855,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "7f187502928b",
+    "3beada2def88",
     Planner(check_params, bind),
     name="soft_margin_loss_e3ec8fe07655",
     inputs=("x", "target"),

@@ -284,9 +284,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 }
 __device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
-// Enough for a 16-bit result.
-__device__ __forceinline__ float rough_exp(float x) {
-  x *= 1.442695f;
+__device__ __forceinline__ float rough_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -294,6 +292,9 @@ __device__ __forceinline__ float rough_exp(float x) {
   return exp2f(x);
 #endif
 }
+
+// Enough for a 16-bit result.
+__device__ __forceinline__ float rough_exp(float x) { return rough_exp2(x * 1.442695f); }
 
 template <typename Float, typename Real>
 __device__ __forceinline__ Real maybe_rough_exp(Real x) {
@@ -1016,9 +1017,9 @@ inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
-inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool"};
+inline constexpr const char* kDtypeNames[] = {"float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2"};
 
-inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
+inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1, 1, 1};
 
 // The sizes or the strides of a group's axes, once they are merged.
 struct Parts {
@@ -1108,7 +1109,8 @@ inline void declare(Tensor& tensor, List<Axis> axes) {
 
 // Makes the tensor present, if the view could be one.
 inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
-  if (unsigned(view.dtype) > CODEGEN_BOOL) fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
+  if (unsigned(view.dtype) >= sizeof kItemBytes / sizeof *kItemBytes)
+    fail("%s has no known dtype: its code is %d", tensor.name, int(view.dtype));
   if (unsigned(view.rank) > CODEGEN_MAX_RANK)
     fail("%s has rank %d, not 0 to %d", tensor.name, view.rank, CODEGEN_MAX_RANK);
   double count = 1, span = 0;
@@ -1182,7 +1184,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
                        List<Axis> axes) {
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
-  if (dtypes.size()) check_dtype(tensor, dtypes);
+  check_dtype(tensor, dtypes);
   if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {

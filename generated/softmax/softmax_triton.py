@@ -442,13 +442,13 @@ def plan_forward(call):
             call.launch(
                 softmax_forward, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1], B_sizes,
                 top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
             )
         else:
             call.launch(
                 softmax_forward_looped, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1],
                 B_sizes, top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX,
-                call.wide, call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+                call.wide, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides)
@@ -480,7 +480,7 @@ def plan_forward(call):
         call.launch(
             softmax_forward_total, cdiv(B, BLOCK_B) * total_parts, "x top_max total_parts", B, D, total_parts,
             x.strides[-1], B_sizes, top_max_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(y) == 2, num_warps=8,
+            call.wide == "float32" and itemsize(y) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -499,7 +499,7 @@ def plan_forward(call):
         call.launch(
             softmax_forward_y, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x y top_max total", B, D, x.strides[-1],
             y.strides[-1], B_sizes, top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR,
-            INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+            INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
         )
 
 
@@ -528,14 +528,14 @@ def plan_backward(call):
                 softmax_backward, cdiv(B, BLOCK_B), "x d_y top_max total d_x", B, D, d_x.strides[-1],
                 known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides), top_max_strides,
                 total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(d_x) == 2, num_warps=warps,
+                call.wide == "float32" and itemsize(d_x) <= 2, num_warps=warps,
             )
         else:
             call.launch(
                 softmax_backward_looped, cdiv(B, BLOCK_B), "x d_y top_max total d_x", B, D, d_x.strides[-1],
                 known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides), top_max_strides,
                 total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(d_x) == 2, num_warps=warps,
+                call.wide == "float32" and itemsize(d_x) <= 2, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides)
@@ -551,7 +551,7 @@ def plan_backward(call):
             softmax_backward_d_total_sum, cdiv(B, BLOCK_B) * d_total_sum_parts, "x d_y top_max total d_total_sum_parts",
             B, D, known(d_y.strides[-1]), d_total_sum_parts, x.strides[-1], B_sizes, known(d_y_strides),
             top_max_strides, total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(d_x) == 2, num_warps=warps,
+            call.wide == "float32" and itemsize(d_x) <= 2, num_warps=warps,
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
@@ -572,7 +572,7 @@ def plan_backward(call):
             softmax_backward_d_x, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x d_y top_max total d_x d_total_sum", B, D,
             d_x.strides[-1], known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides),
             top_max_strides, total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(d_x) == 2,
+            call.wide == "float32" and itemsize(d_x) <= 2,
         )
 
 
@@ -847,6 +847,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -914,7 +919,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -932,13 +938,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -959,7 +964,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "46b1b2486d73",
+    "ab24482dd3cf",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

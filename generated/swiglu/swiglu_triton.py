@@ -113,7 +113,7 @@ def plan_forward(call):
     BLOCK_B, BLOCK_D = fill(vector * factor * 128, B, D)
     call.launch(
         swiglu_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x y", B, D, x.strides[-1], y.strides[-1], B_sizes,
-        x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+        x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
     )
 
 
@@ -129,7 +129,7 @@ def plan_backward(call):
     call.launch(
         swiglu_backward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x d_y d_x", B, D, d_x.strides[-1],
         known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides), x_strides, BLOCK_B, BLOCK_D,
-        VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) == 2,
+        VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) <= 2,
     )
 
 
@@ -413,6 +413,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -470,7 +475,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -488,13 +494,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -515,7 +520,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "6d641f711b26",
+    "dc27704d966d",
     Planner(check_params, bind),
     name="swiglu_8a34136f3c91",
     inputs=("x",),

@@ -186,7 +186,7 @@ def plan_forward(call):
     call.launch(
         yolo_bce_forward, cdiv(N, BLOCK_N) * loss_sum_parts, "pred target loss loss_sum_parts", C, N, loss.strides[0],
         loss_sum_parts, pred.strides[0], pred.strides[1], target.strides[0], target.strides[1], BLOCK_C, BLOCK_N,
-        STAGES, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) == 2, num_warps=warps,
+        STAGES, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
     )
     if loss_sum_parts > 1:
         VECTOR = math.gcd(8, N)
@@ -216,7 +216,7 @@ def plan_backward(call):
         known(d_loss.strides[0]), d_pred.strides[0], d_pred.strides[1], d_target.strides[0], d_target.strides[1],
         pred.strides[0], pred.strides[1], target.strides[0], target.strides[1], d_pred.present, d_target.present,
         BLOCK_C, BLOCK_N, VECTOR, INDEX, call.wide,
-        call.wide == "float32" and (not d_pred.present or itemsize(d_pred) == 2) and (not d_target.present or itemsize(d_target) == 2),
+        call.wide == "float32" and (not d_pred.present or itemsize(d_pred) <= 2) and (not d_target.present or itemsize(d_target) <= 2),
         num_warps=warps,
     )
 
@@ -514,6 +514,11 @@ def itemsize(view):
     return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
+def as_passed(tensor):
+    """Kernels take a float8 as its byte."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def known(stride):
     """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
     return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
@@ -581,7 +586,8 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype)
+        self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
         """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
@@ -599,13 +605,12 @@ class Call:
             self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
     def sample(self, view):
-        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
-            view.address // itemsize(view) :
-        ]
+        few = torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)
+        return as_passed(few)[view.address // itemsize(view) :]
 
     def run(self, tensors):
         if not self.card.name:
-            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            pointers = [*map(as_passed, tensors), self.sample(ABSENT)[:0]]
             stream = None
         elif (index := self.device.index) != torch.cuda.current_device():
             with torch.cuda.device(index):
@@ -626,7 +631,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "a492e416d80e",
+    "2a97ec423fbd",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),

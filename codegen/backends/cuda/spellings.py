@@ -26,7 +26,10 @@ C_TYPES = {
 _UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p floor ceil"
 _UNARY += " sinh cosh tanh erf erfc erfinv sin cos tan asin acos atan"
 MATH = {**{name: (name, 1) for name in _UNARY.split()}, "abs": ("fabs", 1), "round": ("rint", 1)}
-MATH |= {"atan2": ("atan2", 2), "pow": ("pow", 2), }
+MATH |= {
+    "atan2": ("atan2", 2),
+    "pow": ("pow", 2),
+}
 MATH |= {f"{prefix}_{name}": (name, 1) for prefix in ("rough", "maybe_rough") for name in ("exp2", "tanh")}
 
 FORMS = {

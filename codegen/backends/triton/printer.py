@@ -38,6 +38,7 @@ from codegen.tiles.kernel import (
     Let,
     Loop,
     Pointer,
+    Prefix,
     Read,
     Scalar,
     Statement,
@@ -50,6 +51,8 @@ from codegen.tiles.kernel import (
 )
 from codegen.tiles.numerics import is_exact_in_float32
 from codegen.tiles.products import plain_factors
+
+_COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def _sums_at_once(body: Sequence[Statement]) -> list[Collapse]:
@@ -224,7 +227,9 @@ class TritonPrinter(ExpressionPrinter):
         return [f"{names} = tl.reduce(({values}), {along})"]
 
     def _statement(self, statement: Statement) -> Iterable[str]:
-        self.frame = self._tile_with(statement.axes if isinstance(statement, Write) else getattr(statement, "var", ZERO).free)
+        self.frame = self._tile_with(
+            statement.axes if isinstance(statement, Write) else getattr(statement, "var", ZERO).free
+        )
         match statement:
             case Update(var, Apply(function="add", args=(old, value))) if old is var:
                 return [f"{self.name(var)} += {self._as_wide_as(var, value)}"]
@@ -240,6 +245,10 @@ class TritonPrinter(ExpressionPrinter):
                 return [f"{self.name(var)} = {self._filled(var.axes, value, self._dtype(var))}"]
             case Collapse():
                 return [f"{self.name(statement.var)} = {self._collapse(statement)}"]
+            case Prefix(var, function, value, index, reverse):
+                tile = self.text(value) if value.free == var.axes else self._filled(var.axes, value, self._dtype(var))
+                along = f"{self.frame.index(index)}, {_COMBINERS[function]}" + ", reverse=True" * reverse
+                return [f"{self.name(var)} = tl.associative_scan({tile}, {along})"]
             case Dot():
                 return [f"{self.name(statement.var)} = {self._dot(statement)}"]
             case Loop():
@@ -355,7 +364,7 @@ class TritonPrinter(ExpressionPrinter):
         positions = [at for at, index in enumerate(self.frame) if index in collapse.axes]
         # tl.max and tl.min drop NaN.
         builtin = "sum" if function == "add" else function if value.type == Type.INT and function != "mul" else None
-        combiner = {"mul": "multiply", "max": "maximum", "min": "minimum"}.get(function)
+        combiner = _COMBINERS[function]
         for axis in reversed(positions) if collapse.var.axes else [None]:
             keep = "" if axis is None or self.kernel.has_own_layouts else ", keep_dims=True"
             along = "" if axis is None else f", {axis}"

@@ -1,0 +1,73 @@
+"""A factor that data chooses, as `weight[kind[row]]`, becomes a filtered sum over the choices, and so a product."""
+
+from dataclasses import replace
+
+from codegen.algebra.terms import term_of
+from codegen.ir.nodes import Expr, Index, Load, Reduce, Type, eq
+from codegen.ir.op import Definition, Op, Scatter
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import all_of, find, fresh, loads_in, rewrite, substitute
+from codegen.ir.walk import replace as replace_nodes
+
+MOST_CHOICES = 256  # each tile tries them all
+
+
+def counts_of_choices(op: Op) -> list[Expr]:
+    return list(dict.fromkeys(_with_choices(op)[1]))
+
+
+def with_sums_over_choices(op: Op) -> Op:
+    return _with_choices(op)[0]
+
+
+def _with_choices(op: Op) -> tuple[Op, list[Expr]]:
+    counts: list[Expr] = []
+
+    def summed(node: Expr) -> Expr:
+        if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT and loads_in(node)):
+            return node
+        term = term_of(node.body, opens=lambda select: bool(loads_in(select.children[0])))
+        for load in (each for each in term.above if isinstance(each, Load) and each.tensor in op.tensors):
+            for at, count in zip(load.subscripts, op.tensors[load.tensor].shape, strict=True):
+                others = frozenset().union(*(each.free for each in load.subscripts if each is not at))
+                is_a_matrix = others & set(node.indices) and others - set(node.indices)
+                if loads_in(at) and at.free and at.free.isdisjoint({*node.indices, *others}) and is_a_matrix:
+                    choice = Index(fresh("choice", {index.name for index in find(Index, node)}), count)
+                    body, where = (
+                        replace_nodes(part, {at: choice}) for part in (term.value, all_of([node.where, *term.tests]))
+                    )
+                    counts.append(count)
+                    return replace(
+                        node, indices=(choice, *node.indices), body=body, where=all_of([eq(at, choice), where])
+                    )
+        return node
+
+    def gathered(each: Definition) -> Definition:
+        terms = [_gathered(scatter, each.indices) for scatter in each.scatters]
+        if not terms or any(term is None for term in terms):
+            return each
+        counts.extend(count for term in terms if term for count in term[1:])
+        return replace(each, value=sum((term[0] for term in terms if term), each.value), scatters=())
+
+    definitions = [gathered(each.map(lambda expr: rewrite(expr, summed))) for each in op.definitions]
+    return replace(op, definitions=tuple(definitions)), counts
+
+
+def _gathered(scatter: Scatter, target: tuple[Index, ...]) -> tuple[Expr, Expr] | None:
+    """Such a factor's gradient, to which each row adds an outer product, and the number of choices."""
+    chosen = [(at, index) for at, index in zip(scatter.subscripts, target, strict=True) if not isinstance(at, Index)]
+    plain = {at: index for at, index in zip(scatter.subscripts, target, strict=True) if isinstance(at, Index)}
+    factors = term_of(scatter.value).above
+    is_outer = len(plain) > 1 and all(not factor.free >= plain.keys() for factor in factors)
+    if len(chosen) != 1 or len(plain) != len(target) - 1 or not is_outer or scatter.value.type != Type.FLOAT:
+        return None
+    (at, choice), taken = chosen[0], {index.name for index in target}
+    rows = {index: Index(fresh(index.name, taken), index.extent) for index in scatter.indices if index not in plain}
+    is_whole = all(simplify(old.extent) is simplify(new.extent) for old, new in plain.items())
+    if not (is_whole and loads_in(at) and at.free and at.free <= rows.keys() and all(i.extent.on_host for i in rows)):
+        return None
+    places: dict[Index, Expr] = {**plain, **rows}
+    at, value, where = (substitute(part, places) for part in (at, scatter.value, scatter.where))
+    return Reduce(
+        "sum", tuple(rows.values()), value, all_of([eq(at, choice), replace_nodes(where, {at: choice})])
+    ), choice.extent
