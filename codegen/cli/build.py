@@ -16,9 +16,15 @@ from codegen.cli.selecting import Selection, any_target_option, takes_specs
 from codegen.errors import CallError
 from codegen.frontend import read_spec
 from codegen.host.cores import usable_cores
-from codegen.ir.spec import Spec
+from codegen.host.workloads import bind_workload
+from codegen.ir.spec import Spec, Workload
+from codegen.runtime.passes import pass_of
 from codegen.runtime.workers import end_with_parent
+from codegen.schedule.explain import cliff
+from codegen.schedule.targets import TARGETS
 from codegen.schedule.tuned import read_tuned
+
+Built = tuple[dict[str, str], list[str]]  # files by name, and warnings
 
 card_option = click.option("--card", metavar="NAME", help="Whose tuned results to use; by default the first by name.")
 
@@ -40,8 +46,18 @@ def source_files(spec: Spec, selection: Selection, targets: Sequence[str], card:
     return render(spec, targets, workloads, card, [*selection.words, *(["--card", card] if card else [])])
 
 
-def _files_at(path: Path, selection: Selection, targets: Sequence[str], card: str | None) -> dict[str, str]:
-    return source_files(read_spec(path), selection, targets, card)
+def cliffs(spec: Spec, workload: Workload, target: str) -> list[str]:
+    """A warning for each pass that is likely to take far longer at the workload's sizes than it has to."""
+    call, restrict = bind_workload(spec, workload), TARGETS[target].restrict
+    both = [pass_of(call, stage) for stage in ("training", "backward")[: 1 + bool(call.op.differentiable)]]
+    found = (cliff(call.op, each.op, restrict(each.variant), each.schedule(target), each.values) for each in both)
+    return [warning for warning in found if warning]
+
+
+def _build(spec: Spec | Path, selection: Selection, targets: Sequence[str], card: str | None) -> Built:
+    spec = read_spec(spec) if isinstance(spec, Path) else spec
+    warnings = [each for workload in selection.workloads(spec)[:1] for each in cliffs(spec, workload, targets[0])]
+    return source_files(spec, selection, targets, card), warnings
 
 
 def _start_worker() -> None:
@@ -49,18 +65,16 @@ def _start_worker() -> None:
     end_with_parent()
 
 
-def _each_spec(
-    specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None
-) -> Iterator[dict[str, str]]:
+def _each_spec(specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None) -> Iterator[Built]:
     """On all cores, unless there is too little work to pay for starting them."""
     if len(specs) < 4:
-        yield from (source_files(spec, selection, targets, card) for spec in specs)
+        yield from (_build(spec, selection, targets, card) for spec in specs)
         return
     with ProcessPoolExecutor(
         min(len(specs), usable_cores()), multiprocessing.get_context("spawn"), _start_worker
     ) as pool:
         yield from pool.map(
-            partial(_files_at, selection=selection, targets=targets, card=card), [spec.path for spec in specs]
+            partial(_build, selection=selection, targets=targets, card=card), [spec.path for spec in specs]
         )
 
 
@@ -83,14 +97,14 @@ def build(
     as_json: bool,
 ) -> None:
     card = pick_card(specs, card)
-    files: dict[str, str] = {}
+    files, warnings = dict[str, str](), list[str]()
     with progress() as advance:
-        for done, made in enumerate(_each_spec(specs, selection, targets, card)):
+        for done, (made, slow) in enumerate(_each_spec(specs, selection, targets, card)):
             advance(specs[done].name, done + 1, len(specs))
-            files |= made
+            files, warnings = files | made, warnings + slow
     changed = stale(output, files) if check else write(output, files)
     word = "stale" if check else "written"
-    lines = [f"{word}: {path}" for path in changed]
+    lines = [*warnings, *(f"{word}: {path}" for path in changed)]
     lines.append(f"{len(changed)} of {len(files)} files {word}" if changed else f"{len(files)} files are up to date")
-    document = {"files": [output / name for name in files], word: changed}
+    document = {"files": [output / name for name in files], word: changed, "warnings": warnings}
     finish(as_json, document, "\n".join(lines), passed=not (check and changed))

@@ -6,7 +6,7 @@ import textwrap
 import click
 
 from codegen.autodiff.adjoint import derived_formula
-from codegen.cli.build import card_option, pick_card, source_files
+from codegen.cli.build import card_option, cliffs, pick_card, source_files
 from codegen.cli.reporting import finish, json_option
 from codegen.cli.selecting import Selection, takes_specs
 from codegen.errors import CallError
@@ -74,9 +74,10 @@ def _kernels(spec: Spec, workload: Workload | None, target: str, card: str | Non
         one = pass_of(call, stage)
         problem = problem_of(spec, call.choices, op, one.values)
         known = tuned.schedule(problem, target, card or next(iter(tuned.cards), None))
-        return explain(op, restrict(one.variant), one.schedule(target, known))
+        return explain(op, restrict(one.variant), one.schedule(target, known), one.values)
 
     three = passes(call.op if call else spec.op({}))
     stages = [("forward", "training", three.training), ("backward", "backward", three.backward)]
     sizes = f"the workload {workload.name}" if workload else "any sizes"
-    return "\n\n".join(f"{title}, for {sizes}:\n{text(stage, op).rstrip()}" for title, stage, op in stages if op)
+    texts = [f"{title}, for {sizes}:\n{text(stage, op).rstrip()}" for title, stage, op in stages if op]
+    return "\n\n".join([*texts, *(cliffs(spec, workload, target) if workload else [])])

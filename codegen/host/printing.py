@@ -26,7 +26,8 @@ class HostPrinter:
         for node in postorder(expr, enter=lambda node: node not in self._done):
             if node not in self._done:
                 text, own = self._spell(node)
-                if len(text) > _LONGEST and node is not expr and not args_of(node, "largest"):
+                # A chain of `gcd` is printed as one call, which would not use the name of a link.
+                if len(text) > _LONGEST and node is not expr and not (args_of(node, "largest") or args_of(node, "gcd")):
                     name = self._new_name()
                     self.lines.append(self.assignment.format(name, text))
                     text, own = name, ATOM

@@ -3,19 +3,76 @@
 from collections.abc import Iterator, Sequence
 
 from codegen.ir.nodes import Index
-from codegen.ir.op import Op
+from codegen.ir.op import Definition, Op
 from codegen.ir.printer import format_expr
+from codegen.ir.walk import all_of, tensors_read
 from codegen.schedule.cluster import Cluster, Fused
+from codegen.schedule.device import DEFAULT_CARD
+from codegen.schedule.estimates import Estimator, Work
 from codegen.schedule.fusion import fuse
-from codegen.schedule.split import split_reductions
+from codegen.schedule.memory import Memory
+from codegen.schedule.split import planned_sizes, split_reductions
 from codegen.schedule.tiling import Schedule, Tiling
-from codegen.schedule.variant import Variant
+from codegen.schedule.variant import Values, Variant
+
+_CLIFF = 4  # times the bound
+_NOTICEABLE = 20_000  # nanoseconds
 
 
-def explain(op: Op, variant: Variant, schedule: Schedule) -> str:
+def explain(op: Op, variant: Variant, schedule: Schedule, values: Values | None = None) -> str:
+    """With the sizes of a call, also what each kernel costs."""
     fused = split_reductions(fuse(op, variant, schedule.fusion), schedule)
-    tilings = dict(schedule.tilings)
-    return "\n".join(line for each in fused.clusters for line in _describe(each, tilings[each.name], fused, op))
+    tilings, lines = dict(schedule.tilings), list[str]()
+    estimator = None if values is None else _estimator(op, variant, fused, schedule, values)
+    for cluster in fused.clusters:
+        lines += _describe(cluster, tilings[cluster.name], fused, op)
+        if estimator:
+            made = {store.target.tensor for store in cluster.stores if not store.atomic} & fused.buffers.keys()
+            workspace = _scaled(sum(map(estimator.bytes_of, made)), "B")
+            lines += [f"  {_costs(estimator.of_kernel(cluster))}, with {workspace} of workspace"]
+    return "\n".join([*lines, *([f"the lower bound {_costs(estimator.bound(op))}"] if estimator else [])])
+
+
+def cliff(forward: Op, op: Op, variant: Variant, schedule: Schedule, values: Values) -> str | None:
+    """A warning if `op`, a pass of `forward`, is likely to take far longer than it has to."""
+    fused = split_reductions(fuse(op, variant, schedule.fusion), schedule)
+    estimator = _estimator(op, variant, fused, schedule, values)
+    times = {cluster.name: estimator.of_kernel(cluster).nanoseconds(DEFAULT_CARD) for cluster in fused.clusters}
+    total, bound = sum(times.values()), estimator.bound(op).nanoseconds(DEFAULT_CARD)
+    if total <= max(_CLIFF * bound, bound + _NOTICEABLE):
+        return None
+    worst = max(times, key=times.__getitem__)
+    source = _source_of(worst, forward)
+    place = f"{source.where}: " if source.where else ""
+    cause = f"most of it in the kernel {worst}, for `{source.name}`"
+    return f"{place}warning: about {total / bound:.0f} times the lower bound, {cause}"
+
+
+def _source_of(kernel: str, forward: Op) -> Definition:
+    """A kernel is named after a definition or its gradient. An input's stands for the first line that reads it."""
+    name = kernel.removeprefix("d_") + "_"
+    own = [each for each in forward.definitions if name.startswith(f"{each.name}_")]
+    readers = (d for d in forward.definitions if any(name.startswith(f"{e}_") for e in tensors_read(*d.expressions)))
+    return max(own, key=lambda each: len(each.name)) if own else next(readers, forward.definitions[-1])
+
+
+def _estimator(op: Op, variant: Variant, fused: Fused, schedule: Schedule, values: Values) -> Estimator:
+    known, tilings = dict(values), dict(schedule.tilings)
+    for cluster in fused.clusters:
+        known |= planned_sizes(cluster, tilings[cluster.name], known)
+    return Estimator(Memory(op, variant, fused.buffers), known)
+
+
+def _costs(work: Work) -> str:
+    time = _scaled(work.nanoseconds(DEFAULT_CARD) * 1e-9, "s")
+    moved, operations = _scaled(work.bytes, "B"), _scaled(work.plain + work.matrix, "")
+    return f"moves {moved} and makes {operations} operations, in about {time}"
+
+
+def _scaled(number: float, unit: str) -> str:
+    prefixes = {1e12: "T", 1e9: "G", 1e6: "M", 1e3: "k", 1: "", 1e-3: "m", 1e-6: "µ"}
+    scale = next((each for each in prefixes if number >= each), 1)
+    return f"{number / scale:.3g} {prefixes[scale]}{unit}".rstrip()
 
 
 def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterator[str]:
@@ -24,11 +81,13 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
         return ", ".join(f"{i.name.rstrip('.')} in {format_expr(i.extent)} by {blocks[i.name]}" for i in indices)
 
     yield f"kernel {cluster.name}" + (f": separate because {cluster.reason}" if cluster.reason else "")
+    if cluster.chunks:
+        yield f"  runs once for each chunk of {format_expr(cluster.chunks.stop)}"
     if cluster.grid:
         yield f"  programs divide {axes(cluster.grid)}"
     if cluster.swept:
         yield f"  up to {tiling.programs} programs share {axes(cluster.swept)}"
-    for row in cluster.rows:
+    for row in (*cluster.rows, *cluster.widths):
         yield f"  each program {'holds' if row.name in tiling.whole else 'loops over'} {axes([row])}"
     for index in dict.fromkeys(i for node in cluster.reductions for i in node.indices if i not in cluster.axes):
         name = index.name.rstrip("'")
@@ -37,6 +96,10 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
     if product := cluster.product:
         m, n, k = product.m.name, product.n.name, product.k.name
         yield f"  multiplies {product.dtype} matrices of {m} x {k} and {k} x {n}"
+    if (pairs := cluster.pairs) and pairs.tests:
+        yield f"  skips the tiles in which no term has {format_expr(all_of(pairs.tests), limit=200)}"
+    if pairs and pairs.dtype:
+        yield f"  multiplies {pairs.dtype} tiles of {pairs.m.name} and {pairs.n.name}"
     if reads := sorted({load.tensor for load in cluster.loads}):
         yield f"  reads {', '.join(reads)}"
     for store in cluster.stores:

@@ -111,7 +111,10 @@ class _Packer:
 
     def pack(self, factor: Expr, dtype: str | Expr, user: Cluster, keeps_inputs: bool) -> Expr:
         loads = find(Load, factor)
-        can_copy = is_plain if isinstance(_unmasked(factor), Load) else _repeats_nothing
+        is_unpacked = any(load.type == Type.INT and not is_plain(load) for load in loads)
+        can_copy = (
+            is_plain if isinstance(_unmasked(factor), Load) else _slides_nowhere if is_unpacked else _repeats_nothing
+        )
         if loads and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free)), self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
@@ -256,6 +259,10 @@ def _repeats_nothing(element: Load) -> bool:
     """Each subscript is an index, or two digits as in `group * size + member`. A window would blow up the copy."""
     compound = [each for each in element.subscripts if not isinstance(each, Index | Const)]
     return all(any(each is simplify(row_major(pair)) for pair in permutations(each.free, 2)) for each in compound)
+
+
+def _slides_nowhere(element: Load) -> bool:
+    return all(len(each.free) <= 1 for each in element.subscripts)
 
 
 def _unmasked(factor: Expr) -> Expr:

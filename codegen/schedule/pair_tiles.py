@@ -22,6 +22,7 @@ from codegen.schedule.late import (
     power_above,
     power_below,
     times,
+    when_compiled,
 )
 from codegen.schedule.pairing import always_moves, matrices_of
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
@@ -45,7 +46,9 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
     if cluster.pairs.is_wide:
         side, inner = (n, cluster.widths) if cluster.pairs.column is None else (cluster.pairs.column, (n,))
         blocks[m], blocks[side], depth, warps, stages = _for_long_widths(cluster, side, setting)
-        blocks |= dict.fromkeys(inner, depth)
+        blocks |= {
+            index: most(least(depth, power_above(when_compiled(index.extent))), SMALLEST_SIDE) for index in inner
+        }
     elif setting.places_threads:
         # The threads along the width meet for each pair. Each has a few of m and of n, for which it reads once.
         runs, warps, stages = {m: 2, n: 4, cluster.widths[0]: _RUN}, 4, 1
@@ -95,13 +98,11 @@ def _for_long_widths(cluster: Cluster, across: Index, setting: Setting) -> tuple
     is_reduced = across in cluster.rows and len(cluster.reductions) - len(cluster.totals) == 1
     sides = {cluster.pairs.m: side, across: times(side, pick(both(is_reduced, equal(item, 2), room > 2**17), 2, 1))}
     m, n = (most(least(limit, power_above(setting.size(i.extent))), SMALLEST_SIDE) for i, limit in sides.items())
-    return (
-        m,
-        n,
-        over(128, item),
-        pick(both(bool(cluster.widths), times(m, n) > 128 * 64), 8, 4),
-        pick(room >= times(m + n, 3 * 128), 3, 2),
-    )
+    # With few columns, the time goes to reading the other factor, which takes many programs and many turns in flight.
+    is_thin = setting.named("is_thin", both(not cluster.widths, n <= 32))
+    m, n = pick(is_thin, least(m, 64), m), pick(len(cluster.totals) > 1 and not cluster.widths, least(n, 64), n)
+    warps = pick(both(bool(cluster.widths), times(m, n) > 128 * 64), 8, 4)
+    return m, n, over(128, item), warps, pick(room >= times(m + n, 3 * 128), pick(is_thin, 5, 3), 2)
 
 
 def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> tuple[Late, Late, Late, Late]:

@@ -49,6 +49,7 @@ from codegen.schedule.operands import Operands, operands_of
 from codegen.schedule.profile import is_plain
 from codegen.schedule.recomputing import pair_sums
 from codegen.schedule.reindex import split_axis
+from codegen.schedule.unpacking import unpacked
 
 _EXACT_COUNT = 2**24  # in float32, in which counting is quickest
 
@@ -136,6 +137,8 @@ def with_pairs(fused: Fused, weights: Collection[str], memory: Memory, is_wide: 
             cluster = shaper.shaped(cluster, *_axes(cluster))
         elif axes := _axes_of_a_filtered_product(cluster, memory):
             cluster = shaper.shaped(cluster, *axes)
+        elif found := unpacked(cluster, memory):
+            cluster = shaper.shaped(*found)
         shaper.clusters.append(cluster)
     return replace(fused, clusters=tuple(shaper.clusters), buffers=shaper.with_narrow_factors(weights))
 

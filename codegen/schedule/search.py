@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import Const, Index, Symbol
+from codegen.ir.nodes import Const, Index
 from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
-from codegen.ir.walk import allow_deep_recursion, find
+from codegen.ir.walk import allow_deep_recursion
 from codegen.ir.whole_numbers import power_above
 from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.cost import ways_to_compute
@@ -25,7 +25,7 @@ from codegen.schedule.pinned import MOST_STAGES, listed_blocks, pinned_tiling
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
 from codegen.schedule.product_tiles import default_product_tiling, is_legal_product
 from codegen.schedule.profile import Profile, profile
-from codegen.schedule.split import can_split, most_parts, split_reductions, sweeps_for_reuse
+from codegen.schedule.split import can_split, planned_sizes, split_reductions, sweeps_for_reuse
 from codegen.schedule.targets import TARGETS, Target
 from codegen.schedule.tiling import Fusion, Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
@@ -109,10 +109,8 @@ def _spaces(
     unsplit = {cluster.name: cluster for cluster in fused.clusters}
     tilings, known = dict(schedule.tilings), None if values is None else dict(values)
     for cluster in split.clusters:
-        if known is not None and cluster.chunks:
-            known[cluster.chunks.length.symbol.name] = estimate(cluster.chunks.length.value, known)
-        if known is not None and cluster.part is not None and cluster.name in tilings:
-            known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tilings[cluster.name]), known)
+        if known is not None:
+            known |= planned_sizes(cluster, tilings.get(cluster.name), known)
         listed = listed_blocks(op, cluster, blocks) if cluster.name in unsplit else {}
         traffic = profile(unsplit.get(cluster.name, cluster), memory)
         item_size = ITEM_SIZES.get((traffic.largest is not None and memory.dtype(traffic.largest)) or "", 4)

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from codegen.ir.nodes import Expr, Index, Load, Reduce, ceildiv, eq, lift
+from codegen.ir.nodes import Expr, Index, Load, Reduce, Symbol, ceildiv, eq, lift
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import as_shift
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, fresh, product
+from codegen.ir.walk import all_of, find, fresh, product
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index, rescaled_by, takes_one_pass
-from codegen.schedule.late import cdiv, is_late, most, over, settled
+from codegen.schedule.late import cdiv, estimate, is_late, most, over, settled
 from codegen.schedule.memory import Temporary
 from codegen.schedule.pairing import with_one_width
 from codegen.schedule.stages import outline
 from codegen.schedule.tiling import Schedule, Tiling
+from codegen.schedule.variant import Values
 
 FINISH = ".finish"  # ends the name of a kernel that combines parts
 
@@ -53,6 +54,15 @@ def tile_count(indices: Sequence[Index], tiling: Tiling) -> Expr:
 def most_parts(cluster: Cluster, tiling: Tiling) -> Expr:
     """How many programs may share each tile of the grid."""
     return lift(most(over(tiling.programs, most(settled(tile_count(cluster.grid, tiling)), 1)), 1))
+
+
+def planned_sizes(cluster: Cluster, tiling: Tiling | None, values: Values) -> dict[str, int]:
+    """What the host plan works out, by symbol: the length of its chunks, and the most parts that it has."""
+    chunks = cluster.chunks
+    known = {chunks.length.symbol.name: estimate(chunks.length.value, values)} if chunks else {}
+    if cluster.part is not None and tiling:
+        known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tiling), {**values, **known})
+    return known
 
 
 def split_reductions(fused: Fused, schedule: Schedule) -> Fused:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Reduce, lift, maximum, minimum, select
-from codegen.ir.ranges import Interval, interval
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Reduce, lift, maximum, minimum, select
+from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, conjuncts, reductions_in
 from codegen.schedule.cluster import Pairs, Store
@@ -122,6 +122,8 @@ class PairLowering(Lowering):
         self._bind(n, counter, inner, masked=False)
         self._loop(counter, whole_start, whole_stop, visit, inner)
 
+        if not self.pairs.tests and isinstance(block, Const) and divisor(n.extent) % int(block.value) == 0:
+            return
         values.suffix = "_edge"
         inner, counter = Scope(scope), self._counter(f"{n.name}_start", length, block)
         if whole_start is ZERO:
