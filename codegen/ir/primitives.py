@@ -13,6 +13,7 @@ from codegen.ir.nodes import (
     TRUE,
     ZERO,
     Apply,
+    Const,
     Expr,
     Operand,
     Rule,
@@ -220,8 +221,12 @@ COMPOSITES: dict[str, Callable[..., Expr]] = {
 
 
 def for_kernels(node: Expr) -> Expr:
-    """A cast as roundings to named types, and a draw with exactly two indices."""
+    """A cast as roundings to named types, a draw with exactly two indices, and the usual powers of a root."""
     match node:
+        case Apply(function="pow", args=(base, Const(value=-1.5 | 1.5 as exponent))):
+            root = apply("abs", apply("rsqrt" if exponent < 0 else "sqrt", base))
+            power = root * root * root if exponent < 0 else root * apply("abs", base)
+            return select(eq(base, -math.inf), 0.0 if exponent < 0 else math.inf, power)
         case Apply(function="cast", args=(code, value)):
             return casts.by_dtype(code, value)
         case Apply(function="random", args=(seed, *indices)):

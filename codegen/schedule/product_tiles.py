@@ -51,6 +51,8 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
         most(least(limit, power_above(when_compiled(index.extent))), SMALLEST_SIDE)
         for limit, index in zip(limits, axes, strict=True)
     )
+    if setting.has_sizes and not setting.places_threads:
+        m, n = (least(side, most(power_above(size), 64)) for side, size in ((m, rows), (n, columns)))
     # With few rows or columns, the time goes to reading the other factor: in many programs, and in long runs.
     is_thin = named(
         "is_thin", both(setting.has_sizes, deep, _is_plain(cluster), least(rows, columns) <= 32, length >= 1024)
@@ -73,9 +75,9 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
     # Two smaller programs on a multiprocessor hide each other's epilogue, if there are tiles enough.
     is_heavy = pick(is_quick, both(times(m, n) > 128 * 64, tiles < times(4, multiprocessors)), times(m, n) > 128 * 32)
     # With a long sum and a light epilogue, one program with twice the tile is quicker still.
-    is_wide = both(
-        deep, is_quick, not product.stored_along_m and _is_plain(cluster), equal(times(m, n), 128 * 128), length >= 2048
-    )
+    results = [*(each for each in cluster.loads if each.free >= {product.m, product.n}), *cluster.stores]
+    is_light = not product.stored_along_m and _is_plain(cluster) and len(results) <= 2
+    is_wide = both(deep, is_quick, is_light, equal(times(m, n), 128 * 128), length >= 2048)
     is_wide = named(
         "is_wide",
         both(is_wide, columns >= 1024, tiles >= times(7, multiprocessors), setting.device.shared_bytes > 2**17 + 2**16),

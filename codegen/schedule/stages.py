@@ -30,7 +30,7 @@ from codegen.ir.nodes import (
 from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import for_kernels
 from codegen.ir.ranges import interval
-from codegen.ir.reductions import Lifter, names_in, unroll_tiny
+from codegen.ir.reductions import Lifter, multiplies_matrices, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, per_node, product, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.choices import with_sums_over_choices
@@ -85,6 +85,12 @@ def _instructions(definition: Definition) -> int:
     """About what the special functions of one element cost."""
     own = (node for node in find(Apply, definition.value) if node.free == set(definition.indices))
     return sum(_INSTRUCTIONS.get(node.function, 0) for node in own)
+
+
+def _mixes_shapes(definition: Definition) -> bool:
+    """Whether it reads whole tensors at different places, so that none has the shape for a copy of it as a factor."""
+    whole = [load for load in find(Load, definition.value) if load.free == set(definition.indices)]
+    return len({load.tensor for load in whole}) > 1 and len({load.subscripts for load in whole}) > 1
 
 
 def _taps(*exprs: Expr) -> Counter[str]:
@@ -204,6 +210,8 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
     kept, checkpoints = [], set()
     reads = find(Load, *expressions_of(lifter.definitions))
     in_windows = {load.tensor for load in reads if len(load.free) > len(load.subscripts)}
+    products = [node for node in find(Reduce, *expressions_of(lifter.definitions)) if multiplies_matrices(node)]
+    slid_over = {load.tensor for load in find(Load, *products) if len(load.free) > len(load.subscripts)}
     taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
     for source in lifter.definitions:
         definition = source.map(partial(specialise, reader=source))
@@ -214,6 +222,7 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
         is_dear = not costly and definition.name in in_windows and _instructions(definition) > _MOST_REPEATED
+        is_dear |= not costly and definition.name in slid_over and _mixes_shapes(definition)
         # So would inlining every stencil of a chain, or worse.
         own_taps = 0 if costly or taps[definition.name] < 2 else max(_taps(definition.value).values(), default=0)
         is_spread = own_taps > 1 and own_taps * taps[definition.name] > _MOST_STENCIL_READS

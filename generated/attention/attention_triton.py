@@ -1662,8 +1662,6 @@ def plan_forward_no_causal(call):
     ]
     part = max(call.reach, floordiv(H - 1, G) * B * E * G * T + B * E * G * T, floordiv(H - 1, G) * B * G * T + B * G * T, S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * T) <= 1073741824
     INDEX = "int32" if part else "int64"
-    part2 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0])
-    part3 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1])
     VECTOR = (
         math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
         v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0],
@@ -1868,8 +1866,6 @@ def plan_backward_no_causal(call):
                 enable_fp_fusion=False,
             )
     if d_q.present:
-        part2 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0])
-        part3 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0], d_q.strides[1])
         VECTOR = (
             math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
             d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0],
@@ -1945,11 +1941,6 @@ def plan_backward_no_causal(call):
                 BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
             )
     if d_k.present or d_v.present:
-        part4 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0])
-        part5 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1])
-        part6 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1], d_k.strides[2])
-        part7 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1], d_k.strides[2], d_v.strides[0])
-        part8 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1], d_k.strides[2], d_v.strides[0], d_v.strides[1])
         VECTOR = (
             math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2],
             q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0],
@@ -2034,8 +2025,6 @@ def plan_forward_causal(call):
     ]
     part = max(call.reach, floordiv(H - 1, G) * B * E * G * T + B * E * G * T, floordiv(H - 1, G) * B * G * T + B * G * T, S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * T) <= 1073741824
     INDEX = "int32" if part else "int64"
-    part2 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0])
-    part3 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1])
     VECTOR = (
         math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
         v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0],
@@ -2240,8 +2229,6 @@ def plan_backward_causal(call):
                 enable_fp_fusion=False,
             )
     if d_q.present:
-        part2 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0])
-        part3 = math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0], d_q.strides[1])
         VECTOR = (
             math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
             d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0],
@@ -2317,11 +2304,6 @@ def plan_backward_causal(call):
                 BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
             )
     if d_k.present or d_v.present:
-        part4 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0])
-        part5 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1])
-        part6 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1], d_k.strides[2])
-        part7 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1], d_k.strides[2], d_v.strides[0])
-        part8 = math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0], d_k.strides[1], d_k.strides[2], d_v.strides[0], d_v.strides[1])
         VECTOR = (
             math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2],
             q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0],
@@ -2884,7 +2866,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "fa2045b7d4b3",
+    "c8966f24889e",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

@@ -1561,15 +1561,18 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, C, CG)
         in_vectors = VECTOR > 1
-        m_most = 128 if in_vectors else 64
-        count = CG * KH * KW
+        count = N * OH * OW
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count)), 16)
-        is_long = count > BLOCK_K * 32
-        count2 = N * OH * OW
-        area = count2 * OG * cdiv(O_, OG)
-        n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        is_long = count2 > BLOCK_K * 32
+        area = count * OG * cdiv(O_, OG)
+        n_most = (
+            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
+            64))
+        )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
@@ -1577,7 +1580,7 @@ def plan_forward(call):
         count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
             (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
             (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
@@ -1632,15 +1635,18 @@ def plan_forward(call):
             and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 ==
             0))))
         )
-        m_most = 128 if in_vectors else 64
-        count = CG * KH * KW
+        count = N * OH * OW
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count)), 16)
-        is_long = count > BLOCK_K * 32
-        count2 = N * OH * OW
-        area = count2 * OG * cdiv(O_, OG)
-        n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        is_long = count2 > BLOCK_K * 32
+        area = count * OG * cdiv(O_, OG)
+        n_most = (
+            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
+            64))
+        )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
@@ -1648,7 +1654,7 @@ def plan_forward(call):
         count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
             (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
             (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
@@ -1802,7 +1808,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, O_, OG, CG, max(CG, 1))
             in_vectors = VECTOR > 1
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
+            m_most = (
+                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 64))
+            )
             part15 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
             part16 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
             count2 = part15 * part16 * OG
@@ -1813,7 +1821,10 @@ def plan_backward(call):
             count3 = max(CG, 1) * stride[0] * stride[1]
             count4 = cdiv(C, max(CG, 1))
             area = count * N * count3 * count4
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16)
+            n_most = (
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
+                max(power_above(count3), 64))
+            )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -1876,7 +1887,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, O_, OG)
             in_vectors = VECTOR > 1
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
+            m_most = (
+                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 64))
+            )
             part20 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
             part21 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
             count2 = part20 * part21 * OG
@@ -1887,7 +1900,10 @@ def plan_backward(call):
             count3 = max(CG, 1) * stride[0] * stride[1]
             count4 = cdiv(C, max(CG, 1))
             area = count * N * count3 * count4
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16)
+            n_most = (
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
+                max(power_above(count3), 64))
+            )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2015,13 +2031,16 @@ def plan_backward(call):
             VECTOR = math.gcd(8, C, CG, O_, OG)
             in_vectors = VECTOR > 1
             count = CG * KH * KW
-            m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N * OH * OW > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+            n_most = (
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16),
+                max(power_above(OG), 64))
+            )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2080,13 +2099,16 @@ def plan_backward(call):
             part37 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
             in_vectors = part37 and VECTOR > 1
             count = CG * KH * KW
-            m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N * OH * OW > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
-            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+            n_most = (
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16),
+                max(power_above(OG), 64))
+            )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2872,7 +2894,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "2089fa0d664f",
+    "b83f3cabf7d2",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

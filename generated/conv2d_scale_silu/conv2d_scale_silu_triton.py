@@ -1706,15 +1706,18 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, C, CG)
         in_vectors = VECTOR > 1
-        m_most = 128 if in_vectors else 64
-        count = CG * KH * KW
+        count = N * OH2 * OW2
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count)), 16)
-        is_long = count > BLOCK_K * 32
-        count2 = N * OH2 * OW2
-        area = count2 * OG * cdiv(O_, OG)
-        n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        is_long = count2 > BLOCK_K * 32
+        area = count * OG * cdiv(O_, OG)
+        n_most = (
+            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
+            64))
+        )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
@@ -1722,7 +1725,7 @@ def plan_forward(call):
         count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
             (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
             (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
@@ -1770,15 +1773,18 @@ def plan_forward(call):
             is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or
             stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))
         )
-        m_most = 128 if in_vectors else 64
-        count = CG * KH * KW
+        count = N * OH2 * OW2
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count)), 16)
-        is_long = count > BLOCK_K * 32
-        count2 = N * OH2 * OW2
-        area = count2 * OG * cdiv(O_, OG)
-        n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        is_long = count2 > BLOCK_K * 32
+        area = count * OG * cdiv(O_, OG)
+        n_most = (
+            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
+            64))
+        )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
@@ -1786,7 +1792,7 @@ def plan_forward(call):
         count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
         is_heavy = (
             (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
             (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
@@ -2038,7 +2044,10 @@ def plan_backward(call):
                 ((stride[1] == 1 and count2 % 4 == 0) or (test and (count2 == 1 or test))))
             )
             count3 = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = max(min(128 if in_vectors else 64, power_above(count3 * 1024)), 16)
+            m_most = (
+                min(max(min(128 if in_vectors else 64, power_above(count3 * 1024)), 16), max(power_above(count3 * N),
+                64))
+            )
             count4 = (
                 count2 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
                 * OG
@@ -2061,7 +2070,10 @@ def plan_backward(call):
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
                 shift.dtype == x.dtype and test2 and test3 and test4 and test5)
             )
-            n_most = max(min(128 if in_vectors and test6 else 64, power_above(count5)), 16)
+            n_most = (
+                min(max(min(128 if in_vectors and test6 else 64, power_above(count5)), 16), max(power_above(count5),
+                64))
+            )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2237,7 +2249,7 @@ def plan_backward(call):
             VECTOR = math.gcd(8, C, CG, OW2)
             in_vectors = VECTOR > 1
             count = CG * KH * KW
-            m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
             test = not d_x.present or d_x.dtype == x.dtype
             test2 = not d_weight.present or d_weight.dtype == x.dtype
             test3 = not d_scale.present or d_scale.dtype == x.dtype
@@ -2254,7 +2266,7 @@ def plan_backward(call):
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
                 shift.dtype == x.dtype and test and test2 and test3 and test4)
             )
-            n_most = max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16)
+            n_most = min(max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16), max(power_above(OG), 64))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2315,7 +2327,7 @@ def plan_backward(call):
                 stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1))) and VECTOR > 1
             )
             count = CG * KH * KW
-            m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
             test = not d_x.present or d_x.dtype == x.dtype
             test2 = not d_weight.present or d_weight.dtype == x.dtype
             test3 = not d_scale.present or d_scale.dtype == x.dtype
@@ -2332,7 +2344,7 @@ def plan_backward(call):
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
                 shift.dtype == x.dtype and test and test2 and test3 and test4)
             )
-            n_most = max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16)
+            n_most = min(max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16), max(power_above(OG), 64))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -3078,7 +3090,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "5aa1d9946822",
+    "6456c3bc3eaa",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

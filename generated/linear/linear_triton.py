@@ -1102,7 +1102,9 @@ def plan_forward_none(call):
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         in_vectors = VECTOR > 1
         is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
+        m_most = (
+            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+        )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
         count = 16 if is_single else 32
@@ -1112,25 +1114,23 @@ def plan_forward_none(call):
         is_long = is_thin or K > BLOCK_K * 32
         area = B * N
         test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else 128 if test else 64
+        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
+        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
         count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
         count5 = max(power_below(call.card.shared_bytes // 512), 32)
-        BLOCK_B = min(m_most, side, count5)
-        count6 = min(n_most, side, count5)
-        count7 = (
-            min(128 if is_thin or K > count2 * count * count3 * 32 or area >= n_most * (call.card.multiprocessors // 4)
-            * m_most else count4, count5)
-        )
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, count6)
+        count6 = min(128 if is_long or test2 else count4, count5)
+        BLOCK_B = min(m_most, count6)
+        count7 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count4, count5)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, min(n_most, count6))
         is_wide = (
             test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
             call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
         )
-        BLOCK_N = count6 * (2 if is_wide else 1)
+        BLOCK_N = min(n_most, count6) * (2 if is_wide else 1)
+        count8 = BLOCK_B * min(n_most, count6)
         is_heavy = (
-            (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-            and BLOCK_B * count6 > 4096) or is_wide
+            (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count8 > 4096) or is_wide
         )
         warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
         STAGES = (
@@ -1213,7 +1213,9 @@ def plan_backward_none(call):
             VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
+            m_most = (
+                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+            )
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
             count = 16 if is_single else 32
@@ -1223,23 +1225,25 @@ def plan_backward_none(call):
             is_long = is_thin or N > BLOCK_N * 32
             area = B * K
             test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
-            test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
+            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
             count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
             count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            count6 = min(128 if is_long or test2 else count4, count5)
-            BLOCK_B = min(m_most, count6)
-            count7 = min(128 if is_thin or N > count2 * count * count3 * 32 or test2 else count4, count5)
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, min(n_most, count6))
+            BLOCK_B = min(m_most, side, count5)
+            count6 = min(n_most, side, count5)
+            count7 = (
+                min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
+                4) * n_most else count4, count5)
+            )
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, count6)
             is_wide = (
                 test and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024 and tiles >=
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = min(n_most, count6) * (2 if is_wide else 1)
-            count8 = BLOCK_B * min(n_most, count6)
+            BLOCK_K = count6 * (2 if is_wide else 1)
             is_heavy = (
-                (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-                count8 > 4096) or is_wide
+                (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_B * count6 > 4096) or is_wide
             )
             warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
             STAGES = (
@@ -1315,7 +1319,9 @@ def plan_backward_none(call):
             VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = max(min(power_above(N), 64), 16) if is_thin else 128 if in_vectors else 64
+            m_most = (
+                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            )
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
             count = 16 if is_single else 32
@@ -1325,7 +1331,7 @@ def plan_backward_none(call):
             is_long = is_thin or B > BLOCK_B * 32
             area = N * K
             test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
+            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
             count4 = call.card.multiprocessors // 4 * 4096
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
@@ -1335,12 +1341,12 @@ def plan_backward_none(call):
             BLOCK_N = min(m_most, side, count5)
             count6 = min(n_most, side, count5)
             count7 = (
-                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= call.card.multiprocessors // 4 *
-                n_most * m_most else 64 if K * N >= count4 else 32, count5)
+                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
+                // 4) * n_most else 64 if K * N >= count4 else 32, count5)
             )
             tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
             is_wide = (
-                test and min(n_most, count7) * min(m_most, count7) == 16384 and B >= 2048 and K >= 1024 and tiles >=
+                test and min(m_most, count7) * min(n_most, count7) == 16384 and B >= 2048 and K >= 1024 and tiles >=
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             BLOCK_K = count6 * (2 if is_wide else 1)
@@ -1469,7 +1475,9 @@ def plan_forward_relu(call):
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         in_vectors = VECTOR > 1
         is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
+        m_most = (
+            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+        )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
         count = 16 if is_single else 32
@@ -1479,25 +1487,23 @@ def plan_forward_relu(call):
         is_long = is_thin or K > BLOCK_K * 32
         area = B * N
         test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else 128 if test else 64
+        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
+        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
         count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
         count5 = max(power_below(call.card.shared_bytes // 512), 32)
-        BLOCK_B = min(m_most, side, count5)
-        count6 = min(n_most, side, count5)
-        count7 = (
-            min(128 if is_thin or K > count2 * count * count3 * 32 or area >= n_most * (call.card.multiprocessors // 4)
-            * m_most else count4, count5)
-        )
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, count6)
+        count6 = min(128 if is_long or test2 else count4, count5)
+        BLOCK_B = min(m_most, count6)
+        count7 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count4, count5)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, min(n_most, count6))
         is_wide = (
             test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
             call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
         )
-        BLOCK_N = count6 * (2 if is_wide else 1)
+        BLOCK_N = min(n_most, count6) * (2 if is_wide else 1)
+        count8 = BLOCK_B * min(n_most, count6)
         is_heavy = (
-            (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-            and BLOCK_B * count6 > 4096) or is_wide
+            (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count8 > 4096) or is_wide
         )
         warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
         STAGES = (
@@ -1602,7 +1608,9 @@ def plan_backward_relu(call):
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
+            m_most = (
+                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+            )
             part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             factors = x.dtype if part2 else "float32"
             is_single = factors == "float32"
@@ -1613,15 +1621,15 @@ def plan_backward_relu(call):
             is_long = is_thin or N > BLOCK_N * 32
             area = B * K
             test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
+            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
             count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
             side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
             count5 = max(power_below(call.card.shared_bytes // 512), 32)
             BLOCK_B = min(m_most, side, count5)
             count6 = min(n_most, side, count5)
             count7 = (
-                min(128 if is_thin or N > count2 * count * count3 * 32 or area >= call.card.multiprocessors // 4 *
-                n_most * m_most else count4, count5)
+                min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
+                4) * n_most else count4, count5)
             )
             tiles = cdiv(B, BLOCK_B) * cdiv(K, count6)
             is_wide = (
@@ -1711,7 +1719,9 @@ def plan_backward_relu(call):
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = max(min(power_above(N), 64), 16) if is_thin else 128 if in_vectors else 64
+            m_most = (
+                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            )
             part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
             factors = x.dtype if part4 else "float32"
             is_single = factors == "float32"
@@ -1722,7 +1732,7 @@ def plan_backward_relu(call):
             is_long = is_thin or B > BLOCK_B * 32
             area = N * K
             test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if test else 64
+            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
             count4 = call.card.multiprocessors // 4 * 4096
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
@@ -1732,8 +1742,8 @@ def plan_backward_relu(call):
             BLOCK_N = min(m_most, side, count5)
             count6 = min(n_most, side, count5)
             count7 = (
-                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= call.card.multiprocessors // 4 *
-                n_most * m_most else 64 if K * N >= count4 else 32, count5)
+                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
+                // 4) * n_most else 64 if K * N >= count4 else 32, count5)
             )
             tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
             is_wide = (
@@ -1874,7 +1884,9 @@ def plan_forward_sigmoid(call):
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         in_vectors = VECTOR > 1
         is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
+        m_most = (
+            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+        )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
         count = 16 if is_single else 32
@@ -1884,25 +1896,23 @@ def plan_forward_sigmoid(call):
         is_long = is_thin or K > BLOCK_K * 32
         area = B * N
         test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else 128 if test else 64
+        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
+        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
         count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
         count5 = max(power_below(call.card.shared_bytes // 512), 32)
-        BLOCK_B = min(m_most, side, count5)
-        count6 = min(n_most, side, count5)
-        count7 = (
-            min(128 if is_thin or K > count2 * count * count3 * 32 or area >= n_most * (call.card.multiprocessors // 4)
-            * m_most else count4, count5)
-        )
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, count6)
+        count6 = min(128 if is_long or test2 else count4, count5)
+        BLOCK_B = min(m_most, count6)
+        count7 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count4, count5)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, min(n_most, count6))
         is_wide = (
             test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
             call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
         )
-        BLOCK_N = count6 * (2 if is_wide else 1)
+        BLOCK_N = min(n_most, count6) * (2 if is_wide else 1)
+        count8 = BLOCK_B * min(n_most, count6)
         is_heavy = (
-            (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-            and BLOCK_B * count6 > 4096) or is_wide
+            (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count8 > 4096) or is_wide
         )
         warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
         STAGES = (
@@ -2006,7 +2016,9 @@ def plan_backward_sigmoid(call):
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = max(min(power_above(B), 64), 16) if is_thin else 128 if in_vectors else 64
+            m_most = (
+                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+            )
             test = not bias.present or bias.dtype == x.dtype
             test2 = not d_x.present or d_x.dtype == x.dtype
             test3 = not d_weight.present or d_weight.dtype == x.dtype
@@ -2026,23 +2038,28 @@ def plan_backward_sigmoid(call):
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
                 and test4)
             )
-            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if in_vectors and test5 else 64
-            test6 = area >= call.card.multiprocessors // 4 * m_most * n_most
+            n_most = (
+                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test5 else 64,
+                max(power_above(K), 64))
+            )
             count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
             count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            count6 = min(128 if is_long or test6 else count4, count5)
-            BLOCK_B = min(m_most, count6)
-            count7 = min(128 if is_thin or N > count2 * count3 * count * 32 or test6 else count4, count5)
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, min(n_most, count6))
+            BLOCK_B = min(m_most, side, count5)
+            count6 = min(n_most, side, count5)
+            count7 = (
+                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= n_most * m_most *
+                (call.card.multiprocessors // 4) else count4, count5)
+            )
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, count6)
             is_wide = (
                 in_vectors and test5 and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = min(n_most, count6) * (2 if is_wide else 1)
-            count8 = BLOCK_B * min(n_most, count6)
+            BLOCK_K = count6 * (2 if is_wide else 1)
             is_heavy = (
-                (test5 and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count8 > 4096)
-                or is_wide
+                (test5 and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
+                BLOCK_B * count6 > 4096) or is_wide
             )
             warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
             STAGES = (
@@ -2124,7 +2141,9 @@ def plan_backward_sigmoid(call):
             VECTOR = math.gcd(8, N, K, *x_strides)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = max(min(power_above(N), 64), 16) if is_thin else 128 if in_vectors else 64
+            m_most = (
+                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            )
             test = not bias.present or bias.dtype == x.dtype
             test2 = not d_x.present or d_x.dtype == x.dtype
             test3 = not d_weight.present or d_weight.dtype == x.dtype
@@ -2144,7 +2163,10 @@ def plan_backward_sigmoid(call):
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
                 and test4)
             )
-            n_most = max(min(power_above(K), 64), 16) if is_thin else 128 if in_vectors and test5 else 64
+            n_most = (
+                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test5 else 64,
+                max(power_above(K), 64))
+            )
             count4 = call.card.multiprocessors // 4 * 4096
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
@@ -2154,12 +2176,12 @@ def plan_backward_sigmoid(call):
             BLOCK_N = min(m_most, side, count5)
             count6 = min(n_most, side, count5)
             count7 = (
-                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= call.card.multiprocessors // 4 *
-                n_most * m_most else 64 if K * N >= count4 else 32, count5)
+                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
+                // 4) * n_most else 64 if K * N >= count4 else 32, count5)
             )
             tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
             is_wide = (
-                in_vectors and test5 and min(m_most, count7) * min(n_most, count7) == 16384 and B >= 2048 and K >= 1024
+                in_vectors and test5 and min(n_most, count7) * min(m_most, count7) == 16384 and B >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             BLOCK_K = count6 * (2 if is_wide else 1)
@@ -2700,7 +2722,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "c014a521607a",
+    "e16df3f37741",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),
