@@ -1,0 +1,171 @@
+"""Forward-mode differentiation of an op's definitions.
+
+A tangent is an op like any other, and can be differentiated again either way. A derived backward cannot: it skips
+gradients that are 0, and the simplifier has dropped its `detach` and moved its kinks. So nothing here is simplified.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache, reduce
+from operator import add, or_
+from typing import NamedTuple
+
+from codegen.autodiff.adjoint import needed_for
+from codegen.autodiff.as_call import as_call, renamed
+from codegen.autodiff.reduction_rules import body_gradient
+from codegen.autodiff.signs import Signs
+from codegen.autodiff.transpose import transposed
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ne, select
+from codegen.ir.op import Definition, Op, Tensor
+from codegen.ir.primitives import PRIMITIVES, argument_gradients
+from codegen.ir.reductions import Lifter, lift_reductions, names_in
+from codegen.ir.walk import all_of, allow_deep_recursion, operands, substitute, tensors_read
+
+_NOTHING = Const(0.0)
+
+
+class Tangent(NamedTuple):
+    op: Op  # from the inputs and their tangents to the tangents of the float outputs
+    names: Mapping[str, str]  # of the tangent of each of those inputs and outputs
+
+
+@lru_cache(maxsize=256)
+@allow_deep_recursion
+def tangent(op: Op, moving: tuple[str, ...]) -> Tangent:
+    """`moving` are the inputs that have a tangent."""
+    op = lift_reductions(as_call(op))
+    lifter = Lifter(names_in(op))
+
+    def tensor_name(name: str) -> str:
+        while f"d_{(found := lifter.name(f'{name}_dot'))}" in lifter.taken:
+            pass
+        lifter.taken.add(f"d_{found}")
+        return found
+
+    floats = [tensor for tensor in op.outputs if tensor.type == Type.FLOAT]
+    names = {name: tensor_name(name) for name in (*moving, *(tensor.name for tensor in floats))}
+    forward = _Forward(op, lifter, {name: names[name] for name in moving})
+    for each in op.definitions:
+        forward.define(each)
+    for each in op.definitions:
+        if each.name in names:
+            value = forward.of(each.element, each.indices)
+            lifter.definitions.append(Definition(names[each.name], each.indices, _or_nothing(value)))
+
+    inside = _inside_calls(op)
+    copies = renamed([*inside, *lifter.definitions], {each.name: lifter.name(each.name) for each in inside})
+    outputs = tuple(replace(tensor, name=names[tensor.name]) for tensor in floats)
+    needed = needed_for([tensor.name for tensor in outputs], (*op.definitions, *copies))
+    has_calls = any(each.name in call.upstream for call in op.written_calls for each in needed)
+    inputs = [Tensor(names[name], f"dtype({name})", op.tensors[name].shape, Type.FLOAT) for name in moving]
+    found = replace(
+        op,
+        name=f"{op.name}_tangent",
+        inputs=(*op.inputs, *inputs),
+        outputs=outputs,
+        definitions=(*op.definitions, *copies) if has_calls else needed,
+        differentiable=(*op.differentiable, *(tensor.name for tensor in inputs)),
+        written_calls=op.written_calls if has_calls else (),
+        layouts={key: _layout(each, names, op) for key, each in op.layouts.items()},
+    )
+    return Tangent(found, names)
+
+
+def _layout(layout: Mapping[str, tuple[int, ...]], names: Mapping[str, str], op: Op) -> dict[str, tuple[int, ...]]:
+    """The inputs alone choose a layout, and an output's tangent lies as the output does."""
+    outputs = {tensor.name for tensor in op.outputs}
+    return {names.get(name, name) if name in outputs else name: axes for name, axes in layout.items()}
+
+
+def _inside_calls(op: Op) -> list[Definition]:
+    """What lies between a call's stand-ins and its results. No gradient passes there, so tangents read copies."""
+    within: dict[str, set[int]] = {}
+    for each in op.definitions:
+        calls = set[int]().union(*(within.get(name, ()) for name in tensors_read(*each.expressions)))
+        calls |= {at for at, call in enumerate(op.written_calls) if each.name in call.gradients}
+        within[each.name] = calls - {at for at, call in enumerate(op.written_calls) if each.name in call.upstream}
+    return [each for each in op.definitions if within[each.name]]
+
+
+class _Forward:
+    """None is the tangent of what does not move."""
+
+    def __init__(self, op: Op, lifter: Lifter, tangents: dict[str, str]) -> None:
+        self.op, self.lifter, self.tangents = op, lifter, tangents
+        self.signs = Signs(op.definitions)
+        self.of_stand_ins: dict[str, str] = {}  # only a written backward passes these on
+        self.written: dict[str, str] = {}  # what it makes of them, for each result
+        self.known: dict[Expr, Expr | None] = {}
+
+    def define(self, each: Definition) -> None:
+        value = self.of(each.value, each.indices, None if each.scatters else each.element)
+        moved = [(scatter, self.of(scatter.value, scatter.indices)) for scatter in each.scatters]
+        scatters = tuple(replace(scatter, value=found) for scatter, found in moved if found is not None)
+        for call in self.op.written_calls:
+            if each.name in call.upstream:
+                given = {name: self.of_stand_ins.pop(name) for name in call.gradients if name in self.of_stand_ins}
+                self.written |= transposed(self.op, call, given, self.lifter) if given else {}
+        if each.name in self.written:
+            value = _total([value, Load(self.written[each.name], each.indices, Type.FLOAT)])
+        if value is not None or scatters:
+            is_stand_in = any(each.name in call.gradients for call in self.op.written_calls)
+            name = self.lifter.name(f"{each.name}_dot")
+            self.lifter.definitions.append(Definition(name, each.indices, _or_nothing(value), scatters))
+            (self.of_stand_ins if is_stand_in else self.tangents)[each.name] = name
+
+    def of(self, node: Expr, domain: tuple[Index, ...], result: Expr | None = None) -> Expr | None:
+        """`result` is a read of the node's value."""
+        if node.type != Type.FLOAT or self.tangents.keys().isdisjoint(tensors_read(node)):
+            return None
+        if isinstance(node, Load):
+            return replace(node, tensor=self.tangents[node.tensor]) if node.tensor in self.tangents else None
+        if node not in self.known:
+            result = node if result is None else result
+            if isinstance(node, Reduce):
+                self.known[node] = self._of_reduction(node, domain, result)
+            else:
+                assert isinstance(node, Apply)
+                self.known[node] = self._of_function(node, domain, result)
+        return self.known[node]
+
+    def _of_function(self, node: Apply, domain: tuple[Index, ...], result: Expr) -> Expr | None:
+        if PRIMITIVES[node.function].derivative is None:
+            return None
+        moved = [self.of(arg, domain) for arg in node.args]
+        if node.function == "select" and any(each is not None for each in moved):
+            return select(node.args[0], *map(_or_nothing, moved[1:]))
+        terms = []
+        for at, each in enumerate(moved):  # a slope scales a tangent as it does a gradient
+            if each is not None and (sent := argument_gradients(node.function, each, result, node.args)[at]):
+                where = all_of([sent.where, TRUE if at else self.signs.off_a_root(node)])
+                terms.append(sent.gradient if where is TRUE else select(where, sent.gradient, _NOTHING))
+        return _total([*terms])
+
+    def _of_reduction(self, node: Reduce, domain: tuple[Index, ...], result: Expr) -> Expr | None:
+        inner = (*domain, *node.indices)
+        if (moved := self.of(node.body, inner)) is None:
+            return None
+        if node.kind == "sum":  # each term of the product rule may be a matrix product of its own
+            terms = operands(moved, "add") if args_of(node.body, "mul") else [moved]
+            return _total([replace(node, body=term) for term in terms])
+        where, term = (TRUE, moved * self._others(node)) if node.kind == "prod" else body_gradient(node, moved, result)
+        where, term = (self.lifter.lift(part, "share", inner) for part in (where, term))
+        return Reduce("sum", node.indices, term, all_of([node.where, where]))
+
+    def _others(self, node: Reduce) -> Expr:
+        """The product of the other factors. A quotient takes less work, but its own slope is wrong at a zero."""
+        others: dict[Index, Expr] = {}
+        for index in node.indices:
+            others[index] = Index(self.lifter.name(index.name), substitute(index.extent, others))
+        differs = reduce(or_, [ne(other, index) for index, other in others.items()])
+        body, where = (substitute(part, others) for part in (node.body, node.where))
+        return node.with_children([*others.values(), body, all_of([where, differs])])
+
+
+def _total(terms: list[Expr | None]) -> Expr | None:
+    present = [term for term in terms if term is not None]
+    return reduce(add, present) if present else None
+
+
+def _or_nothing(value: Expr | None) -> Expr:
+    return _NOTHING if value is None else value
