@@ -13,6 +13,7 @@ from codegen.host import torch_glue
 from codegen.host.cache import Cache
 from codegen.host.call import settle
 from codegen.host.declarations import torch_parts
+from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.torch_glue import (
     PLAIN_TYPES,
     Atomics,
@@ -31,13 +32,16 @@ from codegen.host.torch_glue import (
 )
 from codegen.host.views import View
 from codegen.ir.walk import allow_deep_recursion
+from codegen.runtime import transforms
 from codegen.runtime.arrays import TORCH, gpu_number
+from codegen.runtime.derived import Family
 from codegen.runtime.planner import Planner
 
 _PLAIN_PARAMS = frozenset([bool, int, float, str, tuple, list, type(None)])
 _is_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes, _is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
-_any_autocast = torch._C._is_any_autocast_enabled
+_any_autocast, _is_grad_enabled = torch._C._is_any_autocast_enabled, torch.is_grad_enabled
+_in_transform = torch._C._are_functorch_transforms_active
 
 
 class _TorchPlanner:
@@ -88,6 +92,8 @@ class _Quick(TorchOp):
                 return super().__call__(tensors, params)
         for name in params:
             if type(params[name]) not in _PLAIN_PARAMS:
+                for each in params.items():
+                    _refuse_transformed(*each)
                 return super().__call__(tensors, params)
         apply = self.apply if self.casts and _any_autocast() else self.apply_as_given
         return self.collect(tensors, apply(self.run, tensors, params))
@@ -119,14 +125,72 @@ class _Quick(TorchOp):
         return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
 
-class _QuickTangents(TorchOp):
-    """As `_Quick`, for what the other parts call through `super`."""
+class _Transformable(TorchOp):
+    """Hands what is more than a call and its gradient to `transforms`. The other parts reach it through `super`."""
+
+    def __init__(self, build: str, planner: _TorchPlanner, *arguments: Any, **named: Any) -> None:
+        super().__init__(build, planner, *arguments, **named)
+        self.family = Family(planner.planner)
 
     def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
-        for at in self.gradients if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Node.apply(functools.partial(self.forward, run, params), *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        if (_in_transform() or forward_ad._current_level >= 0) and _is_transformed(tensors):
+            step = self.step(run, params, by_name(self.names, tensors))
+            transforms.refuse_in_place(step.op)
+            return [*step.run().values()]
+        for at in self.gradients if _is_grad_enabled() else ():
+            if (each := tensors[at]) is not None and each.requires_grad:
+                return _Node.apply(functools.partial(self.forward, run, params), *tensors)  # type: ignore[no-any-return, no-untyped-call]
         return run("forward", self.names, tensors, params)[1]
+
+    def step(self, run: Run, params: Params, given: dict[str, torch.Tensor]) -> transforms.Step:
+        if self.is_traced(run):
+            raise RuntimeError(f"while it is traced, {self.family.planner.spec.name} {transforms.ONLY_GRADIENTS}")
+        settings = {**self.settle(params), **({} if run == self.run else {FLOAT_OUTPUTS: "float32"})}
+        return transforms.Step(self.family, self.family.root(given, settings), settings, given)
+
+    def is_traced(self, run: Run) -> bool:
+        """`Autocast` wraps a run whose outputs it widens."""
+        return bool((run.args[0] if isinstance(run, functools.partial) else run) == self.trace)
+
+    def recorded_backward(self, ctx: Any, tensors: Tensors) -> Tensors:
+        """The backward as a step, which can be differentiated and mapped."""
+        run, params, names, needed = ctx.body.args
+        given, upstream = by_name(names, tensors), by_name(self.outputs, tensors[-len(self.outputs) :])
+        is_transformed = _is_transformed(tensors)
+        if self.is_traced(run) and not is_transformed:
+            return Node.apply(ctx.body, *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        step = self.step(run, params, {name: given[name] for name in self.names if name in given})
+        if is_transformed:
+            transforms.refuse_in_place(step.op)
+            return [*map(step.pulled_back(upstream, needed).get, self.names)]
+        with torch.no_grad():  # from what the forward saved
+            known = by_name(self.names, ctx.body(ctx, tensors))
+        return [*map(step.with_gradients(upstream, known).get, self.names)]
+
+
+class _Node(Node):
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        tensors = *ctx.saved_tensors, *upstream
+        if _is_grad_enabled() or _in_transform() or forward_ad._current_level >= 0:
+            return None, *ctx.body.func.__self__.recorded_backward(ctx, tensors)
+        return None, *ctx.body(ctx, tensors)
+
+
+def _is_transformed(tensors: Tensors) -> bool:
+    return _in_transform() or any(map(_has_tangent, tensors))
+
+
+def _has_tangent(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None  # type: ignore[no-untyped-call]
+
+
+def _refuse_transformed(name: str, param: object) -> None:
+    """A param's tangent or batch would be lost when it is read."""
+    if isinstance(param, torch.Tensor) and (
+        torch._C._functorch.is_functorch_wrapped_tensor(param) or _has_tangent(param)
+    ):
+        raise CallError(f"{name} is a param, so no transform can reach it; make it an input, or pass a number")
 
 
 @functools.cache
@@ -142,5 +206,5 @@ def torch_op(planner: Planner, on_device: Names) -> TorchOp:
     names, arguments = torch_parts(spec)
     build = repr((_compiler_version(), spec.params, spec.blocks, planner.target, planner.emulate, planner.tuned))
     # It takes every choice's gradient to know that no pass has atomics, and the check is free for one that has none.
-    glue = mixed(_Quick, *[getattr(torch_glue, name) for name in names], Atomics, _QuickTangents)
+    glue = mixed(_Quick, *[getattr(torch_glue, name) for name in names], Atomics, _Transformable)
     return glue(hashlib.sha256(build.encode()).hexdigest()[:12], _TorchPlanner(planner, on_device), **arguments)
