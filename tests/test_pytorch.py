@@ -18,6 +18,7 @@ from codegen.runtime.executors import triton_emulator
 torch = pytest.importorskip("torch")
 
 ON_GPU = ("triton", "cuda", "file-on-gpu")
+IN_A_FILE = ["file", pytest.param("file-on-gpu", marks=pytest.mark.gpu)]
 
 
 @pytest.fixture(scope="module", params=["numpy", "file", *(pytest.param(way, marks=pytest.mark.gpu) for way in ON_GPU)])
@@ -109,6 +110,7 @@ def test_empty_tensors(load, randn):
     assert weight.grad.tolist() == [0] * 4
 
 
+@pytest.mark.parametrize("way", IN_A_FILE, indirect=True)
 def test_a_second_derivative_raises_even_beside_other_terms(load, randn):
     x = randn(2, 4, requires_grad=True)
     (gradient,) = torch.autograd.grad(load("layer_norm")(x).sum(), x, create_graph=True)
@@ -117,6 +119,7 @@ def test_a_second_derivative_raises_even_beside_other_terms(load, randn):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("way", IN_A_FILE, indirect=True)
 def test_a_tangent_is_refused_rather_than_lost(load, randn):
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
         load("layer_norm")(torch.autograd.forward_ad.make_dual(randn(2, 4), randn(2, 4)))

@@ -29,7 +29,11 @@ CALLS = {  # the other sizes are 3, 2, 3, ...
     "pixel_shuffle": ({"C": 4}, {}),
     "resize_bilinear": ({}, {"out_h": 5, "out_w": 2}),
 }
-WAYS = [("numpy", "cpu"), ("cuda", "cpu"), *(pytest.param(t, "cuda", marks=pytest.mark.gpu) for t in ("cuda", "triton"))]
+WAYS = [
+    ("numpy", "cpu"),
+    ("cuda", "cpu"),
+    *(pytest.param(t, "cuda", marks=pytest.mark.gpu) for t in ("cuda", "triton")),
+]
 
 
 def samples(name, target, device):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from codegen.errors import CallError
 from codegen.host import torch_glue
 from codegen.host.cache import Cache
 from codegen.host.call import settle
@@ -143,21 +144,19 @@ class _Transformable(TorchOp):
         return run("forward", self.names, tensors, params)[1]
 
     def step(self, run: Run, params: Params, given: dict[str, torch.Tensor]) -> transforms.Step:
-        if self.is_traced(run):
+        if _is_traced(run):
             raise RuntimeError(f"while it is traced, {self.family.planner.spec.name} {transforms.ONLY_GRADIENTS}")
-        settings = {**self.settle(params), **({} if run == self.run else {FLOAT_OUTPUTS: "float32"})}
+        settings = {**self.settle(params), **({FLOAT_OUTPUTS: "float32"} if _is_widened(run) else {})}
         return transforms.Step(self.family, self.family.root(given, settings), settings, given)
-
-    def is_traced(self, run: Run) -> bool:
-        """`Autocast` wraps a run whose outputs it widens."""
-        return bool((run.args[0] if isinstance(run, functools.partial) else run) == self.trace)
 
     def recorded_backward(self, ctx: Any, tensors: Tensors) -> Tensors:
         """The backward as a step, which can be differentiated and mapped."""
+        if _is_compiling():  # a break in the graph, so that the compiler itself is not traced
+            return torch.compiler.disable(self.recorded_backward)(ctx, tensors)  # type: ignore[no-any-return, no-untyped-call]
         run, params, names, needed = ctx.body.args
         given, upstream = by_name(names, tensors), by_name(self.outputs, tensors[-len(self.outputs) :])
         is_transformed = _is_transformed(tensors)
-        if self.is_traced(run) and not is_transformed:
+        if _is_traced(run) and not is_transformed:
             return Node.apply(ctx.body, *tensors)  # type: ignore[no-any-return, no-untyped-call]
         step = self.step(run, params, {name: given[name] for name in self.names if name in given})
         if is_transformed:
@@ -175,6 +174,15 @@ class _Node(Node):
         if _is_grad_enabled() or _in_transform() or forward_ad._current_level >= 0:
             return None, *ctx.body.func.__self__.recorded_backward(ctx, tensors)
         return None, *ctx.body(ctx, tensors)
+
+
+def _is_widened(run: Run) -> bool:
+    """`Autocast` wraps a run whose outputs it makes float32."""
+    return isinstance(run, functools.partial)
+
+
+def _is_traced(run: Any) -> bool:
+    return (run.args[0] if _is_widened(run) else run).__func__ is TorchOp.trace
 
 
 def _is_transformed(tensors: Tensors) -> bool:
