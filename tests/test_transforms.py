@@ -121,7 +121,7 @@ def test_a_written_backward_is_the_gradient_in_every_mode(of_vector, randn, call
 def test_a_written_backward_that_is_not_linear_has_only_first_gradients(of_vector, randn):
     op, x = of_vector("y[n] = x[n]", "|\n  d_x[n] = clamp(d_y[n], -1, 1)"), randn(2, 3)
     assert_close(vmap(grad(lambda x: (op(x) * 5).sum()))(x), torch.ones_like(x))
-    with pytest.raises(codegen.CallError, match="not linear"):
+    with pytest.raises(codegen.CallError, match="nonlinear"):
         jvp(op, (x[0],), (x[1],))
 
 

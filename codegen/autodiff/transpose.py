@@ -1,4 +1,4 @@
-"""The tangents that a written backward stands for. It is linear in the upstream gradients, so it has a transpose."""
+"""The tangents that a written backward stands for: the transpose of its map from the upstream gradients."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, tensors_read
 
 _NOTHING = Const(0.0)
-# For each function, the sets of arguments that it is linear in together.
+# For each function, the sets of arguments that it takes linearly together.
 _LINEAR_IN: dict[str, list[set[int]]] = {
     **{"add": [{0, 1}], "sub": [{0, 1}], "neg": [{0}], "mul": [{0}, {1}], "div": [{0}]},
     **{"select": [{1, 2}], "cast": [{1}]},
@@ -29,13 +29,13 @@ def transposed(op: Op, call: WrittenCall, tangents: Mapping[str, str], lifter: L
     start = len(lifter.definitions)
     for each in renamed(call.definitions, names):
         lifter.add(each, is_output=False)
-    formula, linear = lifter.definitions[start:], {names[name] for name in call.upstream.values()}
+    formula, carrying = lifter.definitions[start:], {names[name] for name in call.upstream.values()}
     for each in formula:
-        if not linear.isdisjoint(tensors_read(*each.expressions)):
-            linear.add(each.name)
-    lifter.definitions[start:] = [each for each in formula if each.name not in linear]
+        if not carrying.isdisjoint(tensors_read(*each.expressions)):
+            carrying.add(each.name)
+    lifter.definitions[start:] = [each for each in formula if each.name not in carrying]
     seeds = {names[call.gradients[stand_in]]: name for stand_in, name in tangents.items()}
-    transposer, found = _Transposer(op, linear), {}
+    transposer, found = _Transposer(op, carrying), {}
     for each in reversed(formula):
         if each.name in seeds or transposer.reads[each.name]:
             lifter.definitions.append(total := transposer.total(lifter.name(f"{each.name}_dot"), each, seeds))
@@ -47,8 +47,8 @@ def transposed(op: Op, call: WrittenCall, tangents: Mapping[str, str], lifter: L
 class _Transposer:
     """Unlike an adjoint, it neither tests for zeros nor simplifies, since its result is differentiated again."""
 
-    def __init__(self, op: Op, linear: set[str]) -> None:
-        self.op, self.linear = op, linear
+    def __init__(self, op: Op, carrying: set[str]) -> None:
+        self.op, self.carrying = op, carrying
         self.reads: dict[str, list[Scatter]] = defaultdict(list)
 
     def total(self, name: str, source: Definition, seeds: Mapping[str, str]) -> Definition:
@@ -94,11 +94,11 @@ class _Transposer:
         return options[0]
 
     def _varies(self, *roots: Expr) -> bool:
-        return not self.linear.isdisjoint(tensors_read(*roots))
+        return not self.carrying.isdisjoint(tensors_read(*roots))
 
     def _require(self, is_linear: bool) -> None:
         if not is_linear:
             raise CallError(
-                f"{self.op.name} has no tangent and no second derivative, since a written backward is not linear in "
+                f"{self.op.name} has no tangent and no second derivative, since a written backward is nonlinear in "
                 "its upstream gradients: it may only add, scale, sum and select them, and may not test them"
             )
