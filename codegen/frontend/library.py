@@ -49,8 +49,9 @@ class Library:
         self._modules: dict[str, Module] = {}
         self._depths: dict[Module, int] = {}  # of the longest chain of `use` below each
 
-    def load(self, path: Path, users: tuple[str, ...] = ()) -> Module:
-        file = read_text(path)
+    def load(self, path: Path, users: tuple[str, ...] = (), file: Text | None = None) -> Module:
+        """Reads the file, unless its text is given."""
+        file = file or read_text(path)
         check_name(path)
         root = parse_document(file)
         keys = root.fields(KEYS, "a spec")

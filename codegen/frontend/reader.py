@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import keyword
 import os
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from codegen.frontend.library import Library, restored
 from codegen.frontend.scope import index_names
 from codegen.frontend.settings import read_names
 from codegen.frontend.syntax import defined_names, tokens
+from codegen.frontend.text import quote, text_of
 from codegen.frontend.workloads import read_blocks, read_draws, read_workloads
 from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Source, Spec
@@ -35,6 +37,16 @@ _EDITED = {
 def read_spec(path: str | os.PathLike[str]) -> Spec:
     library = Library()
     module = library.load(Path(path))
+    return _spec(module, library.sources[module])
+
+
+@allow_deep_recursion
+def spec_from_text(text: str, name: str) -> Spec:
+    """As if it were `<name>.yaml` in the current folder."""
+    if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+        raise SpecError(f"{quote(name)} is not a valid name for a function")
+    library, path = Library(), Path(f"{name}.yaml")
+    module = library.load(path, file=text_of(text, path))
     return _spec(module, library.sources[module])
 
 

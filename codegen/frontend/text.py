@@ -97,11 +97,16 @@ def read_text(path: Path) -> Text:
         raise SpecError(TOO_LARGE, Location(str(path), 1))
     encoding = _encoding(data)
     try:
-        content = _LINE_BREAK.sub("\n", data.decode(encoding))
+        return text_of(data.decode(encoding), path)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         raise SpecError("the file is not Unicode text", Location(str(path), line), "save it as UTF-8") from None
-    if len(content.encode()) > MAX_BYTES:
+
+
+def text_of(content: str, path: Path) -> Text:
+    """As if that were the file's content."""
+    content = _LINE_BREAK.sub("\n", content)
+    if len(content.encode(errors="replace")) > MAX_BYTES:
         raise SpecError(TOO_LARGE, Location(str(path), 1))
     return Text(content, str(path), content.split("\n"))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from codegen.errors import CallError
 from codegen.frontend import find_spec, read_spec
-from codegen.frontend.reader import spec_of
+from codegen.frontend.reader import spec_from_text, spec_of
 from codegen.host.cache import Cache
 from codegen.host.call import python_signature, settle
 from codegen.host.reach import device_params
@@ -45,6 +45,13 @@ def load(
         raise CallError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
     found = spec if isinstance(spec, Spec) else read_spec(find_spec(spec))
     return Function(Planner(found, target, emulate, read_tuned(found) if tuned else Tuned()))
+
+
+def loads(
+    text: str, name: str = "op", *, target: str | None = None, emulate: bool = False, tuned: bool = True
+) -> Function:
+    """The op of a spec's text, as if that were `<name>.yaml` in the current folder. The rest is as for `load`."""
+    return load(spec_from_text(text, name), target, emulate=emulate, tuned=tuned)
 
 
 class Function:

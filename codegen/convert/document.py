@@ -1,0 +1,164 @@
+"""A trace as the text of a spec."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from codegen.convert.inlining import statements
+from codegen.convert.integers import Known, Quotient, Remainder
+from codegen.convert.lowering import Lowering
+from codegen.convert.printing import Names, Printer
+from codegen.convert.tensors import Tensor, indices_of
+from codegen.convert.terms import Apply, Definition, Fold, Read, Term, rebuilt, sloped_inputs, walk
+from codegen.convert.tracing import Example, Trace
+from codegen.frontend.names import FUNCTIONS
+from codegen.frontend.reductions import REDUCTIONS
+
+_KEYWORDS = ("inf", "nan", "pi", "true", "false", "pad", "range", "cast", "dtype", "int", "float", "layout", "strides")
+_SEQUENCES = {1: "N", 2: "ND", 3: "BTD", 4: "BHTD"}
+_IMAGES = {3: "NCL", 4: "NCHW", 5: "NCDHW"}
+_LETTERS = "SKMEFGPQRUVWXYZ"
+_NARROW = (torch.float16, torch.bfloat16)
+_FLOATS = (*_NARROW, torch.float32, torch.float64)
+
+
+class Document:
+    def __init__(self, example: Example, trace: Trace, fixed: Sequence[str]) -> None:
+        self._example, self._trace, self._fixed = example, trace, fixed
+        lowering = Lowering(trace)
+        self._inputs = dict(zip(lowering.inputs, (tensor for _, tensor in example.inputs), strict=True))
+        self._changed = [lowering.inputs[position] for position in trace.changed]
+        returned = [(name, result) for name, result in trace.outputs if result not in trace.changed.values()]
+        self._results = [lowering[result] for result in (*(each for _, each in returned), *trace.changed.values())]
+        self._statements, self._outputs = statements([_output(tensor) for tensor in self._results])
+
+        self._free = Names(_KEYWORDS)
+        self._names: dict[Any, str] = {trace.symbols.known(name): self._free.take(name) for name in example.params}
+        self._names |= {each: self._free.take(name) for each, (name, _) in zip(self._inputs, example.inputs)}
+        self._free.taken |= {*FUNCTIONS, *REDUCTIONS, *(f"d_{name}" for name in self._names.values())}
+        for output, (name, result) in zip(self._outputs, returned, strict=False):
+            wishes = [name if not name[:1].isdigit() else result.step.variable, "y"]
+            self._names[output] = self._free.take(*wishes)
+        for output, source in zip(self._outputs[len(returned) :], self._changed, strict=True):
+            self._names[output] = self._free.take(f"new_{self._names[source]}")
+        self._derived = self._name_sizes()
+        for each in self._statements:
+            if each not in self._names:
+                self._names[each] = self._free.take(each.variable or each.name or "t")
+            each.body = self._with_dtypes(each.body, each)
+
+    def _name_sizes(self) -> list[sympy.Expr]:
+        """Gives the sizes that are worth a line under `sizes`."""
+        is_image = any("conv" in step.operator or "pool" in step.operator for step in self._trace.steps)
+        for each in self._inputs:
+            letters = (_IMAGES if is_image else _SEQUENCES).get(len(each.indices), "")
+            for axis, index in enumerate(each.indices):
+                if isinstance(index.extent, Known) and index.extent not in self._names:
+                    wish = letters[axis : axis + 1] if each is next(iter(self._inputs)) else ""
+                    self._names[index.extent] = self._free.take(wish, *_LETTERS)
+        extents = (sympy.S(index.extent) for each in self._statements for index in each.indices)
+        derived = [each for each in dict.fromkeys(extents) if sum(1 for _ in sympy.preorder_traversal(each)) > 3]
+        for size in derived:
+            largest = max(size.atoms(Known), key=lambda known: (known.example, self._names[known]))
+            self._names[size] = self._free.take(f"O{self._names[largest]}")
+        return derived
+
+    def _dtype(self, dtype: torch.dtype) -> str | None:
+        """As that of an input, so that the spec serves other dtypes too."""
+        like = next((each for each, tensor in self._inputs.items() if tensor.dtype == dtype), None)
+        return f"dtype({self._names[like]})" if like and dtype in _FLOATS else None
+
+    def _with_dtypes(self, term: Term, definition: Definition) -> Term:
+        """Spells the dtype of each cast, and drops a cast that storing an output repeats."""
+        if not (isinstance(term, Apply) and term.function == "cast"):
+            return rebuilt(term, lambda part: self._with_dtypes(part, definition))
+        value, dtype = term.operands
+        is_read = any(isinstance(e, Read) and e.source is definition for s in self._statements for e in walk(s.body))
+        if term is definition.body and definition in self._outputs and not is_read and dtype != torch.float64:
+            return self._with_dtypes(value, definition)
+        return Apply("cast", (self._with_dtypes(value, definition), self._dtype(dtype) or _name_of(dtype)))
+
+    def _output_type(self, output: Definition, dtype: torch.dtype) -> str:
+        if output in (updates := self._outputs[len(self._outputs) - len(self._changed) :]):
+            return f"dtype({self._names[self._changed[updates.index(output)]]})"
+        if dtype == self._float:
+            return "float"
+        return "int" if dtype == torch.int64 else self._dtype(dtype) or _name_of(dtype)
+
+    @property
+    def _float(self) -> torch.dtype:
+        return next((tensor.dtype for tensor in self._inputs.values() if tensor.dtype in _FLOATS), torch.float32)
+
+    def _differentiable(self) -> list[Definition]:
+        pairs = zip(self._outputs, self._results, strict=True)
+        reached = sloped_inputs(Read(output, ()) for output, tensor in pairs if tensor.dtype.is_floating_point)
+        floats = (each for each, tensor in self._inputs.items() if tensor.dtype in _FLOATS)
+        return [each for each in floats if each in reached and each not in self._changed]
+
+    def _static(self) -> list[Known]:
+        """A model fixes its weights' sizes. Divisors and the extents of windows are slow unless they are compiled in."""
+        state = list(self._inputs)[len(self._inputs) - len(self._example.state) :]
+        sizes = [sympy.S(index.extent) for each in state for index in each.indices]
+        for term in (term for each in self._statements for body in each.terms for term in walk(body)):
+            if isinstance(term, Read):
+                subscripts = [each for each in term.subscripts if isinstance(each, sympy.Expr) and each.args]
+                sizes += [part.args[1] for each in subscripts for part in each.atoms(Quotient, Remainder)]
+            if isinstance(term, Fold):
+                subscripts = [s for e in walk(term.body) if isinstance(e, Read) for s in e.subscripts]
+                sums = [each for each in subscripts if isinstance(each, sympy.Add)]
+                sizes += [sympy.S(i.extent) for i, _, _ in term.clauses if any(each.has(i) for each in sums)]
+        found = set().union(*(size.atoms(Known) for size in sizes))
+        return [size for size in self._names if size in found]
+
+    def text(self) -> str:
+        show, names, params = Printer(self._names), self._names, self._example.params
+        plain = Printer({key: name for key, name in names.items() if key not in self._derived})
+
+        def declared(each: Definition, dtype: str, show: Printer) -> str:
+            return f"{names[each]}: {dtype}[{', '.join(show(index.extent) for index in each.indices)}]"
+
+        def listed(keys: Iterable[Any]) -> str:
+            return f"[{text}]" if (text := ", ".join(names[key] for key in keys)) else ""
+
+        known = self._trace.symbols.known
+        conditions = [plain(condition) for condition in self._trace.symbols.conditions()]
+        conditions += [f"{names[known(name)]} == {params[name]}" for name in self._fixed]
+        formula = "\n".join(show.statement(each, each in self._outputs) for each in self._statements)
+        differentiable = self._differentiable()
+        state = list(self._inputs)[len(self._inputs) - len(self._example.state) :]
+        workload = [f"{name}: {k.example}" for k, name in names.items() if isinstance(k, Known) and k.is_integer]
+        outputs = zip(self._outputs, self._results, strict=True)
+        updates = zip(self._outputs[len(self._outputs) - len(self._changed) :], self._changed, strict=True)
+        keys: dict[str, str | list[str]] = {
+            "inputs": [declared(each, _input_type(tensor.dtype), plain) for each, tensor in self._inputs.items()],
+            "params": [f"{names[known(name)]}: float = {value}" for name, value in params.items()],
+            "require": [f"- {condition}" for condition in dict.fromkeys(conditions)],
+            "sizes": [f"{names[size]}: {plain(size)}" for size in self._derived],
+            "static": listed(self._static()),
+            "outputs": [declared(each, self._output_type(each, tensor.dtype), show) for each, tensor in outputs],
+            "inplace": [f"{names[output]}: {names[source]}" for output, source in updates],
+            "forward": "|\n" + "\n".join(f"  {line}" for line in formula.split("\n")),
+            "backward": listed(differentiable),
+            "frozen": listed(each for each in state if each in differentiable and not self._inputs[each].requires_grad),
+            "workloads": [f"example: {{{', '.join([*workload, f'dtype: {_name_of(self._float)}'])}}}"],
+        }
+        return "".join(
+            f"{key}: {value}\n" if isinstance(value, str) else "\n  ".join([f"{key}:", *value]) + "\n"
+            for key, value in keys.items()
+            if value
+        )
+
+
+def _output(tensor: Tensor) -> Definition:
+    indices = indices_of(tensor.shape)
+    return Definition(tuple(indices), tensor[indices])
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _input_type(dtype: torch.dtype) -> str:
+    return "float" if dtype in _FLOATS else "int" if dtype in (torch.int32, torch.int64) else _name_of(dtype)

@@ -1,0 +1,167 @@
+"""Reads and writes whose subscripts come from data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from codegen.convert.integers import Index, Remainder, Size, is_nonnegative
+from codegen.convert.operators.table import rule
+from codegen.convert.operators.views import reshape
+from codegen.convert.tensors import At, Like, Refused, Shape, Tensor, broadcast_shape, cast, define, each, padded, put, scattered
+from codegen.convert.terms import Term, apply, fold, formula
+
+Places = Callable[[At], At]  # from a position among the chosen elements to its subscripts in the whole tensor
+
+
+def _with_an_axis(x: Tensor) -> Tensor:
+    """PyTorch indexes a tensor without axes like one with a single element."""
+    return x if x.rank else reshape(Like((1,), x.dtype), x)
+
+
+def _read(shape: Shape, x: Tensor, places: Places) -> Tensor:
+    element = padded(x, cast(0, x.dtype))
+    return define(Like(tuple(shape), x.dtype), lambda at: element(places(at)), "chosen")
+
+
+def _add(x: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
+    if x.dtype == torch.bool:
+        raise Refused("adds bools")
+    return scattered(x, shape, places, values.broadcast)
+
+
+def _write(x: Tensor, shape: Shape, places: Places, values: Any) -> Tensor:
+    """PyTorch leaves open which of several writes to one element counts. Here they give their mean."""
+    hits = scattered(define(Like(x.shape, torch.int64), lambda at: 0), shape, places, lambda at: 1, "hits")
+    if not isinstance(values, Tensor) or not values.rank:
+        return each("value if hits > 0 else x", x=x, hits=hits, value=cast(values, x.dtype))
+    dtype = x.dtype if x.dtype.is_floating_point else torch.int64
+    total = scattered(define(Like(x.shape, dtype), lambda at: cast(0, dtype)), shape, places, cast(values, dtype).broadcast)
+    mean = "total / hits" if dtype.is_floating_point else "total > 0" if x.dtype == torch.bool else "total // hits"
+    return each(f"{mean} if hits > 0 else x", x=x, total=total, hits=hits)
+
+
+def _along(x: Tensor, dim: int, index: Tensor) -> Places:
+    """For an index with all the axes."""
+    return lambda at: put(at, x.axis(dim), index[at])
+
+
+def _rows(x: Tensor, dim: int, index: Tensor) -> tuple[Shape, Places]:
+    """For an index with one axis."""
+    axis, index = x.axis(dim), _with_an_axis(index)
+    return put(x.shape, axis, *index.shape), lambda at: put(at, axis, index[[at[axis]]])
+
+
+def _advanced(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, Places]:
+    """As in `x[:, i, j]`. The indices' axes take the place of those indexed if these are adjacent, and else go first."""
+    given = {axis: index for axis, index in enumerate(indices) if index}
+    chosen = broadcast_shape(list(given.values()))
+    others = [axis for axis in range(x.rank) if axis not in given]
+    first = min(given) if max(given) - min(given) < len(given) else 0
+    sizes = [x.shape[axis] for axis in others]
+
+    def places(at: At) -> At:
+        inner, outer = at[first : first + len(chosen)], iter([*at[:first], *at[first + len(chosen) :]])
+        return [_wrapped(given[a].broadcast(inner), x.shape[a]) if a in given else next(outer) for a in range(x.rank)]
+
+    return [*sizes[:first], *chosen, *sizes[first:]], places
+
+
+def _wrapped(index: Term, size: Size) -> Term:
+    """A negative index counts from the end."""
+    if isinstance(index, int | sympy.Expr):
+        return index if is_nonnegative(index) else Remainder(index, size)
+    return apply("%", index, size)
+
+
+def _are_integers(arguments: Any) -> bool:
+    return all(each is None or each.dtype in (torch.int32, torch.int64) for each in arguments["indices"])
+
+
+@rule("gather")
+def _gather(out: Like, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    x, index = _with_an_axis(x), _with_an_axis(index)
+    return _read(index.shape, x, _along(x, dim, index))
+
+
+@rule("index_select")
+def _index_select(out: Like, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    shape, places = _rows(_with_an_axis(x), dim, index)
+    return _read(shape, _with_an_axis(x), places)
+
+
+@rule("index _unsafe_index", when=_are_integers)
+def _index(out: Like, x: Tensor, indices: list[Tensor | None]) -> Tensor:
+    return _read(out.shape, x, _advanced(x, indices)[1])
+
+
+@rule("embedding")
+def _embedding(out: Like, weight: Tensor, indices: Tensor, padding_idx: Size, scale_grad_by_freq: bool) -> Tensor:
+    if scale_grad_by_freq:
+        raise Refused("scales its gradient by frequency, which no formula's gradient does")
+    rows = _read(out.shape, weight, lambda at: [indices[at[:-1]], at[-1]])
+    if padding_idx == -1:
+        return rows
+    text = "detach(row) if index == padding else row"
+    return define(out, lambda at: formula(text, row=rows[at], index=indices[at[:-1]], padding=padding_idx))
+
+
+@rule("one_hot", when=lambda arguments: not isinstance(arguments["num_classes"], int) or arguments["num_classes"] > 0)
+def _one_hot(out: Like, x: Tensor, num_classes: Size) -> Tensor:
+    return define(out, lambda at: formula("int(x == i)", x=x[at[:-1]], i=at[-1]))
+
+
+def _corner(x: Any, shape: Shape) -> Any:
+    """A source may be larger than its index."""
+    return _with_an_axis(x).view(shape, lambda at: at) if isinstance(x, Tensor) else x
+
+
+@rule("scatter")
+def _scatter(out: Like, x: Tensor, dim: int, index: Tensor, src: Any = None, value: Any = None) -> Tensor:
+    x, index = _with_an_axis(x), _with_an_axis(index)
+    return _write(x, index.shape, _along(x, dim, index), _corner(src or value, index.shape))
+
+
+@rule("scatter_add")
+def _scatter_add(out: Like, x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    x, index = _with_an_axis(x), _with_an_axis(index)
+    return _add(x, index.shape, _along(x, dim, index), _corner(src, index.shape))
+
+
+@rule("index_add")
+def _index_add(out: Like, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Tensor:
+    x = _with_an_axis(x)
+    return _add(x, *_rows(x, dim, index), each("alpha * x", x=source, alpha=cast(alpha, x.dtype)))
+
+
+@rule("index_put _unsafe_index_put", when=_are_integers)
+def _index_put(out: Like, x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
+    return (_add if accumulate else _write)(x, *_advanced(x, indices), values)
+
+
+def _is_one_mask(arguments: Any) -> bool:
+    return len(arguments["indices"]) == 1 and arguments["values"].dim() == 0
+
+
+@rule("index_put", when=_is_one_mask)
+def _put_where(out: Like, x: Tensor, indices: list[Tensor], values: Tensor) -> Tensor:
+    """`x[mask] = value`."""
+    (mask,) = indices
+    return define(out, lambda at: apply("if", cast(mask, torch.bool)[at[: mask.rank]], values[[]], x[at]))
+
+
+@rule("searchsorted")
+def _searchsorted(out: Like, sorted_sequence: Tensor, x: Any, right: bool, side: Any, out_int32: bool) -> Tensor:
+    def body(at: At) -> Term:
+        index = Index(sorted_sequence.shape[-1])
+        edge = sorted_sequence[[*at[: sorted_sequence.rank - 1], index]]
+        text = "int(not edge > x)" if right or side == "right" else "int(not edge >= x)"
+        return fold("sum", formula(text, edge=edge, x=x[at] if isinstance(x, Tensor) else x), index)
+
+    return define(out, body, "position")
+
+
+@rule("bucketize")
+def _bucketize(out: Like, x: Any, boundaries: Tensor, right: bool, out_int32: bool) -> Tensor:
+    return _searchsorted(out, boundaries, x, right, None, out_int32)

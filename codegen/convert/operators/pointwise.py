@@ -1,0 +1,196 @@
+"""Operators that work on each element alone."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+
+from codegen.convert.operators.table import add, rule
+from codegen.convert.tensors import Like, Refused, Tensor, cast, define, each
+from codegen.convert.terms import Apply, names_in
+
+_SAME = "abs sign relu floor ceil round trunc sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid silu tanh erf erfc"
+_SAME += " erfinv sin cos tan asin acos atan sinh cosh"
+_FLOORED = "x // other"
+_CUT = "sign(x) * sign(other) * (abs(x) // abs(other))"
+
+# Their operands take the type of the result. Each formula has the slope that PyTorch gives at its corners.
+ARITHMETIC = {
+    **{name: f"{name}(x)" for name in _SAME.split()},
+    "add": "x + alpha * other",
+    "sub": "x - alpha * other",
+    "rsub": "other - alpha * x",
+    "mul": "x * other",
+    "div true_divide": "x / other",
+    "floor_divide": _FLOORED,
+    "remainder": "x % other",
+    "fmod": "x % abs(other) if x >= 0 else -(-x % abs(other))",
+    "neg": "-x",
+    "sgn": "sign(x)",
+    "reciprocal": "1 / x",
+    "square": "x ** 2",
+    "frac": "x - trunc(x)",
+    "atan2": "atan2(x, other)",
+    "maximum max": "max(x, other)",
+    "minimum min": "min(x, other)",
+    "fmax": "x if x >= other or isnan(other) else other",
+    "fmin": "x if x <= other or isnan(other) else other",
+    "hardtanh": "min_val if x <= min_val else max_val if x >= max_val else x",
+    "where": "x if condition else other",
+    "masked_fill": "value if mask else x",
+    "lerp": "x + weight * (end - x)",
+    "addcmul": "x + value * tensor1 * tensor2",
+    "addcdiv": "x + value * tensor1 / tensor2",
+    "hypot": "sqrt(x ** 2 + other ** 2)",
+    "copysign": "-abs(x) if other < 0 else abs(x)",
+    "asinh": "log1p(x + x ** 2 / (1 + sqrt(x ** 2 + 1))) if x >= 0 else -log1p(x ** 2 / (1 + sqrt(x ** 2 + 1)) - x)",
+    "acosh": "log(x + sqrt(x - 1) * sqrt(x + 1))",
+    "atanh": "(log1p(x) - log1p(-x)) / 2",
+    "log_sigmoid": "-softplus(-x)",
+    "mish": "x * tanh(softplus(x))",
+    "leaky_relu": "x if x > 0 else negative_slope * x",
+    "elu": "scale * (x if x > 0 else alpha * expm1(input_scale * x))",
+    "celu": "x if x > 0 else alpha * expm1(x / alpha)",
+    "hardsigmoid": "0.0 if x <= -3 else 1.0 if x >= 3 else x / 6 + 0.5",
+    "hardswish": "0.0 if x <= -3 else x if x >= 3 else x * (x / 6 + 0.5)",
+    "_prelu_kernel": "x if x > 0 else weight * x",
+    "logaddexp": "x + log(2.0) if isinf(x) and x == other else max(x, other) + softplus(-abs(x - other))",
+    "xlogy": "0.0 if x == 0 and not isnan(other) else x * log(other)",
+    "bitwise_and __and__": "x & other",
+    "bitwise_or __or__": "x | other",
+    "bitwise_xor __xor__": "x ^ other",
+    "bitwise_not": "~x",
+    "bitwise_left_shift __lshift__": "x << other",
+    "bitwise_right_shift __rshift__": "x >> other",
+}
+# Their operands are bools, and so is the result.
+LOGIC = {
+    "logical_and bitwise_and __and__ mul minimum": "x and other",
+    "logical_or bitwise_or __or__ add maximum": "x or other",
+    "logical_xor bitwise_xor __xor__": "x != other",
+    "logical_not bitwise_not": "not x",
+}
+# Their operands stay as they are.
+TESTS = {
+    "eq": "x == other",
+    "ne": "x != other",
+    "lt": "x < other",
+    "le": "x <= other",
+    "gt": "x > other",
+    "ge": "x >= other",
+    **{name: f"{name}(x)" for name in ("isnan", "isinf", "isfinite")},
+}
+_MAY_OVERFLOW = ("+", "-", "*", "<<", "~", "abs")
+
+
+def wrapped(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """PyTorch's narrow integers wrap round, where a spec's would saturate."""
+    if dtype not in (torch.uint8, torch.int8, torch.int16):
+        return x
+    least, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
+    return each("(x + half) % count - half", x=x, half=-least, count=count)
+
+
+def _operand(name: str, value: Any, dtype: torch.dtype) -> Any:
+    """A whole number may stay one beside a float."""
+    if name in ("condition", "mask"):
+        return cast(value, torch.bool)
+    is_whole = type(value) is int or getattr(value, "is_integer", None) is True
+    return value if is_whole and dtype != torch.bool else cast(value, dtype)
+
+
+def arithmetic(text: str, out: Like, /, **operands: Any) -> Tensor:
+    if not any(isinstance(operand, Tensor) for operand in operands.values()):
+        raise Refused("takes no tensor")
+    result = each(text, **{name: _operand(name, value, out.dtype) for name, value in ({"alpha": 1} | operands).items()})
+    return wrapped(result, out.dtype) if any(sign in text for sign in _MAY_OVERFLOW) else result
+
+
+def _test(text: str, out: Like, /, **operands: Any) -> Tensor:
+    return each(text, **operands)
+
+
+def _logic(text: str, out: Like, /, **operands: Any) -> Tensor:
+    return each(text, **{name: cast(value, torch.bool) for name, value in operands.items()})
+
+
+def _are_bools(arguments: Any) -> bool:
+    operands = [arguments[name] for name in ("x", "other") if name in arguments]
+    return all(isinstance(each, bool) or getattr(each, "dtype", None) == torch.bool for each in operands)
+
+
+def _list(rows: dict[str, str], apply: Any) -> None:
+    for names, text in rows.items():
+        for name in names.split():
+            operands, function = sorted(names_in(text)), functools.partial(apply, text)
+            needs = [each for each in operands if each != "alpha"]
+            if rows is LOGIC and not name.startswith("logical"):
+                add(name, function, needs, operands, _are_bools)
+            else:
+                add(name, function, needs, operands)
+
+
+@rule("floor ceil round trunc", when=lambda arguments: not arguments["x"].is_floating_point())
+def _whole(out: Like, x: Tensor) -> Tensor:
+    return x
+
+
+_list(LOGIC, _logic)
+_list(ARITHMETIC, arithmetic)
+_list(TESTS, _test)
+
+
+@rule("div")
+def _rounded_division(out: Like, x: Tensor, other: Any, rounding_mode: str) -> Tensor:
+    cut = "trunc(x / other)" if out.dtype.is_floating_point else _CUT
+    return arithmetic(_FLOORED if rounding_mode == "floor" else cut, out, x=x, other=other)
+
+
+@rule("pow")
+def _power(out: Like, x: Any, exponent: Any) -> Tensor:
+    if isinstance(exponent, float) and exponent.is_integer():
+        exponent = int(exponent)
+    is_exact = out.dtype.is_floating_point or isinstance(exponent, int)
+    return arithmetic("x ** y" if is_exact else "int(x ** y)", out, x=x, y=exponent)
+
+
+@rule("clamp clamp_min clamp_max")
+def _clamp(out: Like, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if not out.dtype.is_floating_point and None in (min, max):
+        return arithmetic("max(x, min)" if max is None else "min(x, max)", out, x=x, min=min, max=max)
+    lo, hi = -math.inf if min is None else min, math.inf if max is None else max
+    is_ordered = min is None or max is None or (isinstance(lo, int | float) and isinstance(hi, int | float) and lo <= hi)
+    text = "clamp(x, lo, hi)" if is_ordered or not out.dtype.is_floating_point else "clamp(clamp(x, lo, inf), -inf, hi)"
+    return arithmetic(text, out, x=x, lo=lo, hi=hi)
+
+
+@rule("gelu")
+def _gelu(out: Like, x: Tensor, approximate: str) -> Tensor:
+    by_tanh = "0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))"
+    return each(by_tanh if approximate == "tanh" else "gelu(x)", x=x)
+
+
+@rule("softplus")
+def _softplus(out: Like, x: Tensor, beta: Any, threshold: Any) -> Tensor:
+    """From the usual threshold of 20 on, the two branches are equal in float32."""
+    smooth = "softplus(beta * x) / beta"
+    text = smooth if threshold == 20 else f"x if beta * x > threshold else {smooth}"
+    return each(text, x=x, beta=beta, threshold=threshold)
+
+
+@rule("_to_copy convert_element_type")
+def convert(out: Like, x: Tensor) -> Tensor:
+    """A spec computes in float32 or better, so only a cast to another float dtype shows."""
+    result = cast(x, out.dtype)
+    if not out.dtype.is_floating_point:
+        is_wider = x.dtype == torch.bool or torch.promote_types(x.dtype, out.dtype) == out.dtype
+        return result if is_wider else wrapped(result, out.dtype)
+    if x.dtype == out.dtype or (out.dtype == torch.float32 and x.dtype != torch.float64):
+        return result
+    return define(out, lambda at: Apply("cast", (result.broadcast(at), out.dtype)))
+
+
+@rule("copy")
+def _copy(out: Like, x: Tensor, src: Tensor) -> Tensor:
+    return convert(Like(src.shape, out.dtype), src)

@@ -1,0 +1,107 @@
+"""Reductions, and running ones such as a cumulative sum."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+
+from codegen.convert.integers import Index
+from codegen.convert.operators.table import add, rule
+from codegen.convert.operators.views import reshape
+from codegen.convert.tensors import At, Like, Tensor, cast, define, each, padded, put, reduce
+from codegen.convert.terms import Fold, Term, apply
+
+_KINDS = {
+    **{name: name for name in ("sum", "mean", "prod", "any", "all", "logsumexp")},
+    **{"amax": "max", "amin": "min"},
+}
+_RUNNING = {"cumsum": "sum", "cumprod": "prod", "logcumsumexp": "logsumexp"}
+_NAMES = {"sum": "total", "mean": "average", "prod": "product", "max": "top", "min": "bottom"}
+FIRST = 'ties="first"'
+
+
+def _reduction(kind: str, out: Like, x: Tensor, dim: Any = None, dims: Any = None) -> Tensor:
+    if out.dtype == torch.bool:
+        kind = {"max": "any", "min": "all", "sum": "any", "prod": "all"}.get(kind, kind)
+    axes = [] if dim == [] and kind in ("any", "all") else x.axes(dims if dim is None else dim)
+    return reduce(kind, cast(x, torch.bool if kind in ("any", "all") else out.dtype), axes, _NAMES.get(kind, ""))
+
+
+def _first_best(kind: str, out: Like, x: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        x = reshape(Like((math.prod(x.shape),), x.dtype), x)
+    return reduce(f"arg{kind}", cast(x, torch.int64) if x.dtype == torch.bool else x, x.axes(dim), "best")
+
+
+def _best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tensor]:
+    if x.dtype.is_floating_point:
+        return [reduce(kind, x, x.axes(dim), _NAMES[kind], FIRST), _first_best(kind, outs[1], x, dim)]
+    return [_reduction(kind, outs[0], x, dim), _first_best(kind, outs[1], x, dim)]
+
+
+def _running(kind: str, out: Like, x: Tensor, dim: int) -> Tensor:
+    x, axis = cast(x, out.dtype), x.axis(dim)
+
+    def body(at: At) -> Term:
+        index = Index(x.shape[axis])
+        return Fold(kind, x[put(at, axis, index)], ((index, 0, at[axis] + 1),))
+
+    return define(out, body) if x.rank else x
+
+
+def _running_best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tensor]:
+    """The last of equal elements is the one that counts."""
+    best, axis = _running(kind, outs[0], x, dim), x.axis(dim)
+
+    def last(at: At) -> Term:
+        index = Index(x.shape[axis])
+        element = x[put(at, axis, index)]
+        is_best = apply("or", apply("==", element, best[at]), apply("!=", element, element))
+        return Fold("max", index, ((index, 0, at[axis] + 1),), is_best, "default=0")
+
+    if not x.rank:
+        return [x, define(outs[1], lambda at: 0)]
+    position, element = define(outs[1], last, "position"), padded(x, cast(0, x.dtype))
+    return [define(outs[0], lambda at: element(put(at, axis, position[at]))), position]
+
+
+for _name, _kind in _KINDS.items():
+    add(_name, functools.partial(_reduction, _kind), ["x"], ["x", "dim", "dims"])
+for _name, _kind in _RUNNING.items():
+    add(_name, functools.partial(_running, _kind), ["x", "dim"], ["x", "dim"])
+for _kind in ("max", "min"):
+    add(_kind, functools.partial(_best, _kind), ["x", "dim"], ["x", "dim"])
+    add(_kind, functools.partial(_reduction, _kind), ["x"], ["x"])
+    add(f"arg{_kind}", functools.partial(_first_best, _kind), ["x", "dim"], ["x", "dim"])
+    add(f"cum{_kind}", functools.partial(_running_best, _kind), ["x", "dim"], ["x", "dim"], lambda a: a["x"].is_floating_point())
+
+
+def moments(x: Tensor, axes: list[int], correction: Any = 0) -> tuple[Tensor, Tensor]:
+    """The variance and the mean."""
+    middle = reduce("mean", x, axes, "middle")
+    squares = each("(x - middle) ** 2", x=x, middle=middle)
+    if correction == 0:
+        return reduce("mean", squares, axes, "variance"), middle
+    freedom = math.prod(x.shape[axis] for axis in axes) - correction
+    text = "total / n" if correction == 1 else "total / max(n, 0)"
+    return each(text, "variance", total=reduce("sum", squares, axes), n=cast(freedom, x.dtype)), middle
+
+
+@rule("var_mean")
+def _variance_and_mean(outs: Any, x: Tensor, correction: Any, dim: Any = None, dims: Any = None) -> list[Tensor]:
+    return list(moments(x, x.axes(dims if dim is None else dim), 1 if correction is None else correction))
+
+
+@rule("var")
+def _variance(out: Like, x: Tensor, correction: Any, dim: Any = None, dims: Any = None) -> Tensor:
+    return _variance_and_mean(out, x, correction, dim, dims)[0]
+
+
+@rule("linalg_vector_norm", when=lambda arguments: isinstance(arguments["ord"], int | float))
+def _norm(out: Like, x: Tensor, ord: Any, dim: Any) -> Tensor:
+    axes = x.axes(dim)
+    if ord in (math.inf, -math.inf):
+        return reduce("max" if ord > 0 else "min", each("abs(x)", x=x), axes, "norm")
+    total = reduce("sum", each({0: "float(x != 0)", 2: "x ** 2"}.get(ord, "abs(x) ** p"), x=x, p=ord), axes)
+    return each({0: "total", 1: "total", 2: "sqrt(total)"}.get(ord, "total ** (1 / p)"), "norm", total=total, p=ord)

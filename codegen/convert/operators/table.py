@@ -1,0 +1,84 @@
+"""How rules are listed and found.
+
+A rule takes the shape and dtype of the result, or a list of them, and then the operator's arguments under the names in
+its schema, with `x` for `self` and `input`. It gives a Tensor, or one for each result. It serves every overload that
+has the arguments that it needs, and leaves the others at their defaults.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from torch._ops import OpOverload
+
+Rule = Callable[..., Any]
+R = TypeVar("R", bound=Rule)
+
+_FIRST = ("self", "input", "a", "inp")
+# The result's shape and dtype tell what these did, or they change no value.
+_WITHOUT_EFFECT = {
+    *("size", "shape", "dtype", "output_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"),
+    *("keepdim", "implicit", "requires_grad", "half_to_float", "sparse", "sparse_grad", "cudnn_enable"),
+    *("cudnn_enabled", "output_size", "ceil_mode", "output_padding", "path"),
+}
+
+
+class _Row(NamedTuple):
+    rule: Rule
+    needs: Collection[str]
+    takes: Collection[str]
+    when: Callable[[Mapping[str, Any]], Any]
+
+
+_TABLE: dict[str, list[_Row]] = defaultdict(list)
+
+
+def add(
+    name: str,
+    rule: Rule,
+    needs: Collection[str],
+    takes: Collection[str],
+    when: Callable[[Mapping[str, Any]], Any] = lambda _: True,
+) -> None:
+    _TABLE[name].append(_Row(rule, needs, takes, when))
+
+
+def rule(names: str, when: Callable[[Mapping[str, Any]], Any] = lambda _: True) -> Callable[[R], R]:
+    """Lists a function for the operators with those names, in calls whose arguments pass `when`."""
+
+    def register(function: R) -> R:
+        _, *parameters = inspect.signature(function).parameters.values()
+        needs = [each.name for each in parameters if each.default is each.empty]
+        for name in names.split():
+            add(name, function, needs, [each.name for each in parameters], when)
+        return function
+
+    return register
+
+
+def _name(argument: Any) -> str:
+    return "x" if argument.name in _FIRST else str(argument.name)
+
+
+def arguments_of(operator: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a call's arguments, by the names that rules use."""
+    return {
+        _name(each): args[position] if position < len(args) else kwargs.get(each.name, each.default_value)
+        for position, each in enumerate(operator._schema.arguments)
+    }
+
+
+def rule_for(operator: OpOverload, arguments: Mapping[str, Any]) -> tuple[Rule, dict[str, Any]] | None:
+    """The first rule that serves the call, and its arguments."""
+    if operator.namespace not in ("aten", "prims") or operator._schema.is_mutable:
+        return None
+    given = {
+        _name(each)
+        for each in operator._schema.arguments
+        if type(value := arguments[_name(each)]) is not type(each.default_value) or value != each.default_value
+    }
+    for row in _TABLE.get(operator.overloadpacket.__name__, ()):
+        if arguments.keys() >= {*row.needs} and given <= {*row.takes, *_WITHOUT_EFFECT} and row.when(arguments):
+            return row.rule, {name: arguments[name] for name in row.takes if name in arguments}
+    return None

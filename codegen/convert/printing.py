@@ -1,0 +1,169 @@
+"""Terms and definitions as the text of a formula."""
+
+import functools
+import keyword
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import sympy
+
+from codegen.convert.integers import Index, Size, same
+from codegen.convert.terms import COMPARISONS, Apply, Definition, Fold, Read, Term, apply, walk
+
+_LEVELS = [("if",), ("or",), ("and",), ("not",), COMPARISONS, ("|",), ("^",), ("&",), ("<<", ">>"), ("+", "-")]
+_LEVELS += [("*", "/", "//", "%"), ("negative", "~"), ("**",)]
+_LEVEL = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators}
+_ATOM = len(_LEVELS)
+_FUNCTIONS = {"Quotient": "//", "Remainder": "%", "Least": "min", "Greatest": "max"}
+_CONNECTIVES = {"And": "and", "Or": "or", "Not": "not"}
+_WIDTH = 118
+
+
+class Names:
+    """Gives out each name once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+
+    def take(self, *wishes: str) -> str:
+        """The first that is free, or else the first with a number."""
+        valid = [re.sub(r"^(?=\d)", "_", re.sub(r"\W", "_", wish, flags=re.ASCII)) for wish in wishes if wish]
+        valid = [wish + "_" * keyword.iskeyword(wish) for wish in valid]
+        numbered = (f"{valid[0]}{'_' * valid[0][-1].isdigit()}{number}" for number in range(2, len(self.taken) + 3))
+        name = next(each for group in (valid, numbered) for each in group if each not in self.taken)
+        self.taken.add(name)
+        return name
+
+
+class Printer:
+    """`names` has those of the definitions and the params, and of the sizes, derived ones too."""
+
+    def __init__(self, names: Mapping[Any, str]) -> None:
+        self._names = dict(names)
+        self._free = Names()
+
+    def statement(self, definition: Definition, is_output: bool) -> str:
+        self._free = Names(name for key, name in self._names.items() if not isinstance(key, Index))
+        indices = [
+            self._bind(index) + ("" if is_output or _is_implied(index, definition) else f": {self(index.extent)}")
+            for index in definition.indices
+        ]
+        name = self._names[definition]
+        text = _wrapped(f"{name}[{', '.join(indices)}] = " if indices else f"{name} = ", self(definition.body))
+        if scatter := definition.scatter:
+            self._free.taken -= {self._names[index] for index in definition.indices}
+            lines = [f"for {self._bind(index)} in {self(index.extent)}:" for index in scatter.indices]
+            lines.append(f"{self(Read(definition, scatter.subscripts))} += {self(scatter.value)}")
+            text += "".join(f"\n{'    ' * depth}{line}" for depth, line in enumerate(lines))
+        return text
+
+    def _bind(self, index: Index) -> str:
+        self._names[index] = self._free.take(self._names.get(index.extent, "").lower(), *"ijklmnpqruvw")
+        return self._names[index]
+
+    def __call__(self, term: Term, least: int = 0) -> str:
+        """In parentheses if its operator binds less tightly than `least`."""
+        text, level = self._printed(term)
+        return f"({text})" if level < least else text
+
+    def _printed(self, term: Term) -> tuple[str, int]:
+        match term:
+            case Apply():
+                return self._applied(term.function, term.operands)
+            case Read(source, subscripts, fill):
+                name = self._names[source] if fill is None else f"pad({self._names[source]}, {self(fill)})"
+                return f"{name}[{', '.join(map(self, subscripts))}]" if subscripts else name, _ATOM
+            case Fold():
+                return self._folded(term), _ATOM
+            case Definition():
+                return self._names[term], _ATOM
+            case sympy.Basic() if term in self._names:
+                return self._names[term], _ATOM
+            case sympy.Basic():
+                return self._printed(self._spelled(term))
+        return str(term), _LEVEL["negative"] if str(term).startswith("-") else _ATOM
+
+    def _applied(self, function: str, operands: tuple[Term, ...]) -> tuple[str, int]:
+        level = _LEVEL.get(function, _ATOM)
+        if function == "item":
+            return f"({', '.join(map(self, operands[1:]))})[{self(operands[0])}]", level
+        if level == _ATOM:
+            return f"{function}({', '.join(map(self, operands))})", level
+        if function == "if":
+            return f"{self(operands[1], 1)} if {self(operands[0], 1)} else {self(operands[2])}", level
+        if len(operands) == 1:
+            return {"negative": "-", "not": "not "}.get(function, function) + self(operands[0], level), level
+        first = self(operands[0], level + (function == "**" or function in COMPARISONS))
+        rest = [self(each, _LEVEL["negative"] if function == "**" else level + 1) for each in operands[1:]]
+        return f" {function} ".join([first, *rest]), level
+
+    def _folded(self, term: Fold) -> str:
+        ranges = [
+            self(stop, 1) if start == 0 and not sympy.S(stop).has(Index) else f"range({self(start)}, {self(stop)})"
+            for _, start, stop in term.clauses
+        ]
+        names = [self._bind(index) for index, _, _ in term.clauses]
+        text = self(term.body) + "".join(f" for {name} in {each}" for name, each in zip(names, ranges, strict=True))
+        text += "" if term.condition is True else f" if {self(term.condition, 1)}"
+        self._free.taken -= set(names)
+        return f"{term.kind}(({text}), {term.option})" if term.option else f"{term.kind}({text})"
+
+    def _spelled(self, value: Any) -> Term:
+        """The outermost operation of a SymPy expression."""
+        if value.is_Add:
+            terms = sorted(value.args, key=lambda each: (each.could_extract_minus_sign(), *self._rank(each)))
+            total = terms[0]
+            for term in terms[1:]:
+                total = Apply("-", (total, -term)) if term.could_extract_minus_sign() else Apply("+", (total, term))
+            return total
+        if value.is_Mul or (value.is_Pow and value.exp == -1) or (value.is_Rational and not value.is_Integer):
+            top, bottom = sympy.fraction(value)
+            if bottom != 1:
+                return Apply("/", (top, bottom))
+            factors = sorted(value.args, key=lambda each: (not each.has(Index), not each.is_Number, self(each)))
+            if -1 in factors:
+                return Apply("negative", (-value,))
+            return functools.reduce(lambda a, b: apply("*", a, b), factors)
+        if value.is_Pow:
+            return Apply("**", value.args)
+        if value.is_Relational:
+            return Apply(value.rel_op, value.args)
+        if value.is_Number:
+            return int(value) if value.is_Integer else float(value)
+        if not value.args:
+            return "pi" if value is sympy.pi else bool(value)
+        name = type(value).__name__
+        return Apply((_FUNCTIONS | _CONNECTIVES).get(name, name), value.args)
+
+    def _rank(self, term: Size) -> tuple[bool, bool, float, str]:
+        """Indices come first in a sum, those with the longest step before the others, and numbers last."""
+        return term.is_Number, not term.has(Index), -len(term.args) if term.is_Mul else math.inf, self(term)
+
+
+def _is_implied(index: Index, definition: Definition) -> bool:
+    """Whether the language finds the extent from the axes that the index subscripts."""
+    reads = [each for each in walk(definition.body) if isinstance(each, Read) and each.fill is None]
+    axes = [
+        axis.extent
+        for read in reads
+        for subscript, axis in zip(read.subscripts, read.source.indices, strict=True)
+        if subscript == index
+    ]
+    return bool(axes) and all(same(extent, index.extent) for extent in axes)
+
+
+def _wrapped(left: str, right: str) -> str:
+    if len(left + right) <= _WIDTH:
+        return left + right
+    return "\n    ".join([f"{left}(", *_lines(right)]) + "\n)"
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Breaks only before an operator or a keyword, and outside subscripts."""
+    glued = re.sub(r"\[[^][]*\]", lambda found: found[0].replace(" ", "\0"), text)
+    glued = re.sub(r" (?!(for|if|else|and|or|[-+*/]) )", "\0", glued)
+    lines = textwrap.wrap(glued, _WIDTH - 4, break_long_words=False, break_on_hyphens=False)
+    return (line.replace("\0", " ") for line in lines)

@@ -1,0 +1,135 @@
+"""PyTorch's symbolic sizes and floats, and what they become in a spec."""
+
+import functools
+import sys
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import sympy
+import torch
+from torch._dynamo.source import ConstantSource
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+from codegen.convert.integers import Greatest, Known, Least, Quotient, Remainder, Size
+from codegen.convert.source import is_users
+from codegen.convert.tensors import Refused
+
+_NUDGE = 2.0**-44
+_INTEGER_FUNCTIONS = {"FloorDiv": Quotient, "CleanDiv": Quotient, "Mod": Remainder, "PythonMod": Remainder}
+_ROUNDINGS = {"TruncToInt": "int", "FloorToInt": "floor", "CeilToInt": "ceil", "RoundToInt": "round"}
+
+
+class Symbols(ShapeEnv):
+    """Where PyTorch needs a plain float, as for an `eps`, it would freeze a param. Here it gets a float a little off
+    the value instead, which is recognised when it reaches an operator. `salts` moves those of some params further.
+    """
+
+    def __init__(self, salts: Mapping[str, int]) -> None:
+        super().__init__(duck_shape=False)
+        self.params: dict[str, sympy.Symbol] = {}
+        self.stand_ins: dict[float, sympy.Expr] = {}
+        self._salts, self._known = salts, dict[sympy.Symbol, Known]()
+        self._tested: list[sympy.Basic] = []
+
+    def size(self, example: int) -> Any:
+        """A size of 1 stays a number, since it may broadcast."""
+        source = ConstantSource(f"size{len(self._known)}")
+        if example == 1:
+            return 1
+        symbol = self.create_symbol(example, source, DimDynamic.DYNAMIC)
+        self._known[symbol] = Known(example)
+        return self.create_symintnode(symbol, hint=example, source=source)
+
+    def param(self, name: str, example: float) -> Any:
+        source = ConstantSource(name)
+        symbol = self.params[name] = self.create_unspecified_symbol(example, source, DimDynamic.DYNAMIC)
+        self._known[symbol] = Known(example)
+        return self.create_symfloatnode(symbol, hint=example, source=source)
+
+    def known(self, name: str) -> Known:
+        return self._known[self.params[name]]
+
+    def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
+        expression = sym_node._expr
+        if sym_node.pytype is float and expression.free_symbols:
+            salt = sum(self._salts.get(name, 0) for name, symbol in self.params.items() if expression.has(symbol))
+            stand_in = sym_node.hint + (abs(sym_node.hint) or 1) * _NUDGE * (len(self.stand_ins) + salt + 1)
+            self.stand_ins[stand_in] = expression
+            return sympy.Float(stand_in)
+        if sym_node.pytype is bool and (expression.has(*self.params.values()) or _is_tested_by_user()):
+            # PyTorch would keep no guard for `if n > 1`, and would replace a param that is found equal to a number.
+            self._tested.append(expression if sym_node.hint else sympy.Not(expression))
+            if expression.has(*self.params.values()):
+                return sympy.S(bool(sym_node.hint))
+        return super().evaluate_sym_node(sym_node, *args, **kwargs)
+
+    def conditions(self) -> list[sympy.Basic]:
+        """What the trace took for granted, less the tests by which PyTorch picks a kernel or a memory order."""
+        guards = [part for guard in self.guards for part in sympy.And.make_args(guard.expr) if _matters(part)]
+        found = (self.resolved(condition) for condition in (*self._tested, *guards))
+        return [condition for condition in dict.fromkeys(found) if condition is not sympy.true]
+
+    def resolved(self, value: Any) -> Any:
+        """A number of the finished trace, in the spec's own sizes and params. Other values stay as they are."""
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            value = value.node._expr
+        elif isinstance(value, float):
+            value = self.stand_ins.get(value, value)
+        if not isinstance(value, sympy.Basic):
+            return value
+        result = self._translated(self.replace(value))
+        return int(result) if result.is_Integer else float(result) if result.is_Float else result
+
+    def _translated(self, value: Any) -> Any:
+        if value.is_Symbol:
+            if value not in self._known:
+                raise Refused("needs a number that depends on data")
+            return self._known[value]
+        if value.is_Float and float(value) in self.stand_ins:
+            return self._translated(self.replace(self.stand_ins[float(value)]))
+        if not value.args:
+            return value
+        name, operands = type(value).__name__, [self._translated(each) for each in value.args]
+        if name in _INTEGER_FUNCTIONS:
+            return _INTEGER_FUNCTIONS[name](*operands)
+        if name in _ROUNDINGS:
+            return _rounded(_ROUNDINGS[name], operands[0])
+        if name in ("Min", "Max"):
+            exact = Least if name == "Min" else Greatest
+            return functools.reduce(exact if value.is_integer else sympy.Function(name.lower(), real=True), operands)
+        if name in ("ToFloat", "Identity"):
+            return operands[0]
+        if name in ("IntTrueDiv", "FloatTrueDiv"):
+            return operands[0] / operands[1]
+        if name in ("FloatPow", "PowByNatural"):
+            return operands[0] ** operands[1]
+        if name.startswith("OpaqueUnaryFn_") or name == "Abs":
+            return sympy.Function(name.removeprefix("OpaqueUnaryFn_").lower(), real=True)(*operands)
+        if isinstance(value, sympy.Add | sympy.Mul | sympy.Pow | sympy.Rel | sympy.And | sympy.Or | sympy.Not):
+            return value.func(*operands)
+        raise Refused(f"computes a size or a param with {name}, which has no formula")
+
+
+def _rounded(function: str, value: Size) -> Size:
+    """A size times a float such as 2.0 or 0.5 stays in integers."""
+    exact = value.xreplace({each: sympy.S(Fraction(float(each))) for each in value.atoms(sympy.Float)})
+    top, bottom = sympy.fraction(sympy.together(exact))
+    if function != "round" and top.is_integer and top.is_nonnegative and bottom.is_integer and not bottom.is_Number:
+        return Quotient(top + (bottom - 1 if function == "ceil" else 0), bottom)
+    if function != "round" and top.is_integer and top.is_nonnegative and bottom.is_Integer and bottom <= 1024:
+        return Quotient(top + (bottom - 1 if function == "ceil" else 0), bottom)
+    return sympy.Function("int", integer=True)(value if function == "int" else sympy.Function(function)(value))
+
+
+def _is_tested_by_user() -> bool:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "__bool__" and not is_users(frame):
+        frame = frame.f_back
+    return frame.f_code.co_name == "__bool__" and frame.f_back is not None and is_users(frame.f_back)
+
+
+def _matters(guard: sympy.Basic) -> bool:
+    """PyTorch tests for unequal sizes to find broadcasts and dense strides, and for huge ones to pick kernels."""
+    is_huge = any(abs(number) >= 2**31 - 1 for number in guard.atoms(sympy.Integer))
+    return not (is_huge or guard.has(sympy.Ne))

@@ -1,0 +1,169 @@
+"""Tensors as functions from subscripts to terms, and the few ways to make one from others."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+
+from codegen.convert.integers import Index, Size, is_within, same
+from codegen.convert.terms import Definition, Read, Scatter, Term, apply, fold, formula, sloped_inputs, substituted, symbols_in
+
+Shape = Sequence[Size]
+At = list[Any]  # a subscript for each axis
+
+
+class Refused(Exception):
+    """An operator has no formula for these arguments. The message follows the operator's name."""
+
+
+@dataclass(frozen=True)
+class Like:
+    """The shape and dtype that PyTorch gives a result."""
+
+    shape: tuple[Size, ...]
+    dtype: torch.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def axis(self, dim: int) -> int:
+        return dim % max(self.rank, 1)
+
+    def axes(self, dims: int | Iterable[int] | None) -> list[int]:
+        """No dims at all stand for every axis."""
+        listed = [dims] if isinstance(dims, int) else list(dims or range(self.rank))
+        return sorted({self.axis(dim) for dim in listed}) if self.rank else []
+
+
+@dataclass(frozen=True)
+class Tensor(Like):
+    element: Callable[[At], Term]
+
+    def __getitem__(self, subscripts: Iterable[Size]) -> Term:
+        return self.element([sympy.S(each) for each in subscripts])
+
+    def broadcast(self, at: At) -> Term:
+        """The element that meets `at` of a larger tensor."""
+        return self[[0 if size == 1 else i for size, i in zip(self.shape, at[len(at) - self.rank :], strict=True)]]
+
+    def view(self, shape: Shape, subscripts: Callable[[At], Iterable[Size]]) -> "Tensor":
+        return Tensor(tuple(shape), self.dtype, lambda at: self[subscripts(at)])
+
+
+def indices_of(shape: Shape) -> list[Index]:
+    return [Index(size) for size in shape]
+
+
+def put(at: Sequence[Any], axis: int, *subscripts: Any) -> At:
+    """With those in place of the one at `axis`."""
+    return [*at[:axis], *subscripts, *at[axis + 1 :]]
+
+
+def tensor_of(definition: Definition, dtype: torch.dtype) -> Tensor:
+    return Tensor(tuple(index.extent for index in definition.indices), dtype, lambda at: Read(definition, tuple(at)))
+
+
+def define(like: Like, body: Callable[[At], Term], name: str = "") -> Tensor:
+    """A new definition, with only the axes that its body varies along. A mere copy of something gets none."""
+    at = [sympy.S.Zero if size == 1 else Index(size) for size in like.shape]
+    term = body(at)
+    used = [axis for axis, index in enumerate(at) if index in symbols_in(term)]
+    indices = tuple(at[axis] for axis in used)
+    is_copy = isinstance(term, int | float | sympy.Basic) or (isinstance(term, Read) and term.fill is None)
+    definition = Definition(indices, term, name)
+
+    def element(at: At) -> Term:
+        subscripts = tuple(at[axis] for axis in used)
+        if is_copy:
+            return substituted(term, dict(zip(indices, subscripts, strict=True)))
+        return Read(definition, subscripts)
+
+    return Tensor(tuple(like.shape), like.dtype, element)
+
+
+def broadcast_shape(tensors: Sequence[Like]) -> tuple[Size, ...]:
+    columns = itertools.zip_longest(*(tensor.shape[::-1] for tensor in tensors), fillvalue=1)
+    return tuple(next((size for size in column if size != 1), 1) for column in columns)[::-1]
+
+
+def each(text: str, name: str = "", /, **operands: Any) -> Tensor:
+    """A formula applied to each element of tensors that broadcast, and of numbers. It has the first tensor's dtype."""
+    tensors = [operand for operand in operands.values() if isinstance(operand, Tensor)]
+
+    def body(at: At) -> Term:
+        return formula(text, **{key: v.broadcast(at) if isinstance(v, Tensor) else v for key, v in operands.items()})
+
+    return define(Like(broadcast_shape(tensors), tensors[0].dtype), body, name)
+
+
+def reduce(kind: str, x: Tensor, axes: Sequence[int], name: str = "", option: str = "") -> Tensor:
+    """The reduced axes stay, with a size of 1."""
+
+    def body(at: At) -> Term:
+        over = {axis: Index(x.shape[axis]) for axis in axes if x.shape[axis] != 1}
+        term = x[[over.get(axis, i) for axis, i in enumerate(at)]]
+        return fold(kind, term, *over.values(), option=option) if over else 0 if kind.startswith("arg") else term
+
+    return define(Like(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype), body, name)
+
+
+def detached(x: Tensor) -> Tensor:
+    """`detach` is left out where no gradient could pass."""
+
+    def body(at: At) -> Term:
+        return apply("detach", x[at]) if sloped_inputs([x[at]]) else x[at]
+
+    return define(x, body) if x.dtype.is_floating_point else x
+
+
+def cast(x: Any, dtype: torch.dtype) -> Any:
+    """A tensor or a number as a float, an integer or a bool, whichever `dtype` is. Widths are left alone."""
+    if isinstance(x, Tensor):
+        if _kind(x.dtype) is not _kind(dtype):
+            x = define(x, lambda at: _converted(x[at], _kind(dtype)))
+        return Tensor(x.shape, dtype, x.element)
+    is_whole = not isinstance(x, sympy.Expr) or x.is_integer
+    return x if x is None or (not is_whole and dtype.is_floating_point) else _converted(x, _kind(dtype))
+
+
+def _kind(dtype: torch.dtype) -> type:
+    return float if dtype.is_floating_point else bool if dtype == torch.bool else int
+
+
+def _converted(term: Term, kind: type) -> Term:
+    if isinstance(term, int | float | sympy.Integer):
+        return kind(term)
+    if kind is int and isinstance(term, sympy.Expr) and term.is_integer:
+        return term
+    return apply("!=", term, 0) if kind is bool else apply(kind.__name__, term)
+
+
+def padded(x: Tensor, fill: Term) -> Callable[[At], Term]:
+    """Reads `x` at any subscripts, those from data too. Outside it the value is `fill`."""
+    indices = indices_of(x.shape)
+    whole = x[indices]
+    if not (
+        isinstance(whole, Read)
+        and len(whole.subscripts) == len(indices)
+        and set(whole.subscripts) == set(indices)
+        and all(same(a.extent, b.extent) for a, b in zip(whole.subscripts, whole.source.indices, strict=True))
+    ):
+        whole = Read(Definition(tuple(indices), whole), tuple(indices))
+
+    def element(at: At) -> Term:
+        if all(isinstance(i, int | sympy.Expr) and is_within(i, size) for i, size in zip(at, x.shape, strict=True)):
+            return x[at]
+        return Read(whole.source, tuple(at[indices.index(index)] for index in whole.subscripts), fill)
+
+    return element
+
+
+def scattered(x: Tensor, over: Shape, subscripts: Callable[[At], At], value: Callable[[At], Term], name: str = "total") -> Tensor:
+    """`x`, with a value added to one of its elements for each position in the shape `over`."""
+    indices, at = indices_of(x.shape), indices_of(over or [1])
+    scatter = Scatter(tuple(at), tuple(subscripts(at[: len(over)])), value(at[: len(over)]))
+    return tensor_of(Definition(tuple(indices), x[indices], name, scatter, is_kept=True), x.dtype)

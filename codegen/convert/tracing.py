@@ -1,0 +1,141 @@
+"""From a function and its example to a list of steps."""
+
+import contextlib
+import inspect
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_flatten_with_path, tree_map_only
+
+from codegen.convert import source
+from codegen.convert.recorder import Recorder, Result, Step
+from codegen.convert.symbols import Symbols
+from codegen.convert.tensors import Refused
+from codegen.errors import SpecError
+from codegen.frontend.limits import MAX_AXES
+
+
+@dataclass(frozen=True)
+class Example:
+    """A function or a module, and the arguments of one call."""
+
+    function: Callable[..., Any]
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+    @property
+    def params(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.keywords.items() if isinstance(value, float)}
+
+    @property
+    def state(self) -> dict[str, torch.Tensor]:
+        """A module's parameters, and then its buffers."""
+        if not isinstance(self.function, torch.nn.Module):
+            return {}
+        return dict(self.function.named_parameters()) | dict(self.function.named_buffers())
+
+    @property
+    def inputs(self) -> list[tuple[str, torch.Tensor]]:
+        """Every tensor, in the order of the spec's inputs."""
+        named = [*zip(self._positional_names(), self.arguments, strict=False), *self.keywords.items()]
+        return [leaf for name, value in (*named, *self.state.items()) for leaf in tensors_in(value, name)]
+
+    def _positional_names(self) -> list[str]:
+        function = self.function.forward if isinstance(self.function, torch.nn.Module) else self.function
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):  # PyTorch's built-in functions have no signature
+            parameters = []
+        names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        return names + ["x"] * len(self.arguments)
+
+    def call(self, inputs: Sequence[torch.Tensor], params: Mapping[str, Any]) -> Any:
+        """With other tensors, in the order of `inputs`, and other params."""
+        given = iter(inputs)
+        everything = (tuple(self.arguments), dict(self.keywords), self.state)
+        arguments, keywords, state = tree_map_only(torch.Tensor, lambda _: next(given), everything)
+        if state:
+            return source.call(torch.func.functional_call, (self.function, state, arguments, keywords | params), {})
+        return source.call(self.function, arguments, keywords | params)
+
+
+def tensors_in(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
+    """Those in nested tuples, lists and dicts, each named by the way to it."""
+    return [
+        ("_".join(filter(None, [name, *(str(next(iter(vars(key).values()))) for key in path)])), leaf)
+        for path, leaf in tree_flatten_with_path(value)[0]
+        if isinstance(leaf, torch.Tensor)
+    ]
+
+
+@dataclass(frozen=True)
+class Trace:
+    symbols: Symbols
+    steps: list[Step]
+    inputs: list[Result]
+    outputs: list[tuple[str, Result]]
+    changed: dict[int, Result]  # the last values of the inputs that were written to, by their positions
+
+
+def trace(example: Example, *, fixed: Sequence[str] = (), salts: Mapping[str, int] = {}, static: bool = False) -> Trace:
+    """The `fixed` params are traced as plain numbers, and so are the sizes if `static`."""
+    for name, tensor in example.inputs:
+        if not tensor.numel():
+            raise SpecError(f"the example of `{name}` has no elements, so it shows nothing of the function")
+        if tensor.is_complex() or tensor.layout != torch.strided or tensor.is_nested or tensor.dim() > MAX_AXES:
+            raise SpecError(f"`{name}` must be a dense tensor of real numbers, with at most {MAX_AXES} axes")
+    symbols, recorder = Symbols(salts), Recorder()
+    params = {name: symbols.param(name, value) for name, value in example.params.items()}
+    with _tracing(symbols):
+        size = int if static else symbols.size
+        fakes = [torch.empty([*map(size, x.shape)], dtype=x.dtype, device=x.device) for _, x in example.inputs]
+        inputs = [recorder.add_input(fake) for fake in fakes]
+        try:
+            with recorder:
+                returned = example.call(fakes, {name: params[name] for name in params if name not in fixed})
+            outputs = [(name, recorder.result_of(tensor)) for name, tensor in tensors_in(returned)]
+        except Refused as refusal:
+            raise SpecError(f"the function {refusal}") from None
+        except SpecError:
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            raise Untraceable(f"PyTorch cannot trace this: {reason}", source.line_of(error)) from error
+        last = [recorder.result_of(fake) for fake in fakes]
+    changed = {position: result for position, result in enumerate(last) if result != inputs[position]}
+    if not outputs and not changed:
+        raise SpecError("the function returns no tensor, and changes none")
+    return Trace(symbols, recorder.steps, inputs, outputs, changed)
+
+
+class Untraceable(SpecError):
+    """PyTorch raised. It may not with plain sizes or params."""
+
+
+@contextlib.contextmanager
+def _tracing(symbols: Symbols) -> Iterator[None]:
+    """Below autograd, operators such as attention arrive whole."""
+    plain_root = math.sqrt
+
+    def root(value: Any) -> Any:
+        """`math.sqrt` would freeze a size."""
+        return torch.sym_sqrt(value) if isinstance(value, torch.SymInt | torch.SymFloat) else plain_root(value)
+
+    with (
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
+        mock.patch.object(math, "sqrt", root),
+        torch.enable_grad(),
+        torch._C._AutoDispatchBelowAutograd(),
+        enable_python_dispatcher(),
+        FakeTensorMode(shape_env=symbols, allow_non_fake_inputs=True, allow_fallback_kernels=False),
+    ):
+        yield
