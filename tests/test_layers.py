@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "codegen"
 LAYERS = [
     *("errors", "ir", "frontend", "reference", "autodiff", "schedule", "tiles", "threads", "backends", "pipeline"),
-    *("host", "build", "runtime", "__init__", "checker", "tuner", "cli", "__main__"),
+    *("host", "build", "runtime", "convert", "__init__", "checker", "tuner", "cli", "__main__"),
 ]
 
 
@@ -46,4 +46,5 @@ def test_a_layer_imports_only_from_those_before_it(layer):
 def test_the_compiler_names_no_shipped_op():
     names = re.compile(r"\b(" + "|".join(path.stem for path in (ROOT / "specs").glob("*.yaml")) + r")\b")
     sources = [path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    sources = [path for path in sources if path.parent != PACKAGE / "convert/operators"]  # PyTorch's names
     assert [(path, found) for path in sources if (found := names.findall(path.read_text()))] == []

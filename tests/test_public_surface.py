@@ -30,7 +30,7 @@ OPTIONS = {
     "tune": f"{SIZES} --budget --log --ray",
     "bench": f"{SIZES} --against --plot",
     "show": f"{SIZES} --stage --card",
-    "new": "--json",
+    "new": "--from --inputs --json",
     "doctor": "--json",
 }
 
@@ -42,8 +42,10 @@ def built():
     return render(read_spec(SPEC), ["triton", "cuda"])
 
 
-def test_the_package_exports_load_and_three_errors():
-    assert codegen.__all__ == dir(codegen) == ["CallError", "SpecError", "UnavailableError", "load"]
+def test_the_package_exports_three_functions_and_three_errors():
+    assert (
+        codegen.__all__ == dir(codegen) == ["CallError", "SpecError", "UnavailableError", "from_torch", "load", "loads"]
+    )
     assert issubclass(codegen.CallError, ValueError) and issubclass(codegen.UnavailableError, RuntimeError)
     parameters = [each.replace(annotation=each.empty) for each in inspect.signature(codegen.load).parameters.values()]
     assert str(inspect.Signature(parameters)) == "(spec, target=None, *, emulate=False, tuned=True)"

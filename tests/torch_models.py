@@ -207,7 +207,7 @@ def distillation_loss(student, teacher, temperature):
 @model(lambda a, b, c: [randn(b, c), randn(b, c)], lines=6, temperature=0.5)
 def contrastive_loss(images, texts, temperature):
     logits = F.normalize(images, dim=-1) @ F.normalize(texts, dim=-1).T / temperature
-    return F.cross_entropy(logits, torch.arange(len(logits)))
+    return F.cross_entropy(logits, torch.arange(logits.size(0)))
 
 
 @model(lambda a, b, c: [randn(a, 3, b, c), torch.randint(3, (a, b, c))], lines=5, smooth=1.0)

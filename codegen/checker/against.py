@@ -26,12 +26,12 @@ LENIENCE = {"float32": 2.0**-13, "float64": 2.0**-20, "float16": 2.0**-7, "bfloa
 
 
 @functools.cache
-def load_function(reference: str) -> Callable[..., Any]:
+def load_function(reference: str, option: str = "--against") -> Callable[..., Any]:
     """From `FILE.py:FUNCTION`. The file runs as a module, and may import its neighbours."""
     file, _, name = reference.rpartition(":")
     found = importlib.util.spec_from_file_location(f"against_{Path(file).stem}", file) if file and name else None
     if found is None or found.loader is None:
-        raise CallError(f"--against takes FILE.py:FUNCTION, not {reference}")
+        raise CallError(f"{option} takes FILE.py:FUNCTION, not {reference}")
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     sys.path.append(str(Path(file).resolve().parent))
     try:

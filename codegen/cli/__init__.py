@@ -12,7 +12,7 @@ SUMMARIES = {
     "tune": "Search for faster block sizes, and save them in <op>.tuned.json.",
     "bench": "Time the kernels, beside the card's measured limit.",
     "show": "Print the derived backward, the kernels and why they split there, or the source.",
-    "new": "Write NAME.yaml, a starter that already builds and passes.",
+    "new": "Write NAME.yaml, a starter that already builds and passes, or the spec of a PyTorch function.",
     "doctor": "Say which targets can compile and run here, and what to install for the others.",
 }
 

@@ -1,6 +1,7 @@
 """Holds a converted spec against the function that it came from."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import torch
 
@@ -10,60 +11,83 @@ from codegen.runtime.function import Function
 # Of an element's own size plus a typical one's. The function rounds after every operator, and the spec does not.
 TOLERANCE = {torch.float64: 2.0**-20, torch.float32: 2.0**-13, torch.float16: 2.0**-7, torch.bfloat16: 2.0**-4}
 
+Tensors = Mapping[str, torch.Tensor]
+
 
 def differences(op: Function, example: Example) -> list[str]:
-    """A line for each output or gradient in which the op and the function differ. The example is left unchanged."""
+    """A line for each output or gradient in which the op and the function differ. The example is left unchanged.
+
+    A gradient is not compared where PyTorch has none, or gives NaN, as it does behind a branch that is not taken.
+    """
     definition = op.spec.op({})
-    names, updated = [tensor.name for tensor in definition.inputs], dict(definition.inplace)
-    tensors = dict(zip(names, (tensor for _, tensor in example.inputs), strict=True))
-    tolerance = max((TOLERANCE.get(tensor.dtype, 0) for tensor in tensors.values()), default=0)
+    inputs = {declared.name: tensor for declared, (_, tensor) in zip(definition.inputs, example.inputs, strict=True)}
+    params = dict(zip((param.name for param in op.spec.params), example.params.values(), strict=True))
+    outputs = [declared.name for declared in definition.outputs]
 
-    def copies() -> dict[str, torch.Tensor]:
-        return {name: x.detach().clone().requires_grad_(name in op.spec.differentiable) for name, x in tensors.items()}
+    def function(given: Tensors) -> list[torch.Tensor]:
+        returned = [tensor for _, tensor in tensors_in(example.call(list(given.values()), example.params))]
+        changed = [given[name] for name in definition.inplace.values()]
+        return [tensor for tensor in returned if not any(tensor is each for each in changed)] + changed
 
-    theirs, ours = copies(), copies()
-    with torch.enable_grad():
-        returned = [tensor for _, tensor in tensors_in(example.call(list(theirs.values()), example.params))]
-        changed = [theirs[name] for name in updated.values()]
-        expected = [tensor for tensor in returned if not any(tensor is each for each in changed)] + changed
-        params = dict(zip((param.name for param in op.spec.params), example.params.values(), strict=True))
-        found = [tensor for _, tensor in tensors_in(op(*ours.values(), **params))]
-    labels = [tensor.name for tensor in definition.outputs]
-    lines = [line for each in zip(labels, found, expected, strict=True) if (line := _difference(*each, tolerance))]
-    if lines or not op.spec.differentiable:
-        return lines
+    def converted(given: Tensors) -> list[torch.Tensor]:
+        return [tensor for _, tensor in tensors_in(op(*given.values(), **params))]
+
+    def theirs(inputs: Tensors) -> Tensors:
+        with contextlib.suppress(RuntimeError):
+            return _results(function, inputs, outputs, op.spec.differentiable)
+        results = _results(function, inputs, outputs, ())
+        for name in op.spec.differentiable:
+            with contextlib.suppress(RuntimeError):
+                results |= _results(function, inputs, outputs, [name])
+        return results
+
+    found, expected = _results(converted, inputs, outputs, op.spec.differentiable), theirs(inputs)
+    tolerance = max(TOLERANCE.get(each.dtype, 0) for each in (*inputs.values(), *expected.values()))
+
+    def compared(precise: Tensors) -> list[str]:
+        triples = ((name, found[name], expected[name], precise.get(name, expected[name])) for name in expected)
+        return [line for each in triples if (line := _difference(*each, tolerance, each[0] not in outputs))]
+
+    if lines := compared({}):
+        with contextlib.suppress(RuntimeError):  # the function may hold tensors of its own dtype
+            return compared(theirs({name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}))
+    return lines
+
+
+def _results(
+    run: Callable[[Tensors], Sequence[torch.Tensor]], inputs: Tensors, outputs: Sequence[str], wrt: Collection[str]
+) -> dict[str, torch.Tensor]:
+    """The outputs, and the gradients of a seeded sum of their elements."""
+    given = {name: tensor.detach().clone().requires_grad_(name in wrt) for name, tensor in inputs.items()}
     generator = torch.Generator().manual_seed(0)
-    weights = [torch.randn(each.shape, generator=generator).to(each) if each.requires_grad else None for each in expected]
-    gradients = [
-        _gradients(outputs, weights, [inputs[name] for name in op.spec.differentiable])
-        for outputs, inputs in ((found, ours), (expected, theirs))
-    ]
-    labels = [f"d_{name}" for name in op.spec.differentiable]
-    return [line for each in zip(labels, *gradients, strict=True) if (line := _difference(*each, tolerance))]
+    with torch.enable_grad():
+        results = dict(zip(outputs, run(given), strict=True))
+    weights = {name: torch.randn(y.shape, generator=generator).to(y) for name, y in results.items()}
+    if sloped := [name for name, y in results.items() if y.requires_grad and wrt]:
+        ys, xs = [results[name] for name in sloped], [given[name] for name in wrt]
+        gradients = torch.autograd.grad(ys, xs, [weights[name] for name in sloped], materialize_grads=True)
+    else:
+        gradients = tuple(torch.zeros_like(given[name]) for name in wrt)
+    results |= {f"d_{name}": gradient for name, gradient in zip(wrt, gradients, strict=True)}
+    return {name: tensor.detach().cpu() for name, tensor in results.items()}
 
 
-def _gradients(
-    outputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor | None], inputs: Sequence[torch.Tensor]
-) -> Sequence[torch.Tensor]:
-    pairs = [(y, weight) for y, weight in zip(outputs, weights, strict=True) if weight is not None and y.requires_grad]
-    if not pairs:
-        return [torch.zeros_like(each) for each in inputs]
-    return torch.autograd.grad([y for y, _ in pairs], inputs, [weight for _, weight in pairs], materialize_grads=True)
-
-
-def _difference(name: str, found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> str:
+def _difference(
+    name: str, found: torch.Tensor, expected: torch.Tensor, precise: torch.Tensor, tolerance: float, is_gradient: bool
+) -> str:
+    """An element is right if it is near PyTorch's, or nearer than that to `precise`, as after a cancellation."""
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return f"{name} is {found.dtype}{list(found.shape)}, and PyTorch's is {expected.dtype}{list(expected.shape)}"
-    found, expected = found.detach().cpu(), expected.detach().cpu()
     if expected.is_floating_point():
-        tolerance = max(tolerance, TOLERANCE.get(expected.dtype, 0))
         found, expected = found.double(), expected.double()
         typical = expected.abs().nan_to_num(posinf=0).mean().nan_to_num().item()
-        wrong = ~torch.isclose(found, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True)
+        right = torch.isclose(found, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True)
+        right |= ((found - precise).abs() < (expected - precise).abs()) & expected.isfinite()
+        right |= expected.isnan() & is_gradient
     else:
-        wrong = found != expected
-    if not wrong.any():
+        right = found == expected
+    if right.all():
         return ""
-    at = wrong.nonzero()[0].tolist()
+    at = (~right).nonzero()[0].tolist()
     values = f"{name}{at} is {found[*at].item()}, and PyTorch's is {expected[*at].item()}"
-    return f"{values}; {wrong.sum()} of {wrong.numel()} elements differ"
+    return f"{values}; {(~right).sum()} of {right.numel()} elements differ"

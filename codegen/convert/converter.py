@@ -1,10 +1,12 @@
 """Traces an example with as few of its numbers frozen as PyTorch allows."""
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+from dataclasses import replace
 
 from codegen.convert.document import Document
 from codegen.convert.tensors import Refused
-from codegen.convert.tracing import Example, Untraceable, trace
+from codegen.convert.tracing import Example, Fixed, Untraceable, trace
 from codegen.errors import SpecError
 from codegen.frontend.reader import spec_from_text
 
@@ -24,23 +26,23 @@ def convert(example: Example) -> str:
 
 def _most_general(example: Example) -> str:
     """Some of PyTorch's operators take no symbolic floats, and some no symbolic sizes."""
-    params = tuple(example.params)
-    *attempts, last = dict.fromkeys([((), False), (params, False), ((), True), (params, True)])
-    for fixed, static in attempts:
-        try:
-            return _text(example, fixed, static)
-        except Untraceable:
-            continue
-    return _text(example, *last)
+    options = itertools.product((0, len(example.inputs)), ((), tuple(example.params)))
+    *attempts, last = dict.fromkeys(Fixed(params, inputs) for inputs, params in options)
+    for fixed in attempts:
+        with contextlib.suppress(Untraceable):
+            return _text(example, fixed)
+    return _text(example, last)
 
 
-def _text(example: Example, fixed: Sequence[str], static: bool) -> str:
-    """A param is fixed too if the text changes with its stand-in, as after `math.log(base)`."""
-    traced = trace(example, fixed=fixed, static=static)
-    text = Document(example, traced, fixed).text()
+def _text(example: Example, fixed: Fixed) -> str:
+    traced = trace(example, fixed, {})
+    document = Document(example, traced, fixed.params)
+    if document.constrains_weights():
+        return _text(example, replace(fixed, inputs=len(example.state)))
+    text = document.text()
     for name, symbol in traced.symbols.params.items():
-        if any(each.has(symbol) for each in traced.symbols.stand_ins.values()):
-            again = trace(example, fixed=fixed, salts={name: 1 << 12}, static=static)
-            if Document(example, again, fixed).text() != text:
-                return _text(example, (*fixed, name), static)
+        # Python has computed with the param, as in `math.log(base)`, if the text changes with its stand-in.
+        has_stand_in = any(each.has(symbol) for each in traced.symbols.stand_ins.values())
+        if has_stand_in and Document(example, trace(example, fixed, {name: 1 << 12}), fixed.params).text() != text:
+            return _text(example, replace(fixed, params=(*fixed.params, name)))
     return text

@@ -1,5 +1,7 @@
 """A trace as the text of a spec."""
 
+import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,7 +9,7 @@ import sympy
 import torch
 
 from codegen.convert.inlining import statements
-from codegen.convert.integers import Known, Quotient, Remainder
+from codegen.convert.integers import Index, Known, Quotient, Remainder
 from codegen.convert.lowering import Lowering
 from codegen.convert.printing import Names, Printer
 from codegen.convert.tensors import Tensor, indices_of
@@ -17,9 +19,11 @@ from codegen.frontend.names import FUNCTIONS
 from codegen.frontend.reductions import REDUCTIONS
 
 _KEYWORDS = ("inf", "nan", "pi", "true", "false", "pad", "range", "cast", "dtype", "int", "float", "layout", "strides")
-_SEQUENCES = {1: "N", 2: "ND", 3: "BTD", 4: "BHTD"}
-_IMAGES = {3: "NCL", 4: "NCHW", 5: "NCDHW"}
-_LETTERS = "SKMEFGPQRUVWXYZ"
+_SEQUENCES = {1: "N", 2: "N D", 3: "B T D", 4: "B H T D"}
+_IMAGES = {3: "N C L", 4: "N C H W", 5: "N C D H W"}
+_FILTERS = {3: "O CG K", 4: "O CG KH KW", 5: "O CG KD KH KW"}
+_SECOND = {"T": "S", "H": "HK", "N": "M"}
+_LETTERS = "EFKMOPQRSUVWXYZ"
 _NARROW = (torch.float16, torch.bfloat16)
 _FLOATS = (*_NARROW, torch.float32, torch.float64)
 
@@ -29,6 +33,7 @@ class Document:
         self._example, self._trace, self._fixed = example, trace, fixed
         lowering = Lowering(trace)
         self._inputs = dict(zip(lowering.inputs, (tensor for _, tensor in example.inputs), strict=True))
+        self._state = dict(zip(lowering.inputs[::-1], reversed(example.state), strict=False))
         self._changed = [lowering.inputs[position] for position in trace.changed]
         returned = [(name, result) for name, result in trace.outputs if result not in trace.changed.values()]
         self._results = [lowering[result] for result in (*(each for _, each in returned), *trace.changed.values())]
@@ -46,24 +51,49 @@ class Document:
         self._derived = self._name_sizes()
         for each in self._statements:
             if each not in self._names:
-                self._names[each] = self._free.take(each.variable or each.name or "t")
+                self._names[each] = self._free.take(each.variable or self._layer_of(each) or each.name or "value")
             each.body = self._with_dtypes(each.body, each)
+
+    def _layer_of(self, definition: Definition) -> str:
+        """The name of the submodule whose weights it reads."""
+        paths = (self._state.get(term.source, "") for term in walk(definition.body) if isinstance(term, Read))
+        layers = [path.split(".")[-2] for path in paths if "." in path]
+        return next((layer for layer in reversed(layers) if layer.isidentifier()), "")
 
     def _name_sizes(self) -> list[sympy.Expr]:
         """Gives the sizes that are worth a line under `sizes`."""
-        is_image = any("conv" in step.operator or "pool" in step.operator for step in self._trace.steps)
-        for each in self._inputs:
-            letters = (_IMAGES if is_image else _SEQUENCES).get(len(each.indices), "")
-            for axis, index in enumerate(each.indices):
-                if isinstance(index.extent, Known) and index.extent not in self._names:
-                    wish = letters[axis : axis + 1] if each is next(iter(self._inputs)) else ""
-                    self._names[index.extent] = self._free.take(wish, *_LETTERS)
+        steps = [step for step in self._trace.steps if re.search("conv|pool|upsample", step.operator)]
+        filters = [step.arguments.get("weight") for step in steps]
+        for each, result in zip(self._inputs, self._trace.inputs, strict=True):
+            rank, is_like_first = len(each.indices), len(each.indices) == len(next(iter(self._inputs)).indices)
+            usual = _FILTERS if result in filters else {} if each in self._state else _IMAGES if steps else _SEQUENCES
+            for index, wish in itertools.zip_longest(each.indices, usual.get(rank, "").split() * is_like_first):
+                size = sympy.S(index.extent).as_coeff_Mul()[1]
+                if isinstance(size, Known) and size not in self._names:
+                    self._names[size] = self._free.take(wish, _SECOND.get(wish, ""), *_LETTERS)
         extents = (sympy.S(index.extent) for each in self._statements for index in each.indices)
-        derived = [each for each in dict.fromkeys(extents) if sum(1 for _ in sympy.preorder_traversal(each)) > 3]
-        for size in derived:
+        derived = {each: "O" for each in extents if sum(1 for _ in sympy.preorder_traversal(each)) > 3}
+        derived |= {each: "G" for each in self._divisors() if isinstance(each, Quotient) and each.args[1].is_Symbol}
+        for size, letter in derived.items():
             largest = max(size.atoms(Known), key=lambda known: (known.example, self._names[known]))
-            self._names[size] = self._free.take(f"O{self._names[largest]}")
-        return derived
+            self._names[size] = self._free.take(letter + self._names[largest] * (letter == "O"))
+        return list(derived)
+
+    def _terms(self) -> list[Term]:
+        return [term for each in self._statements for body in each.terms for term in walk(body)]
+
+    def _divisors(self) -> list[sympy.Expr]:
+        integers = (term for term in self._terms() if isinstance(term, sympy.Expr))
+        parts = (part for each in integers for part in sympy.preorder_traversal(each))
+        return [part.args[1] for part in parts if isinstance(part, Quotient | Remainder) and part.has(Index)]
+
+    def _weights_sizes(self) -> set[Known]:
+        return {known for each in self._state for index in each.indices for known in sympy.S(index.extent).atoms(Known)}
+
+    def constrains_weights(self) -> bool:
+        """Whether the module's own numbers, such as its count of heads, leave its weights' sizes little freedom."""
+        equations = [each for each in self._trace.symbols.conditions() if isinstance(each, sympy.Eq)]
+        return sum(each.has(*self._weights_sizes()) for each in equations) > 1
 
     def _dtype(self, dtype: torch.dtype) -> str | None:
         """As that of an input, so that the spec serves other dtypes too."""
@@ -98,17 +128,15 @@ class Document:
         return [each for each in floats if each in reached and each not in self._changed]
 
     def _static(self) -> list[Known]:
-        """A model fixes its weights' sizes. Divisors and the extents of windows are slow unless they are compiled in."""
-        state = list(self._inputs)[len(self._inputs) - len(self._example.state) :]
-        sizes = [sympy.S(index.extent) for each in state for index in each.indices]
-        for term in (term for each in self._statements for body in each.terms for term in walk(body)):
-            if isinstance(term, Read):
-                subscripts = [each for each in term.subscripts if isinstance(each, sympy.Expr) and each.args]
-                sizes += [part.args[1] for each in subscripts for part in each.atoms(Quotient, Remainder)]
-            if isinstance(term, Fold):
-                subscripts = [s for e in walk(term.body) if isinstance(e, Read) for s in e.subscripts]
-                sums = [each for each in subscripts if isinstance(each, sympy.Add)]
-                sizes += [sympy.S(i.extent) for i, _, _ in term.clauses if any(each.has(i) for each in sums)]
+        """A model fixes its weights' sizes. Offsets, divisors and windows are faster when they are compiled in."""
+        sizes = [*self._weights_sizes(), *self._divisors()]
+        subscripts = (s for term in self._terms() if isinstance(term, Read) for s in term.subscripts)
+        offsets = (part for s in subscripts if isinstance(s, sympy.Add) for part in s.args if not part.has(Index))
+        sizes += offsets
+        for term in (term for term in self._terms() if isinstance(term, Fold)):
+            subscripts = [s for each in walk(term.body) if isinstance(each, Read) for s in each.subscripts]
+            sums = [each for each in subscripts if isinstance(each, sympy.Add) and len(each.atoms(Index)) > 1]
+            sizes += [sympy.S(stop) for index, _, stop in term.clauses if any(each.has(index) for each in sums)]
         found = set().union(*(size.atoms(Known) for size in sizes))
         return [size for size in self._names if size in found]
 
@@ -127,7 +155,6 @@ class Document:
         conditions += [f"{names[known(name)]} == {params[name]}" for name in self._fixed]
         formula = "\n".join(show.statement(each, each in self._outputs) for each in self._statements)
         differentiable = self._differentiable()
-        state = list(self._inputs)[len(self._inputs) - len(self._example.state) :]
         workload = [f"{name}: {k.example}" for k, name in names.items() if isinstance(k, Known) and k.is_integer]
         outputs = zip(self._outputs, self._results, strict=True)
         updates = zip(self._outputs[len(self._outputs) - len(self._changed) :], self._changed, strict=True)
@@ -141,7 +168,9 @@ class Document:
             "inplace": [f"{names[output]}: {names[source]}" for output, source in updates],
             "forward": "|\n" + "\n".join(f"  {line}" for line in formula.split("\n")),
             "backward": listed(differentiable),
-            "frozen": listed(each for each in state if each in differentiable and not self._inputs[each].requires_grad),
+            "frozen": listed(
+                each for each in differentiable if each in self._state and not self._inputs[each].requires_grad
+            ),
             "workloads": [f"example: {{{', '.join([*workload, f'dtype: {_name_of(self._float)}'])}}}"],
         }
         return "".join(

@@ -63,14 +63,15 @@ def _inline(reader: Definition, uses: Counter[Definition]) -> None:
         source = term.source
         growth = _width(source.body) - _width(term)
         if _has_fold(source.body):
-            fits = uses[source] == 1 and _is_whole(term, reader) and not _has_fold(reader.body) and growth <= room
+            keeps_name = source.variable in ("", reader.variable) or reader.is_kept
+            is_alone = uses[source] == 1 and _is_whole(term, reader) and not _has_fold(reader.body)
+            fits = keeps_name and is_alone and growth <= room
         else:
-            fits = (uses[source] == 1 and growth <= room) or (growth <= _SLIGHT and not source.variable)
+            is_slight = growth <= _SLIGHT and len(_reads(source)) <= 1 and not source.variable
+            fits = (uses[source] == 1 and growth <= room) or is_slight
         if not fits:
             return term
         room -= growth
-        if _is_whole(term, reader) or not reader.indices:
-            reader.name = reader.name or source.variable or source.name
         return substituted(source.body, dict(zip(source.indices, term.subscripts, strict=True)))
 
     if isinstance(reader.body, Read) and not reader.scatter:

@@ -43,6 +43,8 @@ class Quotient(sympy.Function):
         whole, rest = _multiples(a, n)
         if is_within(rest, n):
             return whole
+        if is_within(rest + n, n):
+            return whole - 1
         if isinstance(a, Quotient):
             return Quotient(a.args[0], a.args[1] * n)
         return whole + Quotient(rest, n) if whole != 0 else None

@@ -2,7 +2,6 @@
 
 import functools
 import keyword
-import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
@@ -43,7 +42,7 @@ class Printer:
 
     def __init__(self, names: Mapping[Any, str]) -> None:
         self._names = dict(names)
-        self._free = Names()
+        self._free, self._bound = Names(), list[Index]()
 
     def statement(self, definition: Definition, is_output: bool) -> str:
         self._free = Names(name for key, name in self._names.items() if not isinstance(key, Index))
@@ -52,7 +51,9 @@ class Printer:
             for index in definition.indices
         ]
         name = self._names[definition]
-        text = _wrapped(f"{name}[{', '.join(indices)}] = " if indices else f"{name} = ", self(definition.body))
+        right, level = self._printed(definition.body)
+        is_call = level == _ATOM and right.endswith(")")
+        text = _wrapped(f"{name}[{', '.join(indices)}] = " if indices else f"{name} = ", right, is_call)
         if scatter := definition.scatter:
             self._free.taken -= {self._names[index] for index in definition.indices}
             lines = [f"for {self._bind(index)} in {self(index.extent)}:" for index in scatter.indices]
@@ -61,7 +62,10 @@ class Printer:
         return text
 
     def _bind(self, index: Index) -> str:
-        self._names[index] = self._free.take(self._names.get(index.extent, "").lower(), *"ijklmnpqruvw")
+        sizes = [index.extent] if index.extent in self._names else [*sympy.S(index.extent).free_symbols]
+        wish = self._names[sizes[0]].lower() if len(sizes) == 1 else ""
+        self._names[index] = self._free.take(wish, *"ijklmnpqruvw")
+        self._bound = [*(each for each in self._bound if each != index), index]
         return self._names[index]
 
     def __call__(self, term: Term, least: int = 0) -> str:
@@ -78,8 +82,6 @@ class Printer:
                 return f"{name}[{', '.join(map(self, subscripts))}]" if subscripts else name, _ATOM
             case Fold():
                 return self._folded(term), _ATOM
-            case Definition():
-                return self._names[term], _ATOM
             case sympy.Basic() if term in self._names:
                 return self._names[term], _ATOM
             case sympy.Basic():
@@ -138,27 +140,29 @@ class Printer:
         name = type(value).__name__
         return Apply((_FUNCTIONS | _CONNECTIVES).get(name, name), value.args)
 
-    def _rank(self, term: Size) -> tuple[bool, bool, float, str]:
-        """Indices come first in a sum, those with the longest step before the others, and numbers last."""
-        return term.is_Number, not term.has(Index), -len(term.args) if term.is_Mul else math.inf, self(term)
+    def _rank(self, term: Size) -> tuple[bool, int, str]:
+        """Indices come first in a sum, the outer before the inner, and numbers last."""
+        depth = min(map(self._bound.index, term.atoms(Index)), default=len(self._bound))
+        return term.is_Number, depth, self(term)
 
 
 def _is_implied(index: Index, definition: Definition) -> bool:
     """Whether the language finds the extent from the axes that the index subscripts."""
-    reads = [each for each in walk(definition.body) if isinstance(each, Read) and each.fill is None]
+    reads = [each for each in walk(definition.body) if isinstance(each, Read) and index in each.subscripts]
     axes = [
         axis.extent
-        for read in reads
+        for read in [each for each in reads if each.fill is None] or reads
         for subscript, axis in zip(read.subscripts, read.source.indices, strict=True)
         if subscript == index
     ]
     return bool(axes) and all(same(extent, index.extent) for extent in axes)
 
 
-def _wrapped(left: str, right: str) -> str:
+def _wrapped(left: str, right: str, is_call: bool) -> str:
     if len(left + right) <= _WIDTH:
         return left + right
-    return "\n    ".join([f"{left}(", *_lines(right)]) + "\n)"
+    function, _, inside = right[:-1].partition("(") if is_call else ("", "", right)
+    return "\n    ".join([f"{left}{function}(", *_lines(inside)]) + "\n)"
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -15,13 +15,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from codegen.convert import source
-from codegen.convert.operators import arguments_of, detach, literal, overwritten, rule_for
+from codegen.convert.operators import SHAPES, arguments_of, detach, literal, overwritten, rule_for, unseen
 from codegen.convert.tensors import Refused
 from codegen.errors import Location, SpecError
 
 aten = torch.ops.aten
 _MOST_LITERALS = 64
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_REASONS = {
+    torch.Tag.nondeterministic_seeded: "draws random numbers: turn it off, as `.eval()` does, and see `random` for specs",
+    torch.Tag.data_dependent_output: "turns data into a Python value; for a branch, use torch.where",
+    torch.Tag.dynamic_output_shape: "gives a shape that depends on data",
+}
 
 
 @dataclass(eq=False)
@@ -58,6 +63,7 @@ class Recorder(TorchDispatchMode):
         self._held: dict[int, tuple[torch.Tensor, Result]] = {}  # what each tensor holds now, by its id
         self._bases: dict[int, torch.Tensor] = {}  # the tensor that a view is a view of
         self._inputs: set[int] = set()
+        self._just_made: torch.Tensor | None = None
         self._running: list[OpOverload] = []  # the user's operator, then those that it was decomposed into
 
     def add_input(self, tensor: torch.Tensor) -> Result:
@@ -69,7 +75,10 @@ class Recorder(TorchDispatchMode):
         if id(tensor) not in self._held:
             return self._hold(tensor, self._constant(tensor))
         result = self._held[id(tensor)][1]
-        if id(tensor) in self._bases and (base := self.result_of(self._bases[id(tensor)])) != result.step.arguments["x"]:
+        if (
+            id(tensor) in self._bases
+            and (base := self.result_of(self._bases[id(tensor)])) != result.step.arguments["x"]
+        ):
             step = self._add(replace(result.step, arguments=result.step.arguments | {"x": base}))
             return self._hold(tensor, Result(step, result.position))
         return result
@@ -101,9 +110,12 @@ class Recorder(TorchDispatchMode):
         if not isinstance(tensor, FakeTensor):
             raise Refused("changes a tensor that is no input")
         if (base := self._bases.get(id(tensor))) is None:
-            old = self.result_of(tensor).step
-            if is_hidden and tensor.is_floating_point() and not old.is_detached and id(tensor) not in self._inputs:
-                raise Refused("changes a value behind autograd's back, so that its gradient is no formula's")
+            if id(tensor) not in self._inputs:
+                if is_hidden:
+                    value = Result(self._record(unseen, {"x": tensor, "value": value}, tensor))
+                    value.step.is_detached = False
+            elif not self._running[0]._schema.is_mutable:  # as running statistics are written
+                value = Result(self._record(detach, {"x": value}, tensor))
             self._hold(tensor, value)
             return
         view = self.result_of(tensor)
@@ -115,11 +127,13 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, operator: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if operator.namespace == "prim" or operator.name().startswith(("aten::sym_", "aten::is_contiguous")):
             return operator(*args, **kwargs or {})
+        if operator is aten.detach.default and args[0] is self._just_made:
+            operator = aten.alias.default  # PyTorch's own way to hand over a new tensor that is also held here
         self._running.append(operator)
         try:
             results = self._run(operator, args, kwargs or {})
             if len(self._running) == 1:
-                self._finish(results)
+                self._finish(operator, results)
             return results
         except Refused as refusal:
             names = [each.name().replace("::", ".") for each in self._running]
@@ -128,10 +142,12 @@ class Recorder(TorchDispatchMode):
         finally:
             self._running.pop()
 
-    def _finish(self, results: Any) -> None:
+    def _finish(self, operator: OpOverload, results: Any) -> None:
         """For an operator that the user's code called."""
         if any(frame.f_code is torch.autograd.Function.apply.__code__ for frame in source.frames()):
             raise Refused("runs in an autograd.Function, whose backward would be lost: convert its formula alone")
+        is_factory = any(each.name == "pin_memory" for each in operator._schema.arguments)
+        self._just_made = results if is_factory and operator.overloadpacket not in (aten.to, aten._to_copy) else None
         if isinstance(results, torch.Tensor):
             self.result_of(results).step.variable = source.current_variable()
 
@@ -140,18 +156,15 @@ class Recorder(TorchDispatchMode):
         if any(isinstance(each, torch.Tensor) and each.is_complex() for each in tree_leaves(arguments)):
             raise Refused("takes complex numbers, which a spec cannot hold")
         if found := rule_for(operator, arguments):
-            return self._apply(*found, operator(*args, **kwargs))
+            return self._apply(*found, SHAPES.get(operator, operator)(*args, **kwargs))
+        is_composite = operator.has_kernel_for_dispatch_key(_COMPOSITE) or _COMPOSITE in operator.py_kernels
+        if not is_composite and (reasons := [_REASONS[tag] for tag in _REASONS if tag in operator.tags]):
+            raise Refused(reasons[0])
         if pure := _without_writes(operator):
             return self._run_in_place(operator, pure, args, kwargs)
         with self:
-            if operator.has_kernel_for_dispatch_key(_COMPOSITE) or _COMPOSITE in operator.py_kernels:
+            if is_composite:
                 return operator.decompose(*args, **kwargs)
-            if torch.Tag.nondeterministic_seeded in operator.tags:
-                raise Refused("draws random numbers: leave it out, as `.eval()` does, and add `random` to the spec")
-            if torch.Tag.data_dependent_output in operator.tags:
-                raise Refused("turns data into a Python value; for a branch, use torch.where")
-            if torch.Tag.dynamic_output_shape in operator.tags:
-                raise Refused("gives a shape that depends on data")
             if operator in decomposition_table and operator not in self._running[:-1]:
                 results = decomposition_table[operator](*args, **kwargs)
                 if results is not NotImplemented:

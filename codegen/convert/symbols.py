@@ -11,7 +11,7 @@ import torch
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from codegen.convert.integers import Greatest, Known, Least, Quotient, Remainder, Size
+from codegen.convert.integers import Greatest, Known, Least, Quotient, Remainder, Size, is_nonnegative
 from codegen.convert.source import is_users
 from codegen.convert.tensors import Refused
 
@@ -29,7 +29,7 @@ class Symbols(ShapeEnv):
         super().__init__(duck_shape=False)
         self.params: dict[str, sympy.Symbol] = {}
         self.stand_ins: dict[float, sympy.Expr] = {}
-        self._salts, self._known = salts, dict[sympy.Symbol, Known]()
+        self._salts, self._known = salts, dict[sympy.Symbol, Size]()
         self._tested: list[sympy.Basic] = []
 
     def size(self, example: int) -> Any:
@@ -47,7 +47,7 @@ class Symbols(ShapeEnv):
         self._known[symbol] = Known(example)
         return self.create_symfloatnode(symbol, hint=example, source=source)
 
-    def known(self, name: str) -> Known:
+    def known(self, name: str) -> Any:
         return self._known[self.params[name]]
 
     def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
@@ -67,8 +67,21 @@ class Symbols(ShapeEnv):
     def conditions(self) -> list[sympy.Basic]:
         """What the trace took for granted, less the tests by which PyTorch picks a kernel or a memory order."""
         guards = [part for guard in self.guards for part in sympy.And.make_args(guard.expr) if _matters(part)]
-        found = (self.resolved(condition) for condition in (*self._tested, *guards))
-        return [condition for condition in dict.fromkeys(found) if condition is not sympy.true]
+        found = (_cancelled(self.resolved(condition)) for condition in (*self._tested, *guards))
+        return [condition for condition in dict.fromkeys(found) if not _always_holds(condition)]
+
+    def find_multiples(self) -> None:
+        """After the trace, writes a size as `2 * D` if that settles an equation, as after a split into halves."""
+        for symbol, known in self._known.items():
+            for equation in (each for each in self.conditions() if isinstance(each, sympy.Eq)):
+                if equation.free_symbols != {known}:
+                    continue
+                for factor in sorted({each.args[1] for each in equation.atoms(Quotient, Remainder)}, key=str):
+                    if not factor.is_Integer or known.example % factor:
+                        continue
+                    multiple = factor * Known(known.example // int(factor))
+                    if equation.xreplace({known: multiple}) is sympy.true:
+                        self._known[symbol] = multiple
 
     def resolved(self, value: Any) -> Any:
         """A number of the finished trace, in the spec's own sizes and params. Other values stay as they are."""
@@ -115,9 +128,8 @@ def _rounded(function: str, value: Size) -> Size:
     """A size times a float such as 2.0 or 0.5 stays in integers."""
     exact = value.xreplace({each: sympy.S(Fraction(float(each))) for each in value.atoms(sympy.Float)})
     top, bottom = sympy.fraction(sympy.together(exact))
-    if function != "round" and top.is_integer and top.is_nonnegative and bottom.is_integer and not bottom.is_Number:
-        return Quotient(top + (bottom - 1 if function == "ceil" else 0), bottom)
-    if function != "round" and top.is_integer and top.is_nonnegative and bottom.is_Integer and bottom <= 1024:
+    is_short = bottom <= 1024 if bottom.is_Integer else bottom.is_integer
+    if function != "round" and is_short and top.is_integer and top.is_nonnegative:
         return Quotient(top + (bottom - 1 if function == "ceil" else 0), bottom)
     return sympy.Function("int", integer=True)(value if function == "int" else sympy.Function(function)(value))
 
@@ -130,6 +142,28 @@ def _is_tested_by_user() -> bool:
 
 
 def _matters(guard: sympy.Basic) -> bool:
-    """PyTorch tests for unequal sizes to find broadcasts and dense strides, and for huge ones to pick kernels."""
+    """PyTorch tests sizes against each other, 0 and 1 to find broadcasts and strides. A spec checks its own reads."""
+    if isinstance(guard, sympy.Eq):
+        return True
+    if not isinstance(guard, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le):
+        return False
     is_huge = any(abs(number) >= 2**31 - 1 for number in guard.atoms(sympy.Integer))
-    return not (is_huge or guard.has(sympy.Ne))
+    is_of_strides = any(type(part).__name__ == "Max" and 1 in part.args for part in sympy.preorder_traversal(guard))
+    return not (is_huge or is_of_strides or guard.lts in ((0, 1, 2) if "=" in guard.rel_op else (0, 1)))
+
+
+def _always_holds(condition: Any) -> bool:
+    """Also sees that a quotient is no more than its dividend."""
+    if isinstance(condition, sympy.Ge | sympy.Le) and isinstance(condition.lts, Quotient):
+        dividend = condition.lts.args[0]
+        return is_nonnegative(dividend) and is_nonnegative(condition.gts - dividend)
+    return condition is sympy.true
+
+
+def _cancelled(condition: Any) -> Any:
+    """Without the sizes that both sides have as factors."""
+    if not condition.is_Relational:
+        return condition
+    left, right = (set(sympy.Mul.make_args(side)) for side in condition.args)
+    common = sympy.Mul(*(factor for factor in left & right if factor.is_positive))
+    return condition.func(*(side / common for side in condition.args))

@@ -9,7 +9,18 @@ import sympy
 import torch
 
 from codegen.convert.integers import Index, Size, is_within, same
-from codegen.convert.terms import Definition, Read, Scatter, Term, apply, fold, formula, sloped_inputs, substituted, symbols_in
+from codegen.convert.terms import (
+    Definition,
+    Read,
+    Scatter,
+    Term,
+    apply,
+    fold,
+    formula,
+    sloped_inputs,
+    substituted,
+    symbols_in,
+)
 
 Shape = Sequence[Size]
 At = list[Any]  # a subscript for each axis
@@ -162,7 +173,15 @@ def padded(x: Tensor, fill: Term) -> Callable[[At], Term]:
     return element
 
 
-def scattered(x: Tensor, over: Shape, subscripts: Callable[[At], At], value: Callable[[At], Term], name: str = "total") -> Tensor:
+def lookup(x: Tensor, fill: Term) -> Callable[[At], Term]:
+    """Like `padded`, but subscripts that come from no data must lie inside `x`."""
+    element = padded(x, fill)
+    return lambda at: x[at] if all(isinstance(i, int | sympy.Expr) for i in at) else element(at)
+
+
+def scattered(
+    x: Tensor, over: Shape, subscripts: Callable[[At], At], value: Callable[[At], Term], name: str = "total"
+) -> Tensor:
     """`x`, with a value added to one of its elements for each position in the shape `over`."""
     indices, at = indices_of(x.shape), indices_of(over or [1])
     scatter = Scatter(tuple(at), tuple(subscripts(at[: len(over)])), value(at[: len(over)]))

@@ -97,6 +97,19 @@ def _decided(comparison: str, gap: Size) -> bool | None:
     return True if is_nonnegative(slack) else False if is_nonnegative(-slack - 1) else None
 
 
+def _is_negative(term: Term) -> bool:
+    return term.could_extract_minus_sign() if isinstance(term, sympy.Expr) else type(term) in (int, float) and term < 0
+
+
+def _is_test(term: Term) -> bool:
+    return isinstance(term, Apply) and term.function in COMPARISONS
+
+
+def _without_detach(term: Term) -> Term:
+    is_detach = isinstance(term, Apply) and term.function == "detach"
+    return term.operands[0] if is_detach else rebuilt(term, _without_detach)
+
+
 def apply(function: str, *operands: Term) -> Term:
     """Leaves out what a person would not write, such as a factor of 1 or a test that always holds."""
     first, last = operands[0], operands[-1]
@@ -117,6 +130,12 @@ def apply(function: str, *operands: Term) -> Term:
         decided = _decided(function, sympy.S(first - last))
         if decided is not None:
             return decided
+    if function == "detach":
+        return Apply(function, (_without_detach(first),))
+    if function == "+" and _is_negative(last):
+        return apply("-", first, -last)
+    if function == "float" and isinstance(first, Apply) and first.function == "int" and _is_test(first.operands[0]):
+        return Apply(function, first.operands)
     if function == "negative" and type(first) in (int, float):
         return -first
     if function in ("+", "-", "*") and type(first) in (int, float) and type(last) in (int, float):

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import logging
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from unittest import mock
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._pytree import tree_flatten_with_path, tree_map_only
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
 from codegen.convert import source
 from codegen.convert.recorder import Recorder, Result, Step
@@ -69,11 +70,17 @@ class Example:
 
 def tensors_in(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
     """Those in nested tuples, lists and dicts, each named by the way to it."""
-    return [
-        ("_".join(filter(None, [name, *(str(next(iter(vars(key).values()))) for key in path)])), leaf)
-        for path, leaf in tree_flatten_with_path(value)[0]
-        if isinstance(leaf, torch.Tensor)
-    ]
+    leaves = tree_flatten_with_path(value)[0]
+    named = (("_".join([name, *re.findall(r"\w+", keystr(path))]), leaf) for path, leaf in leaves)
+    return [(path if name else path[1:], leaf) for path, leaf in named if isinstance(leaf, torch.Tensor)]
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """What is traced as plain numbers."""
+
+    params: tuple[str, ...] = ()
+    inputs: int = 0  # how many, from the last one, have fixed sizes
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,10 @@ class Trace:
     changed: dict[int, Result]  # the last values of the inputs that were written to, by their positions
 
 
-def trace(example: Example, *, fixed: Sequence[str] = (), salts: Mapping[str, int] = {}, static: bool = False) -> Trace:
-    """The `fixed` params are traced as plain numbers, and so are the sizes if `static`."""
+def trace(example: Example, fixed: Fixed, salts: Mapping[str, int]) -> Trace:
+    """Runs the example's call on tensors without data. `salts` is for `Symbols`."""
+    if not example.inputs:
+        raise SpecError("the example has no tensor, and a spec needs an input")
     for name, tensor in example.inputs:
         if not tensor.numel():
             raise SpecError(f"the example of `{name}` has no elements, so it shows nothing of the function")
@@ -95,12 +104,14 @@ def trace(example: Example, *, fixed: Sequence[str] = (), salts: Mapping[str, in
     symbols, recorder = Symbols(salts), Recorder()
     params = {name: symbols.param(name, value) for name, value in example.params.items()}
     with _tracing(symbols):
-        size = int if static else symbols.size
-        fakes = [torch.empty([*map(size, x.shape)], dtype=x.dtype, device=x.device) for _, x in example.inputs]
+        fakes = []
+        for left, (_, x) in zip(range(len(example.inputs), 0, -1), example.inputs, strict=True):
+            shape = [size if left <= fixed.inputs else symbols.size(size) for size in x.shape]
+            fakes.append(torch.empty(shape, dtype=x.dtype, device=x.device))
         inputs = [recorder.add_input(fake) for fake in fakes]
         try:
             with recorder:
-                returned = example.call(fakes, {name: params[name] for name in params if name not in fixed})
+                returned = example.call(fakes, {name: params[name] for name in params if name not in fixed.params})
             outputs = [(name, recorder.result_of(tensor)) for name, tensor in tensors_in(returned)]
         except Refused as refusal:
             raise SpecError(f"the function {refusal}") from None
@@ -113,6 +124,7 @@ def trace(example: Example, *, fixed: Sequence[str] = (), salts: Mapping[str, in
     changed = {position: result for position, result in enumerate(last) if result != inputs[position]}
     if not outputs and not changed:
         raise SpecError("the function returns no tensor, and changes none")
+    symbols.find_multiples()
     return Trace(symbols, recorder.steps, inputs, outputs, changed)
 
 
@@ -133,6 +145,7 @@ def _tracing(symbols: Symbols) -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
         mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
         mock.patch.object(math, "sqrt", root),
+        torch.backends.cudnn.flags(enabled=False),  # or its limits would be the sizes'
         torch.enable_grad(),
         torch._C._AutoDispatchBelowAutograd(),
         enable_python_dispatcher(),

@@ -2,10 +2,10 @@
 
 from codegen.convert.operators import indexing, losses, normalising, pointwise, products, reductions, windows
 from codegen.convert.operators.creation import literal
-from codegen.convert.operators.table import arguments_of, rule_for
-from codegen.convert.operators.views import detach, overwritten
+from codegen.convert.operators.table import SHAPES, arguments_of, rule_for
+from codegen.convert.operators.views import detach, overwritten, unseen
 
 __all__ = [
-    *("arguments_of", "detach", "literal", "overwritten", "rule_for"),
+    *("SHAPES", "arguments_of", "detach", "literal", "overwritten", "rule_for", "unseen"),
     *("indexing", "losses", "normalising", "pointwise", "products", "reductions", "windows"),
 ]

@@ -9,7 +9,20 @@ import torch
 from codegen.convert.integers import Index, Remainder, Size, is_nonnegative
 from codegen.convert.operators.table import rule
 from codegen.convert.operators.views import reshape
-from codegen.convert.tensors import At, Like, Refused, Shape, Tensor, broadcast_shape, cast, define, each, padded, put, scattered
+from codegen.convert.tensors import (
+    At,
+    Like,
+    Refused,
+    Shape,
+    Tensor,
+    broadcast_shape,
+    cast,
+    define,
+    each,
+    lookup,
+    put,
+    scattered,
+)
 from codegen.convert.terms import Term, apply, fold, formula
 
 Places = Callable[[At], At]  # from a position among the chosen elements to its subscripts in the whole tensor
@@ -21,7 +34,7 @@ def _with_an_axis(x: Tensor) -> Tensor:
 
 
 def _read(shape: Shape, x: Tensor, places: Places) -> Tensor:
-    element = padded(x, cast(0, x.dtype))
+    element = lookup(x, cast(0, x.dtype))
     return define(Like(tuple(shape), x.dtype), lambda at: element(places(at)), "chosen")
 
 
@@ -37,9 +50,13 @@ def _write(x: Tensor, shape: Shape, places: Places, values: Any) -> Tensor:
     if not isinstance(values, Tensor) or not values.rank:
         return each("value if hits > 0 else x", x=x, hits=hits, value=cast(values, x.dtype))
     dtype = x.dtype if x.dtype.is_floating_point else torch.int64
-    total = scattered(define(Like(x.shape, dtype), lambda at: cast(0, dtype)), shape, places, cast(values, dtype).broadcast)
-    mean = "total / hits" if dtype.is_floating_point else "total > 0" if x.dtype == torch.bool else "total // hits"
-    return each(f"{mean} if hits > 0 else x", x=x, total=total, hits=hits)
+    total = scattered(
+        define(Like(x.shape, dtype), lambda at: cast(0, dtype)), shape, places, cast(values, dtype).broadcast
+    )
+    shared = "total // hits" if x.dtype != torch.bool else "total > 0"
+    if dtype.is_floating_point:  # each write gets the whole gradient
+        shared = "total if hits == 1 else total + detach(total / hits - total)"
+    return each(f"x if hits == 0 else {shared}", x=x, total=total, hits=hits)
 
 
 def _along(x: Tensor, dim: int, index: Tensor) -> Places:

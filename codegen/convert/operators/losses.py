@@ -5,7 +5,7 @@ from typing import Any
 
 from codegen.convert.integers import Size
 from codegen.convert.operators.table import rule
-from codegen.convert.tensors import At, Like, Tensor, define, each, padded, reduce
+from codegen.convert.tensors import At, Like, Tensor, define, each, lookup, reduce
 from codegen.convert.terms import Term, formula
 
 _NONE, _MEAN = 0, 1
@@ -18,8 +18,8 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 @rule("nll_loss_nd")
 def _likelihood(out: Like, x: Tensor, target: Tensor, weight: Any, reduction: int, ignore_index: Size) -> Tensor:
     """A label that is no class gives NaN, where PyTorch raises."""
-    element, like = padded(x, math.nan), Like(target.shape, x.dtype)
-    weight_of = padded(weight, 0) if weight else lambda at: 1.0
+    element, like = lookup(x, math.nan), Like(target.shape, x.dtype)
+    weight_of = lookup(weight, 0) if weight else lambda at: 1.0
 
     def unless_ignored(text: str, at: At) -> Term:
         label = target[at]

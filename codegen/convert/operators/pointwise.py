@@ -160,15 +160,16 @@ def _clamp(out: Like, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if not out.dtype.is_floating_point and None in (min, max):
         return arithmetic("max(x, min)" if max is None else "min(x, max)", out, x=x, min=min, max=max)
     lo, hi = -math.inf if min is None else min, math.inf if max is None else max
-    is_ordered = min is None or max is None or (isinstance(lo, int | float) and isinstance(hi, int | float) and lo <= hi)
+    is_ordered = (
+        min is None or max is None or (isinstance(lo, int | float) and isinstance(hi, int | float) and lo <= hi)
+    )
     text = "clamp(x, lo, hi)" if is_ordered or not out.dtype.is_floating_point else "clamp(clamp(x, lo, inf), -inf, hi)"
     return arithmetic(text, out, x=x, lo=lo, hi=hi)
 
 
 @rule("gelu")
 def _gelu(out: Like, x: Tensor, approximate: str) -> Tensor:
-    by_tanh = "0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))"
-    return each(by_tanh if approximate == "tanh" else "gelu(x)", x=x)
+    return define(out, lambda at: Apply("gelu", (x[at], *['approximate="tanh"'] * (approximate == "tanh"))))
 
 
 @rule("softplus")

@@ -8,7 +8,7 @@ import torch
 
 from codegen.convert.integers import Index, Quotient, Size, same
 from codegen.convert.operators.normalising import safe_softmax, softmax
-from codegen.convert.operators.table import rule
+from codegen.convert.operators.table import SHAPES, rule
 from codegen.convert.tensors import At, Like, Tensor, define, each, put
 from codegen.convert.terms import Term, apply, fold, formula
 
@@ -81,6 +81,26 @@ def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
     return shared.view(put(shared.shape, axis, heads), lambda at: put(at, axis, Quotient(at[axis], group)))
 
 
+def _attention_shape(query: Any, key: Any, value: Any, mask: Any = None, *_: Any, **options: Any) -> Any:
+    if options.get("enable_gqa"):
+        for shared in (key, value) if key.size(-3) != value.size(-3) else (key,):
+            torch._check(query.size(-3) % shared.size(-3) == 0, lambda: "the heads must form groups of one size")
+        key, value = key[..., :1, :, :], value[..., :1, :, :]
+    scores = query @ key.mT
+    return (scores if mask is None else scores.add_(mask)) @ value
+
+
+SHAPES[torch.ops.aten.scaled_dot_product_attention.default] = _attention_shape
+
+
+@rule("bilinear")
+def _bilinear(out: Like, input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    leading = _batch(input1.rank - 1)
+    half = contract([(input1, [*leading, "i"]), (weight, "oij")], [*leading, "o", "j"])
+    result = contract([(half, [*leading, "o", "j"]), (input2, [*leading, "j"])], [*leading, "o"])
+    return each("x + bias", x=result, bias=bias or 0)
+
+
 @rule("scaled_dot_product_attention")
 def _attention(
     out: Like,
@@ -96,7 +116,9 @@ def _attention(
         key, value = _for_each_head(key, query), _for_each_head(value, query)
     factors = [(query, [*_batch(query.rank - 2), "t", "d"]), (key, [*_batch(key.rank - 2), "s", "d"])]
     dots = contract(factors, [*_batch(max(query.rank, key.rank) - 2), "t", "s"])
-    scores = each("dots / sqrt(D)" if scale is None else "dots * scale", "score", dots=dots, D=query.shape[-1], scale=scale)
+    scores = each(
+        "dots / sqrt(D)" if scale is None else "dots * scale", "score", dots=dots, D=query.shape[-1], scale=scale
+    )
     if is_causal:
         every = scores
         scores = define(every, lambda at: formula("x if s <= t else -inf", x=every[at], t=at[-2], s=at[-1]), "score")

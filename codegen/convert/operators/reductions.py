@@ -74,7 +74,13 @@ for _kind in ("max", "min"):
     add(_kind, functools.partial(_best, _kind), ["x", "dim"], ["x", "dim"])
     add(_kind, functools.partial(_reduction, _kind), ["x"], ["x"])
     add(f"arg{_kind}", functools.partial(_first_best, _kind), ["x", "dim"], ["x", "dim"])
-    add(f"cum{_kind}", functools.partial(_running_best, _kind), ["x", "dim"], ["x", "dim"], lambda a: a["x"].is_floating_point())
+    add(
+        f"cum{_kind}",
+        functools.partial(_running_best, _kind),
+        ["x", "dim"],
+        ["x", "dim"],
+        lambda a: a["x"].is_floating_point(),
+    )
 
 
 def moments(x: Tensor, axes: list[int], correction: Any = 0) -> tuple[Tensor, Tensor]:

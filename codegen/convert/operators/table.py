@@ -20,8 +20,12 @@ _FIRST = ("self", "input", "a", "inp")
 _WITHOUT_EFFECT = {
     *("size", "shape", "dtype", "output_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"),
     *("keepdim", "implicit", "requires_grad", "half_to_float", "sparse", "sparse_grad", "cudnn_enable"),
-    *("cudnn_enabled", "output_size", "ceil_mode", "output_padding", "path"),
+    *("cudnn_enabled", "output_size", "output_padding", "path"),
 }
+
+
+# For operators whose fake versions would choose a kernel, and tie the sizes to that choice: what gives their results.
+SHAPES: dict[OpOverload, Callable[..., Any]] = {}
 
 
 class _Row(NamedTuple):

@@ -9,8 +9,21 @@ import sympy
 
 from codegen.convert.integers import Greatest, Index, Least, Quotient, Remainder, Size, example_of, replaced, same
 from codegen.convert.operators.table import rule
-from codegen.convert.tensors import At, Like, Refused, Shape, Tensor, cast, define, indices_of, padded, put, tensor_of
-from codegen.convert.terms import Definition, Read, Term, apply, formula
+from codegen.convert.tensors import (
+    At,
+    Like,
+    Refused,
+    Shape,
+    Tensor,
+    cast,
+    define,
+    each,
+    indices_of,
+    padded,
+    put,
+    tensor_of,
+)
+from codegen.convert.terms import Definition, Read, Term, apply, formula, sloped_inputs
 
 
 @rule("alias clone lift_fresh lift_fresh_copy view_of expand")
@@ -22,6 +35,13 @@ def _same(out: Like, x: Tensor) -> Tensor:
 def detach(out: Like, x: Tensor) -> Tensor:
     """Its step is marked, like one under `torch.no_grad`."""
     return x
+
+
+def unseen(out: Like, x: Tensor, value: Tensor) -> Tensor:
+    """After a write that autograd does not see, `x` has a new value and its old gradient."""
+    if not (x.dtype.is_floating_point and sloped_inputs([x[indices_of(x.shape)]])):
+        return value
+    return each("detach(value) + (x - detach(x))", x=x, value=value)
 
 
 def _runs(old: Shape, new: Shape) -> list[tuple[int, int]]:

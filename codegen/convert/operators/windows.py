@@ -2,15 +2,17 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import sympy
+import torch
+from torch._decomp import meta_table
 
 from codegen.convert.integers import Greatest, Index, Least, Quotient, Remainder, Size
 from codegen.convert.operators.reductions import FIRST
-from codegen.convert.operators.table import rule
+from codegen.convert.operators.table import SHAPES, rule
 from codegen.convert.operators.views import flat
 from codegen.convert.tensors import At, Like, Refused, Tensor, cast, define, each, padded
 from codegen.convert.terms import Fold, Term, apply, fold, formula
@@ -31,9 +33,16 @@ def _over(kind: str, body: Term, taps: At, condition: Term = True, option: str =
     return apply("if", condition, body, 0.0)
 
 
+def _reader(x: Tensor, fill: Term, may_leave: bool) -> Callable[[At], Term]:
+    return padded(x, fill) if may_leave else x.__getitem__
+
+
 def _sources(at: At, taps: At, stride: Sequence[Size], padding: Sequence[Size], dilation: Sequence[Size]) -> At:
     settings = (_per_axis(each, len(taps)) for each in (stride, padding, dilation))
     return [o * s + k * d - p for o, k, s, p, d in zip(at[-len(taps) :], taps, *settings, strict=True)]
+
+
+SHAPES[torch.ops.aten.convolution.default] = meta_table[torch.ops.aten.convolution.default]
 
 
 @rule("convolution")
@@ -48,7 +57,7 @@ def _convolution(
     transposed: bool,
     groups: Size,
 ) -> Tensor:
-    count, element = x.rank - 2, padded(x, 0)
+    count, element = x.rank - 2, _reader(x, 0, transposed or any(padding))
     ins, outs = weight.shape[1], Quotient(weight.shape[0], groups)
     if transposed:
         ins, outs = outs, ins
@@ -67,13 +76,22 @@ def _convolution(
         return _over("sum", apply("*", term, weight[channel, Remainder(o, outs), *taps]), [c, *taps], lands)
 
     result = define(out, body, "convolved")
-    return each("x + bias", x=result, bias=bias.view([*bias.shape, *[1] * count], lambda at: at[:1])) if bias else result
+    return (
+        each("x + bias", x=result, bias=bias.view([*bias.shape, *[1] * count], lambda at: at[:1])) if bias else result
+    )
 
 
 def _max_pool(
-    count: int, outs: Any, x: Tensor, kernel_size: list[Size], stride: list[Size], padding: list[Size], dilation: Any
+    count: int,
+    outs: Any,
+    x: Tensor,
+    kernel_size: list[Size],
+    stride: list[Size],
+    padding: list[Size],
+    dilation: Any,
+    ceil_mode: bool,
 ) -> list[Tensor]:
-    window, element = _per_axis(kernel_size, count), padded(x, -math.inf)
+    window, element = _per_axis(kernel_size, count), _reader(x, -math.inf, ceil_mode or any(padding))
     out = outs[0] if isinstance(outs, list) else outs
 
     def sources(at: At, taps: At) -> At:
@@ -111,7 +129,8 @@ def _average_pool(
     ceil_mode: bool,
     divisor_override: Size = None,
 ) -> Tensor:
-    window, element, pads = _per_axis(kernel_size, count), padded(x, 0), _per_axis(padding, count)
+    window, pads = _per_axis(kernel_size, count), _per_axis(padding, count)
+    element = _reader(x, 0, ceil_mode or any(pads))
 
     def body(at: At) -> Term:
         taps = _taps(window)
