@@ -18,13 +18,15 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import codegen
 from codegen.convert.comparing import differences
-from codegen.convert.tracing import Example
+from codegen.convert.tracing import Example, tensors_in
 from codegen.host.workloads import bind_workload
 
 SAMPLES = 6  # for each entry
 MOST_ELEMENTS = 20_000
 # Their values are whatever the memory held.
 UNDEFINED = re.compile(r"(new_)?empty")
+# Their inputs would no longer be sorted.
+UNRESIZABLE = ("bucketize", "searchsorted")
 
 
 class Outcome(NamedTuple):
@@ -75,10 +77,10 @@ def resized(op, example, seed):
     pairs = zip(example.arguments, shapes, strict=True)
     other = replace(example, arguments=[x.take(torch.arange(math.prod(s)) % x.numel()).view(s) for x, s in pairs])
     try:
-        example.function(*(x.clone() for x in other.arguments))
+        results = tensors_in(example.function(*(x.clone() for x in other.arguments)))
     except (RuntimeError, IndexError, ValueError, AssertionError):
         return None
-    return other
+    return other if all(y.isfinite().all() for _, y in results) else None  # such as the variance of one element
 
 
 def outcome(example, resizes=0, **options):
@@ -94,14 +96,17 @@ def outcome(example, resizes=0, **options):
     return Outcome("agrees")
 
 
+def outcomes(name, count=SAMPLES, dtype=torch.float32):
+    return [outcome(example, 0 if name in UNRESIZABLE else 2) for example in examples(entries()[name], count, dtype)]
+
+
 def main(pattern=""):
     counts = collections.Counter()
-    for name, entry in entries().items():
-        if re.search(pattern, name):
-            outcomes = [outcome(example) for example in examples(entry)]
-            counts[kind := " and ".join(sorted({each.status for each in outcomes})) or "no samples"] += 1
-            for detail in {each.detail for each in outcomes} - {""}:
-                print(f"{name} ({kind}): {detail}", flush=True)
+    for name in filter(re.compile(pattern).search, entries()):
+        found = outcomes(name)
+        counts[kind := " and ".join(sorted({each.status for each in found})) or "no samples"] += 1
+        for detail in sorted({each.detail for each in found} - {""}):
+            print(f"{name} ({kind}): {detail}", flush=True)
     print(dict(counts))
 
 

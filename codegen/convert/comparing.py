@@ -10,6 +10,7 @@ from codegen.runtime.function import Function
 
 # Of an element's own size plus a typical one's. The function rounds after every operator, and the spec does not.
 TOLERANCE = {torch.float64: 2.0**-20, torch.float32: 2.0**-13, torch.float16: 2.0**-7, torch.bfloat16: 2.0**-4}
+_DUST = 2.0**-48  # what float64 leaves where terms of about 1 cancel
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -17,7 +18,8 @@ Tensors = Mapping[str, torch.Tensor]
 def differences(op: Function, example: Example) -> list[str]:
     """A line for each output or gradient in which the op and the function differ. The example is left unchanged.
 
-    A gradient is not compared where PyTorch has none, or gives NaN, as it does behind a branch that is not taken.
+    A gradient is not compared where PyTorch has none, or gives NaN, as it does behind a branch that is not taken. Nor
+    is a NaN among the op's gradients held against it if the function's own outputs have one.
     """
     definition = op.spec.op({})
     inputs = {declared.name: tensor for declared, (_, tensor) in zip(definition.inputs, example.inputs, strict=True)}
@@ -44,9 +46,13 @@ def differences(op: Function, example: Example) -> list[str]:
     found, expected = _results(converted, inputs, outputs, op.spec.differentiable), theirs(inputs)
     tolerance = max(TOLERANCE.get(each.dtype, 0) for each in (*inputs.values(), *expected.values()))
 
+    has_nan = any(expected[name].isnan().any() for name in outputs)
+    for name in expected.keys() - outputs:
+        found[name] = torch.where(expected[name].isnan() | (found[name].isnan() & has_nan), expected[name], found[name])
+
     def compared(precise: Tensors) -> list[str]:
         triples = ((name, found[name], expected[name], precise.get(name, expected[name])) for name in expected)
-        return [line for each in triples if (line := _difference(*each, tolerance, each[0] not in outputs))]
+        return [line for each in triples if (line := _difference(*each, tolerance))]
 
     if lines := compared({}):
         with contextlib.suppress(RuntimeError):  # the function may hold tensors of its own dtype
@@ -69,21 +75,18 @@ def _results(
     else:
         gradients = tuple(torch.zeros_like(given[name]) for name in wrt)
     results |= {f"d_{name}": gradient for name, gradient in zip(wrt, gradients, strict=True)}
-    return {name: tensor.detach().cpu() for name, tensor in results.items()}
+    return {name: tensor.detach().to_dense().cpu() for name, tensor in results.items()}
 
 
-def _difference(
-    name: str, found: torch.Tensor, expected: torch.Tensor, precise: torch.Tensor, tolerance: float, is_gradient: bool
-) -> str:
+def _difference(name: str, found: torch.Tensor, expected: torch.Tensor, precise: torch.Tensor, tolerance: float) -> str:
     """An element is right if it is near PyTorch's, or nearer than that to `precise`, as after a cancellation."""
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return f"{name} is {found.dtype}{list(found.shape)}, and PyTorch's is {expected.dtype}{list(expected.shape)}"
     if expected.is_floating_point():
         found, expected = found.double(), expected.double()
         typical = expected.abs().nan_to_num(posinf=0).mean().nan_to_num().item()
-        right = torch.isclose(found, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True)
+        right = torch.isclose(found, expected, rtol=tolerance, atol=tolerance * typical + _DUST, equal_nan=True)
         right |= ((found - precise).abs() < (expected - precise).abs()) & expected.isfinite()
-        right |= expected.isnan() & is_gradient
     else:
         right = found == expected
     if right.all():

@@ -41,7 +41,9 @@ class Document:
 
         self._free = Names(_KEYWORDS)
         self._names: dict[Any, str] = {trace.symbols.known(name): self._free.take(name) for name in example.params}
-        self._names |= {each: self._free.take(name) for each, (name, _) in zip(self._inputs, example.inputs)}
+        self._names |= {
+            each: self._free.take(name) for each, (name, _) in zip(self._inputs, example.inputs, strict=True)
+        }
         self._free.taken |= {*FUNCTIONS, *REDUCTIONS, *(f"d_{name}" for name in self._names.values())}
         for output, (name, result) in zip(self._outputs, returned, strict=False):
             wishes = [name if not name[:1].isdigit() else result.step.variable, "y"]
@@ -136,7 +138,7 @@ class Document:
         for term in (term for term in self._terms() if isinstance(term, Fold)):
             subscripts = [s for each in walk(term.body) if isinstance(each, Read) for s in each.subscripts]
             sums = [each for each in subscripts if isinstance(each, sympy.Add) and len(each.atoms(Index)) > 1]
-            sizes += [sympy.S(stop) for index, _, stop in term.clauses if any(each.has(index) for each in sums)]
+            sizes += [sympy.S(index.extent) for index, _, _ in term.clauses if any(each.has(index) for each in sums)]
         found = set().union(*(size.atoms(Known) for size in sizes))
         return [size for size in self._names if size in found]
 

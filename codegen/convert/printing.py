@@ -104,8 +104,8 @@ class Printer:
 
     def _folded(self, term: Fold) -> str:
         ranges = [
-            self(stop, 1) if start == 0 and not sympy.S(stop).has(Index) else f"range({self(start)}, {self(stop)})"
-            for _, start, stop in term.clauses
+            self(stop, 1) if start == 0 and stop == index.extent else f"range({self(start)}, {self(stop)})"
+            for index, start, stop in term.clauses
         ]
         names = [self._bind(index) for index, _, _ in term.clauses]
         text = self(term.body) + "".join(f" for {name} in {each}" for name, each in zip(names, ranges, strict=True))

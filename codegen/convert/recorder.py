@@ -15,7 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from codegen.convert import source
-from codegen.convert.operators import SHAPES, arguments_of, detach, literal, overwritten, rule_for, unseen
+from codegen.convert.operators.creation import literal
+from codegen.convert.operators.normalising import WITH_STATISTICS
+from codegen.convert.operators.table import SHAPES, arguments_of, rule_for
+from codegen.convert.operators.views import detach, overwritten, unseen
 from codegen.convert.tensors import Refused
 from codegen.errors import Location, SpecError
 
@@ -23,7 +26,7 @@ aten = torch.ops.aten
 _MOST_LITERALS = 64
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _REASONS = {
-    torch.Tag.nondeterministic_seeded: "draws random numbers: turn it off, as `.eval()` does, and see `random` for specs",
+    torch.Tag.nondeterministic_seeded: "draws random numbers: leave it out, as `.eval()` does, and use `random`",
     torch.Tag.data_dependent_output: "turns data into a Python value; for a branch, use torch.where",
     torch.Tag.dynamic_output_shape: "gives a shape that depends on data",
 }
@@ -114,7 +117,7 @@ class Recorder(TorchDispatchMode):
                 if is_hidden:
                     value = Result(self._record(unseen, {"x": tensor, "value": value}, tensor))
                     value.step.is_detached = False
-            elif not self._running[0]._schema.is_mutable:  # as running statistics are written
+            elif not _without_writes(self._running[0]):  # as running statistics are written
                 value = Result(self._record(detach, {"x": value}, tensor))
             self._hold(tensor, value)
             return
@@ -167,6 +170,8 @@ class Recorder(TorchDispatchMode):
                 return operator.decompose(*args, **kwargs)
             if operator in decomposition_table and operator not in self._running[:-1]:
                 results = decomposition_table[operator](*args, **kwargs)
+                if operator.overloadpacket.__name__ in WITH_STATISTICS:
+                    return results[0], *(each.detach() for each in results[1:])
                 if results is not NotImplemented:
                     return results
         raise Refused("has no formula")

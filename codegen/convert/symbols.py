@@ -10,8 +10,10 @@ import sympy
 import torch
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from codegen.convert.integers import Greatest, Known, Least, Quotient, Remainder, Size, is_nonnegative
+from codegen.convert.recorder import Recorder
 from codegen.convert.source import is_users
 from codegen.convert.tensors import Refused
 
@@ -57,7 +59,7 @@ class Symbols(ShapeEnv):
             stand_in = sym_node.hint + (abs(sym_node.hint) or 1) * _NUDGE * (len(self.stand_ins) + salt + 1)
             self.stand_ins[stand_in] = expression
             return sympy.Float(stand_in)
-        if sym_node.pytype is bool and (expression.has(*self.params.values()) or _is_tested_by_user()):
+        if sym_node.pytype is bool and (expression.has(*self.params.values()) or _is_a_branch()):
             # PyTorch would keep no guard for `if n > 1`, and would replace a param that is found equal to a number.
             self._tested.append(expression if sym_node.hint else sympy.Not(expression))
             if expression.has(*self.params.values()):
@@ -134,11 +136,16 @@ def _rounded(function: str, value: Size) -> Size:
     return sympy.Function("int", integer=True)(value if function == "int" else sympy.Function(function)(value))
 
 
-def _is_tested_by_user() -> bool:
+def _is_a_branch() -> bool:
+    """Whether a size is being tested by the user's code, by a rule, or by a decomposition that is being recorded."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_name != "__bool__" and not is_users(frame):
         frame = frame.f_back
-    return frame.f_code.co_name == "__bool__" and frame.f_back is not None and is_users(frame.f_back)
+    if frame.f_code.co_name != "__bool__" or not (tester := frame.f_back):
+        return False
+    module = tester.f_globals.get("__name__", "")
+    is_recorded = module.startswith("torch._decomp") and isinstance(_get_current_dispatch_mode(), Recorder)
+    return is_users(tester) or module.startswith("codegen.convert.operators") or is_recorded
 
 
 def _matters(guard: sympy.Basic) -> bool:

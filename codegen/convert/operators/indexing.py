@@ -1,5 +1,6 @@
 """Reads and writes whose subscripts come from data."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from codegen.convert.integers import Index, Remainder, Size, is_nonnegative
 from codegen.convert.operators.table import rule
-from codegen.convert.operators.views import reshape
+from codegen.convert.operators.views import digits, reshape
 from codegen.convert.tensors import (
     At,
     Like,
@@ -19,11 +20,12 @@ from codegen.convert.tensors import (
     cast,
     define,
     each,
+    indices_of,
     lookup,
     put,
     scattered,
 )
-from codegen.convert.terms import Term, apply, fold, formula
+from codegen.convert.terms import Fold, Term, apply, fold, formula
 
 Places = Callable[[At], At]  # from a position among the chosen elements to its subscripts in the whole tensor
 
@@ -45,18 +47,48 @@ def _add(x: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
 
 
 def _write(x: Tensor, shape: Shape, places: Places, values: Any) -> Tensor:
-    """PyTorch leaves open which of several writes to one element counts. Here they give their mean."""
-    hits = scattered(define(Like(x.shape, torch.int64), lambda at: 0), shape, places, lambda at: 1, "hits")
-    if not isinstance(values, Tensor) or not values.rank:
-        return each("value if hits > 0 else x", x=x, hits=hits, value=cast(values, x.dtype))
-    dtype = x.dtype if x.dtype.is_floating_point else torch.int64
-    total = scattered(
-        define(Like(x.shape, dtype), lambda at: cast(0, dtype)), shape, places, cast(values, dtype).broadcast
-    )
-    shared = "total // hits" if x.dtype != torch.bool else "total > 0"
-    if dtype.is_floating_point:  # each write gets the whole gradient
-        shared = "total if hits == 1 else total + detach(total / hits - total)"
-    return each(f"x if hits == 0 else {shared}", x=x, total=total, hits=hits)
+    """A spec's scatters only add. So the writes are counted, and a search settles an element that has several."""
+
+    def summed(dtype: torch.dtype, value: Callable[[At], Term], name: str) -> Tensor:
+        return scattered(define(Like(x.shape, dtype), lambda at: cast(0, dtype)), shape, places, value, name)
+
+    hits = summed(torch.int64, lambda at: 1, "hits")
+    if not isinstance(values, Tensor):
+        return each("x if hits == 0 else value", x=x, hits=hits, value=cast(values, x.dtype))
+    values = cast(values, x.dtype if x.dtype.is_floating_point else torch.int64)
+    total, last = summed(values.dtype, values.broadcast, "total"), _last_written(hits, shape, places, values)
+    if x.dtype.is_floating_point:  # PyTorch gives each write the whole gradient
+        last = each("detach(last) + (total - detach(total))", last=last, total=total)
+    written = cast(each("total if hits == 1 else last", total=total, hits=hits, last=last), x.dtype)
+    return each("x if hits == 0 else written", x=x, hits=hits, written=written)
+
+
+def _last_written(hits: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
+    """As on the CPU. Only the elements with several hits are searched for, along the axes that data picks."""
+    free = indices_of(shape)
+    kept = {free.index(place): axis for axis, place in enumerate(places(free)) if place in free}
+    searched = [size for axis, size in enumerate(shape) if axis not in kept]
+
+    def search(kind: str, at: At, term: Callable[[Index, At], Term], test: Callable[[Index, At], Term]) -> Term:
+        order = Index(math.prod(searched))
+        others = iter(digits(order, searched))
+        position = [at[kept[axis]] if axis in kept else next(others) for axis in range(len(shape))]
+        inside = [apply("<", at[axis], shape[source]) for source, axis in kept.items()]
+        stop = formula("count if hits > 1 else 0", count=order.extent, hits=hits[at])
+        condition = apply("and", *inside, test(order, position))
+        return Fold(kind, term(order, position), ((order, 0, stop),), condition, "default=0" * (kind == "max"))
+
+    def last_writer(at: At) -> Term:
+        def lands(order: Index, position: At) -> Term:
+            return apply("and", *(apply("==", *pair) for pair in zip(places(position), at, strict=True)))
+
+        return search("max", at, lambda order, _: order, lands)
+
+    def last_value(at: At) -> Term:
+        return search("sum", at, lambda _, p: values.broadcast(p), lambda order, _: apply("==", order, writer[at]))
+
+    writer = define(hits, last_writer, "writer")
+    return define(Like(hits.shape, values.dtype), last_value, "last")
 
 
 def _along(x: Tensor, dim: int, index: Tensor) -> Places:
@@ -150,6 +182,17 @@ def _scatter_add(out: Like, x: Tensor, dim: int, index: Tensor, src: Tensor) -> 
 def _index_add(out: Like, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Tensor:
     x = _with_an_axis(x)
     return _add(x, *_rows(x, dim, index), each("alpha * x", x=source, alpha=cast(alpha, x.dtype)))
+
+
+@rule("index_fill")
+def _index_fill(out: Like, x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    x, index = _with_an_axis(x), _with_an_axis(index)
+    axis, k = x.axis(dim), Index(index.shape[0])
+
+    def is_named(at: At) -> Term:
+        return fold("any", apply("==", _wrapped(index[[k]], x.shape[axis]), at[axis]), k)
+
+    return each("value if named else x", x=x, named=define(x, is_named, "named"), value=cast(value, x.dtype))
 
 
 @rule("index_put _unsafe_index_put", when=_are_integers)

@@ -9,6 +9,12 @@ from codegen.convert.operators.reductions import moments
 from codegen.convert.operators.table import rule
 from codegen.convert.tensors import Like, Tensor, cast, each, reduce
 
+# Only their first results have gradients, but their decompositions would give the others one too.
+WITH_STATISTICS = (
+    *("native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit"),
+    *("_native_batch_norm_legit_no_training", "_batch_norm_with_update", "_batch_norm_no_update"),
+)
+
 
 def _top_and_total(x: Tensor, dim: int) -> dict[str, Tensor]:
     top = each("detach(x)", "top", x=reduce("max", x, x.axes(dim)))

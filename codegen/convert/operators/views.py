@@ -65,7 +65,16 @@ def digits(position: Size, shape: Shape) -> At:
     return [Remainder(each, shape[axis]) if axis else each for axis, each in enumerate(quotients)]
 
 
-@rule("view _unsafe_view squeeze unsqueeze", when=lambda arguments: "dtype" not in arguments)
+def _keeps_its_axes(arguments: Any) -> bool:
+    """Tests the sizes, so that the spec refuses a call in which one more of them is 1."""
+    x, dims = arguments["x"], arguments.get("dim", arguments.get("dimensions"))
+    for axis in Like(tuple(x.shape), x.dtype).axes(dims) if dims != [] else ():
+        bool(x.shape[axis] != 1)
+    return True
+
+
+@rule("squeeze", when=_keeps_its_axes)
+@rule("view _unsafe_view unsqueeze", when=lambda arguments: "dtype" not in arguments)
 def reshape(out: Like, x: Tensor, dim: Any = None, dimensions: Any = None) -> Tensor:
     old, new = ([size for size in like.shape if size != 1] for like in (x, out))
     runs = list(itertools.pairwise(_runs(old, new)))
@@ -213,7 +222,7 @@ def _reflect(out: Like, x: Tensor, padding: list[Size]) -> Tensor:
     return _edges(out, x, padding, lambda i, size: size - 1 - magnitude(size - 1 - magnitude(i)))
 
 
-@rule("_pad_circular")
+@rule("_pad_circular", when=lambda arguments: all(each >= 0 for each in arguments["pad"]))
 def _wrap(out: Like, x: Tensor, pad: list[Size]) -> Tensor:
     return _edges(out, x, pad, Remainder)
 
