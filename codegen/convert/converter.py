@@ -1,7 +1,6 @@
 """Traces an example with as few of its numbers frozen as PyTorch allows."""
 
 import contextlib
-import itertools
 from dataclasses import replace
 
 from codegen.convert.document import Document
@@ -14,9 +13,9 @@ from codegen.frontend.reader import spec_from_text
 def convert(example: Example) -> str:
     """The text of a spec that is known to load."""
     try:
-        text = _most_general(example)
-    except Refused as refusal:
-        raise SpecError(f"the function {refusal}") from None
+        text = _with_most_params(example, 0)
+    except Untraceable:  # some of PyTorch's operators take no symbolic sizes
+        text = _with_most_params(example, len(example.inputs))
     try:
         spec_from_text(text, "converted")
     except SpecError as error:
@@ -24,25 +23,27 @@ def convert(example: Example) -> str:
     return text
 
 
-def _most_general(example: Example) -> str:
-    """Some of PyTorch's operators take no symbolic floats, and some no symbolic sizes."""
-    options = itertools.product((0, len(example.inputs)), ((), tuple(example.params)))
-    *attempts, last = dict.fromkeys(Fixed(params, inputs) for inputs, params in options)
+def _with_most_params(example: Example, fixed_inputs: int) -> str:
+    """If the params cannot all stay variable, fixes one of them, or else all."""
+    params = tuple(example.params)
+    *attempts, last = dict.fromkeys([(), *((name,) for name in params), params])
     for fixed in attempts:
-        with contextlib.suppress(Untraceable):
-            return _text(example, fixed)
-    return _text(example, last)
+        with contextlib.suppress(SpecError):
+            return _text(example, Fixed(fixed, fixed_inputs))
+    return _text(example, Fixed(last, fixed_inputs))
 
 
 def _text(example: Example, fixed: Fixed) -> str:
-    traced = trace(example, fixed, {})
-    document = Document(example, traced, fixed.params)
-    if document.constrains_weights():
-        return _text(example, replace(fixed, inputs=len(example.state)))
-    text = document.text()
-    for name, symbol in traced.symbols.params.items():
-        # Python has computed with the param, as in `math.log(base)`, if the text changes with its stand-in.
-        has_stand_in = any(each.has(symbol) for each in traced.symbols.stand_ins.values())
-        if has_stand_in and Document(example, trace(example, fixed, {name: 1 << 12}), fixed.params).text() != text:
-            return _text(example, replace(fixed, params=(*fixed.params, name)))
+    try:
+        traced = trace(example, fixed)
+        document = Document(example, traced, fixed.params)
+        if document.constrains_weights():
+            return _text(example, replace(fixed, inputs=len(example.state)))
+        text = document.text()
+        for name in filter(traced.symbols.has_stand_in, example.params):
+            # The param has gone into a plain number, as in `math.log(base)`, if the text changes with its stand-in.
+            if Document(example, trace(example, fixed, moved=name), fixed.params).text() != text:
+                return _text(example, replace(fixed, params=(*fixed.params, name)))
+    except Refused as refusal:
+        raise SpecError(f"the function {refusal}") from None
     return text

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -39,17 +40,17 @@ class Document:
         self._results = [lowering[result] for result in (*(each for _, each in returned), *trace.changed.values())]
         self._statements, self._outputs = statements([_output(tensor) for tensor in self._results])
 
-        self._free = Names(_KEYWORDS)
+        self._free = Names([*_KEYWORDS, *(f"d_{name}" for name, _ in example.inputs)])
         self._names: dict[Any, str] = {trace.symbols.known(name): self._free.take(name) for name in example.params}
-        self._names |= {
-            each: self._free.take(name) for each, (name, _) in zip(self._inputs, example.inputs, strict=True)
-        }
-        self._free.taken |= {*FUNCTIONS, *REDUCTIONS, *(f"d_{name}" for name in self._names.values())}
-        for output, (name, result) in zip(self._outputs, returned, strict=False):
-            wishes = [name if not name[:1].isdigit() else result.step.variable, "y"]
-            self._names[output] = self._free.take(*wishes)
-        for output, source in zip(self._outputs[len(returned) :], self._changed, strict=True):
-            self._names[output] = self._free.take(f"new_{self._names[source]}")
+        for each, (name, _) in zip(self._inputs, example.inputs, strict=True):
+            self._names[each] = self._free.take(name)
+        # A name that starts with `d_` would be taken for that of a gradient.
+        self._free.taken |= {*FUNCTIONS, *REDUCTIONS, *(name.removeprefix("d_") for name in self._names.values())}
+        wishes = [result.step.variable if name[:1].isdigit() else name for name, result in returned]
+        wishes += [f"new_{self._names[source]}" for source in self._changed]
+        for output, wish in zip(self._outputs, wishes, strict=True):
+            self._names[output] = self._free.take(wish, "y", "out")
+        self._free.taken |= {f"d_{name}" for name in self._names.values()}
         self._derived = self._name_sizes()
         for each in self._statements:
             if each not in self._names:
@@ -150,7 +151,8 @@ class Document:
             return f"{names[each]}: {dtype}[{', '.join(show(index.extent) for index in each.indices)}]"
 
         def listed(keys: Iterable[Any]) -> str:
-            return f"[{text}]" if (text := ", ".join(names[key] for key in keys)) else ""
+            lines = textwrap.wrap(", ".join(names[key] for key in keys), 106, break_long_words=False)
+            return "[" + "\n  ".join(lines) + "]" if lines else ""
 
         known = self._trace.symbols.known
         conditions = [plain(condition) for condition in self._trace.symbols.conditions()]

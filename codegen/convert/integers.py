@@ -47,6 +47,10 @@ class Quotient(sympy.Function):
             return whole - 1
         if isinstance(a, Quotient):
             return Quotient(a.args[0], a.args[1] * n)
+        for factor in (each for each in (n.args if n.is_Mul else ()) if not each.is_Number):
+            part, left = _multiples(a, factor)
+            if is_within(left, factor):
+                return Quotient(part, n / factor)
         return whole + Quotient(rest, n) if whole != 0 else None
 
     def _eval_is_nonnegative(self) -> bool | None:

@@ -12,7 +12,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from codegen.convert import source
 from codegen.convert.operators.creation import literal
@@ -60,8 +60,10 @@ def _shares_memory(a: torch.Tensor, b: Any) -> bool:
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, restored: Callable[[Any], Any]) -> None:
+        """`restored` gives the symbolic value of a plain one, for decompositions to compute with."""
         super().__init__()
+        self._restored = restored
         self.steps: list[Step] = []
         self._held: dict[int, tuple[torch.Tensor, Result]] = {}  # what each tensor holds now, by its id
         self._bases: dict[int, torch.Tensor] = {}  # the tensor that a view is a view of
@@ -169,6 +171,7 @@ class Recorder(TorchDispatchMode):
             if is_composite:
                 return operator.decompose(*args, **kwargs)
             if operator in decomposition_table and operator not in self._running[:-1]:
+                args, kwargs = tree_map(self._restored, (args, kwargs))
                 results = decomposition_table[operator](*args, **kwargs)
                 if operator.overloadpacket.__name__ in WITH_STATISTICS:
                     return results[0], *(each.detach() for each in results[1:])

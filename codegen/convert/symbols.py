@@ -1,8 +1,9 @@
 """PyTorch's symbolic sizes and floats, and what they become in a spec."""
 
 import functools
+import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -24,14 +25,14 @@ _ROUNDINGS = {"TruncToInt": "int", "FloorToInt": "floor", "CeilToInt": "ceil", "
 
 class Symbols(ShapeEnv):
     """Where PyTorch needs a plain float, as for an `eps`, it would freeze a param. Here it gets a float a little off
-    the value instead, which is recognised when it reaches an operator. `salts` moves those of some params further.
+    the value instead, which is recognised when it reaches an operator. Those of the param `moved` are far off.
     """
 
-    def __init__(self, salts: Mapping[str, int]) -> None:
+    def __init__(self, moved: str = "") -> None:
         super().__init__(duck_shape=False)
         self.params: dict[str, sympy.Symbol] = {}
-        self.stand_ins: dict[float, sympy.Expr] = {}
-        self._salts, self._known = salts, dict[sympy.Symbol, Size]()
+        self._stand_ins: dict[float, torch.SymFloat] = {}
+        self._moved, self._known = moved, dict[sympy.Symbol, Size]()
         self._tested: list[sympy.Basic] = []
 
     def size(self, example: int) -> Any:
@@ -52,12 +53,19 @@ class Symbols(ShapeEnv):
     def known(self, name: str) -> Any:
         return self._known[self.params[name]]
 
+    def has_stand_in(self, name: str) -> bool:
+        return any(each.node._expr.has(self.params[name]) for each in self._stand_ins.values())
+
+    def restored(self, value: Any) -> Any:
+        """What a stand-in stands for. Other values stay as they are."""
+        return self._stand_ins.get(value, value) if isinstance(value, float) else value
+
     def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
         expression = sym_node._expr
         if sym_node.pytype is float and expression.free_symbols:
-            salt = sum(self._salts.get(name, 0) for name, symbol in self.params.items() if expression.has(symbol))
-            stand_in = sym_node.hint + (abs(sym_node.hint) or 1) * _NUDGE * (len(self.stand_ins) + salt + 1)
-            self.stand_ins[stand_in] = expression
+            is_moved = self.params.get(self._moved) in expression.free_symbols
+            stand_in = sym_node.hint + (abs(sym_node.hint) or 1) * (_NUDGE * (len(self._stand_ins) + 1) + is_moved / 32)
+            self._stand_ins[stand_in] = torch.SymFloat(sym_node)
             return sympy.Float(stand_in)
         if sym_node.pytype is bool and (expression.has(*self.params.values()) or _is_a_branch()):
             # PyTorch would keep no guard for `if n > 1`, and would replace a param that is found equal to a number.
@@ -69,28 +77,26 @@ class Symbols(ShapeEnv):
     def conditions(self) -> list[sympy.Basic]:
         """What the trace took for granted, less the tests by which PyTorch picks a kernel or a memory order."""
         guards = [part for guard in self.guards for part in sympy.And.make_args(guard.expr) if _matters(part)]
-        found = (_cancelled(self.resolved(condition)) for condition in (*self._tested, *guards))
+        found = [_cancelled(self.resolved(condition)) for condition in (*self._tested, *guards)]
+        if any(condition is sympy.false for condition in found):
+            raise Refused("tests a param in a way that `require` cannot")
         return [condition for condition in dict.fromkeys(found) if not _always_holds(condition)]
 
-    def find_multiples(self) -> None:
-        """After the trace, writes a size as `2 * D` if that settles an equation, as after a split into halves."""
-        for symbol, known in self._known.items():
-            for equation in (each for each in self.conditions() if isinstance(each, sympy.Eq)):
-                if equation.free_symbols != {known}:
-                    continue
-                for factor in sorted({each.args[1] for each in equation.atoms(Quotient, Remainder)}, key=str):
-                    if not factor.is_Integer or known.example % factor:
-                        continue
-                    multiple = factor * Known(known.example // int(factor))
-                    if equation.xreplace({known: multiple}) is sympy.true:
-                        self._known[symbol] = multiple
+    def settle_equations(self) -> None:
+        """After the trace, rewrites the sizes in an equation if that makes it hold, so that the spec needs none."""
+        for position in itertools.count():
+            equations = [each for each in self.conditions() if isinstance(each, sympy.Eq)]
+            if position >= len(equations):
+                return
+            for values in _guesses(equations[position], list(self._known.values())):
+                if equations[position].xreplace(values) is sympy.true:
+                    self._known = {symbol: known.xreplace(values) for symbol, known in self._known.items()}
+                    return self.settle_equations()
 
     def resolved(self, value: Any) -> Any:
         """A number of the finished trace, in the spec's own sizes and params. Other values stay as they are."""
-        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+        if isinstance(value := self.restored(value), torch.SymInt | torch.SymFloat | torch.SymBool):
             value = value.node._expr
-        elif isinstance(value, float):
-            value = self.stand_ins.get(value, value)
         if not isinstance(value, sympy.Basic):
             return value
         result = self._translated(self.replace(value))
@@ -101,12 +107,12 @@ class Symbols(ShapeEnv):
             if value not in self._known:
                 raise Refused("needs a number that depends on data")
             return self._known[value]
-        if value.is_Float and float(value) in self.stand_ins:
-            return self._translated(self.replace(self.stand_ins[float(value)]))
+        if value.is_Float and float(value) in self._stand_ins:
+            return sympy.S(self.resolved(float(value)))
         if not value.args:
             return value
         name, operands = type(value).__name__, [self._translated(each) for each in value.args]
-        if name in _INTEGER_FUNCTIONS:
+        if name in _INTEGER_FUNCTIONS and all(each.is_integer for each in operands):
             return _INTEGER_FUNCTIONS[name](*operands)
         if name in _ROUNDINGS:
             return _rounded(_ROUNDINGS[name], operands[0])
@@ -124,6 +130,16 @@ class Symbols(ShapeEnv):
         if isinstance(value, sympy.Add | sympy.Mul | sympy.Pow | sympy.Rel | sympy.And | sympy.Or | sympy.Not):
             return value.func(*operands)
         raise Refused(f"computes a size or a param with {name}, which has no formula")
+
+
+def _guesses(equation: sympy.Eq, order: list[Size]) -> Iterator[dict[Known, Size]]:
+    """A size may be a multiple, as before a split into halves. Sizes that are equal in the example may be one."""
+    sizes = [each for each in order if each in equation.free_symbols and each.is_integer]
+    if len(sizes) == 1:
+        (size,) = sizes
+        factors = {each.args[1] for each in equation.atoms(Quotient, Remainder) if each.args[1].is_Integer}
+        yield from ({size: n * Known(size.example // int(n))} for n in sorted(factors) if size.example % n == 0)
+    yield {size: next(each for each in sizes if each.example == size.example) for size in sizes}
 
 
 def _rounded(function: str, value: Size) -> Size:

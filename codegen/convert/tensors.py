@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 import torch
 
-from codegen.convert.integers import Index, Size, is_within, same
+from codegen.convert.integers import Index, Size, is_within, replaced, same
 from codegen.convert.terms import (
     Definition,
     Read,
@@ -20,6 +20,7 @@ from codegen.convert.terms import (
     sloped_inputs,
     substituted,
     symbols_in,
+    unflattened,
 )
 
 Shape = Sequence[Size]
@@ -80,20 +81,21 @@ def tensor_of(definition: Definition, dtype: torch.dtype) -> Tensor:
 
 def define(like: Like, body: Callable[[At], Term], name: str = "") -> Tensor:
     """A new definition, with only the axes that its body varies along. A mere copy of something gets none."""
-    at = [sympy.S.Zero if size == 1 else Index(size) for size in like.shape]
-    term = body(at)
-    used = [axis for axis, index in enumerate(at) if index in symbols_in(term)]
-    indices = tuple(at[axis] for axis in used)
-    is_copy = isinstance(term, int | float | sympy.Basic) or (isinstance(term, Read) and term.fill is None)
-    definition = Definition(indices, term, name)
+    axes = [sympy.S.Zero if size == 1 else Index(size) for size in like.shape]
+    term = body(axes)
+    if isinstance(term, int | float | sympy.Basic) or (isinstance(term, Read) and term.fill is None):
+        return Tensor(like.shape, like.dtype, lambda at: substituted(term, _values(axes, at)))
+    term, places = unflattened(term, [index for index in axes if index != 0 and index in symbols_in(term)])
+    definition = Definition(tuple(places), term, name)
 
     def element(at: At) -> Term:
-        subscripts = tuple(at[axis] for axis in used)
-        if is_copy:
-            return substituted(term, dict(zip(indices, subscripts, strict=True)))
-        return Read(definition, subscripts)
+        return Read(definition, tuple(replaced(place, _values(axes, at)) for place in places.values()))
 
-    return Tensor(tuple(like.shape), like.dtype, element)
+    return Tensor(like.shape, like.dtype, element)
+
+
+def _values(axes: At, at: At) -> dict[Index, Size]:
+    return {index: value for index, value in zip(axes, at, strict=True) if index != 0}
 
 
 def broadcast_shape(tensors: Sequence[Like]) -> tuple[Size, ...]:
@@ -141,6 +143,14 @@ def cast(x: Any, dtype: torch.dtype) -> Any:
     return x if x is None or (not is_whole and dtype.is_floating_point) else _converted(x, _kind(dtype))
 
 
+def wrapped(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """PyTorch's narrow integers wrap round, where a spec's would saturate."""
+    if dtype not in (torch.uint8, torch.int8, torch.int16):
+        return x
+    least, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
+    return each("(x + half) % count - half", x=x, half=-least, count=count)
+
+
 def _kind(dtype: torch.dtype) -> type:
     return float if dtype.is_floating_point else bool if dtype == torch.bool else int
 
@@ -156,21 +166,24 @@ def _converted(term: Term, kind: type) -> Term:
 def padded(x: Tensor, fill: Term) -> Callable[[At], Term]:
     """Reads `x` at any subscripts, those from data too. Outside it the value is `fill`."""
     indices = indices_of(x.shape)
-    whole = x[indices]
-    if not (
-        isinstance(whole, Read)
-        and len(whole.subscripts) == len(indices)
-        and set(whole.subscripts) == set(indices)
-        and all(same(a.extent, b.extent) for a, b in zip(whole.subscripts, whole.source.indices, strict=True))
-    ):
-        whole = Read(Definition(tuple(indices), whole), tuple(indices))
+    copy = Definition(tuple(indices), x[indices])
 
     def element(at: At) -> Term:
-        if all(isinstance(i, int | sympy.Expr) and is_within(i, size) for i, size in zip(at, x.shape, strict=True)):
-            return x[at]
-        return Read(whole.source, tuple(at[indices.index(index)] for index in whole.subscripts), fill)
+        inside = [isinstance(i, int | sympy.Expr) and is_within(i, size) for i, size in zip(at, x.shape, strict=True)]
+        loose = {index: i for index, i, is_inside in zip(indices, at, inside, strict=True) if not is_inside}
+        read = x[[index if index in loose else i for index, i in zip(indices, at, strict=True)]]
+        if not loose:
+            return read
+        if isinstance(read, Read) and all(_is_whole_axis(index, read) for index in loose):
+            return Read(read.source, tuple(loose.get(each, each) for each in read.subscripts), fill)
+        return Read(copy, tuple(at), fill)
 
     return element
+
+
+def _is_whole_axis(index: Index, read: Read) -> bool:
+    axes = [(each, axis) for each, axis in zip(read.subscripts, read.source.indices, strict=True) if each.has(index)]
+    return len(axes) == 1 and axes[0][0] == index and same(axes[0][1].extent, index.extent)
 
 
 def lookup(x: Tensor, fill: Term) -> Callable[[At], Term]:

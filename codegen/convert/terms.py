@@ -10,7 +10,7 @@ from typing import Any
 
 import sympy
 
-from codegen.convert.integers import Index, Size, is_nonnegative, replaced
+from codegen.convert.integers import Index, Quotient, Remainder, Size, is_nonnegative, replaced
 
 Term = Any  # an Apply, a Read, a Fold, a number, or a SymPy expression of sizes, params and indices
 
@@ -126,6 +126,8 @@ def apply(function: str, *operands: Term) -> Term:
         return not first
     if function == "not" and isinstance(first, Apply) and first.function == "not":
         return first.operands[0]
+    if function == "not" and isinstance(first, Apply) and first.function == "==":
+        return Apply("!=", first.operands)
     if function in COMPARISONS and _is_integer(first) and _is_integer(last):
         decided = _decided(function, sympy.S(first - last))
         if decided is not None:
@@ -188,7 +190,33 @@ def formula(text: str, /, **values: Term) -> Term:
 
 def fold(kind: str, body: Term, *indices: Index, condition: Term = True, option: str = "") -> Term:
     """A reduction over the whole extent of each index."""
+    if condition is True and not kind.startswith("arg"):
+        body, digits = unflattened(body, indices)
+        indices = tuple(digits)
     return Fold(kind, body, tuple((index, 0, index.extent) for index in indices), condition, option)
+
+
+def unflattened(term: Term, indices: Iterable[Index]) -> tuple[Term, dict[Index, Size]]:
+    """Replaces an index that the term takes apart, as after `view(-1, D)`, with an index for each digit.
+
+    Also gives the new indices in order, each with its value in the old ones.
+    """
+    values: dict[Index, Size] = {}
+    waiting = [(index, index) for index in indices]
+    while waiting:
+        index, value = waiting.pop(0)
+        divisions = {
+            part for each in walk(term) if isinstance(each, sympy.Basic) for part in each.atoms(Quotient, Remainder)
+        }
+        divisions = {each for each in divisions if each.args[0] == index}
+        bases = [each.args[1] for each in divisions if isinstance(each, Remainder)]
+        if len(bases) == 1 and len(divisions) > 1 and sympy.denom(index.extent / bases[0]) == 1:
+            high, low = Index(index.extent / bases[0]), Index(bases[0])
+            term = substituted(term, {index: high * low.extent + low})
+            waiting[:0] = [(high, Quotient(value, low.extent)), (low, Remainder(value, low.extent))]
+        else:
+            values[index] = value
+    return term, values
 
 
 def parts(term: Term) -> tuple[Term, ...]:

@@ -63,9 +63,18 @@ class Example:
         given = iter(inputs)
         everything = (tuple(self.arguments), dict(self.keywords), self.state)
         arguments, keywords, state = tree_map_only(torch.Tensor, lambda _: next(given), everything)
-        if state:
-            return source.call(torch.func.functional_call, (self.function, state, arguments, keywords | params), {})
-        return source.call(self.function, arguments, keywords | params)
+        if not isinstance(self.function, torch.nn.Module):
+            return source.call(self.function, arguments, keywords | params)
+        after = dict(state)
+        with contextlib.ExitStack() as stack:
+            for module in self.function.modules():  # or a cache in an attribute would keep a fake tensor
+                stack.enter_context(mock.patch.dict(vars(module)))
+                stack.enter_context(mock.patch.dict(module._buffers))
+            result = source.call(torch.func.functional_call, (self.function, after, arguments, keywords | params), {})
+        for name, tensor in state.items():
+            if after[name] is not tensor:  # the module has assigned to its buffer
+                tensor.copy_(after[name].detach())
+        return result
 
 
 def tensors_in(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
@@ -92,8 +101,8 @@ class Trace:
     changed: dict[int, Result]  # the last values of the inputs that were written to, by their positions
 
 
-def trace(example: Example, fixed: Fixed, salts: Mapping[str, int]) -> Trace:
-    """Runs the example's call on tensors without data. `salts` is for `Symbols`."""
+def trace(example: Example, fixed: Fixed, moved: str = "") -> Trace:
+    """Runs the example's call on tensors without data. `moved` is for `Symbols`."""
     if not example.inputs:
         raise SpecError("the example has no tensor, and a spec needs an input")
     for name, tensor in example.inputs:
@@ -101,21 +110,20 @@ def trace(example: Example, fixed: Fixed, salts: Mapping[str, int]) -> Trace:
             raise SpecError(f"the example of `{name}` has no elements, so it shows nothing of the function")
         if tensor.is_complex() or tensor.layout != torch.strided or tensor.is_nested or tensor.dim() > MAX_AXES:
             raise SpecError(f"`{name}` must be a dense tensor of real numbers, with at most {MAX_AXES} axes")
-    symbols, recorder = Symbols(salts), Recorder()
+    symbols = Symbols(moved)
+    recorder = Recorder(symbols.restored)
     params = {name: symbols.param(name, value) for name, value in example.params.items()}
     with _tracing(symbols):
         fakes = []
         for left, (_, x) in zip(range(len(example.inputs), 0, -1), example.inputs, strict=True):
             shape = [size if left <= fixed.inputs else symbols.size(size) for size in x.shape]
-            fakes.append(torch.empty(shape, dtype=x.dtype, device=x.device))
+            fakes.append(torch.empty(shape, dtype=x.dtype, device=x.device, requires_grad=x.requires_grad))
         inputs = [recorder.add_input(fake) for fake in fakes]
         try:
             with recorder:
                 returned = example.call(fakes, {name: params[name] for name in params if name not in fixed.params})
             outputs = [(name, recorder.result_of(tensor)) for name, tensor in tensors_in(returned)]
-        except Refused as refusal:
-            raise SpecError(f"the function {refusal}") from None
-        except SpecError:
+        except (SpecError, Refused):
             raise
         except Exception as error:
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
@@ -124,7 +132,7 @@ def trace(example: Example, fixed: Fixed, salts: Mapping[str, int]) -> Trace:
     changed = {position: result for position, result in enumerate(last) if result != inputs[position]}
     if not outputs and not changed:
         raise SpecError("the function returns no tensor, and changes none")
-    symbols.find_multiples()
+    symbols.settle_equations()
     return Trace(symbols, recorder.steps, inputs, outputs, changed)
 
 
@@ -145,7 +153,9 @@ def _tracing(symbols: Symbols) -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
         mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
         mock.patch.object(math, "sqrt", root),
-        torch.backends.cudnn.flags(enabled=False),  # or its limits would be the sizes'
+        torch.backends.cudnn.flags(enabled=False),  # these three would swap in operators and limits of their own
+        torch.backends.mkldnn.flags(enabled=False),
+        mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", False),
         torch.enable_grad(),
         torch._C._AutoDispatchBelowAutograd(),
         enable_python_dispatcher(),

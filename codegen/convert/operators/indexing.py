@@ -103,7 +103,7 @@ def _rows(x: Tensor, dim: int, index: Tensor) -> tuple[Shape, Places]:
 
 
 def _advanced(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, Places]:
-    """As in `x[:, i, j]`. The indices' axes take the place of those indexed if these are adjacent, and else go first."""
+    """As in `x[:, i, j]`. The indices' axes replace those indexed if these are adjacent, and else go first."""
     given = {axis: index for axis, index in enumerate(indices) if index}
     chosen = broadcast_shape(list(given.values()))
     others = [axis for axis in range(x.rank) if axis not in given]
@@ -176,6 +176,21 @@ def _scatter(out: Like, x: Tensor, dim: int, index: Tensor, src: Any = None, val
 def _scatter_add(out: Like, x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     x, index = _with_an_axis(x), _with_an_axis(index)
     return _add(x, index.shape, _along(x, dim, index), _corner(src, index.shape))
+
+
+@rule("scatter_reduce", when=lambda arguments: arguments["reduce"] in ("sum", "mean"))
+def _scatter_reduce(
+    out: Like, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
+) -> Tensor:
+    zeros, ones = define(x, lambda at: cast(0, x.dtype)), define(src, lambda at: cast(1, x.dtype))
+    total, hits = (
+        _scatter_add(out, x if include_self else zeros, dim, index, src),
+        _scatter_add(out, zeros, dim, index, ones),
+    )
+    text = "total" if reduce == "sum" else f"total {'/' if x.dtype.is_floating_point else '//'} (hits + own)"
+    return each(
+        text if include_self else f"{text} if hits > 0 else x", total=total, hits=hits, x=x, own=int(include_self)
+    )
 
 
 @rule("index_add")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from codegen.convert.operators.table import add, rule
-from codegen.convert.tensors import Like, Refused, Tensor, cast, define, each
+from codegen.convert.tensors import Like, Refused, Tensor, cast, define, each, wrapped
 from codegen.convert.terms import Apply, names_in
 
 _SAME = "abs sign relu floor ceil round trunc sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid silu tanh erf erfc"
@@ -82,14 +82,6 @@ TESTS = {
     **{name: f"{name}(x)" for name in ("isnan", "isinf", "isfinite")},
 }
 _MAY_OVERFLOW = ("+", "-", "*", "<<", "~", "abs")
-
-
-def wrapped(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """PyTorch's narrow integers wrap round, where a spec's would saturate."""
-    if dtype not in (torch.uint8, torch.int8, torch.int16):
-        return x
-    least, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
-    return each("(x + half) % count - half", x=x, half=-least, count=count)
 
 
 def _operand(name: str, value: Any, dtype: torch.dtype) -> Any:

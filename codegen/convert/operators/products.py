@@ -9,7 +9,7 @@ import torch
 from codegen.convert.integers import Index, Quotient, Size, same
 from codegen.convert.operators.normalising import safe_softmax, softmax
 from codegen.convert.operators.table import SHAPES, rule
-from codegen.convert.tensors import At, Like, Tensor, define, each, put
+from codegen.convert.tensors import At, Like, Tensor, define, each, put, wrapped
 from codegen.convert.terms import Term, apply, fold, formula
 
 Labels = Sequence[Hashable]
@@ -28,7 +28,8 @@ def contract(factors: Sequence[tuple[Tensor, Labels]], kept: Labels, name: str =
         product = functools.reduce(functools.partial(apply, "*"), elements)
         return fold("sum", product, *summed.values()) if summed else product
 
-    return define(Like(tuple(sizes[label] for label in kept), factors[0][0].dtype), body, name)
+    like = Like(tuple(sizes[label] for label in kept), factors[0][0].dtype)
+    return wrapped(define(like, body, name), like.dtype)
 
 
 def _batch(count: int) -> list[int]:

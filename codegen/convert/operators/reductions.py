@@ -9,7 +9,7 @@ import torch
 from codegen.convert.integers import Index
 from codegen.convert.operators.table import add, rule
 from codegen.convert.operators.views import reshape
-from codegen.convert.tensors import At, Like, Tensor, cast, define, each, padded, put, reduce
+from codegen.convert.tensors import At, Like, Tensor, cast, define, each, padded, put, reduce, wrapped
 from codegen.convert.terms import Fold, Term, apply
 
 _KINDS = {
@@ -22,10 +22,11 @@ FIRST = 'ties="first"'
 
 
 def _reduction(kind: str, out: Like, x: Tensor, dim: Any = None, dims: Any = None) -> Tensor:
+    axes = [] if dim == [] and kind in ("any", "all") else x.axes(dims if dim is None else dim)
     if out.dtype == torch.bool:
         kind = {"max": "any", "min": "all", "sum": "any", "prod": "all"}.get(kind, kind)
-    axes = [] if dim == [] and kind in ("any", "all") else x.axes(dims if dim is None else dim)
-    return reduce(kind, cast(x, torch.bool if kind in ("any", "all") else out.dtype), axes, _NAMES.get(kind, ""))
+    result = reduce(kind, cast(x, torch.bool if kind in ("any", "all") else out.dtype), axes, _NAMES.get(kind, ""))
+    return wrapped(result, out.dtype) if kind in ("sum", "prod") else result
 
 
 def _first_best(kind: str, out: Like, x: Tensor, dim: int | None) -> Tensor:
@@ -47,7 +48,7 @@ def _running(kind: str, out: Like, x: Tensor, dim: int) -> Tensor:
         index = Index(x.shape[axis])
         return Fold(kind, x[put(at, axis, index)], ((index, 0, at[axis] + 1),))
 
-    return define(out, body) if x.rank else x
+    return wrapped(define(out, body), out.dtype) if x.rank else x
 
 
 def _running_best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tensor]:
@@ -111,3 +112,10 @@ def _norm(out: Like, x: Tensor, ord: Any, dim: Any) -> Tensor:
         return reduce("max" if ord > 0 else "min", each("abs(x)", x=x), axes, "norm")
     total = reduce("sum", each({0: "float(x != 0)", 2: "x ** 2"}.get(ord, "abs(x) ** p"), x=x, p=ord), axes)
     return each({0: "total", 1: "total", 2: "sqrt(total)"}.get(ord, "total ** (1 / p)"), "norm", total=total, p=ord)
+
+
+@rule("cdist", when=lambda arguments: isinstance(arguments["p"], float))
+def _distances(out: Like, x1: Tensor, x2: Tensor, p: Any, compute_mode: Any) -> Tensor:
+    rows = x1.view([*x1.shape[:-1], 1, x1.shape[-1]], lambda at: put(at, x1.rank - 1))
+    columns = x2.view([*x2.shape[:-2], 1, *x2.shape[-2:]], lambda at: put(at, x2.rank - 2))
+    return _norm(out, each("a - b", a=rows, b=columns), p, -1)

@@ -177,6 +177,12 @@ def _concatenate(out: Like, tensors: list[Tensor], dim: int) -> Tensor:
     return define(out, body)
 
 
+@rule("stack")
+def _stack(out: Like, tensors: list[Tensor], dim: int) -> Tensor:
+    layer = Like(tuple(put(out.shape, out.axis(dim), 1)), out.dtype)
+    return _concatenate(out, [reshape(layer, each) for each in tensors], dim)
+
+
 @rule("tril")
 def _lower(out: Like, x: Tensor, diagonal: Size) -> Tensor:
     return _kept(x, lambda i, j: apply("<=", j, i + diagonal))
