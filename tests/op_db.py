@@ -12,6 +12,7 @@ import sys
 import warnings
 from dataclasses import replace
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
@@ -37,7 +38,8 @@ class Outcome(NamedTuple):
 @functools.cache
 def entries():
     """Those that take float32 on the CPU, by name."""
-    with warnings.catch_warnings(action="ignore"):
+    # The import would otherwise forbid later tests to set PyTorch's flags.
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(torch.backends, "disable_global_flags"):
         from torch.testing._internal.common_methods_invocations import op_db
     usable = (each for each in op_db if each.supports_dtype(torch.float32, "cpu") and not UNDEFINED.match(each.name))
     return {each.full_name: each for each in usable}

@@ -133,13 +133,12 @@ class Document:
     def _static(self) -> list[Known]:
         """A model fixes its weights' sizes. Offsets, divisors and windows are faster when they are compiled in."""
         sizes = [*self._weights_sizes(), *self._divisors()]
-        subscripts = (s for term in self._terms() if isinstance(term, Read) for s in term.subscripts)
-        offsets = (part for s in subscripts if isinstance(s, sympy.Add) for part in s.args if not part.has(Index))
-        sizes += offsets
-        for term in (term for term in self._terms() if isinstance(term, Fold)):
-            subscripts = [s for each in walk(term.body) if isinstance(each, Read) for s in each.subscripts]
-            sums = [each for each in subscripts if isinstance(each, sympy.Add) and len(each.atoms(Index)) > 1]
-            sizes += [sympy.S(index.extent) for index, _, _ in term.clauses if any(each.has(index) for each in sums)]
+        subscripts = (each for term in self._terms() if isinstance(term, Read) for each in term.subscripts)
+        sums = [each for each in subscripts if isinstance(each, sympy.Add)]
+        sizes += [part for each in sums for part in each.args if not part.has(Index)]
+        stepping = {index for each in sums if len(each.atoms(Index)) > 1 for index in each.atoms(Index)}
+        reduced = (index for term in self._terms() if isinstance(term, Fold) for index, _, _ in term.clauses)
+        sizes += [sympy.S(index.extent) for index in reduced if index in stepping]
         found = set().union(*(size.atoms(Known) for size in sizes))
         return [size for size in self._names if size in found]
 

@@ -41,8 +41,9 @@ class Printer:
     """`names` has those of the definitions and the params, and of the sizes, derived ones too."""
 
     def __init__(self, names: Mapping[Any, str]) -> None:
-        self._names = dict(names)
-        self._free, self._bound = Names(), list[Index]()
+        self._names: dict[Any, str] = dict(names)
+        self._free = Names()
+        self._bound: list[Index] = []  # in the order in which they were named
 
     def statement(self, definition: Definition, is_output: bool) -> str:
         self._free = Names(name for key, name in self._names.items() if not isinstance(key, Index))
@@ -50,7 +51,7 @@ class Printer:
             self._bind(index) + ("" if is_output or _is_implied(index, definition) else f": {self(index.extent)}")
             for index in definition.indices
         ]
-        name = self._names[definition]
+        name: str = self._names[definition]
         right, level = self._printed(definition.body)
         is_call = level == _ATOM and right.endswith(")")
         text = _wrapped(f"{name}[{', '.join(indices)}] = " if indices else f"{name} = ", right, is_call)

@@ -175,7 +175,7 @@ def _softplus(out: Like, x: Tensor, beta: Any, threshold: Any) -> Tensor:
 @rule("_to_copy convert_element_type")
 def convert(out: Like, x: Tensor) -> Tensor:
     """A spec computes in float32 or better, so only a cast to another float dtype shows."""
-    result = cast(x, out.dtype)
+    result: Tensor = cast(x, out.dtype)
     if not out.dtype.is_floating_point:
         is_wider = x.dtype == torch.bool or torch.promote_types(x.dtype, out.dtype) == out.dtype
         return result if is_wider else wrapped(result, out.dtype)
