@@ -3,8 +3,10 @@
 import math
 from typing import Any
 
+import torch
+
 from codegen.convert.integers import Size
-from codegen.convert.operators.table import rule
+from codegen.convert.operators.table import SHAPES, rule
 from codegen.convert.tensors import At, Like, Tensor, define, each, lookup, reduce
 from codegen.convert.terms import Term, formula
 
@@ -13,6 +15,17 @@ _NONE, _MEAN = 0, 1
 
 def _reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses if reduction == _NONE else reduce("mean" if reduction == _MEAN else "sum", losses, losses.axes(None))
+
+
+def _likelihood_shape(x: Any, target: Any, weight: Any = None, reduction: int = _MEAN, *_: Any) -> Any:
+    """With symbolic sizes, PyTorch's own gives a scalar whatever the reduction."""
+    labelled = [*x.shape[:1], *x.shape[2:]] if x.dim() > 1 else [1] * target.dim()
+    torch._check(list(target.shape) == labelled, lambda: "the labels must have the shape of the scores of one class")
+    torch._check(weight is None or weight.numel() == x.size(min(x.dim() - 1, 1)), lambda: "each class needs a weight")
+    return x.new_empty(target.shape if reduction == _NONE and x.dim() > 1 else ())
+
+
+SHAPES[torch.ops.aten.nll_loss_nd.default] = _likelihood_shape
 
 
 @rule("nll_loss_nd")

@@ -24,7 +24,7 @@ _WITHOUT_EFFECT = {
 }
 
 
-# For operators whose fake versions would choose a kernel, and tie the sizes to that choice: what gives their results.
+# What makes the fake results of an operator whose own version errs, or ties the sizes to its choice of a kernel.
 SHAPES: dict[OpOverload, Callable[..., Any]] = {}
 
 
