@@ -11,6 +11,7 @@ import yaml
 from click.testing import CliRunner
 
 import codegen
+from codegen.checker.against import load_function
 from codegen.cli import main
 
 torch = pytest.importorskip("torch")
@@ -72,6 +73,18 @@ def test_attention_is_plain_definitions():
     ]
 
 
+def test_a_loss_for_each_row_keeps_its_axis():
+    spec = converted(lambda x, label: F.cross_entropy(x, label, reduction="none"), randn(3, 5), torch.tensor([0, 4, 2]))
+    assert spec["outputs"] == {"y": "float[N]"}
+
+
+def test_the_example_gives_the_layout_and_the_gradients_to_tune_for():
+    x = randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    op = codegen.loads(codegen.from_torch(lambda x, w: F.conv2d(x, w), x, randn(6, 3, 1, 1, requires_grad=True)))
+    assert (op.spec.frozen, op.spec.workloads["example"].layout) == (("x",), "channels_last")
+    assert op(x, randn(6, 3, 1, 1)).is_contiguous(memory_format=torch.channels_last)
+
+
 def test_reshapes_cancel():
     spec = converted(lambda x: x.view(-1, x.size(2)).softmax(1).view(x.shape), randn(2, 3, 4))
     assert "//" not in spec["forward"] and "%" not in spec["forward"]
@@ -112,13 +125,15 @@ def test_a_param_that_became_a_plain_number_keeps_its_value():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: x * 2 if x.size(0) > 1 else x, lambda x: x.squeeze(0)], ids=["branch", "squeeze"]
+    "function",
+    [lambda x: x * 2 if x.size(0) > 1 else x, lambda x: x * 2 if x.size(1) % 3 else x, lambda x: x.squeeze(0)],
+    ids=["comparison", "remainder", "squeeze"],
 )
 def test_a_call_that_would_take_another_branch_is_refused(function):
     op = codegen.loads(codegen.from_torch(function, randn(3, 4)))
     assert torch.equal(op(torch.ones(2, 1)), function(torch.ones(2, 1)))
     with pytest.raises(codegen.CallError, match="breaks"):
-        op(torch.ones(1, 4))
+        op(torch.ones(1, 3))
 
 
 def test_writes_reach_every_view():
@@ -136,8 +151,8 @@ def test_writes_reach_every_view():
 
 
 def test_the_last_of_several_writes_counts():
-    converted_keys = converted(lambda x, i, y: x.index_put((i,), y), randn(4, 2), torch.tensor([3, 0, -1]), randn(3, 2))
-    assert converted_keys["backward"] == ["x", "y"]
+    spec = converted(lambda x, i, y: x.index_put((i,), y), randn(4, 2), torch.tensor([3, 0, -1]), randn(3, 2))
+    assert spec["backward"] == ["x", "y"]
 
 
 def test_dtypes_are_those_of_pytorch():
@@ -235,13 +250,15 @@ def new(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     Path("model.py").write_text(MODEL)
+    load_function.cache_clear()
 
     def run(options, status):
         result = CliRunner().invoke(main, ["new", "mine", "--json", *options.split()], catch_exceptions=False)
         assert (result.exit_code, Path("mine.yaml").exists()) == (status, status == 0), result.output
         return json.loads(result.stdout)
 
-    return run
+    yield run
+    load_function.cache_clear()  # other tests have a model.py too
 
 
 def test_the_command_writes_a_modules_spec(new):

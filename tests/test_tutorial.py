@@ -38,6 +38,8 @@ def test_the_tutorial_up_to_tuning(monkeypatch):
     for language, file, text in examples("tutorial.md"):
         if file:
             Path(file).write_text(text)
+        elif language == "yaml":
+            assert text == "# in unit_rows.yaml\n" + Path("unit_rows.yaml").read_text()
         elif language == "python":
             exec(text, {})
         elif not text.startswith(NEED_A_GPU):

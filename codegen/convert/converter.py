@@ -3,7 +3,8 @@
 import contextlib
 from dataclasses import replace
 
-from codegen.convert.document import Document
+from codegen.convert.document import document
+from codegen.convert.draft import Draft
 from codegen.convert.tensors import Refused
 from codegen.convert.tracing import Example, Fixed, Untraceable, trace
 from codegen.errors import SpecError
@@ -35,14 +36,13 @@ def _with_most_params(example: Example, fixed_inputs: int) -> str:
 
 def _text(example: Example, fixed: Fixed) -> str:
     try:
-        traced = trace(example, fixed)
-        document = Document(example, traced, fixed.params)
-        if document.constrains_weights():
+        draft = Draft(example, trace(example, fixed))
+        if draft.constrains_weights():
             return _text(example, replace(fixed, inputs=len(example.state)))
-        text = document.text()
-        for name in filter(traced.symbols.has_stand_in, example.params):
+        text = document(draft, fixed.params)
+        for name in filter(draft.trace.symbols.has_stand_in, example.params):
             # The param has gone into a plain number, as in `math.log(base)`, if the text changes with its stand-in.
-            if Document(example, trace(example, fixed, moved=name), fixed.params).text() != text:
+            if document(Draft(example, trace(example, fixed, moved=name)), fixed.params) != text:
                 return _text(example, replace(fixed, params=(*fixed.params, name)))
     except Refused as refusal:
         raise SpecError(f"the function {refusal}") from None

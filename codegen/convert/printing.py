@@ -1,15 +1,16 @@
 """Terms and definitions as the text of a formula."""
 
 import functools
-import keyword
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sympy
+import torch
 
 from codegen.convert.integers import Index, Size, same
+from codegen.convert.naming import Names
 from codegen.convert.terms import COMPARISONS, Apply, Definition, Fold, Read, Term, apply, walk
 
 _LEVELS = [("if",), ("or",), ("and",), ("not",), COMPARISONS, ("|",), ("^",), ("&",), ("<<", ">>"), ("+", "-")]
@@ -21,24 +22,8 @@ _CONNECTIVES = {"And": "and", "Or": "or", "Not": "not"}
 _WIDTH = 118
 
 
-class Names:
-    """Gives out each name once."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self.taken = set(taken)
-
-    def take(self, *wishes: str) -> str:
-        """The first that is free, or else the first with a number."""
-        valid = [re.sub(r"^(?=\d)", "_", re.sub(r"\W", "_", wish, flags=re.ASCII)) for wish in wishes if wish]
-        valid = [wish + "_" * keyword.iskeyword(wish) for wish in valid]
-        numbered = (f"{valid[0]}{'_' * valid[0][-1].isdigit()}{number}" for number in range(2, len(self.taken) + 3))
-        name = next(each for group in (valid, numbered) for each in group if each not in self.taken)
-        self.taken.add(name)
-        return name
-
-
 class Printer:
-    """`names` has those of the definitions and the params, and of the sizes, derived ones too."""
+    """`names` has those of the definitions, params, sizes and dtypes."""
 
     def __init__(self, names: Mapping[Any, str]) -> None:
         self._names: dict[Any, str] = dict(names)
@@ -83,11 +68,11 @@ class Printer:
                 return f"{name}[{', '.join(map(self, subscripts))}]" if subscripts else name, _ATOM
             case Fold():
                 return self._folded(term), _ATOM
-            case sympy.Basic() if term in self._names:
+            case sympy.Basic() | torch.dtype() if term in self._names:
                 return self._names[term], _ATOM
             case sympy.Basic():
                 return self._printed(self._spelled(term))
-        return str(term), _LEVEL["negative"] if str(term).startswith("-") else _ATOM
+        return str(term).removeprefix("torch."), _LEVEL["negative"] if str(term).startswith("-") else _ATOM
 
     def _applied(self, function: str, operands: tuple[Term, ...]) -> tuple[str, int]:
         level = _LEVEL.get(function, _ATOM)

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import sys
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -15,7 +14,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from codegen.convert.integers import Greatest, Known, Least, Quotient, Remainder, Size, is_nonnegative
 from codegen.convert.recorder import Recorder
-from codegen.convert.source import is_users
+from codegen.convert.source import frames, is_users
 from codegen.convert.tensors import Refused
 
 _NUDGE = 2.0**-44
@@ -154,10 +153,9 @@ def _rounded(function: str, value: Size) -> Size:
 
 def _is_a_branch() -> bool:
     """Whether a size is being tested by the user's code, by a rule, or by a decomposition that is being recorded."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_name != "__bool__" and not is_users(frame):
-        frame = frame.f_back
-    if frame.f_code.co_name != "__bool__" or not (tester := frame.f_back):
+    callers = itertools.dropwhile(lambda frame: frame.f_code.co_name != "__bool__" and not is_users(frame), frames())
+    first, tester = next(callers, None), next((each for each in callers if each.f_code.co_name != "__bool__"), None)
+    if first is None or first.f_code.co_name != "__bool__" or tester is None:
         return False
     module = tester.f_globals.get("__name__", "")
     is_recorded = module.startswith("torch._decomp") and isinstance(_get_current_dispatch_mode(), Recorder)

@@ -186,7 +186,6 @@ def _nearest(is_exact: bool, out: Like, x: Tensor, scale_factors: Any) -> Tensor
     return x.view(out.shape, lambda at: [*at[:2], *map(source, at[2:], steps)])
 
 
-_LINEAR = "past if k == 1 else 1 - past"
 _CUBIC = "(1.25 * d - 2.25) * d ** 2 + 1 if d <= 1 else ((3.75 - 0.75 * d) * d - 6) * d + 3"
 
 
@@ -205,7 +204,7 @@ def _interpolate(width: int, out: Like, x: Tensor, align_corners: bool, scale_fa
     def share(axis: int, at: At) -> Term:
         top, bottom = source(axis, at[0])
         past = apply("/", cast(Remainder(top, bottom), x.dtype), bottom)
-        return formula(_LINEAR if width == 2 else "abs(past + 1 - k)", past=past, k=at[1])
+        return formula("1 - abs(past - k)" if width == 2 else "abs(past + 1 - k)", past=past, k=at[1])
 
     def tap(axis: int, o: Size, k: Size) -> Size:
         first = Quotient(*source(axis, o))
