@@ -26,8 +26,8 @@ SAMPLES = 6  # for each entry
 MOST_ELEMENTS = 20_000
 # Their values are whatever the memory held.
 UNDEFINED = re.compile(r"(new_)?empty")
-# Their inputs would no longer be sorted.
-UNRESIZABLE = ("bucketize", "searchsorted")
+# Inputs would no longer be sorted, or a window could hold only padding, whose position is undefined.
+UNRESIZABLE = ("bucketize", "searchsorted", "max_pool2d_with_indices_backward")
 
 
 class Outcome(NamedTuple):

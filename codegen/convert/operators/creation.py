@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from codegen.convert.integers import Index, Size
+from codegen.convert.integers import Greatest, Index, Size
 from codegen.convert.operators.table import rule
 from codegen.convert.operators.views import reshape
-from codegen.convert.tensors import Like, Tensor, cast, define, tensor_of
+from codegen.convert.tensors import Like, Tensor, cast, define, detached, tensor_of
 from codegen.convert.terms import Apply, Definition, formula
 
 
@@ -49,6 +49,15 @@ def _arange(out: Like, start: Any = 0, step: Any = 1, end: Any = None, length: S
         return define(out, lambda at: formula("start + step * float(i)", start=start, step=step, i=at[0]))
     first, gap = (int(each) if isinstance(each, float) else each for each in (start, step))
     return define(out, lambda at: cast(first + gap * at[0], out.dtype))
+
+
+@rule("linspace")
+def _linspace(out: Like, start: Any, end: Any, steps: Size) -> Tensor:
+    """The ends get no gradient."""
+    ends = (cast(each, out.dtype) for each in (start, end))
+    first, last = (detached(each)[[]] if isinstance(each, Tensor) else each for each in ends)
+    text = "a + (b - a) * float(i) / gaps" if out.dtype.is_floating_point else "int(a + (b - a) * float(i) / gaps)"
+    return define(out, lambda at: formula(text, a=first, b=last, i=at[0], gaps=Greatest(steps - 1, 1)))
 
 
 @rule("eye")

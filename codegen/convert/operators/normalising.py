@@ -11,7 +11,7 @@ from codegen.convert.tensors import Like, Tensor, cast, each, reduce
 
 # Only their first results have gradients, but their decompositions would give the others one too.
 WITH_STATISTICS = (
-    *("native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit"),
+    *("native_layer_norm", "native_batch_norm", "_native_batch_norm_legit"),
     *("_native_batch_norm_legit_no_training", "_batch_norm_with_update", "_batch_norm_no_update"),
 )
 
