@@ -10,8 +10,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "codegen"
 LAYERS = [
-    *("errors", "ir", "frontend", "reference", "autodiff", "schedule", "tiles", "threads", "backends", "pipeline"),
-    *("host", "build", "runtime", "convert", "__init__", "checker", "tuner", "cli", "__main__"),
+    *("errors", "ir", "frontend", "reference", "algebra", "autodiff", "schedule", "tiles", "threads", "backends"),
+    *("pipeline", "host", "build", "runtime", "convert", "__init__", "checker", "tuner", "cli", "__main__"),
 ]
 
 

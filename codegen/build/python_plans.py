@@ -13,13 +13,13 @@ from codegen.host.declarations import computed_axes, declare, multiples, shown_s
 from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.python import SELECT, PythonPrinter, literal, tuple_of
 from codegen.ir import facts
-from codegen.ir.dtypes import DTYPES, model_of, type_of
+from codegen.ir.dtypes import DTYPES, FLOAT8S, model_of, type_of
 from codegen.ir.nodes import Const, Expr, Symbol, args_of, lift
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import operands
 from codegen.schedule.late import is_late
 from codegen.tiles.kernel import Kernel, Pointer, Scalar
-from codegen.tiles.plan import Alias, Buffer, Launch, Step, Tunable, When
+from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tunable, When
 
 _USUAL = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True}  # what `Call.launch` takes for an option left out
 _FAMILIES = {"float": "FLOATS", "int": "INTS"}
@@ -159,7 +159,7 @@ class _Binder(_Body):
             is_sure = model.default is None and model.name in self.assigned
             return same if is_sure else f"{same} if {literal(model.name)} in call.views else {self._allowed(model)}"
         if tensor.dtype == "any":
-            return literal(tuple(dtype for dtype in DTYPES if type_of(dtype) == tensor.type))
+            return literal(tuple(dtype for dtype in DTYPES if type_of(dtype) == tensor.type and dtype not in FLOAT8S))
         return _FAMILIES.get(tensor.dtype) or literal((tensor.dtype,))
 
     def _checks(self) -> Iterator[str]:
@@ -344,6 +344,13 @@ class _Planner(_Body):
                 return self._launch(step)
             case Tunable():
                 return self._tunable(step)
+            case Repeat(start, stop, length, body):
+                self.assigned.add(start.name)
+                head = self.line(f"for {self.local(start.name)} in range(0, ", [stop, length], "):")
+                self.room -= 4
+                lines = [*head, *indented(self._steps(body))]
+                self.room += 4
+                return lines
             case When():
                 return self._when(step, "if")
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from codegen.algebra.folds import backward_in_folds
 from codegen.autodiff.adjoint import gradient
+from codegen.autodiff.passes import passes
 from codegen.checker.inputs import round_to
 from codegen.checker.report import Status
 from codegen.host.call import Call
 from codegen.host.views import View
-from codegen.ir.dtypes import FLOATS, HALVES
+from codegen.ir.dtypes import ALL_FLOATS, HALVES
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Const, Expr, Rule, Type
 from codegen.ir.op import Op
@@ -87,7 +89,7 @@ class Expected:
 
     def _judge(self, got: Array, value: Array, error: Array, dtype: str) -> tuple[Any, Any, Any]:
         """Which elements are right, the share of its tolerance that each one uses, and that tolerance."""
-        if dtype not in FLOATS:
+        if dtype not in ALL_FLOATS:
             stored = got.view(np.uint8) if dtype == "bool" else got
             return stored == round_to(value, dtype), np.zeros(got.size), np.zeros(got.size)
         slack = MARGIN * np.maximum(error, np.finfo(self.real).smallest_normal)
@@ -138,4 +140,10 @@ def expect(call: Call, arrays: Mapping[str, Array], direction: str, absent: Coll
     op, views = (call.op, call.outputs) if direction == "forward" else (gradient(call.op), gradient_views(call, absent))
     real = call.binding.dtype_of("wide")
     dtypes = {name: view.dtype for name, view in views.items()}
-    return Expected(views, estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real), real)
+    values = estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real)
+    if (forward := passes(call.op).forward).pairwise:
+        # The kernels round the weights of the pairs, and the backward reads a result that was made of those.
+        folded = forward if direction == "forward" else backward_in_folds(gradient(forward), forward)
+        for name, found in estimate_op(as_compared(folded, call), arrays, call.symbols, dtypes, real).items():
+            values[name] = values[name]._replace(error=np.maximum(values[name].error, found.error))
+    return Expected(views, values, real)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from codegen.ir.dtypes import FLOATS, HALVES
+from codegen.ir.dtypes import FLOAT8S, FLOATS, HALVES, SHORT_FLOATS
 from codegen.ir.nodes import Expr
 from codegen.ir.op import Op
 from codegen.ir.walk import tensors_read
 from codegen.reference.decisions import deciding_in_float32
 from codegen.reference.interpreter import Interpreter, nodes_behind
-from codegen.reference.products import has_computed_operand, matrix_products
+from codegen.reference.products import has_computed_operand, matrix_products, rows_multiplied
 from codegen.reference.rounding import MARGIN, OPERAND_UNITS, Array, Rounding, Value
 
 __all__ = ["MARGIN", "Array", "Value", "estimate_op", "run_op"]
@@ -42,17 +42,21 @@ def estimate_op(
 ) -> dict[str, Value]:
     """The outputs named in `dtypes`, each with the error that arithmetic in `real` may add to it."""
     real = "float64" if op.always_double else real
-    coarse = nodes_behind(op, dtypes) - nodes_behind(op, [name for name in dtypes if dtypes[name] not in HALVES])
-    rounding = Rounding(np.dtype(real), coarse if real == "float32" else set(), _operand_units(op, arrays, real))
+    fine = [name for name in dtypes if dtypes[name] not in SHORT_FLOATS]
+    coarse = nodes_behind(op, dtypes) - nodes_behind(op, fine) if real == "float32" else set()
+    rounding = Rounding(np.dtype(real), coarse, _operand_units(op, arrays, dtypes, real))
     return Interpreter(op, arrays, values, rounding).run(list(dtypes))
 
 
-def _operand_units(op: Op, arrays: Mapping[str, Array], real: str) -> dict[Expr, float]:
+def _operand_units(op: Op, arrays: Mapping[str, Array], results: Mapping[str, str], real: str) -> dict[Expr, float]:
     given = {tensor.name: arrays[tensor.name].dtype.name for tensor in op.inputs if tensor.name in arrays}
     floats = {name: dtype for name, dtype in given.items() if dtype in FLOATS}
+    if not floats and not set(given.values()).isdisjoint(FLOAT8S):  # then the results name the 16-bit type
+        floats = {name: dtype for name, dtype in results.items() if dtype in FLOATS}
     units: dict[Expr, float] = {}
     for node in matrix_products(op):
-        read = tensors_read(node, *nodes_behind(op, tensors_read(node)))
+        deciding = tensors_read(*rows_multiplied(op, node))
+        read = deciding | tensors_read(*nodes_behind(op, deciding))
         dtypes = {floats[name] for name in read & floats.keys() or floats}
         if len(dtypes) == 1 and (dtype := dtypes.pop()) in HALVES:
             if has_computed_operand(op, node):

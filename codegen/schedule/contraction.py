@@ -79,7 +79,9 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
 def _is_an_edge(test: Expr, mine: Expr, theirs: Expr) -> bool:
     """Where a window or a tile hangs over the other factor's edge. That is padding, which is a number and no filter."""
     windows = [each.free for load in find(Load, theirs) for each in load.subscripts if len(each.free) > 1]
-    return not find(Load, test) and (test.free.isdisjoint(mine.free) or any(test.free <= each for each in windows))
+    is_a_matrix = any(test.free <= {*load.subscripts} for load in find(Load, theirs))
+    is_in_a_window = any(test.free <= each for each in windows) and not is_a_matrix
+    return not find(Load, test) and (test.free.isdisjoint(mine.free) or is_in_a_window)
 
 
 def _is_used(tests: Sequence[Expr], lacked: frozenset[Index]) -> list[Expr]:
@@ -119,7 +121,7 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
     reductions, variant = cluster.reductions, memory.variant
     if variant.real is None and not variant.is_late:
         return None
-    if len(reductions) != 1 or cluster.part is not None or variant.real == "float64" or not variant.products:
+    if len(reductions) != 1 or cluster.pairs or cluster.part is not None or variant.real == "float64" or not variant.products:
         return None
     is_whole_work = reductions[0].indices == cluster.rows and reductions[0].free == set(cluster.parallel)
     is_plain = all(set(store.indices) == set(cluster.parallel) and not store.atomic for store in cluster.stores)
@@ -158,5 +160,5 @@ def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors:
     )
     stored = stride_ranks([cluster.stores[-1].target], memory)
     along_m = min(stored, key=stored.__getitem__, default=n) in own_left
-    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, *types)
+    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, types.dtype, types.tf32)
     return replace(cluster, parallel=parallel, rows=(k,), stores=stores, product=found)

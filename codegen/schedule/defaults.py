@@ -71,6 +71,8 @@ def default_tiling(profile: Profile, setting: Setting) -> Tiling:
         chooser.transposing(profile.crossing)
     elif not chooser.rows:
         chooser.pointwise()
+    elif profile.is_search:
+        chooser.search()
     elif profile.cluster.needs_whole_rows or profile.axes[-1] in chooser.rows:
         chooser.along_rows()
     else:
@@ -299,6 +301,11 @@ class _Chooser:
             )
         self.fill(self.parallel, elements)
         self.fill(self.rows, over(times(2 * threads, most(self.vector, 4)), times(*self.blocks.values())))
+
+    def search(self) -> None:
+        """Each thread tests a few elements of its own against one of the row at a time, which all threads read."""
+        self.runs = {}
+        self.fill(self.parallel, self.warps * WARP * 4)
 
     def window(self, taps: list[Index]) -> None:
         others = [index for index in self.profile.axes if index not in taps]

@@ -1,6 +1,7 @@
 """At which sizes the joins pay that leave a row to one program."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from codegen.ir.nodes import Expr
 from codegen.schedule.cluster import Cluster, is_part
@@ -17,8 +18,12 @@ _LONGEST_UNSHARED = 2**17  # elements for one of few programs; beyond it, sharin
 _NARROWEST_TILE = 32
 
 
+def with_joins(fusion: Fusion, joins: Fusion) -> Fusion:
+    return replace(fusion, column_sums=joins.column_sums, unshared_axes=joins.unshared_axes)
+
+
 def is_unshared(cluster: Cluster) -> bool:
-    return bool(cluster.rows) and not can_split(cluster) and not any(map(is_part, cluster.rows))
+    return bool(cluster.rows) and not cluster.pairs and not can_split(cluster) and not any(map(is_part, cluster.rows))
 
 
 def is_starved(profile: Profile, size: Callable[[Expr], Late], device: Device) -> Late:

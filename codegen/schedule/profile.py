@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol, lift
+from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol, Type, lift
 from codegen.ir.polynomial import polynomial
 from codegen.ir.walk import postorder
 from codegen.schedule.cluster import Cluster
@@ -31,6 +31,14 @@ class Profile:
     gathers: bool  # some subscript takes arithmetic
     interleaved: Late  # neighbours in one access are not neighbours in another: a short last axis, or a strided read
     largest: Load | None  # the access that decides the order of the axes
+
+    @property
+    def is_search(self) -> bool:
+        """Whether it only tests the integers of one axis against those of another."""
+        cluster = self.cluster
+        moving = [load.free for load in cluster.loads if not load.free.isdisjoint(cluster.rows)]
+        is_outer = any(all(index not in free for free in moving) and any(index in load.free for load in cluster.loads) for index in cluster.parallel)
+        return bool(moving) and is_outer and all(load.type != Type.FLOAT for load in cluster.loads)
 
 
 @lru_cache(maxsize=256)

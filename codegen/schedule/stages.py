@@ -2,10 +2,12 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from operator import or_
 
+from codegen.algebra.pairs import is_whole_read, with_picks_apart
 from codegen.autodiff.adjoint import needed_for
 from codegen.autodiff.gather import gather
 from codegen.ir import facts
@@ -16,7 +18,9 @@ from codegen.ir.ranges import interval
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, per_node, product, reductions_in, rewrite, substitute, tensors_read
+from codegen.schedule.chunks import with_stored_weights
 from codegen.schedule.late import typical
+from codegen.schedule.recomputing import pair_of, streamed_values
 from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
@@ -39,6 +43,7 @@ class Stages:
     taken: frozenset[str]
     outputs: frozenset[str]  # those that the variant has
     checkpoints: frozenset[str]  # stored by a kernel of their own, so that no reader computes them again
+    weights: tuple[str, ...]  # pairwise values that products read
 
 
 @per_node
@@ -91,9 +96,26 @@ def _with_gathers(definition: Definition, variant: Variant) -> Definition:
     return replace(known, value=simplify(sum(gathered, known.value)), scatters=())
 
 
+def _if_read_whole(load: Load, pairwise: dict[str, Definition]) -> Definition | None:
+    source = pairwise.get(load.tensor)
+    return source if source and (sides := pair_of(source.value)) and is_whole_read(load, source, sides) else None
+
+
+def _as_late_as_can_be(definitions: Sequence[Definition], names: Set[str]) -> list[Definition]:
+    """There they may join the kernel of another value of their rows."""
+    ordered, waiting = list[Definition](), list[Definition]()
+    for each in definitions:
+        if tensors_read(*each.expressions) & {other.name for other in waiting}:
+            ordered, waiting = [*ordered, *reversed(waiting)], []
+        (waiting if each.name in names else ordered).append(each)
+    return ordered
+
+
 @lru_cache(maxsize=256)
-def stages_of(op: Op, variant: Variant) -> Stages:
+def stages_of(op: Op, variant: Variant, recomputes: bool = False, in_chunks: bool = False) -> Stages:
     outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
+    op = with_picks_apart(op) if recomputes else op
+    op, weights = with_stored_weights(op) if in_chunks else (op, [])
     lifter = Lifter(names_in(op))
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
@@ -106,15 +128,20 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         lifter.add(definition, rounded and not definition.scatters)
 
     inlined: dict[str, Definition] = {}
+    pairwise: dict[str, Definition] = {}  # inlined too, but stored for a reader that does not take whole tiles
     labels: dict[int, str] = {}
     inputs = {tensor.name: tensor for tensor in op.inputs}
 
-    def expand(node: Expr) -> Expr:
+    streamed = streamed_values(lifter.definitions, op.pairwise if recomputes else ()) - set(outputs)
+
+    def expand(node: Expr, reader: Definition) -> Expr:
         if variant.real == "float32" and args_of(node, "to_float32"):
             return node.children[0]
         if not isinstance(node, Load):
             return node
-        if known := inlined.get(node.tensor):
+        if node.tensor in streamed and (reader.name in op.pairwise or tensors_read(reader.value) & op.pairwise):
+            return node
+        if known := inlined.get(node.tensor) or (None if reader.scatters else _if_read_whole(node, pairwise)):
             value = simplify(substitute(known.value, dict(zip(known.indices, node.subscripts, strict=True))))
             labels.setdefault(outline(value), known.name)
             return value
@@ -126,15 +153,17 @@ def stages_of(op: Op, variant: Variant) -> Stages:
             return select(facts.present(tensor.name), node, default)
         return node if tensor.name in variant.dtypes else default
 
-    def specialise(expr: Expr) -> Expr:
-        return simplify(rewrite(simplify(variant.assume(rewrite(expr, _written_out))), expand))
+    def specialise(expr: Expr, reader: Definition) -> Expr:
+        return simplify(rewrite(simplify(variant.assume(rewrite(expr, _written_out))), partial(expand, reader=reader)))
 
     kept, checkpoints = [], set()
     reads = find(Load, *expressions_of(lifter.definitions))
     in_windows = {load.tensor for load in reads if len(load.free) > len(load.subscripts)}
     taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
     for source in lifter.definitions:
-        definition = source.map(specialise)
+        definition = source.map(partial(specialise, reader=source))
+        if recomputes and source.name in op.pairwise and pair_of(definition.value):
+            pairwise[source.name] = definition
         costly = bool(source.scatters) or bool(reductions_in(definition.value))
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
@@ -147,12 +176,12 @@ def stages_of(op: Op, variant: Variant) -> Stages:
             costly = True
         if not costly:
             inlined[definition.name] = definition
-        if costly or definition.name in outputs:
+        if costly or definition.name in (*outputs, *streamed):
             kept.append(definition)
     # Nothing reads a pointwise output, so those go last, where every kernel is there to join; larger ones first.
-    ordered = sorted(
-        needed_for(outputs, kept), key=lambda d: (d.name in inlined, -len(d.indices) * (d.name in inlined))
-    )
+    last = inlined.keys() - streamed
+    needed = _as_late_as_can_be(needed_for(outputs, kept), streamed & inlined.keys())
+    ordered = sorted(needed, key=lambda d: (d.name in last, -len(d.indices) * (d.name in last)))
     return Stages(
         tuple(ordered),
         {each.name: each for each in lifter.definitions},
@@ -160,4 +189,5 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         frozenset(lifter.taken),
         frozenset(outputs),
         frozenset(checkpoints),
+        tuple(weights),
     )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from codegen.ir import facts
-from codegen.ir.dtypes import HALVES, ITEM_SIZES
+from codegen.ir.dtypes import ITEM_SIZES, SHORT_FLOATS
 from codegen.ir.nodes import Apply, Expr, Index, Load, Symbol, Type, lift, select
 from codegen.ir.op import Op
 from codegen.ir.ranges import divisor
@@ -42,7 +42,7 @@ class Instance:
         """Whether every result is rounded to 16 bits. None: the argument `ROUGH` says."""
         dtypes = {self.variant.dtypes[name] or self.memory.op.tensors[name].dtype for name in self.results}
         if not self.variant.is_late:
-            return bool(dtypes) and dtypes <= set(HALVES)
+            return bool(dtypes) and dtypes <= set(SHORT_FLOATS)
         may_be = dtypes and dtypes.isdisjoint(("float32", "float64", "wide"))
         is_open = any(dtype is None for dtype in map(self.variant.dtypes.get, self.results))
         return (
@@ -115,7 +115,7 @@ class Instance:
         for statement in statements(body):
             map_expressions(statement, lambda expr: nodes.append(expr) or expr)  # type: ignore[func-returns-value]
         functions = {node.function for node in find(Apply, *nodes)}
-        product, is_template = self.cluster.product, not self.target.compiles_at_the_call
+        product, is_template = self.cluster.factors, not self.target.compiles_at_the_call
         factors = product.dtype if product and isinstance(product.dtype, Expr) else None
         floats = factors if not is_template else facts.SHARED if factors is None else _if_half(factors, facts.SHARED)
         has_vectors = VECTOR in find(Expr, *nodes) or any(each.variable.step > 1 for each in scalars)
@@ -124,7 +124,7 @@ class Instance:
             FLOAT: floats,
             VECTOR: VECTOR_LENGTH if has_vectors or is_template else None,
             INDEX: INDEX_TYPE,
-            REAL: facts.REAL if is_template or not (product or self.variant.real) else None,
+            REAL: facts.REAL if is_template or not (self.cluster.product or self.variant.real) else None,
             ROUGH: self._rounds_to_half() if is_rough else None,
             TF32: product.tf32 if product and is_late(product.tf32) and not is_template else None,
         }
@@ -135,7 +135,7 @@ class Instance:
 
     def _rounds_to_half(self) -> Expr:
         absent = {name: name in self.variant.optional and ~facts.present(name) for name in self.results}
-        halves = [either(absent[name], equal(facts.item_size(name), 2)) for name in self.results]
+        halves = [either(absent[name], facts.item_size(name) <= 2) for name in self.results]
         return lift(both(equal(facts.REAL, facts.named_dtype("float32")), *halves))
 
 

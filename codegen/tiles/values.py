@@ -34,7 +34,7 @@ from codegen.tiles.integers import (
 )
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var, float_params
 from codegen.tiles.numerics import exact_nodes, spelling
-from codegen.tiles.positions import bound_of, narrowed
+from codegen.tiles.positions import bound_of, is_clamp, narrowed
 
 OVERHANG = 2**20  # of a tile, past the end of its axis
 _WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
@@ -46,9 +46,15 @@ class Scope:
     masks: dict[Index, Expr] = field(default_factory=dict)  # of the indices bound here: which lanes are real
     known: dict[Expr, Expr] = field(default_factory=dict)
     body: list[Statement] = field(default_factory=list)
+    given: tuple[Expr, ...] = ()  # tests that hold for all of its lanes, or wherever `edge` does
+    edge: Expr | None = None  # of a loop over pairs: the lanes within its bounds
 
     def home(self, indices: frozenset[Index]) -> Scope:
         return self if self.parent is None or not indices.isdisjoint(self.masks) else self.parent.home(indices)
+
+    def binds(self, indices: frozenset[Index]) -> bool:
+        rest = indices - self.masks.keys()
+        return not rest or (self.parent is not None and self.parent.binds(rest))
 
     def mask(self, indices: frozenset[Index]) -> Expr:
         own = [mask for index, mask in self.masks.items() if index in indices]
@@ -111,6 +117,8 @@ class Values:
         """A variable or a literal that holds the node's value."""
         if isinstance(node, Const):
             return node
+        if node in scope.known:  # in a loop, a maximum so far may stand for the whole one
+            return scope.known[node]
         scope = scope.home(node.free)
         if node not in scope.known:
             if isinstance(node, Reduce):
@@ -173,6 +181,8 @@ class Values:
         value: Expr = Apply(self.spelling(node), tuple([self.of(arg, scope) for arg in node.args]), node.type)
         if node.function in SHIFTS:
             return spell_shift(node.function, *value.children), False
+        if is_clamp(node) and is_wide(value) and self.fits(node):
+            return spell_integer(node, value), True
         is_position = is_wide(value) and not any(map(is_wide, value.children)) and self.fits(node)
         value = spell_integer(node, value, is_position)
         if node.free and is_narrow_division(value):
@@ -215,6 +225,7 @@ class Values:
 
     def condition(self, tests: list[Expr], indices: frozenset[Index], scope: Scope) -> Expr:
         """The tests, and that the lanes of these indices are real."""
+        tests = [test for test in tests if test not in scope.given]
         parts = [*conjuncts(scope.mask(indices)), *(self.of(test, scope) for test in _regrouped(tests, scope))]
         mask = all_of(sorted(parts, key=lambda part: len(part.free)))
         home = scope.home(indices.union(*(test.free for test in tests)))
