@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from pathlib import Path
 
@@ -71,6 +72,18 @@ def test_attention_is_plain_definitions():
         "share[b, h, t, s] = exp(score[b, h, t, s] - top[b, h, t]) / total[b, h, t]",
         "y[b, h, t, e] = sum(share[b, h, t, s] * v[b, h // G, s, e] for s in S)",
     ]
+
+
+def test_converted_attention_takes_one_pass_and_stores_no_scores(tmp_path):
+    q, k = (torch.empty(2, heads, 1024, 64, dtype=torch.bfloat16, device="meta") for heads in (12, 4))
+    mask = q.new_empty(2, 1, 1024, 1024)
+    function = MODELS["eager_attention"].make()
+    (path := tmp_path / "eager.yaml").write_text(
+        codegen.from_torch(lambda q, k, v, mask: function(q, k, v, mask.detach(), 0.1), q, k, k, mask)
+    )
+    kernels = CliRunner().invoke(main, ["show", str(path)], catch_exceptions=False).output.split("\nkernel ")
+    assert "stores y[" in kernels[1] and "stores d_k[" in kernels[-1]
+    assert not [axes for axes in re.findall(r"stores \w+\[(.*?)\]", "".join(kernels)) if "T" in axes and "S" in axes]
 
 
 def test_a_loss_for_each_row_keeps_its_axis():

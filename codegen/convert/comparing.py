@@ -83,7 +83,7 @@ def _difference(name: str, found: torch.Tensor, expected: torch.Tensor, precise:
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return f"{name} is {found.dtype}{list(found.shape)}, and PyTorch's is {expected.dtype}{list(expected.shape)}"
     if expected.is_floating_point():
-        found, expected = found.double(), expected.double()
+        found, expected, precise = found.double(), expected.double(), precise.double()
         typical = expected.abs().nan_to_num(posinf=0).mean().nan_to_num().item()
         right = torch.isclose(found, expected, rtol=tolerance, atol=tolerance * typical + _DUST, equal_nan=True)
         right |= ((found - precise).abs() < (expected - precise).abs()) & expected.isfinite()

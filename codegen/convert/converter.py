@@ -20,7 +20,8 @@ def convert(example: Example) -> str:
     try:
         spec_from_text(text, "converted")
     except SpecError as error:
-        raise SpecError(f"the function's formula is no valid spec: {error.message}", error.where) from error
+        hint = "the function writes to an input; let it work on a `.clone()`" if "overwrites" in error.message else ""
+        raise SpecError(f"the function's formula is no valid spec: {error.message}", error.where, hint) from error
     return text
 
 

@@ -71,10 +71,13 @@ class Draft:
         return [each for each in unwanted if says or each in self.state]
 
     def static(self) -> set[Known]:
-        """A model fixes its weights' sizes. Offsets, divisors and windows are faster when they are compiled in."""
+        """A model fixes its weights' sizes. Heads' widths, offsets, divisors and windows are faster compiled in."""
         sizes = [*self.divisors(), *(index.extent for each in self.state for index in each.indices)]
         if self.uses("conv", "upsample"):
             sizes += [index.extent for each in self.inputs for index in each.indices[1:]]
+        if self.uses("scaled_dot") or (self.uses("_softmax", ".soft") and self.uses("matmul", "bmm", "einsum")):
+            rows = [term.clauses[0][0].extent for term in self.terms() if isinstance(term, Fold) and term.kind == "max"]
+            sizes += {index.extent for each in self.inputs for index in each.indices[-1:]} - set(rows)
         subscripts = (each for term in self.terms() if isinstance(term, Read) for each in term.subscripts)
         sums = [each for each in subscripts if isinstance(each, sympy.Add)]
         sizes += [part for each in sums for part in each.args if not part.has(Index)]

@@ -111,7 +111,7 @@ class Printer:
             top, bottom = sympy.fraction(value)
             if bottom != 1:
                 return Apply("/", (top, bottom))
-            factors = sorted(value.args, key=lambda each: (not each.has(Index), not each.is_Number, self(each)))
+            factors = sorted(value.args, key=lambda each: (not each.has(Index), each.is_Number, self(each)))
             if -1 in factors:
                 return Apply("negative", (-value,))
             return functools.reduce(lambda a, b: apply("*", a, b), factors)

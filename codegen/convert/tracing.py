@@ -142,7 +142,7 @@ class Untraceable(SpecError):
 
 @contextlib.contextmanager
 def _tracing(symbols: Symbols) -> Iterator[None]:
-    """Below autograd, operators such as attention arrive whole."""
+    """Below autograd, composite operators arrive whole."""
     plain_root = math.sqrt
 
     def root(value: Any) -> Any:

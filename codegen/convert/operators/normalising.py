@@ -7,7 +7,8 @@ import torch
 from codegen.convert.integers import Quotient, Size
 from codegen.convert.operators.reductions import moments
 from codegen.convert.operators.table import rule
-from codegen.convert.tensors import Like, Tensor, cast, each, reduce
+from codegen.convert.tensors import Like, Tensor, cast, each, indices_of, reduce
+from codegen.convert.terms import Read
 
 # Only their first results have gradients, but their decompositions would give the others one too.
 WITH_STATISTICS = (
@@ -30,6 +31,11 @@ def softmax(out: Like, x: Tensor, dim: int) -> Tensor:
 def safe_softmax(out: Like, x: Tensor, dim: int) -> Tensor:
     """A row that is all -inf gives zeros."""
     return each("0.0 if top == -inf else exp(x - top) / total", "share", **_top_and_total(cast(x, out.dtype), dim))
+
+
+def is_softmax(x: Tensor) -> bool:
+    element = x[indices_of(x.shape)]
+    return isinstance(element, Read) and element.source.name == "share"
 
 
 @rule("log_softmax _log_softmax")

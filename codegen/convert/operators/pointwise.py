@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from codegen.convert.operators.normalising import is_softmax
 from codegen.convert.operators.table import add, rule
 from codegen.convert.tensors import Like, Refused, Tensor, cast, define, each, wrapped
 from codegen.convert.terms import Apply, names_in
@@ -180,6 +181,8 @@ def convert(out: Like, x: Tensor) -> Tensor:
         is_wider = x.dtype == torch.bool or torch.promote_types(x.dtype, out.dtype) == out.dtype
         return result if is_wider else wrapped(result, out.dtype)
     if x.dtype == out.dtype or (out.dtype == torch.float32 and x.dtype != torch.float64):
+        return result
+    if out.dtype.itemsize == 2 and is_softmax(x):  # rounded weights would cost attention a second pass over its keys
         return result
     return define(out, lambda at: Apply("cast", (result.broadcast(at), out.dtype)))
 

@@ -211,9 +211,9 @@ def _interpolate(width: int, out: Like, x: Tensor, align_corners: bool, scale_fa
         return Least(first + k if width == 2 else Greatest(first + k - 1, 0), x.shape[axis] - 1)
 
     axes = range(2, x.rank)
-    shares = [define(Like((out.shape[a], width), x.dtype), functools.partial(share, a), "share") for a in axes]
+    shares = [define(Like((out.shape[a], width), x.dtype), functools.partial(share, a), "blend") for a in axes]
     if width == 4:
-        shares = [each(_CUBIC, "share", d=distance) for distance in shares]
+        shares = [each(_CUBIC, "blend", d=distance) for distance in shares]
 
     def body(at: At) -> Term:
         taps = _taps([width] * len(axes))
