@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
+from spec_files import ROOT
 
 import codegen
 from codegen.checker.against import load_function
@@ -24,7 +25,10 @@ from torch_models import MODELS  # noqa: E402
 from codegen.convert.comparing import differences  # noqa: E402
 from codegen.convert.tracing import Example  # noqa: E402
 
-SLOW_TO_TRACE = ("CausalSelfAttention", "TrainingResidual", "UpBlock", "PatchEmbedding")
+SLOW_TO_TRACE = (
+    *("CausalSelfAttention", "TrainingResidual", "UpBlock", "PatchEmbedding", "SqueezeExcite"),
+    *("grouped_attention", "dice_loss", "contrastive_loss"),
+)
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +63,12 @@ def test_a_models_kernels_agree_with_it(name, target):
     text = codegen.from_torch(function, *model.inputs(2, 5, 4), **model.keywords)
     op = codegen.loads(text, target=target, emulate=True)
     assert differences(op, Example(function, model.inputs(3, 7, 6), model.keywords)) == []
+
+
+def test_the_page_shows_the_spec_that_its_example_gives():
+    code, text = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/from-pytorch.md").read_text(), re.DOTALL)
+    exec(code, names := {})
+    assert names["text"] == text
 
 
 def test_attention_is_plain_definitions():
