@@ -27,7 +27,7 @@ from codegen.convert.tracing import Example  # noqa: E402
 
 SLOW_TO_TRACE = (
     *("CausalSelfAttention", "TrainingResidual", "UpBlock", "PatchEmbedding", "SqueezeExcite"),
-    *("grouped_attention", "dice_loss", "contrastive_loss"),
+    *("grouped_attention", "dice_loss", "contrastive_loss", "next_token_loss", "modulated_norm", "geglu"),
 )
 
 
