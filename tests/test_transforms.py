@@ -1,14 +1,20 @@
 """Higher derivatives, forward mode and `torch.func` for loaded ops."""
 
 import functools
+import math
+from dataclasses import replace
 
 import pytest
 from example_specs import TEXTS, write_spec
 from running import spec_of
 
 import codegen
+from codegen.autodiff.tangent import tangent
+from codegen.host.call import bind
+from codegen.host.views import View
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
+from codegen.runtime.passes import pass_of
 
 torch = pytest.importorskip("torch")
 
@@ -225,3 +231,15 @@ def test_a_gradient_penalty_through_attention(target, device, dtype):
     expected = penalty_gradients(plain_attention, *(each.double() for each in inputs))
     for mine, theirs in zip(found, expected, strict=True):
         assert (mine - theirs).norm() <= {torch.float64: 1e-12, torch.float32: 1e-5}.get(dtype, 3e-2) * theirs.norm()
+
+
+def test_the_derivatives_of_attention_store_no_pairs():
+    spec, length = codegen.load("attention").spec, 16384
+    op = tangent(spec.op({"causal": True}), ("q", "k", "v")).op
+    view = View((1, 1, length, 64), (length * 64, length * 64, 64, 1), "bfloat16")
+    views = {tensor.name: view for tensor in op.inputs if tensor.default is None}
+    call = bind(replace(spec, choices={}, op=lambda choices: op), views)
+    for stage in ("forward", "training", "backward"):
+        found = pass_of(call, stage)
+        stored = found.staged(found.program("triton")).views.values()
+        assert sum(math.prod(each.shape) for each in stored) < length * length / 8

@@ -108,9 +108,11 @@ def pairwise_sums(op: Op) -> dict[str, Sides]:
                 )
     # What is neither weighed nor square is a layer's activation, which is no larger than its weights are.
     best = max((rank for _, rank in ranked.values()), default=(False, False))
+    # A sum over the same pairs, such as a score's tangent, is as large.
+    shapes = {roots[name].shape for name, (_, rank) in ranked.items() if rank == best and any(rank)}
     chosen: dict[str, Sides] = {}
-    for name, (sides, rank) in ranked.items():
-        if rank == best and any(rank) and tensors_read(roots[name].value).isdisjoint(chosen):
+    for name, (sides, _) in ranked.items():
+        if roots[name].shape in shapes and tensors_read(roots[name].value).isdisjoint(chosen):
             chosen[name] = sides
     return {} if compares_with_a_total(list(roots.values()), chosen) else chosen
 

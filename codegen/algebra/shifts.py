@@ -1,4 +1,4 @@
-"""Proving that the outputs do not change with a value, as a softmax does not with its maximum. It needs no gradient.
+"""Proving that the outputs do not change with a value, such as a maximum that cancels. It needs no gradient.
 
 Shift the value by `x`. Each later value then moves by `rate * x`, or is scaled by `exp(rate * x)`, or does neither.
 """
