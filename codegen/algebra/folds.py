@@ -19,6 +19,7 @@ from codegen.algebra.pairs import (
     is_pick,
     is_whole_read,
     may_have_pairs,
+    normal_shape,
     pairwise_sums,
     pointwise_values,
     sides_of,
@@ -53,9 +54,9 @@ def backward_in_folds(backward: Op, forward: Op) -> Op:
     """`backward` is the gradient of what `forward_in_folds` gave."""
     lifted, known = lift_reductions(backward), {each.name for each in forward.definitions}
     rewriter = _Rewriter(lifted, {}, is_backward=True)
-    shapes = [each.shape for each in forward.definitions if each.name in forward.pairwise]
+    shapes = [normal_shape(each) for each in forward.definitions if each.name in forward.pairwise]
     for each in lifted.definitions:
-        is_candidate = each.name in forward.pairwise if each.name in known else each.shape in shapes
+        is_candidate = each.name in forward.pairwise if each.name in known else normal_shape(each) in shapes
         if is_candidate and not rewriter.reads_pairs(each.value) and (sides := sides_of(each.value)):
             rewriter.sums[each.name] = sides
         rewriter.keep(each) if each.name in known else rewriter.add(each)

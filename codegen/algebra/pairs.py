@@ -55,6 +55,10 @@ def pointwise_values(definitions: Iterable[Definition]) -> dict[str, Definition]
     return found
 
 
+def normal_shape(definition: Definition) -> tuple[Expr, ...]:
+    return tuple(map(simplify, definition.shape))
+
+
 def may_have_pairs(op: Op) -> bool:
     """A quick test: one reduction reads another, whose term has two reads or a temporary with three axes."""
     nodes = [node for node in find(Reduce, *expressions_of(op.definitions)) if is_real_reduction(node)]
@@ -109,10 +113,10 @@ def pairwise_sums(op: Op) -> dict[str, Sides]:
     # What is neither weighed nor square is a layer's activation, which is no larger than its weights are.
     best = max((rank for _, rank in ranked.values()), default=(False, False))
     # A sum over the same pairs, such as a score's tangent, is as large.
-    shapes = {roots[name].shape for name, (_, rank) in ranked.items() if rank == best and any(rank)}
+    shapes = {normal_shape(roots[name]) for name, (_, rank) in ranked.items() if rank == best and any(rank)}
     chosen: dict[str, Sides] = {}
     for name, (sides, _) in ranked.items():
-        if roots[name].shape in shapes and tensors_read(roots[name].value).isdisjoint(chosen):
+        if normal_shape(roots[name]) in shapes and tensors_read(roots[name].value).isdisjoint(chosen):
             chosen[name] = sides
     return {} if compares_with_a_total(list(roots.values()), chosen) else chosen
 

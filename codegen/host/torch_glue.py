@@ -101,8 +101,9 @@ class TorchOp:
         return self.apply(self.trace, tensors, params)[: self.count]
 
     def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
-        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
-            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):  # type: ignore[no-untyped-call]
+        tracks = torch.is_grad_enabled()
+        for at in self.gradients:  # `Node` refuses a tangent, so it is not lost
+            if (x := tensors[at]) is not None and ((tracks and x.requires_grad) or unpack_dual(x)[1] is not None):  # type: ignore[no-untyped-call]
                 return Node.apply(functools.partial(self.forward, run, params), *tensors)  # type: ignore[no-any-return, no-untyped-call]
         return run("forward", self.names, tensors, params)[1]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.extremes import extremes
-from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
+from codegen.ir.nodes import ONE, Apply, Expr, Index, Load, Reduce, Type
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.reductions import multiplies_matrices
-from codegen.ir.walk import find, postorder
+from codegen.ir.walk import find, postorder, substitute, tensors_read
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import Device
 from codegen.schedule.late import estimate
@@ -38,14 +38,13 @@ class Work:
 
 
 class Estimator:
-    """Masks count for nothing, and a range that varies for its longest."""
+    """Masks count for nothing."""
 
     def __init__(self, memory: Memory, values: Mapping[str, Any]) -> None:
         self.memory, self.values = memory, values
 
     def count(self, indices: Iterable[Index]) -> int:
-        longest = (ends[1] if (ends := extremes(index.extent)) else None for index in indices)
-        return math.prod(1 if each is None else max(estimate(each, self.values), 0) for each in longest)
+        return math.prod(max(estimate(_in_the_middle(index.extent), self.values), 0) for index in indices)
 
     def bytes_of(self, name: str, most: float = math.inf) -> int:
         dtype = self.memory.dtype(Load(name, (), Type.FLOAT))
@@ -73,11 +72,16 @@ class Estimator:
         roots = expressions_of(op.definitions)
         given = [load for load in find(Load, *roots) if load.tensor in self.memory.variant.dtypes]
         results = sum(self.bytes_of(each.name) for each in op.outputs if each.name in self.memory.variant.dtypes)
-        is_half = any(ITEM_SIZES.get(dtype or "", 4) <= 2 for dtype in self.memory.variant.dtypes.values())
         products = [node for node in find(Reduce, *roots) if node.type == Type.FLOAT and multiplies_matrices(node)]
+        is_half = any(
+            ITEM_SIZES.get(self.memory.dtype(load) or "", 4) <= 2 for load in given if load.type == Type.FLOAT
+        )
         work = self._arithmetic(roots, products, 1 if is_half or op.precision == "tf32" else _SPLIT_PRODUCTS)
         inputs = {tensor.name for tensor in op.inputs}
-        return work + Work(self._moved([load for load in given if load.tensor in inputs]) + results, launches=1)
+        moved = self._moved([load for load in given if load.tensor in inputs]) + results
+        scatters = [each for definition in op.definitions for each in definition.scatters]
+        atomics = sum(self.count(each.indices) for each in scatters if tensors_read(*each.subscripts))
+        return work + Work(moved, atomics * _ATOMIC, launches=1)
 
     def _moved(self, elements: Sequence[Load]) -> int:
         touched: dict[str, int] = {}
@@ -96,3 +100,10 @@ class Estimator:
             elif isinstance(node, Apply) and node.type == Type.FLOAT and node.free not in terms:
                 plain += self.count(node.free)
         return Work(plain=plain, matrix=matrix)
+
+
+def _in_the_middle(extent: Expr) -> Expr:
+    """A range that varies, where its indices are half way. One that data sets counts for its longest, if it has one."""
+    if tensors_read(extent):
+        return ends[1] if (ends := extremes(extent)) and ends[1] is not None else ONE
+    return substitute(extent, {index: _in_the_middle(index.extent) // 2 for index in extent.free})

@@ -2618,8 +2618,9 @@ class TorchOp:
         return self.apply(self.trace, tensors, params)[: self.count]
 
     def apply(self, run, tensors, params):
-        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
-            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+        tracks = torch.is_grad_enabled()
+        for at in self.gradients:  # `Node` refuses a tangent, so it is not lost
+            if (x := tensors[at]) is not None and ((tracks and x.requires_grad) or unpack_dual(x)[1] is not None):
                 return Node.apply(functools.partial(self.forward, run, params), *tensors)
         return run("forward", self.names, tensors, params)[1]
 
@@ -2866,7 +2867,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "c8966f24889e",
+    "44f21c045884",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

@@ -599,8 +599,9 @@ class TorchOp:
         return self.apply(self.trace, tensors, params)[: self.count]
 
     def apply(self, run, tensors, params):
-        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
-            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+        tracks = torch.is_grad_enabled()
+        for at in self.gradients:  # `Node` refuses a tangent, so it is not lost
+            if (x := tensors[at]) is not None and ((tracks and x.requires_grad) or unpack_dual(x)[1] is not None):
                 return Node.apply(functools.partial(self.forward, run, params), *tensors)
         return run("forward", self.names, tensors, params)[1]
 
@@ -850,7 +851,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "f3a8f3463fa7",
+    "58235a7e5566",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

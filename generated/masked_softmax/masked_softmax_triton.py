@@ -1837,8 +1837,9 @@ class TorchOp:
         return self.apply(self.trace, tensors, params)[: self.count]
 
     def apply(self, run, tensors, params):
-        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
-            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+        tracks = torch.is_grad_enabled()
+        for at in self.gradients:  # `Node` refuses a tangent, so it is not lost
+            if (x := tensors[at]) is not None and ((tracks and x.requires_grad) or unpack_dual(x)[1] is not None):
                 return Node.apply(functools.partial(self.forward, run, params), *tensors)
         return run("forward", self.names, tensors, params)[1]
 
@@ -2058,7 +2059,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "8906ccdfdac7",
+    "83ce7646dfec",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

@@ -722,8 +722,9 @@ class TorchOp:
         return self.apply(self.trace, tensors, params)[: self.count]
 
     def apply(self, run, tensors, params):
-        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
-            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+        tracks = torch.is_grad_enabled()
+        for at in self.gradients:  # `Node` refuses a tangent, so it is not lost
+            if (x := tensors[at]) is not None and ((tracks and x.requires_grad) or unpack_dual(x)[1] is not None):
                 return Node.apply(functools.partial(self.forward, run, params), *tensors)
         return run("forward", self.names, tensors, params)[1]
 
@@ -942,7 +943,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "3740034d26ad",
+    "888d38a1c877",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),
