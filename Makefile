@@ -19,7 +19,7 @@ test: lint
 # What takes too long for `test`. It uses the GPU if there is one; without one, Triton's interpreter needs small calls.
 campaign: .venv/installed-for-tests
 	$(INSTALL) ray
-	$(BIN)/python -m pytest -q tests/test_tuner.py -k ray
+	$(BIN)/python -m pytest -q tests/tuner -k ray
 	$(BIN)/python -m pytest -q -n auto -m campaign
 	$(BIN)/codegen test specs/ tests/specs/ tests/specs/found/ tests/specs/attention/ tests/specs/pairs/
 	$(RANDOM_RUNS) --targets formula,numpy,cuda

@@ -70,7 +70,9 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
                 crossing[1 - zeroed].append(each)
     for at in (0, 1):
         mine, theirs = product(sides[at]), product(sides[1 - at])
-        tests[at] += _is_used([each for each in crossing[at] if not _is_an_edge(each, mine, theirs)], foreign[at])
+        filters = [each for each in crossing[at] if not _is_an_edge(each, mine, theirs)]
+        of_their_rows = [each for each in crossing[at] if each.free <= all_of(filters).free & foreign[at]]
+        tests[at] += _is_used([*filters, *of_their_rows], foreign[at])
     found = Factors(*(simplify(select(all_of(own), product(side), 0)) for own, side in zip(tests, sides, strict=True)))
     is_product = all(not side.free.isdisjoint(node.indices) for side in found)
     return found if is_product and is_large(found, parallel, node.indices) is not False else None

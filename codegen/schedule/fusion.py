@@ -11,6 +11,7 @@ from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import (
+    find,
     fresh,
     loads_in,
     postorder,
@@ -219,13 +220,14 @@ class _Fuser:
         first = self.ready[needs[-1]] if needs else 0
         is_checkpoint = stage.name in self.stages.checkpoints
         joins = (self._join_pairs,) if has_pairs else (self._join_pairs, self._join_scan, self._join, self._join_split)
-        for join in () if stage.scatters or is_checkpoint or isinstance(stage.value, Scan) else joins:
+        scans = find(Scan, stage.value)
+        for join in () if stage.scatters or is_checkpoint or scans else joins:
             if any(join(position, stage) for position in range(first, len(self.drafts))):
                 return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
         self.drafts.append(_Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_checkpoint))
-        if isinstance(scan := stage.value, Scan):
+        for scan in scans[:1]:
             self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not scan.axis)
             self.drafts[-1].rows, self.drafts[-1].closed = (scan.axis,), True
         if has_pairs:
@@ -273,7 +275,7 @@ class _Fuser:
     def _join_scan(self, position: int, stage: Definition) -> bool:
         """A scan's kernel takes what is made of its results, element by element."""
         draft = self.drafts[position]
-        is_a_scan = any(isinstance(each.value, Scan) for each in draft.members.values())
+        is_a_scan = any(find(Scan, each.value) for each in draft.members.values())
         if not is_a_scan or reductions_in(stage.value) or (axes := draft.match(stage)) is None:
             return False
         if len(axes) < len(draft.parallel) + 1:

@@ -1,5 +1,8 @@
 """A reduction over all that comes before an index, or after it, becomes a scan along that index."""
 
+from dataclasses import replace
+
+from codegen.algebra.terms import term_of
 from codegen.ir.inequalities import last_of
 from codegen.ir.nodes import ZERO, Const, Expr, Index, Reduce, Scan, Type, select
 from codegen.ir.op import Definition
@@ -17,9 +20,20 @@ def as_scan(stage: Definition) -> Definition | None:
     if root.kind not in COMBINER or root.in_order or root.type == Type.BOOL:
         return None
     ranges = root.where.free | root.indices[0].extent.free
-    found = (_along(root, axis) for axis in reversed(stage.indices) if axis in ranges and not is_tiny(axis))
+    found = (_scanned(root, axis) for axis in reversed(stage.indices) if axis in ranges and not is_tiny(axis))
     scan = next((each for each in found if each is not None), None)
     return None if scan is None else Definition(stage.name, stage.indices, scan)
+
+
+def _scanned(root: Reduce, axis: Index) -> Expr | None:
+    """Factors that all terms share leave a sum, as the slope does in the gradient of a sum of squares."""
+    if (scan := _along(root, axis)) is not None or root.kind != "sum" or root.type != Type.FLOAT:
+        return scan
+    shared, own = term_of(root.body).split(lambda factor: axis in factor.free and root.indices[0] not in factor.free)
+    if not shared or (scan := _along(replace(root, body=own.value), axis)) is None:
+        return None
+    count = _along(replace(root, body=Const(1.0)), axis)
+    return None if count is None else select(count > 0, shared.value * scan, 0.0)  # without terms they are unused
 
 
 def _along(root: Reduce, axis: Index) -> Scan | None:

@@ -333,5 +333,5 @@ class Lowering:
         results = [self.values.of(store.value, scope) for store in stores]
         for store, result in zip(stores, results, strict=True):
             indices = frozenset(store.indices)
-            access = self.values.access(store.target, scope, indices, store.where, written=True)
+            access = self.values.access(store.target, scope, indices, store.where)
             scope.body.append(Write(access, result, indices & set(self.blocks), store.atomic))

@@ -81,6 +81,7 @@ class Values:
         self.real = "float32" if cluster.product else self.variant.real
         self.reduce: Callable[[Reduce | Scan, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
+        self.written = {store.target.tensor for store in cluster.stores}
         self.scalars: dict[Expr, Scalar] = {}
         self.names = Names()
         self.suffix = ""  # of new names
@@ -233,9 +234,7 @@ class Values:
             home.known[mask] = self.let("mask", mask, home)
         return home.known[mask]
 
-    def access(
-        self, element: Load, scope: Scope, indices: frozenset[Index], where: Expr = TRUE, written: bool = False
-    ) -> Access:
+    def access(self, element: Load, scope: Scope, indices: frozenset[Index], where: Expr = TRUE) -> Access:
         """Every access tests its own subscripts, so no formula can make a kernel leave its tensors."""
         name, variant = element.tensor, self.variant
         is_buffer = name in self.memory.buffers
@@ -256,7 +255,7 @@ class Values:
             name,
             dtype,
             element.type,
-            written,
+            name in self.written,
             self.instance.is_aligned(name),
             in_place,
             name in variant.optional,

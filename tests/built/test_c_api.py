@@ -26,7 +26,7 @@ from codegen.pipeline import passes
 from codegen.runtime.executors import KernelFault, cuda_emulator, driver
 from codegen.runtime.executors.c_api import CLibrary
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
 # Every name is taken in C, in C++ or in the file's own host code, and the doc tries to leave its comment.

@@ -21,7 +21,7 @@ from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
 from codegen.schedule.device import DEFAULT_CARD
 
-SPEC = Path(__file__).parent / "promised/row_scale.yaml"
+SPEC = Path(__file__).parents[1] / "promised/row_scale.yaml"
 SIGNATURE = "x, weight=None, *, gain=1.0, shift=(0, 0), sign='plus'"
 SIZES = "--workload --set --dtype --target --json"
 OPTIONS = {

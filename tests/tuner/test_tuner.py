@@ -247,7 +247,7 @@ def test_ray_spreads_workloads_over_its_free_gpus(job, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
     monkeypatch.setenv("HOME", str(job.path.parent))  # Ray leaves files there
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), *sys.path]))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parents[1]), *sys.path]))
     clusters = pytest.importorskip("ray.cluster_utils", reason="needs ray, which `make campaign` installs")
     # Even with no dashboard and no statistics, this part of a head node would ask cloud metadata services where it is.
     monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)

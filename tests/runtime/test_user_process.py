@@ -33,7 +33,7 @@ torch = pytest.importorskip("torch")
 
 way, randn, compiled = test_pytorch.way, test_pytorch.randn, test_pytorch.compiled
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 OWN = {
     "weighted": """

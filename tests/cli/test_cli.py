@@ -14,7 +14,7 @@ from codegen.cli import main, tune
 from codegen.frontend import find_spec, read_spec
 from codegen.runtime.executors import driver
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SQUARE = """\
 inputs:
   x: float[N]

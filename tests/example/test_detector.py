@@ -126,5 +126,5 @@ def test_bad_flags_and_checkpoints_are_refused_by_name():
 
 
 def test_the_manual_lists_every_flag():
-    manual = (Path(__file__).parents[1] / "docs/detector.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/detector.md").read_text()
     assert [each.opts[0] for each in train.main.params if f"`{each.opts[0]}" not in manual] == []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "codegen"
 LAYERS = [
     *("errors", "ir", "frontend", "reference", "algebra", "autodiff", "schedule", "tiles", "threads", "backends"),

@@ -28,7 +28,7 @@ from codegen.runtime.passes import pass_of
 from codegen.schedule.device import DEFAULT_CARD
 from codegen.tiles.plan import Buffer
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @functools.cache

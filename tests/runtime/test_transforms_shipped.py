@@ -17,7 +17,7 @@ from transformed import Sample, check_batches, check_derivatives, check_tangents
 
 pytestmark = pytest.mark.campaign
 
-SPECS = {path.stem: path for path in sorted((Path(__file__).parent.parent / "specs").glob("*.yaml"))}
+SPECS = {path.stem: path for path in sorted((Path(__file__).parents[2] / "specs").glob("*.yaml"))}
 IMAGES = {"N": 2, "C": 4, "H": 5, "W": 4, "O": 2, "CG": 2, "KH": 3, "KW": 2}
 CALLS = {  # the other sizes are 3, 2, 3, ...
     "attention": ({"B": 2, "H": 2, "KH": 1, "T": 5, "S": 6}, {"window": 4}),

@@ -12,7 +12,7 @@ import pytest
 
 from codegen.runtime.executors import cache
 
-FOLDER = Path(__file__).parent / "fake_driver"
+FOLDER = Path(__file__).parents[1] / "fake_driver"
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import pytest
 from codegen.errors import UnavailableError
 from codegen.runtime.executors import cuda_compiler
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_installed_wheel_makes_builds_and_tests_a_spec(tmp_path):

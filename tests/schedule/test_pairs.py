@@ -1,0 +1,114 @@
+"""Values over pairs are never stored whole, every spelling gets the same kernels, and those are right."""
+
+import functools
+import math
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+from conftest import why_no_gpu
+from running import ROOT, SPECS, spec_of
+from trials import by_default, verdict
+
+from codegen.checker.cases import workload_case
+from codegen.frontend import read_spec
+from codegen.host.workloads import bind_workload
+from codegen.runtime.passes import Pass, pass_of
+from codegen.schedule import chunks, cost
+from codegen.schedule.fusion import fuse
+
+FOLDER = ROOT / "tests/specs/attention"
+LENGTH = 2**14
+CAUSAL = ["mask_additive", "mask_filter", "mask_range", "mask_select", "mask_temporary", "use_masked_softmax"]
+PLAIN = ["use_softmax", "heads_last", "logsumexp"]
+PLAIN += [f"{peak}_divide_{place}" for peak in ("max", "detached_max") for place in ("inside", "outside")]
+SOFTMAX = "z[i] = logsumexp(s[i, j] for j in T)\n"
+
+spec_at = functools.cache(read_spec)
+
+
+def long_passes(spec, **sizes):
+    """At the sizes of its test `tiles`, but for the lengths."""
+    small = spec.tests.get("tiles") or [*spec.tests.values()][-1]
+    sizes = {**small.sizes, **{name: LENGTH for name in "TS" if name in small.sizes}, **sizes}
+    call = bind_workload(spec, replace(small, sizes=sizes, dtype="bfloat16"))
+    return [pass_of(call, stage) for stage in ("training", "backward")]
+
+
+def largest_array(one, target, but=()):
+    schedule = one.schedule(target)
+    views = one.staged(one.program(target, schedule)).views
+    return max(math.prod(view.shape) for name, view in views.items() if name not in but)
+
+
+@pytest.mark.parametrize("target", ["triton", pytest.param("cuda", marks=pytest.mark.campaign)])
+@pytest.mark.parametrize("path", [*sorted(FOLDER.glob("*.yaml")), SPECS / "attention.yaml"], ids=lambda path: path.stem)
+def test_no_variant_stores_an_array_of_pairs(path, target):
+    spec = spec_at(path)
+    pages = {"M": LENGTH // 16} if path.stem == "paged" else {}
+    for one in long_passes(spec, **pages):
+        assert largest_array(one, target, but=("bias", "d_bias")) <= LENGTH**2 // 8
+
+
+def outline(name):
+    """Of each kernel: its products, and whether a mask shortens its loop."""
+    found = []
+    for one in long_passes(spec_at(FOLDER / f"{name}.yaml")):
+        for cluster in fuse(one.op, one.variant, one.schedule("triton").fusion).clusters:
+            pairs = cluster.pairs
+            found.append(pairs and (len(cluster.reductions), any(pairs.m in end.free for end in pairs.span)))
+    return found
+
+
+@pytest.mark.parametrize("name", [*CAUSAL, *PLAIN])
+def test_every_spelling_gets_one_forward_kernel_and_three_backward(name):
+    is_causal = any(each and each[1] for each in outline(name))
+    assert outline(name) == [(4, is_causal), None, (3, is_causal), (4, is_causal)]
+    assert is_causal or name not in CAUSAL
+
+
+def test_an_axis_that_is_a_multiple_is_no_obstacle(tmp_path):
+    inputs = "q: float[3 * H, T, D]; k: float[H, T, D]"
+    formula = "s[h, i, j] = sum(q[h, i, d] * k[h // 3, j, d] for d in D)\np = softmax(s)\n"
+    formula += "y[h, i, d] = sum(p[h, i, j] * k[h // 3, j, d] for j in T)"
+    more = "use: [softmax]\nbackward: [q, k]\ntests: {tiles: {H: 1, T: 9, D: 64}}"
+    for one in long_passes(spec_of(tmp_path, inputs, "y: float[3 * H, T, D]", formula, more)):
+        assert largest_array(one, "triton") <= LENGTH**2 // 8
+
+
+@pytest.mark.parametrize("name", ["kernel_density", "soft_nearest_neighbour"])
+def test_ops_from_other_fields_store_no_pairs_either(name):
+    spec = spec_at(ROOT / f"tests/specs/pairs/{name}.yaml")
+    lengths = {size: LENGTH for size in spec.tests["tiles"].sizes if size != "D"}
+    for one in long_passes(spec, **lengths):
+        assert largest_array(one, "triton") <= LENGTH**2 // 8
+
+
+def wide_loss(folder):
+    formula = f"s[i, j] = sum(a[i, d] * b[j, d] for d in D)\n{SOFTMAX}y[i] = z[i] - s[i, i]"
+    more = "backward: [a, b]\ntests: {tiles: {T: 300, D: 24, dtype: bfloat16}}"
+    return spec_of(folder, "a: float[T, D]; b: float[T, D]", "y: float[T]", formula, more)
+
+
+def test_a_width_too_long_for_a_tile_stores_a_chunk_of_the_pairs_at_a_time(tmp_path):
+    _, backward = long_passes(wide_loss(tmp_path), T=4 * LENGTH, D=1024)
+    assert backward.schedule("triton").fusion.in_chunks
+    assert largest_array(backward, "triton") <= (4 * LENGTH) ** 2 // 8
+
+
+def test_chunks_add_up_to_the_whole(tmp_path):
+    spec = wide_loss(tmp_path)
+    with mock.patch.object(cost, "LONGEST_WIDTH", 2), mock.patch.object(chunks, "_FEWEST", 1):
+        assert pass_of(bind_workload(spec, spec.tests["tiles"]), "backward").schedule("triton").fusion.in_chunks
+        found = verdict(spec, workload_case(spec, spec.tests["tiles"]), "triton")
+    assert found.status == "passed", found.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "program"),
+    [("documents", "triton", by_default), ("window", "triton", Pass.late_program), ("ragged", "cuda", by_default)],
+)
+def test_kernels_over_pairs_agree_with_the_reference(name, target, program):
+    spec = spec_at(FOLDER / f"{name}.yaml")
+    found = verdict(spec, workload_case(spec, spec.tests["small" if why_no_gpu() else "tiles"]), target, program)
+    assert found.status == "passed", found.detail
