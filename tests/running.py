@@ -50,11 +50,10 @@ class Runner:
 
         strides = [stride // value.itemsize for stride in value.strides]
         reach = 1 + sum((size - 1) * stride for size, stride in zip(value.shape, strides, strict=True))
-        memory = np.lib.stride_tricks.as_strided(value, [reach if value.size else 0], [value.itemsize])
-        if value.dtype.name in FLOAT8S:
-            there = torch.from_numpy(memory.view(np.uint8).copy()).cuda().view(getattr(torch, value.dtype.name))
-            return there.as_strided(value.shape, strides)
-        return torch.from_numpy(memory.copy()).cuda().as_strided(value.shape, strides)
+        plain = value.view(np.uint8) if value.dtype.name in FLOAT8S else value
+        memory = np.lib.stride_tricks.as_strided(plain, [reach if value.size else 0], [value.itemsize])
+        there = torch.from_numpy(memory.copy()).cuda().view(getattr(torch, value.dtype.name))
+        return there.as_strided(value.shape, strides)
 
     def _here(self, value):
         return to_numpy(value)

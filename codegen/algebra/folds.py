@@ -92,7 +92,7 @@ class _Rewriter:
         self.spread: dict[str, Sides] = {}  # the pointwise values of those, which are pairwise too
         self.totals: set[str] = set()  # what waits for a pass over the pairs
         self.known: dict[str, Definition] = {}
-        self.alike: dict[Expr, Definition] = {}  # by their values, with the indices numbered
+        self.alike: dict[Expr, tuple[str, list[int]]] = {}  # by a value with numbered indices: its name and its axes
         self.peaks: list[Definition] = []
 
     def result(self) -> Op:
@@ -128,15 +128,17 @@ class _Rewriter:
         """A read of a definition with that value, which is new unless there is one."""
         indices = tuple(index for index in dict.fromkeys(order) if index in value.free)
         own = value.indices if isinstance(value, Reduce) else ()
-        numbers: dict[Index, Expr] = {index: Index(f"#{at}", index.extent) for at, index in enumerate((*indices, *own))}
+        met = [index for index in find(Index, value) if index in indices]  # so that a transposed one is found too
+        numbers: dict[Index, Expr] = {index: Index(f"#{at}", index.extent) for at, index in enumerate((*met, *own))}
         key = value.with_children([substitute(child, numbers) for child in value.children])
         if key not in self.alike:
             name = wish if wish in self.lifter.taken - self.known.keys() and is_sum else self.lifter.name(wish)
-            self.alike[key] = Definition(name, indices, value)
-            self.keep(self.alike[key])
+            self.alike[key] = name, [met.index(index) for index in indices]
+            self.keep(Definition(name, indices, value))
             if is_sum and (sides := sides_of(value)):
                 self.sums[name] = sides
-        return Load(self.alike[key].name, indices, value.type)
+        name, places = self.alike[key]
+        return Load(name, tuple(met[at] for at in places), value.type)
 
     def _lifted(self, value: Expr, owner: Definition) -> Expr:
         value = self.lifter.lift(value, owner.name, owner.indices)
@@ -244,7 +246,7 @@ class _Rewriter:
         body, where = (self._opened(part, self._axes_of(root)) for part in (root.body, root.where))
         tests = conjuncts(simplify(where))
         if root.kind == "sum" and root.type == Type.FLOAT:
-            return self._sum(each, root, given(body, tests), tests)
+            return self._sum(each, self._along_the_pairs(root, body), given(body, tests), tests)
         neutral = Const(math.inf if root.kind == "min" else -math.inf)
         while root.kind in ("max", "min") and (found := _unless(given(body, tests), neutral)):
             tests += found
@@ -254,6 +256,12 @@ class _Rewriter:
         exponent, rate = _in_its_base(total(summands(root.body)))
         self.peaks.append(self.known[(top := self._define("peak", replace(root, body=exponent), each.indices)).tensor])
         return apply("detach", top if rate is None else top * rate)
+
+    def _along_the_pairs(self, root: Reduce, body: Expr) -> Reduce:
+        """Tiles run along a sum's last index, so that is a whole axis of the pairs and no member of a group."""
+        axes = [at for load in loads_in(body) if load.tensor in self.sums for at in load.subscripts]
+        order = sorted(root.indices, key=lambda index: axes.index(index) if index in axes else -1)
+        return root if root.in_order else replace(root, indices=tuple(order))
 
     def _sum(self, each: Definition, root: Reduce, body: Expr, tests: list[Expr]) -> Expr:
         order, varies = (*each.indices, *root.indices), _varies_with(root.indices)

@@ -79,6 +79,14 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def as_factor(tile, dtype: tl.constexpr):
+    """Triton cannot multiply float64 tiles that it traces back to narrower reads. It traces nothing past a sum."""
+    if dtype == tl.float64:
+        tile = tl.sum(tile.to(dtype)[:, :, None], 2)
+    return tile.to(dtype)
+
+
+@triton.jit
 def attention_no_causal_forward(
     q_ptr, k_ptr, v_ptr, lengths_ptr, y_ptr, peak_ptr, z_raw_ptr, y_raw_ptr, peak_parts_ptr, z_raw_parts_ptr,
     y_raw_parts_ptr, scale_ptr, B, G, H, KH, S, T, k_stride_0, k_stride_1, k_stride_2, k_stride_3, lengths_stride_0,
@@ -168,7 +176,7 @@ def attention_no_causal_forward(
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(q.to(FLOAT), tl.trans(k.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
         product = factor * sum
         peak_tile = tl.reduce(product, 1, maximum)
         peak_now = maximum(peak, peak_tile)
@@ -179,7 +187,7 @@ def attention_no_causal_forward(
         z_raw_tile = tl.sum(exp2_value, 1)
         z_raw = z_raw * shrink + z_raw_tile
         v = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :], other=0)
-        y_raw = tl.dot(exp2_value.to(FLOAT), v.to(FLOAT), y_raw * shrink[:, None], input_precision="bf16x6", out_dtype=real)
+        y_raw = tl.dot(as_factor(exp2_value, FLOAT), as_factor(v, FLOAT), y_raw * shrink[:, None], input_precision="bf16x6", out_dtype=real)
     j_gap_edge = j_whole_stop - j_whole_start
     j_first_edge = tl.min(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound, S), S))
     j_stop_edge = tl.max(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound2, 0), 0))
@@ -190,7 +198,7 @@ def attention_no_causal_forward(
         mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & test_edge2
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
         within_edge = (j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None])
-        sum_edge = tl.dot(q.to(FLOAT), tl.trans(k_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         product_edge = factor * sum_edge
         peak_tile_edge = tl.reduce(tl.where(within_edge, product_edge, float("-inf")), 1, maximum)
         peak_now_edge = maximum(peak, peak_tile_edge)
@@ -201,7 +209,7 @@ def attention_no_causal_forward(
         z_raw_tile_edge = tl.sum(tl.where(within_edge, exp2_value_edge, 0.0), 1)
         z_raw = z_raw * shrink_edge + z_raw_tile_edge
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        y_raw = tl.dot(tl.where(within_edge, exp2_value_edge, 0.0).to(FLOAT), v_edge.to(FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
+        y_raw = tl.dot(as_factor(tl.where(within_edge, exp2_value_edge, 0.0), FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(peak_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
         tl.store(z_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
@@ -580,10 +588,10 @@ def attention_no_causal_backward_d_q_raw(
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(q.to(FLOAT), tl.trans(k.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :], other=0)
-        sum2 = tl.dot(d_y.to(FLOAT), tl.trans(v.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
-        d_q_raw = tl.dot((maybe_rough_exp2(factor * sum - shift[:, None], ROUGH) * (sum2 * y_scale[:, None] + d_weight_row[:, None])).to(FLOAT), k.to(FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
+        sum2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        d_q_raw = tl.dot(as_factor(maybe_rough_exp2(factor * sum - shift[:, None], ROUGH) * (sum2 * y_scale[:, None] + d_weight_row[:, None]), FLOAT), as_factor(k, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     j_gap_edge = j_whole_stop - j_whole_start
     j_first_edge = tl.min(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound, S), S))
     j_stop_edge = tl.max(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound2, 0), 0))
@@ -593,11 +601,11 @@ def attention_no_causal_backward_d_q_raw(
         test_edge2 = tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)) < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2))
         mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & test_edge2
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge = tl.dot(q.to(FLOAT), tl.trans(k_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge2 = tl.dot(d_y.to(FLOAT), tl.trans(v_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum_edge2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         passed_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), maybe_rough_exp2(factor * sum_edge - shift[:, None], ROUGH) * (sum_edge2 * y_scale[:, None] + d_weight_row[:, None]), 0.0)
-        d_q_raw = tl.dot(passed_edge.to(FLOAT), k_edge.to(FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
+        d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
         tl.store(d_q_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * D * G * T + B * D * G * T) + b * (floor_divide(H - 1, G) * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
@@ -743,15 +751,15 @@ def attention_no_causal_backward_d_k_raw(
         for i_start in range(i_whole_start + part * BLOCK_I, i_whole_stop, parts * BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index5 * d_y_stride_1 + i[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :], other=0)
-            d_weight_raw = tl.dot(v.to(FLOAT), tl.trans(d_y.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            d_weight_raw = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y, FLOAT)), input_precision="bf16x6", out_dtype=real)
             y_scale = tl.load(y_scale_ptr + (b * (H * T) + index5 * T + i))
             d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + index5 * T + i))
             q = tl.load(q_ptr + (b * q_stride_0 + index5 * q_stride_1 + i[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :], other=0)
-            s_sum = tl.dot(k.to(FLOAT), tl.trans(q.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            s_sum = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q, FLOAT)), input_precision="bf16x6", out_dtype=real)
             shift = tl.load(shift_ptr + (b * (H * T) + index5 * T + i))
             exp2_value = maybe_rough_exp2(factor * s_sum - shift[None, :], ROUGH)
-            d_k_raw = tl.dot(((d_weight_raw * y_scale[None, :] + d_weight_row[None, :]) * exp2_value).to(FLOAT), q.to(FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
-            d_v_sum = tl.dot((y_scale[None, :] * exp2_value).to(FLOAT), d_y.to(FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
+            d_k_raw = tl.dot(as_factor((d_weight_raw * y_scale[None, :] + d_weight_row[None, :]) * exp2_value, FLOAT), as_factor(q, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
+            d_v_sum = tl.dot(as_factor(y_scale[None, :] * exp2_value, FLOAT), as_factor(d_y, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
         i_gap_edge = i_whole_stop - i_whole_start
         i_first_edge = tl.min(tl.where(j_inside, tl.where(i_bound < i_bound2, i_bound, T), T))
         i_stop_edge = tl.max(tl.where(j_inside, tl.where(i_bound < i_bound2, i_bound2, 0), 0))
@@ -762,15 +770,15 @@ def attention_no_causal_backward_d_k_raw(
             mask_edge = ((i_edge < T) | (BLOCK_I == 1)) & test_edge
             d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + index5 * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
             within_edge = (i_edge[None, :] >= i_bound[:, None]) & (i_edge[None, :] < i_bound2[:, None])
-            d_weight_raw_edge = tl.dot(v.to(FLOAT), tl.trans(d_y_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            d_weight_raw_edge = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
             y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + index5 * T + i_edge), mask=mask_edge, other=0)
             d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + index5 * T + i_edge), mask=mask_edge, other=0)
             q_edge = tl.load(q_ptr + (b * q_stride_0 + index5 * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
-            s_sum_edge = tl.dot(k.to(FLOAT), tl.trans(q_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            s_sum_edge = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
             shift_edge = tl.load(shift_ptr + (b * (H * T) + index5 * T + i_edge), mask=mask_edge, other=0)
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
-            d_k_raw = tl.dot(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0).to(FLOAT), q_edge.to(FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
-            d_v_sum = tl.dot(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0).to(FLOAT), d_y_edge.to(FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
+            d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
+            d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
@@ -930,7 +938,7 @@ def attention_causal_forward(
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(q.to(FLOAT), tl.trans(k.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
         product = factor * sum
         peak_tile = tl.reduce(product, 1, maximum)
         peak_now = maximum(peak, peak_tile)
@@ -941,7 +949,7 @@ def attention_causal_forward(
         z_raw_tile = tl.sum(exp2_value, 1)
         z_raw = z_raw * shrink + z_raw_tile
         v = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :], other=0)
-        y_raw = tl.dot(exp2_value.to(FLOAT), v.to(FLOAT), y_raw * shrink[:, None], input_precision="bf16x6", out_dtype=real)
+        y_raw = tl.dot(as_factor(exp2_value, FLOAT), as_factor(v, FLOAT), y_raw * shrink[:, None], input_precision="bf16x6", out_dtype=real)
     j_gap_edge = j_whole_stop - j_whole_start
     j_first_edge = tl.min(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound, S), S))
     j_stop_edge = tl.max(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound2, 0), 0))
@@ -952,7 +960,7 @@ def attention_causal_forward(
         mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & (index_edge7 < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2)))
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
         within_edge = (j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None])
-        sum_edge = tl.dot(q.to(FLOAT), tl.trans(k_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         product_edge = factor * sum_edge
         peak_tile_edge = tl.reduce(tl.where(within_edge, product_edge, float("-inf")), 1, maximum)
         peak_now_edge = maximum(peak, peak_tile_edge)
@@ -963,7 +971,7 @@ def attention_causal_forward(
         z_raw_tile_edge = tl.sum(tl.where(within_edge, exp2_value_edge, 0.0), 1)
         z_raw = z_raw * shrink_edge + z_raw_tile_edge
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        y_raw = tl.dot(tl.where(within_edge, exp2_value_edge, 0.0).to(FLOAT), v_edge.to(FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
+        y_raw = tl.dot(as_factor(tl.where(within_edge, exp2_value_edge, 0.0), FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(peak_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
         tl.store(z_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
@@ -1347,10 +1355,10 @@ def attention_causal_backward_d_q_raw(
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(q.to(FLOAT), tl.trans(k.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :], other=0)
-        sum2 = tl.dot(d_y.to(FLOAT), tl.trans(v.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
-        d_q_raw = tl.dot((maybe_rough_exp2(factor * sum - shift[:, None], ROUGH) * (sum2 * y_scale[:, None] + d_weight_row[:, None])).to(FLOAT), k.to(FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
+        sum2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        d_q_raw = tl.dot(as_factor(maybe_rough_exp2(factor * sum - shift[:, None], ROUGH) * (sum2 * y_scale[:, None] + d_weight_row[:, None]), FLOAT), as_factor(k, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     j_gap_edge = j_whole_stop - j_whole_start
     j_first_edge = tl.min(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound, S), S))
     j_stop_edge = tl.max(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound2, 0), 0))
@@ -1360,11 +1368,11 @@ def attention_causal_backward_d_q_raw(
         index_edge7 = tl.maximum(tl.maximum(j_index_edge - b_index2, 0), tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)))
         mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & (index_edge7 < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2)))
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge = tl.dot(q.to(FLOAT), tl.trans(k_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge2 = tl.dot(d_y.to(FLOAT), tl.trans(v_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+        sum_edge2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         passed_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), maybe_rough_exp2(factor * sum_edge - shift[:, None], ROUGH) * (sum_edge2 * y_scale[:, None] + d_weight_row[:, None]), 0.0)
-        d_q_raw = tl.dot(passed_edge.to(FLOAT), k_edge.to(FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
+        d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
         tl.store(d_q_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * D * G * T + B * D * G * T) + b * (floor_divide(H - 1, G) * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
@@ -1512,15 +1520,15 @@ def attention_causal_backward_d_k_raw(
         for i_start in range(i_whole_start + part * BLOCK_I, i_whole_stop, parts * BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index8 * d_y_stride_1 + i[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :], other=0)
-            d_weight_raw = tl.dot(v.to(FLOAT), tl.trans(d_y.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            d_weight_raw = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y, FLOAT)), input_precision="bf16x6", out_dtype=real)
             y_scale = tl.load(y_scale_ptr + (b * (H * T) + index8 * T + i))
             d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + index8 * T + i))
             q = tl.load(q_ptr + (b * q_stride_0 + index8 * q_stride_1 + i[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :], other=0)
-            s_sum = tl.dot(k.to(FLOAT), tl.trans(q.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            s_sum = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q, FLOAT)), input_precision="bf16x6", out_dtype=real)
             shift = tl.load(shift_ptr + (b * (H * T) + index8 * T + i))
             exp2_value = maybe_rough_exp2(factor * s_sum - shift[None, :], ROUGH)
-            d_k_raw = tl.dot(((d_weight_raw * y_scale[None, :] + d_weight_row[None, :]) * exp2_value).to(FLOAT), q.to(FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
-            d_v_sum = tl.dot((y_scale[None, :] * exp2_value).to(FLOAT), d_y.to(FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
+            d_k_raw = tl.dot(as_factor((d_weight_raw * y_scale[None, :] + d_weight_row[None, :]) * exp2_value, FLOAT), as_factor(q, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
+            d_v_sum = tl.dot(as_factor(y_scale[None, :] * exp2_value, FLOAT), as_factor(d_y, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
         i_gap_edge = i_whole_stop - i_whole_start
         i_first_edge = tl.min(tl.where(j_inside, tl.where(i_bound < i_bound2, i_bound, T), T))
         i_stop_edge = tl.max(tl.where(j_inside, tl.where(i_bound < i_bound2, i_bound2, 0), 0))
@@ -1532,15 +1540,15 @@ def attention_causal_backward_d_k_raw(
             mask_edge = ((i_edge < T) | (BLOCK_I == 1)) & test_edge
             d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + index8 * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
             within_edge = (i_edge[None, :] >= i_bound[:, None]) & (i_edge[None, :] < i_bound2[:, None])
-            d_weight_raw_edge = tl.dot(v.to(FLOAT), tl.trans(d_y_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            d_weight_raw_edge = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
             y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + index8 * T + i_edge), mask=mask_edge, other=0)
             d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + index8 * T + i_edge), mask=mask_edge, other=0)
             q_edge = tl.load(q_ptr + (b * q_stride_0 + index8 * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
-            s_sum_edge = tl.dot(k.to(FLOAT), tl.trans(q_edge.to(FLOAT)), input_precision="bf16x6", out_dtype=real)
+            s_sum_edge = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
             shift_edge = tl.load(shift_ptr + (b * (H * T) + index8 * T + i_edge), mask=mask_edge, other=0)
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
-            d_k_raw = tl.dot(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0).to(FLOAT), q_edge.to(FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
-            d_v_sum = tl.dot(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0).to(FLOAT), d_y_edge.to(FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
+            d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
+            d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
@@ -2867,7 +2875,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "44f21c045884",
+    "799eb182c6cd",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

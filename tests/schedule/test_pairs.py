@@ -71,13 +71,18 @@ def test_every_spelling_gets_one_forward_kernel_and_three_backward(name):
     assert is_causal or name not in CAUSAL
 
 
-def test_an_axis_that_is_a_multiple_is_no_obstacle(tmp_path):
-    inputs = "q: float[3 * H, T, D]; k: float[H, T, D]"
+def test_grouped_heads_with_a_transposed_result_take_three_passes_over_the_pairs(tmp_path):
+    inputs = "q: float[3 * H, T, D]; k: float[H, T, D]; v: float[H, T, D]"
     formula = "s[h, i, j] = sum(q[h, i, d] * k[h // 3, j, d] for d in D)\np = softmax(s)\n"
-    formula += "y[h, i, d] = sum(p[h, i, j] * k[h // 3, j, d] for j in T)"
-    more = "use: [softmax]\nbackward: [q, k]\ntests: {tiles: {H: 1, T: 9, D: 64}}"
-    for one in long_passes(spec_of(tmp_path, inputs, "y: float[3 * H, T, D]", formula, more)):
-        assert largest_array(one, "triton") <= LENGTH**2 // 8
+    formula += "y[i, h, d] = sum(p[h, i, j] * v[h // 3, j, d] for j in T)"
+    more = "use: [softmax]\nbackward: [q, k, v]\ntests: {tiles: {H: 1, T: 9, D: 64}}"
+    spec = spec_of(tmp_path, inputs, "y: float[T, 3 * H, D]", formula, more)
+    both = long_passes(spec)
+    assert all(largest_array(one, "triton") <= LENGTH**2 // 8 for one in both)
+    kernels = [each for one in both for each in fuse(one.op, one.variant, one.schedule("triton").fusion).clusters]
+    assert [len(each.reductions) for each in kernels if each.pairs] == [4, 3, 4]
+    found = verdict(spec, workload_case(spec, replace(spec.tests["tiles"], sizes={"H": 2, "T": 9, "D": 4})), "triton")
+    assert found.status == "passed", found.detail
 
 
 @pytest.mark.parametrize("name", ["kernel_density", "soft_nearest_neighbour"])

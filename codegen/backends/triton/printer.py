@@ -377,19 +377,23 @@ class TritonPrinter(ExpressionPrinter):
         half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == types.dtype), None)
         dtype = f"{half}.dtype.element_ty" if types.dtype else self.name(FLOAT)
         dtype = f"tl.{types.dtype}" if types.dtype in HALVES and (self.kernel.is_late or not half) else dtype
+        may_be_double = self.kernel.has_own_layouts and types.dtype in ("float64", None)
         onto, factors = [] if dot.onto is None else [self.text(dot.onto)], []
         for value, axes in ((dot.left, dot.left_axes), (dot.right, dot.right_axes)):
-            is_ready = (value in self.as_read and types.dtype is not None) or types.dtype in ("float32", "float64")
+            is_ready = (value in self.as_read and types.dtype is not None) or types.dtype == "float32"
             self.frame = self._tile_with(axes)
             text = (
-                self.text(value, 0 if is_ready else ATOM)
+                self.text(value, 0 if is_ready or may_be_double else ATOM)
                 if value.free == set(axes)
                 else f"({self._filled(frozenset(axes), value, self.real)})"
             )
             if self._has_a_test_of_data(value):
                 # Triton would move the change of layout up to that bool, and then fail. It moves nothing past a sum.
                 text = f"tl.sum(({text})[:, :, None], 2)"
-            text = text if is_ready else f"{text}.to({dtype})"
+            if may_be_double:
+                text = f"as_factor({text}, {'tl.float64' if types.dtype else dtype})"
+            elif not is_ready:
+                text = f"{text}.to({dtype})"
             factors.append(text if tuple(self.frame) == axes else f"tl.trans({text})")
         # Six products of bfloat16 pieces keep float32's accuracy.
         precision = '"tf32"' if types.tf32 else '"bf16x6"'
