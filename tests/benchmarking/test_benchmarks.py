@@ -214,7 +214,7 @@ def test_the_files_are_held_against_load():
     assert of_files({listed: file_results({})[listed]}) == ["incomplete"] * 4
     unlisted = {name: row for name, row in rows.items() if name.startswith("unlisted")}
     page = tables.with_new_tables("<!-- Generated files -->\n", unlisted)
-    assert "| Triton file | 62 of 124 | 0.99x | 0.67x | softmax 65536x1000 bf16 (0.67x); " in page
+    assert "| Triton file | 64 of 126 | 0.99x | 0.67x | softmax 65536x1000 bf16 (0.67x); " in page
 
 
 @pytest.mark.parametrize(("time", "status"), [(10.2, 0), (10.4, 1), (None, 1)])
