@@ -101,7 +101,7 @@ def _for_long_widths(cluster: Cluster, across: Index, setting: Setting) -> tuple
     # With few columns, the time goes to reading the other factor, which takes many programs and many turns in flight.
     is_thin = setting.named("is_thin", both(not cluster.widths, n <= 32))
     m, n = pick(is_thin, least(m, 64), m), pick(len(cluster.totals) > 1 and not cluster.widths, least(n, 64), n)
-    warps = pick(times(m, n) > 128 * 64, 8, 4)
+    warps = pick(times(m, n) > (128 * 64 if cluster.rows else 128 * 128), 8, 4)
     return m, n, over(128, item), warps, pick(room >= times(m + n, 3 * 128), pick(is_thin, 5, 3), 2)
 
 

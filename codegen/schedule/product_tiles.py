@@ -82,7 +82,7 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
         "is_wide",
         both(is_wide, columns >= 1024, tiles >= times(7, multiprocessors), setting.device.shared_bytes > 2**17 + 2**16),
     )
-    is_heavy = either(is_heavy, is_wide)
+    is_heavy = either(is_heavy, is_wide, both(len(results) > 2, times(m, n) > 128 * 64))
     n = times(n, pick(is_wide, 2, 1))
     warps = pick(named("is_heavy", both(is_heavy, not setting.places_threads)), 8, least(over(times(m, n), 256), 4))
     splits = both(setting.has_sizes, is_long, times(tiles, 10) < times(multiprocessors, 7))

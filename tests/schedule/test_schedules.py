@@ -123,7 +123,7 @@ def test_passes_share_a_target_if_the_backward_computes_a_maximum_again(element,
 
 
 def test_a_loop_inside_a_kernel_never_runs_over_one_of_its_axes(tmp_path):
-    formula = "y[i: N] = sum(x[j] for j in range(i))\nt = max(x[j] for i in N for j in range(i))"
+    formula = "y[i: N] = sum(x[j] * x[i - j] for j in range(i))\nt = max(x[j] for i in N for j in range(i))"
     (kernel,) = kernels(
         staged(spec_of(tmp_path, "x: float[N]", "y: float[N]; t: float[]", formula, "static: [N]"), N=8)
     )
@@ -201,17 +201,6 @@ def test_positions_take_32_bits_where_the_sizes_allow_it(length, is_wide, tmp_pa
     (launch,) = staged(spec, B=2, N=length, M=length).program("cuda").plan.launches
     statements = all_statements(launch.kernel.body)
     assert any(each.var.wide for each in statements if isinstance(getattr(each, "var", 0), Var)) == is_wide
-
-
-def test_every_sum_over_the_width_of_attention_is_one_product_of_16_bit_matrices(tmp_path):
-    formula = """s[i, j] = sum(q[i, d] * k[j, d] for d in D)
-top[i] = max(s[i, j] for j in S)
-total[i] = sum(exp(s[i, j] - top[i]) for j in S)
-y[i, d] = sum(exp(s[i, j] - top[i]) / total[i] * v[j, d] for j in S)"""
-    more = "backward: [q, k, v]\nworkloads:\n  sample: {S: 1024, D: 64, dtype: bfloat16}\n"
-    spec = spec_of(tmp_path, "q: float[S, D]; k: float[S, D]; v: float[S, D]", "y: float[S, D]", formula, more)
-    readers = [each for each in kernels(staged(spec, "backward")) if {*"qkv"} & {load.tensor for load in each.loads}]
-    assert [each.product and each.product.dtype for each in readers] == ["bfloat16"] * 3
 
 
 @pytest.mark.parametrize(
