@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import reduce
 from operator import add, or_
 
+from codegen.algebra.gather import gather
 from codegen.algebra.pairs import axes_of_pairs
-from codegen.autodiff.gather import gather
+from codegen.algebra.system import summed
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
-from codegen.autodiff.system import summed
 from codegen.autodiff.usage import tests_at, tests_of_use, when_all_used, where_used, within, without
 from codegen.autodiff.written import Upstream, with_upstream
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, eq, ne, select
-from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, positions_of, written_out
+from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, needed_for, positions_of, written_out
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.ranges import interval
@@ -92,15 +92,6 @@ def derived_formula(op: Op) -> str:
 def varying_with(op: Op, name: str) -> set[str]:
     """The input, and the definitions whose gradient would reach it."""
     return _Adjoint(replace(op, differentiable=(name,))).active
-
-
-def needed_for(names: Sequence[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:
-    wanted, kept = set(names), []
-    for definition in reversed(definitions):
-        if definition.name in wanted:
-            wanted |= tensors_read(*definition.expressions)
-            kept.append(definition)
-    return tuple(reversed(kept))
 
 
 class _Adjoint:

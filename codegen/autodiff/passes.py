@@ -8,10 +8,10 @@ from typing import NamedTuple
 from codegen.algebra.folds import backward_in_folds, forward_in_folds
 from codegen.algebra.pairs import compares_with_a_total
 from codegen.algebra.structure import structural_symbols, with_structure
-from codegen.autodiff.adjoint import gradient, needed_for
+from codegen.autodiff.adjoint import gradient
 from codegen.ir.dtypes import narrowest_integer
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
-from codegen.ir.op import Definition, Op, Tensor, expressions_of
+from codegen.ir.op import Definition, Op, Tensor, expressions_of, needed_for
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import is_real_reduction, lift_reductions, names_in

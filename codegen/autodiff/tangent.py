@@ -10,13 +10,12 @@ from functools import lru_cache, reduce
 from operator import add, or_
 from typing import NamedTuple
 
-from codegen.autodiff.adjoint import needed_for
 from codegen.autodiff.as_call import as_call, renamed
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
 from codegen.autodiff.transpose import transposed
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ne, select
-from codegen.ir.op import Definition, Op, Tensor
+from codegen.ir.op import Definition, Op, Tensor, needed_for
 from codegen.ir.primitives import PRIMITIVES, argument_gradients
 from codegen.ir.reductions import Lifter, lift_reductions, names_in
 from codegen.ir.walk import all_of, allow_deep_recursion, operands, substitute, tensors_read

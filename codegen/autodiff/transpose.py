@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
 
+from codegen.algebra.gather import gather
 from codegen.autodiff.as_call import renamed
-from codegen.autodiff.gather import gather
 from codegen.errors import CallError
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type
 from codegen.ir.op import Definition, Op, Scatter, WrittenCall, written_out

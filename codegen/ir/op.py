@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from codegen.errors import Location
 from codegen.ir import facts
 from codegen.ir.nodes import TRUE, Expr, Index, Load, Number, Symbol, Type
-from codegen.ir.walk import find, loads_in, reductions_in, rewrite, substitute
+from codegen.ir.walk import find, loads_in, reductions_in, rewrite, substitute, tensors_read
 
 
 @dataclass(frozen=True)
@@ -186,3 +186,12 @@ class Op:
 
     def group_of(self, extent: Expr) -> str | None:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None
+
+
+def needed_for(names: Sequence[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:
+    wanted, kept = set(names), []
+    for definition in reversed(definitions):
+        if definition.name in wanted:
+            wanted |= tensors_read(*definition.expressions)
+            kept.append(definition)
+    return tuple(reversed(kept))

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from operator import or_
 
+from codegen.algebra.gather import gather
 from codegen.algebra.pairs import is_whole_read, with_picks_apart
-from codegen.autodiff.adjoint import needed_for
-from codegen.autodiff.gather import gather
 from codegen.ir import facts
 from codegen.ir.nodes import (
     ZERO,
@@ -27,7 +26,7 @@ from codegen.ir.nodes import (
     minimum,
     select,
 )
-from codegen.ir.op import Definition, Op, expressions_of
+from codegen.ir.op import Definition, Op, expressions_of, needed_for
 from codegen.ir.primitives import for_kernels
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import Lifter, multiplies_matrices, names_in, unroll_tiny

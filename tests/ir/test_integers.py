@@ -7,8 +7,8 @@ import random
 import numpy as np
 import pytest
 
-from codegen.autodiff.gather import gather
-from codegen.autodiff.monotone import first_reaching
+from codegen.algebra.gather import gather
+from codegen.algebra.monotone import first_reaching
 from codegen.errors import SpecError
 from codegen.ir.bits import BITWISE
 from codegen.ir.evaluate import evaluate

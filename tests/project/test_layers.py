@@ -48,3 +48,8 @@ def test_the_compiler_names_no_shipped_op():
     sources = [path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     sources = [path for path in sources if path.parent != PACKAGE / "convert/operators"]  # PyTorch's names
     assert [(path, found) for path in sources if (found := names.findall(path.read_text()))] == []
+
+
+def test_scheduling_never_calls_autodiff():
+    for path in (PACKAGE / "schedule").glob("*.py"):
+        assert "autodiff" not in imported_layers(path.read_text(), "codegen.schedule"), path

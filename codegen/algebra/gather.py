@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from codegen.autodiff.monotone import climbs_by_one, range_reaching
-from codegen.autodiff.system import System
+from codegen.algebra.monotone import climbs_by_one, range_reaching
+from codegen.algebra.system import System
 from codegen.ir.cases import by_branch
 from codegen.ir.extremes import extremes
 from codegen.ir.nodes import (
