@@ -92,8 +92,8 @@ class Expected:
         if dtype not in ALL_FLOATS:
             stored = got.view(np.uint8) if dtype == "bool" else got
             return stored == round_to(value, dtype), np.zeros(got.size), np.zeros(got.size)
-        slack = MARGIN * np.maximum(error, np.finfo(self.real).smallest_normal)
         with np.errstate(all="ignore"):
+            slack = MARGIN * np.maximum(error, np.finfo(self.real).smallest_normal)
             got = got.astype(np.float64)
             low, high = (_stored(value + sign * slack, dtype, sign * np.inf) for sign in (-1, 1))
             right = ((low <= got) & (got <= high)) | (np.isnan(value) & np.isnan(got))

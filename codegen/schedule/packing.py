@@ -115,7 +115,8 @@ class _Packer:
         can_copy = (
             is_plain if isinstance(_unmasked(factor), Load) else _slides_nowhere if is_unpacked else _repeats_nothing
         )
-        if loads and all(map(can_copy, loads)) and not isinstance(factor, Load):
+        grows = not any(load.free >= factor.free for load in loads)  # as pairs of rows do
+        if not grows and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free)), self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             indices = self._with_vectors_last(indices)

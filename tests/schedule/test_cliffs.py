@@ -105,3 +105,12 @@ def test_a_cliff_is_named_with_its_line(tmp_path):
 def test_a_kernel_near_its_bound_gets_no_warning(name):
     spec = read_spec(SPECS / f"{name}.yaml")
     assert not cliffs(spec, next(iter(spec.workloads.values())), "triton")
+
+
+def test_a_factor_made_of_pairs_of_rows_is_not_copied(tmp_path):
+    formula = "y[i, c] = sum(exp(-abs(a[i] - a[j])) * v[j, c] for j in N)"
+    more = "tests: {a: {N: 40, C: 24, dtype: bfloat16}}"
+    spec = spec_of(tmp_path, "a: float[N]; v: float[N, C]", "y: float[N, C]", formula, more)
+    (kernel,) = kernels(spec, spec.tests["a"], "forward")
+    assert kernel.product
+    assert_right(spec)
