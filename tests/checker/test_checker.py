@@ -53,7 +53,12 @@ def test_every_shipped_spec_passes_every_case(tmp_path):
     assert_ran_everywhere(check(specs), specs)
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+SLOW_TO_COMPILE = {"attention", "conv2d_scale_silu", "group_norm_silu", "linear"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.campaign] * (name in SLOW_TO_COMPILE)) for name in SHIPPED]
+)
 def test_shipped_spec_passes_its_most_irregular_case(name):
     """Emulating every case takes longer than the whole suite may."""
     spec = shipped(name)
