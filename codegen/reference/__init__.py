@@ -15,7 +15,7 @@ from codegen.ir.op import Op
 from codegen.ir.walk import tensors_read
 from codegen.reference.decisions import deciding_in_float32
 from codegen.reference.interpreter import Interpreter, nodes_behind
-from codegen.reference.products import has_computed_operand, matrix_products, rows_multiplied
+from codegen.reference.products import has_computed_operand, matrix_products, rows_multiplied, squares_weighed
 from codegen.reference.rounding import MARGIN, OPERAND_UNITS, Array, Rounding, Value
 
 __all__ = ["MARGIN", "Array", "Value", "estimate_op", "run_op"]
@@ -44,7 +44,10 @@ def estimate_op(
     real = "float64" if op.always_double else real
     fine = [name for name in dtypes if dtypes[name] not in SHORT_FLOATS]
     coarse = nodes_behind(op, dtypes) - nodes_behind(op, fine) if real == "float32" else set()
-    rounding = Rounding(np.dtype(real), coarse, _operand_units(op, arrays, dtypes, real))
+    units = _operand_units(op, arrays, dtypes, real)
+    has_float16 = any(array.dtype == np.float16 for array in arrays.values())
+    weighed = {node: each for node in units if has_float16 and (each := squares_weighed(op, node)) is not None}
+    rounding = Rounding(np.dtype(real), coarse, units, weighed)
     return Interpreter(op, arrays, values, rounding).run(list(dtypes))
 
 

@@ -20,7 +20,7 @@ from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction
 from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, tensors_read
 from codegen.reference.folds import Chunk, contract, fold
-from codegen.reference.rounding import Array, Rounding, Value, choose, either, finite
+from codegen.reference.rounding import DENORMAL_UNIT, Array, Rounding, Value, choose, either, finite
 
 BOX = 2**18  # elements in the arrays of one step
 LIVE = 2**26  # elements in all of them together
@@ -219,6 +219,9 @@ class Interpreter:
 
     def _reduce(self, node: Reduce, scope: Scope) -> Value:
         result, count = self._contract(node, scope) or self._fold(node, scope)
+        if self.rounding and node in self.rounding.weighed:
+            squares = self.value(self.rounding.weighed[node], scope).value
+            result = result._replace(error=result.error + DENORMAL_UNIT * finite(np.sqrt(squares)))
         if node.kind == "mean":
             mean = result.value / count.value
             error = finite(result.error / count.value) + self.rounding.once(mean) if self.rounding else 0.0

@@ -1,10 +1,11 @@
 """Finds the sums that tensor cores may compute, whose operands are then rounded before they are multiplied."""
 
 import itertools
+from dataclasses import replace
 
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of
 from codegen.ir.op import Op, expressions_of
-from codegen.ir.walk import find, loads_in, postorder
+from codegen.ir.walk import find, loads_in, postorder, product
 
 
 def _factors(expr: Expr) -> list[Expr]:
@@ -49,6 +50,14 @@ def rows_multiplied(op: Op, node: Reduce) -> list[Expr]:
         *(load.free for load in loads_in(node) if load.tensor in op.pairwise and len(load.free) > 1)
     )
     return [factor for factor in _operands(node) if not factor.free <= axes] if axes else [node]
+
+
+def squares_weighed(op: Op, node: Expr) -> Expr | None:
+    """For a sum of pairwise weights times rows: the sum of those rows' squares."""
+    rows = rows_multiplied(op, node) if isinstance(node, Reduce) else []
+    return (
+        replace(node, body=product([*rows, *rows])) if isinstance(node, Reduce) and rows not in ([], [node]) else None
+    )
 
 
 def has_computed_operand(op: Op, node: Reduce) -> bool:

@@ -16,6 +16,7 @@ Array: TypeAlias = NDArray[Any]
 MARGIN = 16  # a result passes within this many errors of the reference
 FAST_UNIT = 2.0**-18  # of the fast forms of special functions
 OPERAND_UNITS = {"bfloat16": 2.0**-10, "float16": 2.0**-13, "tf32": 2.0**-13}  # of a term on tensor cores
+DENORMAL_UNIT = 2.0**-27  # of a float16 weight below the normal range, as the unit above is of its spacing
 LONGEST_RUN = 4096  # no kernel adds more terms than this one after another
 
 _EXACT = frozenset({"neg", "abs", "sign", "min", "max", "clamp", "relu", "detach", "random"})
@@ -76,6 +77,7 @@ class Rounding:
     real: np.dtype[Any]  # the type of the kernel's arithmetic
     coarse: Collection[Expr]  # the nodes that feed 16-bit outputs alone
     operand_units: Mapping[Expr, float]  # for the sums whose operands are rounded before they are multiplied
+    weighed: Mapping[Expr, Expr]  # for the sums with float16 weights: the sum of the squares of what those weigh
 
     @property
     def unit(self) -> float:

@@ -19,6 +19,7 @@ class Target:
     has_vectors: bool = True  # one access can move several elements
     has_registers_to_spare: bool = True  # for column sums, and for the next turns of a loop
     takes_inverses: bool = False  # the host inverts each size that positions are divided by
+    integers_wrap: bool = True  # else its compiler takes it that a signed one never overflows
     compiles_at_the_call: bool = False  # also in a generated file, so constants and blocks can be compiled in
     is_interpreted: bool = False  # on the CPU, and so far slower there than compiled code
     dtypes: tuple[str, ...] = DTYPES
@@ -46,7 +47,12 @@ _SHADER = Target(
     is_shader=True,
 )
 
-TARGETS = {"triton": _TRITON, "cuda": Target(takes_inverses=True), "wgsl": _SHADER, "glsl": _SHADER}
+TARGETS = {
+    "triton": _TRITON,
+    "cuda": Target(takes_inverses=True, integers_wrap=False),
+    "wgsl": _SHADER,
+    "glsl": _SHADER,
+}
 DEFAULT_TARGETS = tuple(name for name, target in TARGETS.items() if not target.is_shader)
 
 

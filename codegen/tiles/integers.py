@@ -3,7 +3,7 @@
 from codegen.ir.bits import BITWISE
 from codegen.ir.nodes import Apply, Const, Expr, Type, args_of, select
 from codegen.ir.ranges import interval
-from codegen.ir.walk import find, per_node
+from codegen.ir.walk import find, loads_in, per_node
 from codegen.schedule.placement import is_power_of_two
 from codegen.schedule.variant import NARROW_SIZE
 from codegen.tiles.kernel import Var
@@ -34,6 +34,12 @@ def is_field(value: Expr) -> bool:
     """Whether it masks a wide variable down to what 32 bits hold."""
     masked = args_of(value, "low_bits") or args_of(value, "bit_and")
     return any(isinstance(arg, Var) and arg.wide for arg in masked) and fits_32_bits(value)
+
+
+def may_overflow(node: Apply) -> bool:
+    """Whether it is arithmetic on data that can pass 64 bits, as in a hash. A small step hardly ever does."""
+    is_long = node.function == "mul" or (node.function in ("add", "sub") and not any(map(fits_32_bits, node.args)))
+    return is_long and node.type == Type.INT and bool(loads_in(node)) and not interval(node).within(-(2**63), 2**63 - 1)
 
 
 def widen(value: Expr) -> Expr:

@@ -27,6 +27,7 @@ from codegen.tiles.integers import (
     is_field,
     is_narrow_division,
     is_wide,
+    may_overflow,
     spell_integer,
     spell_shift,
     varying_shift,
@@ -186,6 +187,8 @@ class Values:
             return spell_integer(node, value), True
         is_position = is_wide(value) and not any(map(is_wide, value.children)) and self.fits(node)
         value = spell_integer(node, value, is_position)
+        if not self.target.integers_wrap and may_overflow(node):
+            return Apply(f"wrapping_{node.function}", value.children, Type.INT), False
         if node.free and is_narrow_division(value):
             top = value.children[0]
             return value.with_children([top, self.as_divisor(node.args[1], top, scope)]), False

@@ -404,13 +404,13 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  Index j_bound[2];
-  Index index10[2];
+  long long j_bound[2];
+  long long index10[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const Index index = (m + m_slot * (BLOCK_M / 2)) / by_G + b_index2;
-    j_bound[m_slot] = test ? 0 : maximum(index + 1 - T - window, 0);
-    index10[m_slot] = minimum(b_index2, test ? S : minimum(S, index + window - T));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
+    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+    index10[m_slot] = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -559,7 +559,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const bool test_edge2 = (test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0)) < (test ? T : minimum(T, j_index_edge + window - b_index2));
+      const bool test_edge2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
       mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && test_edge2;
     }
     real k_edge[4][8];
@@ -814,8 +814,10 @@ __global__ void __launch_bounds__(256) attention_no_causal_forward_finish(
   const Divisor<Index> by_G = {G, G_inverse};
   const Index m_index = m / by_G;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = m_index + b_index2;
-  const bool test3 = (test2 ? 0 : maximum(index + 1 - T - window, 0)) < minimum(b_index2, test2 ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
+  const long long index6 = test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index11 = minimum(static_cast<long long>(b_index2), test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test3 = index6 < index11;
   const Index index12 = h_group * G + m % by_G;
   const bool test5 = index12 < H;
   const real product3 = exact_product(peak, real(0.6931471805599453));
@@ -908,8 +910,10 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_he
   load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
   const bool test = window == 0;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = b_index2 + i;
-  const bool test2 = (test ? 0 : maximum(index + 1 - T - window, 0)) < minimum(b_index2, test ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
+  const long long index6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index11 = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = index6 < index11;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   const bool test6 = peak == real(-infinity());
@@ -958,8 +962,10 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_he
   load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask2);
   const bool test = window == 0;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = b_index2 + i;
-  const bool test2 = (test ? 0 : maximum(index + 1 - T - window, 0)) < minimum(b_index2, test ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
+  const long long index6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index11 = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = index6 < index11;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   real d_y_scale_so_far = real(0.0);
@@ -1066,8 +1072,10 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale(
   load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
   const bool test = window == 0;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = b_index2 + i;
-  const bool test2 = (test ? 0 : maximum(index + 1 - T - window, 0)) < minimum(b_index2, test ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
+  const long long index6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index11 = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = index6 < index11;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   const bool test6 = peak == real(-infinity());
@@ -1135,13 +1143,13 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  Index j_bound[2];
-  Index index10[2];
+  long long j_bound[2];
+  long long index10[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const Index index = (m + m_slot * (BLOCK_M / 2)) / by_G + b_index2;
-    j_bound[m_slot] = test ? 0 : maximum(index + 1 - T - window, 0);
-    index10[m_slot] = minimum(b_index2, test ? S : minimum(S, index + window - T));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
+    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+    index10[m_slot] = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -1293,7 +1301,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const bool test_edge2 = (test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0)) < (test ? T : minimum(T, j_index_edge + window - b_index2));
+      const bool test_edge2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
       mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && test_edge2;
     }
     real k_edge[4][8];
@@ -1454,11 +1462,12 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_q_raw_fini
   const Divisor<Index> by_G = {G, G_inverse};
   const Index m_index = m / by_G;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = m_index + b_index2;
-  const bool test3 = (test2 ? 0 : maximum(index + 1 - T - window, 0)) < minimum(b_index2, test2 ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
+  const long long index6 = test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index11 = minimum(static_cast<long long>(b_index2), test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   const Index index12 = h_group * G + m % by_G;
   const bool mask3 = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && index12 < H;
-  store_one(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * (test3 ? real(factor) : real(0.0)) : real(0.0), mask3 && part_lane == 0);
+  store_one(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * (index6 < index11 ? real(factor) : real(0.0)) : real(0.0), mask3 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1531,32 +1540,32 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
   const bool test = window == 0;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Index kh_index = kh * G;
-  Index index4[2];
-  Index index9[2];
+  long long index4[2];
+  long long index9[2];
   #pragma unroll
   for (int j_slot = 0; j_slot < 2; ++j_slot) {
     const Index j_index = j + j_slot * (BLOCK_J / 2) + T;
-    index4[j_slot] = test ? 0 : maximum(j_index + 1 - b_index2 - window, 0);
-    index9[j_slot] = test ? T : minimum(T, j_index + window - b_index2);
+    index4[j_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0);
+    index9[j_slot] = test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2)));
   }
   for (Index h = 0; h < G; ++h) {
     const Index index5 = kh_index + h;
-    Index i_bound2[2];
+    Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_bound2[j_slot] = maximum(minimum(index5 < H ? T : 0, index9[j_slot]), 0);
+      i_bound4[j_slot] = maximum(minimum(static_cast<long long>(index5 < H ? T : 0), index9[j_slot]), 0);
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index4[j_slot], T) : 0);
+      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index4[j_slot], static_cast<long long>(T)) : 0);
     }
     i_sure_start = across_some_threads<Maximum, 128>(i_sure_start, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     const Index i_whole_start = (i_sure_start + 4 - 1) / 4 * 4;
     Index i_sure_stop = greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_sure_stop = minimum(i_sure_stop, j + j_slot * (BLOCK_J / 2) < S ? i_bound2[j_slot] : T);
+      i_sure_stop = minimum(i_sure_stop, j + j_slot * (BLOCK_J / 2) < S ? i_bound4[j_slot] : T);
     }
     i_sure_stop = across_some_threads<Minimum, 128>(i_sure_stop, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     const Index i_whole_stop = maximum(i_sure_stop / 4 * 4, i_whole_start);
@@ -1674,13 +1683,13 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     Index i_first_edge = greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index4[j_slot], T) < i_bound2[j_slot] ? minimum(index4[j_slot], T) : T) : T);
+      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index4[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? minimum(index4[j_slot], static_cast<long long>(T)) : T) : T);
     }
     i_first_edge = across_some_threads<Minimum, 128>(i_first_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     Index i_stop_edge = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index4[j_slot], T) < i_bound2[j_slot] ? i_bound2[j_slot] : 0) : 0);
+      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index4[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? i_bound4[j_slot] : 0) : 0);
     }
     i_stop_edge = across_some_threads<Maximum, 128>(i_stop_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     for (Index i_start_edge = i_first_edge / 4 * 4 + part * 4; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += parts * 4) {
@@ -1688,8 +1697,9 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       bool mask_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        const Index index_edge = b_index2 + (i_edge + i_slot);
-        const bool test_edge = (test ? 0 : maximum(index_edge + 1 - T - window, 0)) < (test ? S : minimum(S, index_edge + window - T));
+        const long long index_edge = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i_edge + i_slot));
+        const long long index_edge6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+        const bool test_edge = index_edge6 < (test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
         mask_edge[i_slot] = i_edge + i_slot < T && test_edge;
       }
       real d_y_edge[4][8];
@@ -1705,7 +1715,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index4[j_slot], T) && i_edge + i_slot < i_bound2[j_slot];
+          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index4[j_slot], static_cast<long long>(T)) && i_edge + i_slot < i_bound4[j_slot];
         }
       }
       real sum_edge2[4][2] = {};
@@ -1922,7 +1932,7 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
   d_v_sum = across_some_threads<Sum, 256>(d_v_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
   const bool test4 = window == 0;
   const Index j_index = j + T;
-  const bool test5 = (test4 ? 0 : maximum(j_index + 1 - b_index2 - window, 0)) < (test4 ? T : minimum(T, j_index + window - b_index2));
+  const bool test5 = (test4 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test4 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
   const real d_k_scale = minimum(G, H - kh * G) > 0 && test5 ? real(factor) : real(0.0);
   const bool mask3 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
   store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test2 ? d_k_raw * d_k_scale : real(0.0), mask3 && part_lane == 0);
@@ -2342,14 +2352,14 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  Index j_bound[2];
-  Index index10[2];
+  long long j_bound[2];
+  long long index10[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const Index index = (m + m_slot * (BLOCK_M / 2)) / by_G + b_index2;
-    const Index index3 = index + 1 - T;
-    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
-    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
+    const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0);
+    index10[m_slot] = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -2498,8 +2508,8 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const Index index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+      const long long index_edge7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index_edge) - (b_index2)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
+      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && index_edge7 < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
     }
     real k_edge[4][8];
     #pragma unroll
@@ -2753,9 +2763,10 @@ __global__ void __launch_bounds__(256) attention_causal_forward_finish(
   const Divisor<Index> by_G = {G, G_inverse};
   const Index m_index = m / by_G;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = m_index + b_index2;
-  const Index index3 = index + 1 - T;
-  const bool test3 = (test2 ? 0 : maximum(index3 - window, 0)) < minimum(index3, test2 ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
+  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index11 = minimum(index3, test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test3 = (test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
   const Index index12 = h_group * G + m % by_G;
   const bool test5 = index12 < H;
   const real product3 = exact_product(peak, real(0.6931471805599453));
@@ -3564,9 +3575,10 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads
   load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
   const bool test = window == 0;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = b_index2 + i;
-  const Index index3 = index + 1 - T;
-  const bool test2 = (test ? 0 : maximum(index3 - window, 0)) < minimum(index3, test ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
+  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index11 = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   const bool test6 = peak == real(-infinity());
@@ -3615,9 +3627,10 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads
   load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask2);
   const bool test = window == 0;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = b_index2 + i;
-  const Index index3 = index + 1 - T;
-  const bool test2 = (test ? 0 : maximum(index3 - window, 0)) < minimum(index3, test ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
+  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index11 = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   real d_y_scale_so_far = real(0.0);
@@ -3724,9 +3737,10 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale(
   load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
   const bool test = window == 0;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = b_index2 + i;
-  const Index index3 = index + 1 - T;
-  const bool test2 = (test ? 0 : maximum(index3 - window, 0)) < minimum(index3, test ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
+  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index11 = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   const bool test6 = peak == real(-infinity());
@@ -3794,14 +3808,14 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  Index j_bound[2];
-  Index index10[2];
+  long long j_bound[2];
+  long long index10[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const Index index = (m + m_slot * (BLOCK_M / 2)) / by_G + b_index2;
-    const Index index3 = index + 1 - T;
-    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
-    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
+    const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0);
+    index10[m_slot] = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -3953,8 +3967,8 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const Index index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+      const long long index_edge7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index_edge) - (b_index2)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
+      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && index_edge7 < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
     }
     real k_edge[4][8];
     #pragma unroll
@@ -4114,12 +4128,13 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_q_raw_finish(
   const Divisor<Index> by_G = {G, G_inverse};
   const Index m_index = m / by_G;
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const Index index = m_index + b_index2;
-  const Index index3 = index + 1 - T;
-  const bool test3 = (test2 ? 0 : maximum(index3 - window, 0)) < minimum(index3, test2 ? S : minimum(S, index + window - T));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
+  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index11 = minimum(index3, test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const real chosen = (test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11 ? real(factor) : real(0.0);
   const Index index12 = h_group * G + m % by_G;
   const bool mask3 = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && index12 < H;
-  store_one(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * (test3 ? real(factor) : real(0.0)) : real(0.0), mask3 && part_lane == 0);
+  store_one(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * chosen : real(0.0), mask3 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4193,32 +4208,32 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
   const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const bool test = window == 0;
   const Index kh_index = kh * G;
-  Index index7[2];
-  Index index12[2];
+  long long index7[2];
+  long long index12[2];
   #pragma unroll
   for (int j_slot = 0; j_slot < 2; ++j_slot) {
     const Index j_index = j + j_slot * (BLOCK_J / 2) + T;
-    index7[j_slot] = maximum(maximum(j_index - b_index2, 0), test ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
-    index12[j_slot] = test ? T : minimum(T, j_index + window - b_index2);
+    index7[j_slot] = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index2)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
+    index12[j_slot] = test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2)));
   }
   for (Index h = 0; h < G; ++h) {
     const Index index8 = kh_index + h;
-    Index i_bound2[2];
+    Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_bound2[j_slot] = maximum(minimum(index8 < H ? T : 0, index12[j_slot]), 0);
+      i_bound4[j_slot] = maximum(minimum(static_cast<long long>(index8 < H ? T : 0), index12[j_slot]), 0);
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index7[j_slot], T) : 0);
+      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index7[j_slot], static_cast<long long>(T)) : 0);
     }
     i_sure_start = across_some_threads<Maximum, 128>(i_sure_start, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     const Index i_whole_start = (i_sure_start + 4 - 1) / 4 * 4;
     Index i_sure_stop = greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_sure_stop = minimum(i_sure_stop, j + j_slot * (BLOCK_J / 2) < S ? i_bound2[j_slot] : T);
+      i_sure_stop = minimum(i_sure_stop, j + j_slot * (BLOCK_J / 2) < S ? i_bound4[j_slot] : T);
     }
     i_sure_stop = across_some_threads<Minimum, 128>(i_sure_stop, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     const Index i_whole_stop = maximum(i_sure_stop / 4 * 4, i_whole_start);
@@ -4336,13 +4351,13 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
     Index i_first_edge = greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index7[j_slot], T) < i_bound2[j_slot] ? minimum(index7[j_slot], T) : T) : T);
+      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index7[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? minimum(index7[j_slot], static_cast<long long>(T)) : T) : T);
     }
     i_first_edge = across_some_threads<Minimum, 128>(i_first_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     Index i_stop_edge = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index7[j_slot], T) < i_bound2[j_slot] ? i_bound2[j_slot] : 0) : 0);
+      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index7[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? i_bound4[j_slot] : 0) : 0);
     }
     i_stop_edge = across_some_threads<Maximum, 128>(i_stop_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     for (Index i_start_edge = i_first_edge / 4 * 4 + part * 4; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += parts * 4) {
@@ -4350,10 +4365,10 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       bool mask_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        const Index index_edge = b_index2 + (i_edge + i_slot);
-        const Index index_edge3 = index_edge + 1 - T;
-        const bool test_edge = (test ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test ? S : minimum(S, index_edge + window - T));
-        mask_edge[i_slot] = i_edge + i_slot < T && test_edge;
+        const long long index_edge = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i_edge + i_slot));
+        const long long index_edge3 = static_cast<long long>(static_cast<unsigned long long>(index_edge + 1) - (static_cast<long long>(T)));
+        const long long index_edge11 = minimum(index_edge3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+        mask_edge[i_slot] = i_edge + i_slot < T && (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index_edge3) - (static_cast<long long>(window))), 0)) < index_edge11;
       }
       real d_y_edge[4][8];
       #pragma unroll
@@ -4368,7 +4383,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index7[j_slot], T) && i_edge + i_slot < i_bound2[j_slot];
+          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index7[j_slot], static_cast<long long>(T)) && i_edge + i_slot < i_bound4[j_slot];
         }
       }
       real sum_edge2[4][2] = {};
@@ -4585,8 +4600,8 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
   d_v_sum = across_some_threads<Sum, 256>(d_v_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
   const bool test4 = window == 0;
   const Index j_index = j + T;
-  const Index index7 = maximum(maximum(j_index - b_index2, 0), test4 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
-  const bool test6 = minimum(G, H - kh * G) > 0 && index7 < (test4 ? T : minimum(T, j_index + window - b_index2));
+  const long long index7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index2)), 0), test4 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
+  const bool test6 = minimum(G, H - kh * G) > 0 && index7 < (test4 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
   const real d_k_scale = test6 ? real(factor) : real(0.0);
   const bool mask3 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
   store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test2 ? d_k_raw * d_k_scale : real(0.0), mask3 && part_lane == 0);
@@ -5225,7 +5240,7 @@ struct CallNoCausal {
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_E = 0, BLOCK_M = 0, count = 0, programs = 0, peak_parts = 0, count2 = 0,
             count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_PART = 0, BLOCK_B = 0;
     Buffer peak_parts2, z_raw_parts, y_raw_parts;
-    const auto term = largest({plan.reach, floor_quotient(H - 1, G) * most(E, D) * B * G * T + most(E, D) * B * G * T, floor_quotient(H - 1, G) * B * G * T + B * G * T, S * 2 + T + params.window, T * 2 + S + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
+    const auto term = largest({plan.reach, floor_quotient(H - 1, G) * most(E, D) * B * G * T + most(E, D) * B * G * T, floor_quotient(H - 1, G) * B * G * T + B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), most(E, D)), E), vector_of(q, 3)), vector_of(k, 3)), vector_of(v,
               3)), vector_of(y_raw, 3)), vector_of(y, 3));
@@ -5301,7 +5316,7 @@ struct CallNoCausal {
             d_y_scale_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, BLOCK_D = 0, BLOCK_M = 0, d_q_raw_parts = 0,
             count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_J = 0, d_k_raw_parts = 0, BLOCK_KH = 0;
     Buffer d_y_scale_parts2, d_weight_row, y_scale, shift, d_q_raw_parts2, d_k_raw_parts2, d_v_sum_parts;
-    const auto term2 = largest({plan.reach, floor_quotient(H - 1, G) * most(D, E) * B * G * T + most(D, E) * B * G * T, S * 2 + T + params.window, T * 2 + S + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * KH + G, most(D, E) * B * KH * S, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
+    const auto term2 = largest({plan.reach, floor_quotient(H - 1, G) * most(D, E) * B * G * T + most(D, E) * B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * KH + G, most(D, E) * B * KH * S, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term2 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{q, {0, 2, 1, 3}}, {k, {0, 2, 1, 3}}, {v, {0, 2, 1, 3}}}) ? 1 : 0) == 1) {
       VECTOR_ = gcd(gcd(gcd(8, E), vector_of(d_y, 3)), vector_of(y_raw, 3));
@@ -5603,7 +5618,7 @@ struct CallCausal {
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_E = 0, BLOCK_M = 0, count = 0, programs = 0, peak_parts = 0, count2 = 0,
             count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_PART = 0, BLOCK_B = 0;
     Buffer peak_parts2, z_raw_parts, y_raw_parts;
-    const auto term = largest({plan.reach, floor_quotient(H - 1, G) * most(E, D) * B * G * T + most(E, D) * B * G * T, floor_quotient(H - 1, G) * B * G * T + B * G * T, S * 2 + T + params.window, T * 2 + S + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
+    const auto term = largest({plan.reach, floor_quotient(H - 1, G) * most(E, D) * B * G * T + most(E, D) * B * G * T, floor_quotient(H - 1, G) * B * G * T + B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), most(E, D)), E), vector_of(q, 3)), vector_of(k, 3)), vector_of(v,
               3)), vector_of(y_raw, 3)), vector_of(y, 3));
@@ -5739,7 +5754,7 @@ struct CallCausal {
             d_y_scale_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, BLOCK_D = 0, BLOCK_M = 0, d_q_raw_parts = 0,
             count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_J = 0, d_k_raw_parts = 0, BLOCK_KH = 0;
     Buffer d_y_scale_parts2, d_weight_row, y_scale, shift, d_q_raw_parts2, d_k_raw_parts2, d_v_sum_parts;
-    const auto term2 = largest({plan.reach, floor_quotient(H - 1, G) * most(D, E) * B * G * T + most(D, E) * B * G * T, S * 2 + T + params.window, T * 2 + S + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * KH + G, most(D, E) * B * KH * S, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
+    const auto term2 = largest({plan.reach, floor_quotient(H - 1, G) * most(D, E) * B * G * T + most(D, E) * B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * KH + G, most(D, E) * B * KH * S, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term2 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{q, {0, 2, 1, 3}}, {k, {0, 2, 1, 3}}, {v, {0, 2, 1, 3}}}) ? 1 : 0) == 1) {
       VECTOR_ = gcd(gcd(gcd(8, E), vector_of(d_y, 3)), vector_of(y_raw, 3));

@@ -120,6 +120,10 @@ def test_a_float8_tensor_as_a_param_is_read_as_a_number(tmp_path):
 @on_kernel_targets
 def test_cupy_arrays(target, tmp_path):
     cupy = pytest.importorskip("cupy")
+    try:
+        cupy.empty(1, every(E4).dtype)
+    except (TypeError, ValueError):
+        pytest.skip("this CuPy has no float8 arrays")
     a, b = (cupy.asarray(every(dtype).view(np.uint8)).view(every(dtype).dtype) for dtype in FLOAT8S)
     found = codegen.load(conversions(tmp_path), target)(cupy.asarray(x := numbers(np.float32)), a, b)
     np.testing.assert_array_equal(floats(found.e4.view(np.uint8).get().view(a.dtype)), nearest(x, E4))

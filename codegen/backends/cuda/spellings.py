@@ -76,6 +76,10 @@ INTEGER_FORMS = {
     "mod": call("floor_modulo", 2),
     "widen": Form("static_cast<long long>({0})"),
     "int": Form("int({0})"),
+    **{
+        f"wrapping_{name}": Form(f"static_cast<long long>(static_cast<unsigned long long>({{0}}) {sign} ({{1}}))")
+        for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"))
+    },
 }
 
 # Unlike `?:`, `&&` and `||`, these compute all of their operands.
