@@ -132,11 +132,9 @@ def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -
     sums = named("sums", sum(columns[1:], columns[0]) if columns else 0)
     is_looped = pairs.n in cluster.rows
     held, moving = (length(pairs.m), length(pairs.n)) if is_looped else (0, length(pairs.m) + length(pairs.n))
-    held, moving, room = (
-        named("held", times(held, item)),
-        named("moving", times(moving, item)),
-        setting.device.shared_bytes,
-    )
+    held, moving = named("held", times(held, item)), named("moving", times(moving, item))
+    # On the smallest cards Triton may multiply without tensor cores, from float32 copies of the factors.
+    room = named("room", over(setting.device.shared_bytes, pick(setting.device.shared_bytes <= 2**16, 2, 1)))
     # Two programs of four warps on a multiprocessor hide each other's exponentials, if their registers allow.
     tiles, is_half = len(wide) - len(columns), equal(item, 2)
     is_light = not any(load.free >= {pairs.m, pairs.n} for load in cluster.loads) and tiles == 1

@@ -1681,18 +1681,19 @@ def plan_forward_no_causal(call):
     )
     item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
     BLOCK_E = max(power_above(E), 16)
+    room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
     BLOCK_D = max(power_above(D), 16)
     held = BLOCK_D * item_size_
     BLOCK_M = (
         max(min(128 if item_size_ == 2 and (BLOCK_E <= 64 or BLOCK_E > 128) else 64, max(power_above(G * T), 16),
-        power_below(call.card.shared_bytes // (held * 2))), 16)
+        power_below(room // (held * 2))), 16)
     )
-    spare = call.card.shared_bytes - BLOCK_M * held - 1024
+    spare = room - BLOCK_M * held - 1024
     moving = (BLOCK_D + BLOCK_E) * item_size_
     BLOCK_J = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
     warps = 8 if BLOCK_E > 128 else 4
     turn_bytes = BLOCK_J * moving
-    beside_another = (spare - call.card.shared_bytes // 2) // turn_bytes
+    beside_another = (spare - room // 2) // turn_bytes
     STAGES = (
         max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare // turn_bytes,
         3 if BLOCK_M > 16 else 4), 1)
@@ -1885,20 +1886,21 @@ def plan_backward_no_causal(call):
         )
         item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
         BLOCK_D = max(power_above(D), 16)
-        is_long = item_size_ == 2 and BLOCK_D == 128 and S >= 2048 and call.card.shared_bytes > 131072
+        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+        is_long = item_size_ == 2 and BLOCK_D == 128 and S >= 2048 and room > 131072
         BLOCK_E = max(power_above(E), 16)
         moving = (BLOCK_D + BLOCK_E) * item_size_
         BLOCK_M = (
             max(min(128 if is_long else 128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(G * T), 16),
-            power_below(call.card.shared_bytes // (moving * 2))), 16)
+            power_below(room // (moving * 2))), 16)
         )
-        spare = call.card.shared_bytes - BLOCK_M * moving - 1024
+        spare = room - BLOCK_M * moving - 1024
         BLOCK_J = (
             max(min(64 if is_long else 64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
         )
         warps = 8 if is_long or BLOCK_D > 128 else 4
         turn_bytes = BLOCK_J * moving
-        beside_another = (spare - call.card.shared_bytes // 2) // turn_bytes
+        beside_another = (spare - room // 2) // turn_bytes
         STAGES = (
             max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare //
             turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
@@ -1962,17 +1964,18 @@ def plan_backward_no_causal(call):
         BLOCK_D = max(power_above(D), 16)
         BLOCK_E = max(power_above(E), 16)
         sums = BLOCK_D + BLOCK_E
-        is_long = item_size_ == 2 and sums == 256 and T >= 2048 and call.card.shared_bytes > 131072
+        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+        is_long = item_size_ == 2 and sums == 256 and T >= 2048 and room > 131072
         moving = (BLOCK_E + BLOCK_D) * item_size_
         BLOCK_J = (
             max(min(128 if is_long else 128 if item_size_ == 2 and sums <= 128 else 64, max(power_above(S), 16),
-            power_below(call.card.shared_bytes // (moving * 2))), 16)
+            power_below(room // (moving * 2))), 16)
         )
-        spare = call.card.shared_bytes - BLOCK_J * moving - 1024
+        spare = room - BLOCK_J * moving - 1024
         BLOCK_I = max(min(64 if is_long else 32, power_below(max(spare // (moving * 2), 1))), 16)
         warps = 8 if is_long or sums > 256 else 4
         turn_bytes = BLOCK_I * moving
-        beside_another = (spare - call.card.shared_bytes // 2) // turn_bytes
+        beside_another = (spare - room // 2) // turn_bytes
         STAGES = (
             max(min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and beside_another >= 2 else min(spare //
             turn_bytes, 3 if BLOCK_J > 16 else 4), 1)
@@ -2044,18 +2047,19 @@ def plan_forward_causal(call):
     )
     item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
     BLOCK_E = max(power_above(E), 16)
+    room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
     BLOCK_D = max(power_above(D), 16)
     held = BLOCK_D * item_size_
     BLOCK_M = (
         max(min(128 if item_size_ == 2 and (BLOCK_E <= 64 or BLOCK_E > 128) else 64, max(power_above(G * T), 16),
-        power_below(call.card.shared_bytes // (held * 2))), 16)
+        power_below(room // (held * 2))), 16)
     )
-    spare = call.card.shared_bytes - BLOCK_M * held - 1024
+    spare = room - BLOCK_M * held - 1024
     moving = (BLOCK_D + BLOCK_E) * item_size_
     BLOCK_J = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
     warps = 8 if BLOCK_E > 128 else 4
     turn_bytes = BLOCK_J * moving
-    beside_another = (spare - call.card.shared_bytes // 2) // turn_bytes
+    beside_another = (spare - room // 2) // turn_bytes
     STAGES = (
         max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare // turn_bytes,
         3 if BLOCK_M > 16 else 4), 1)
@@ -2248,20 +2252,21 @@ def plan_backward_causal(call):
         )
         item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
         BLOCK_D = max(power_above(D), 16)
-        is_long = item_size_ == 2 and BLOCK_D == 128 and S >= 2048 and call.card.shared_bytes > 131072
+        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+        is_long = item_size_ == 2 and BLOCK_D == 128 and S >= 2048 and room > 131072
         BLOCK_E = max(power_above(E), 16)
         moving = (BLOCK_D + BLOCK_E) * item_size_
         BLOCK_M = (
             max(min(128 if is_long else 128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(G * T), 16),
-            power_below(call.card.shared_bytes // (moving * 2))), 16)
+            power_below(room // (moving * 2))), 16)
         )
-        spare = call.card.shared_bytes - BLOCK_M * moving - 1024
+        spare = room - BLOCK_M * moving - 1024
         BLOCK_J = (
             max(min(64 if is_long else 64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
         )
         warps = 8 if is_long or BLOCK_D > 128 else 4
         turn_bytes = BLOCK_J * moving
-        beside_another = (spare - call.card.shared_bytes // 2) // turn_bytes
+        beside_another = (spare - room // 2) // turn_bytes
         STAGES = (
             max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare //
             turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
@@ -2325,17 +2330,18 @@ def plan_backward_causal(call):
         BLOCK_D = max(power_above(D), 16)
         BLOCK_E = max(power_above(E), 16)
         sums = BLOCK_D + BLOCK_E
-        is_long = item_size_ == 2 and sums == 256 and T >= 2048 and call.card.shared_bytes > 131072
+        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+        is_long = item_size_ == 2 and sums == 256 and T >= 2048 and room > 131072
         moving = (BLOCK_E + BLOCK_D) * item_size_
         BLOCK_J = (
             max(min(128 if is_long else 128 if item_size_ == 2 and sums <= 128 else 64, max(power_above(S), 16),
-            power_below(call.card.shared_bytes // (moving * 2))), 16)
+            power_below(room // (moving * 2))), 16)
         )
-        spare = call.card.shared_bytes - BLOCK_J * moving - 1024
+        spare = room - BLOCK_J * moving - 1024
         BLOCK_I = max(min(64 if is_long else 32, power_below(max(spare // (moving * 2), 1))), 16)
         warps = 8 if is_long or sums > 256 else 4
         turn_bytes = BLOCK_I * moving
-        beside_another = (spare - call.card.shared_bytes // 2) // turn_bytes
+        beside_another = (spare - room // 2) // turn_bytes
         STAGES = (
             max(min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and beside_another >= 2 else min(spare //
             turn_bytes, 3 if BLOCK_J > 16 else 4), 1)
@@ -2875,7 +2881,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "799eb182c6cd",
+    "4901fc299371",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

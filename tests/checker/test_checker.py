@@ -53,7 +53,7 @@ def test_every_shipped_spec_passes_every_case(tmp_path):
     assert_ran_everywhere(check(specs), specs)
 
 
-SLOW_TO_COMPILE = {"attention", "conv2d_scale_silu", "group_norm_silu", "linear"}
+SLOW_TO_COMPILE = {"attention", "conv2d_scale_silu", "detection_loss", "group_norm_silu", "linear", "resize_bilinear"}
 
 
 @pytest.mark.parametrize(

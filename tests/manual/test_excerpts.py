@@ -19,7 +19,7 @@ def without_indents(text):
 
 
 def test_the_pages_have_excerpts():
-    assert len(EXCERPTS) == 8
+    assert len(EXCERPTS) == 9
 
 
 @pytest.mark.parametrize(("kind", "source", "text"), EXCERPTS, ids=[source for _, source, _ in EXCERPTS])
