@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from operator import mul, or_
+from operator import mul
 
 from codegen.algebra.pairs import pointwise_values
 from codegen.ir.nodes import TRUE, Apply, Expr, Index, Load, Reduce, Type, eq, select
@@ -15,7 +15,7 @@ from codegen.ir.op import Definition, Op, written_out
 from codegen.ir.reductions import lift_reductions, multiplies_matrices
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import exists
-from codegen.ir.walk import all_of, conjuncts, loads_in, operands, postorder, substitute, tensors_read
+from codegen.ir.walk import all_of, common_and_rest, conjuncts, loads_in, operands, postorder, substitute, tensors_read
 
 _LARGEST_TEST = 200  # nodes
 
@@ -110,9 +110,9 @@ def _tests_of_use(reads: Sequence[Read], source: Definition, known: dict[str, De
         moved = [substitute(each, places) for each in roots]
         parts = [*(eq(own, at) for own, at in zip(source.indices, moved, strict=False)), *moved[len(pairs) :]]
         options.append(_for_some(conjuncts(simplify(all_of(parts)))))
-    shared = [test for test in options[0] if all(test in each for each in options)]
-    either = simplify(reduce(or_, [all_of(test for test in each if test not in shared) for each in options]))
-    return tuple(test for test in (*shared, *conjuncts(either)) if len(list(postorder(test))) <= _LARGEST_TEST)
+    shared, either = common_and_rest(options)
+    tests = *shared, *conjuncts(simplify(either))
+    return tuple(test for test in tests if len(list(postorder(test))) <= _LARGEST_TEST)
 
 
 def _for_some(tests: Sequence[Expr]) -> list[Expr]:

@@ -33,7 +33,17 @@ from codegen.ir.primitives import apply
 from codegen.ir.reductions import Lifter, as_shift, is_real_reduction, lift_reductions, names_in, not_empty
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import exists
-from codegen.ir.walk import all_of, conjuncts, find, loads_in, reductions_in, rewrite, substitute, tensors_read
+from codegen.ir.walk import (
+    all_of,
+    conjuncts,
+    find,
+    loads_in,
+    numbered,
+    reductions_in,
+    rewrite,
+    substitute,
+    tensors_read,
+)
 
 _LN_2, _LOG2_E = Const(math.log(2)), Const(1 / math.log(2))
 
@@ -129,7 +139,7 @@ class _Rewriter:
         indices = tuple(index for index in dict.fromkeys(order) if index in value.free)
         own = value.indices if isinstance(value, Reduce) else ()
         met = [index for index in find(Index, value) if index in indices]  # so that a transposed one is found too
-        numbers: dict[Index, Expr] = {index: Index(f"#{at}", index.extent) for at, index in enumerate((*met, *own))}
+        numbers = numbered((*met, *own))
         key = value.with_children([substitute(child, numbers) for child in value.children])
         if key not in self.alike:
             name = wish if wish in self.lifter.taken - self.known.keys() and is_sum else self.lifter.name(wish)
@@ -243,7 +253,8 @@ class _Rewriter:
     def _fold(self, each: Definition, root: Reduce) -> Expr:
         if not all(index.extent.on_host for index in root.indices) or not is_real_reduction(root):
             return root
-        body, where = (self._opened(part, self._axes_of(root)) for part in (root.body, root.where))
+        axes = self._axes_of(root)
+        body, where = (self._opened(part, axes) for part in (root.body, root.where))
         tests = conjuncts(simplify(where))
         if root.kind == "sum" and root.type == Type.FLOAT:
             return self._sum(each, self._along_the_pairs(root, body), given(body, tests), tests)
@@ -281,7 +292,8 @@ class _Rewriter:
             factors.append(weight)
             outer *= correction
         inner = replace(inner, above=tuple(factors))
-        weights, values = inner.split(lambda factor: factor.free <= self._axes_of(root))
+        axes = self._axes_of(root)
+        weights, values = inner.split(lambda factor: factor.free <= axes)
         body = inner.value
         if values and not self.reads_pairs(values.value):
             named = weights.value if self.is_backward else self._named("weight", weights, order)

@@ -60,7 +60,7 @@ def normal_shape(definition: Definition) -> tuple[Expr, ...]:
 
 
 def may_have_pairs(op: Op) -> bool:
-    """A quick test: one reduction reads another, whose term has two reads or a temporary with three axes."""
+    """A quick test: it has several reductions, and one is a sum with two axes or more."""
     nodes = [node for node in find(Reduce, *expressions_of(op.definitions)) if is_real_reduction(node)]
     return len(nodes) > 1 and any(len(node.free) > 1 and node.kind in ("sum", "mean") for node in nodes)
 

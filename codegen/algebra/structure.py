@@ -17,9 +17,9 @@ def structural_symbols(op: Op, folded: Op) -> frozenset[str]:
     `folded` is the op as `forward_in_folds` gives it.
     """
     found = widths_of(folded) + ([] if op.static else _of_windows(op))
-    derived = {size.symbol.name: size.value for size in op.derived_sizes}
+    derived = {size.symbol.name for size in op.derived_sizes}
     names = {symbol.name for symbol in find(Symbol, *found)}
-    return frozenset(name for name in names - op.groups - op.static if name not in derived)
+    return frozenset(names - op.groups - op.static - derived)
 
 
 def with_structure(op: Op, names: frozenset[str]) -> Op:

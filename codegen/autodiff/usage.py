@@ -8,7 +8,7 @@ from codegen.ir.nodes import ZERO, Expr, Index, Type, args_of
 from codegen.ir.op import Definition, Scatter
 from codegen.ir.reductions import not_empty
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, conjuncts, loads_in, postorder, reductions_in, substitute
+from codegen.ir.walk import all_of, common_and_rest, conjuncts, loads_in, postorder, reductions_in, substitute
 
 _LARGEST_TEST = 64  # nodes
 
@@ -37,8 +37,7 @@ def where_used(reads: Sequence[Scatter], definition: Definition, is_pairwise: bo
             return None
         others = not_empty(index for index in read.indices if index not in own)
         options.append(conjuncts(simplify(all_of([substitute(read.where, own), others]))))
-    shared = [test for test in options[0] if all(test in each for each in options)]
-    either = reduce(or_, [all_of(test for test in each if test not in shared) for each in options])
+    shared, either = common_and_rest(options)
     return simplify(all_of([*shared, either]))
 
 

@@ -1,5 +1,6 @@
 """The reference's results for one call, and the judging of other results against them."""
 
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -143,7 +144,13 @@ def expect(call: Call, arrays: Mapping[str, Array], direction: str, absent: Coll
     values = estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real)
     if (forward := passes(call.op).forward).pairwise:
         # The kernels round the weights of the pairs, and the backward reads a result that was made of those.
-        folded = forward if direction == "forward" else backward_in_folds(gradient(forward), forward)
+        folded = forward if direction == "forward" else _folded_gradient(forward)
         for name, found in estimate_op(as_compared(folded, call), arrays, call.symbols, dtypes, real).items():
             values[name] = values[name]._replace(error=np.maximum(values[name].error, found.error))
     return Expected(views, values, real)
+
+
+@functools.lru_cache(maxsize=256)
+def _folded_gradient(forward: Op) -> Op:
+    """The same for every case of a spec."""
+    return backward_in_folds(gradient(forward), forward)

@@ -7,7 +7,7 @@ from typing import Any
 from codegen.host import arithmetic
 from codegen.host.printing import ATOM, HostPrinter
 from codegen.ir import whole_numbers
-from codegen.ir.bits import SHIFTS
+from codegen.ir.bits import BITWISE, SHIFTS
 from codegen.ir.nodes import Apply, Const, Expr, Symbol, Type
 from codegen.ir.ranges import interval
 from codegen.ir.walk import all_of, find, operands, per_node
@@ -27,7 +27,6 @@ _OPERATORS = {
     "mul": ("*", PRODUCT),
 }
 _DIVISIONS = {"div": "/", "floordiv": "//", "mod": "%"}  # plain operators where the divisor cannot be zero
-_BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 _ON_INTS = {
     "floordiv": "floordiv({})",
     "largest": "max({})",
@@ -87,8 +86,8 @@ class PythonPrinter(HostPrinter):
                 return f"{self._at(a, left)} {symbol} {self._at(b, NOT if level < NOT else level + 1)}", level
             case Apply(args=(a, b)) if node.function in _DIVISIONS and _is_never_zero(b):
                 return f"{self._at(a, PRODUCT)} {_DIVISIONS[node.function]} {self._at(b, SIGN)}", PRODUCT
-            case Apply(args=(a, b)) if node.function in _BITWISE:
-                return f"in_64_bits({self._at(a, SIGN)} {_BITWISE[node.function]} {self._at(b, SIGN)})", ATOM
+            case Apply(args=(a, b)) if node.function in BITWISE:
+                return f"in_64_bits({self._at(a, SIGN)} {BITWISE[node.function]} {self._at(b, SIGN)})", ATOM
             case Apply(function="item", args=(blocks, place)):
                 return f"{self._at(blocks, ATOM)}[{self._at(place, SELECT)}]", ATOM
             case Apply(function="fit", args=(size, limit, Const(value=16))):

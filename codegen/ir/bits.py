@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-BITWISE = ("bit_and", "bit_or", "bit_xor")
+BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}  # with their signs, in Python and in C
 SHIFTS = ("shift_left", "shift_right")
 
 

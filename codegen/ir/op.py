@@ -188,7 +188,7 @@ class Op:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None
 
 
-def needed_for(names: Sequence[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:
+def needed_for(names: Iterable[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:
     wanted, kept = set(names), []
     for definition in reversed(definitions):
         if definition.name in wanted:

@@ -6,6 +6,8 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import ParamSpec, TypeVar
 
 from codegen.ir.nodes import ONE, TRUE, ZERO, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
@@ -239,3 +241,14 @@ def row_major(indices: Sequence[Index]) -> Expr:
     for index in indices[1:]:
         number = number * index.extent + index
     return number
+
+
+def numbered(indices: Iterable[Index]) -> dict[Index, Expr]:
+    """Stand-ins named by their places, so that values which differ only in their indices' names become one node."""
+    return {index: Index(f"#{at}", index.extent) for at, index in enumerate(indices)}
+
+
+def common_and_rest(options: Sequence[Sequence[Expr]]) -> tuple[list[Expr], Expr]:
+    """For alternatives that are each a list of tests: those that all have, and the disjunction of what is left."""
+    common = [test for test in options[0] if all(test in each for each in options)]
+    return common, reduce(or_, [all_of(test for test in each if test not in common) for each in options])

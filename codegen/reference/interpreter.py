@@ -15,10 +15,10 @@ import numpy as np
 
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
-from codegen.ir.op import Definition, Op, Size
+from codegen.ir.op import Definition, Op, Size, needed_for
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction
-from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, tensors_read
+from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder
 from codegen.reference.folds import Chunk, contract, fold
 from codegen.reference.rounding import DENORMAL_UNIT, Array, Rounding, Value, choose, either, finite
 
@@ -30,17 +30,8 @@ STORED = 2**25  # a pointwise temporary that is larger than this, and than every
 _DTYPES = {Type.BOOL: np.bool_, Type.INT: np.int64, Type.FLOAT: np.float64}
 
 
-def definitions_behind(op: Op, names: Collection[str]) -> list[Definition]:
-    needed, found = set(names), []
-    for definition in reversed(op.definitions):
-        if definition.name in needed:
-            needed |= tensors_read(*definition.expressions)
-            found.append(definition)
-    return found[::-1]
-
-
 def nodes_behind(op: Op, names: Collection[str]) -> set[Expr]:
-    return set(postorder(*(e for definition in definitions_behind(op, names) for e in definition.expressions)))
+    return set(postorder(*(e for definition in needed_for(names, op.definitions) for e in definition.expressions)))
 
 
 def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple[range, ...]]:
@@ -97,7 +88,7 @@ class Interpreter:
     def run(self, names: Sequence[str]) -> dict[str, Value]:
         largest = max([STORED, *(tensor.value.size for tensor in self.tensors.values())])
         with np.errstate(all="ignore"):
-            for definition in definitions_behind(self.op, names):
+            for definition in needed_for(names, self.op.definitions):
                 pointwise = not definition.scatters and not find(Reduce, definition.value)
                 if pointwise and definition.name not in names and math.prod(self._sizes(definition.shape)) > largest:
                     self.recomputed[definition.name] = definition

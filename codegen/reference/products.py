@@ -54,10 +54,9 @@ def rows_multiplied(op: Op, node: Reduce) -> list[Expr]:
 
 def squares_weighed(op: Op, node: Expr) -> Expr | None:
     """For a sum of pairwise weights times rows: the sum of those rows' squares."""
-    rows = rows_multiplied(op, node) if isinstance(node, Reduce) else []
-    return (
-        replace(node, body=product([*rows, *rows])) if isinstance(node, Reduce) and rows not in ([], [node]) else None
-    )
+    if not isinstance(node, Reduce) or (rows := rows_multiplied(op, node)) in ([], [node]):
+        return None
+    return replace(node, body=product([*rows, *rows]))
 
 
 def has_computed_operand(op: Op, node: Reduce) -> bool:

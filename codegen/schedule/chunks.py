@@ -12,7 +12,7 @@ from codegen.ir.ranges import interval
 from codegen.ir.reductions import names_in
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import exists
-from codegen.ir.walk import Names, all_of, conjuncts, loads_in, product, rewrite, substitute, tensors_read
+from codegen.ir.walk import Names, all_of, conjuncts, loads_in, numbered, product, rewrite, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
 from codegen.schedule.memory import Memory, Temporary
@@ -44,7 +44,7 @@ def with_stored_weights(op: Op) -> tuple[Op, list[str]]:
             found.append(each)
             continue
         axes, left, right = parts
-        numbers: dict[Index, Expr] = {index: Index(f"#{at}", index.extent) for at, index in enumerate(axes)}
+        numbers = numbered(axes)
         own = {simplify(substitute(test, numbers)) for test in conjuncts(root.where)}
         key = select(all_of(sorted(own, key=lambda test: test.digest)), substitute(left, numbers), 0.0)
         if key not in weights:

@@ -227,7 +227,8 @@ class _Fuser:
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
         self.drafts.append(_Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_checkpoint))
-        for scan in scans[:1]:
+        if scans:
+            scan = scans[0]
             self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not scan.axis)
             self.drafts[-1].rows, self.drafts[-1].closed = (scan.axis,), True
         if has_pairs:

@@ -10,7 +10,7 @@ from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, 
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, fresh, rewrite, row_major, substitute
+from codegen.ir.walk import find, fresh, numbered, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
 from codegen.schedule.contraction import Factors, as_matrices, find_product, is_large
@@ -207,11 +207,7 @@ class _Packer:
         why: str,
         original: tuple[str, Expr] | None = None,
     ) -> Load:
-        key = (
-            substitute(value, {index: Index(f"#{place}", index.extent) for place, index in enumerate(indices)}),
-            dtype,
-            user.chunks,
-        )
+        key = substitute(value, numbered(indices)), dtype, user.chunks
         if key not in self.copies:
             self.copies[key] = name = fresh(stem if isinstance(value, Reduce) else f"{stem}_packed", self.taken)
             self.taken.add(name)

@@ -35,6 +35,7 @@ from codegen.ir.walk import (
     find,
     fresh,
     loads_in,
+    numbered,
     operands,
     product,
     reductions_in,
@@ -210,7 +211,7 @@ class _Shaper:
     def _table(self, test: Expr, n: Index, user: Cluster) -> Span:
         """An earlier kernel finds the first and the last n that pass, and whether all between them do."""
         indices = tuple(index for index in user.axes if index in test.free and index is not n)
-        key = substitute(test, {index: Index(f"#{at}", index.extent) for at, index in enumerate((*indices, n))})
+        key = substitute(test, numbered((*indices, n)))
         key = rewrite(key, _unordered)
         values = {
             "start": Reduce("min", (n,), select(test, n, n.extent)),

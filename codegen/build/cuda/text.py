@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable
 
 from codegen.host.printing import ATOM, HostPrinter
+from codegen.ir.bits import BITWISE
 from codegen.ir.nodes import Apply, Const, Expr, Number, Symbol, Type
 from codegen.ir.ranges import interval
 
@@ -24,7 +25,6 @@ _OPERATORS = {
 _ON_INTS = {"floordiv": "floor_quotient", "mod": "floor_remainder", "abs": "magnitude", "min": "least", "max": "most"}
 _ON_INTS |= {name: name for name in ("cdiv", "fit", "gcd", "modular_inverse", "power_above", "power_below")}
 _ON_INTS |= {"shift_left": "shifted_left", "shift_right": "shifted_right"}
-_BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 _ON_FLOATS = {
     "floordiv": "float_quotient",
     "mod": "float_remainder",
@@ -111,8 +111,8 @@ class Printer(HostPrinter):
                 symbol, level = _OPERATORS[node.function]
                 left = COMPARE if level == OR and self._done[a][1] == AND else level + (level == COMPARE)
                 return f"{self._widened(a, b, left)} {symbol} {self._at(b, max(level + 1, COMPARE))}", level
-            case Apply(args=(a, b)) if node.function in _BITWISE:
-                return f"({self._widened(a, b, SIGN)} {_BITWISE[node.function]} {self._at(b, SIGN)})", ATOM
+            case Apply(args=(a, b)) if node.function in BITWISE:
+                return f"({self._widened(a, b, SIGN)} {BITWISE[node.function]} {self._at(b, SIGN)})", ATOM
             case Apply(function="floordiv" | "mod", args=(a, Const() as b), type=Type.INT):
                 if b.value > 0 and interval(a).lo >= 0:
                     return f"{self._at(a, PRODUCT)} {'/%'[node.function == 'mod']} {b.value}", PRODUCT
