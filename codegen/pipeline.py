@@ -9,9 +9,11 @@ from codegen.backends import cuda, triton
 from codegen.backends.shaders import ShaderBackend
 from codegen.backends.shaders.dialects import DIALECTS
 from codegen.backends.source import KernelSource
+from codegen.ir.nodes import Apply
 from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
-from codegen.ir.walk import allow_deep_recursion
+from codegen.ir.walk import allow_deep_recursion, find
+from codegen.schedule.cluster import Cluster
 from codegen.schedule.fusion import fuse
 from codegen.schedule.search import choose_schedule, neighbours
 from codegen.schedule.targets import TARGETS, UnsupportedError, require_dtypes
@@ -49,6 +51,10 @@ def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix
         raise UnsupportedError(f"{op.name} asks for float64, which the {target} target does not have")
     variant = TARGETS[target].restrict(variant)
     clusters = fuse(op, variant, schedule.fusion)
+    if TARGETS[target].is_shader and (
+        ordered := next((each for each in clusters.clusters if _needs_order(each)), None)
+    ):
+        raise UnsupportedError(f"{op.name} has a kernel that the {target} target cannot express: {ordered.reason}")
     return _printed(plan_launches(op, variant, clusters, schedule, TARGETS[target], prefix), target)
 
 
@@ -58,6 +64,12 @@ def compile_late(
 ) -> Program:
     """One of the passes of `forward` for any call: its plan chooses among the kernels, and gives them their tiles."""
     return _printed(plan_late(forward, op, TARGETS[target], blocks, prefix, tuned), target)
+
+
+def _needs_order(cluster: Cluster) -> bool:
+    """Shaders have no barrier for memory here, no loop on the host and no keys for floats."""
+    functions = {node.function for node in find(Apply, *cluster.expressions)}
+    return bool(cluster.phases or cluster.chunks) or not functions.isdisjoint(("ordinal", "short_ordinal"))
 
 
 def _printed(plan: Plan, target: str) -> Program:

@@ -30,11 +30,11 @@ def _is_filtered_product(value: Expr) -> bool:
 
 
 def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtered_product) -> Op:
-    """For a lifted op. A written backward may read any element, so it leaves the op as it is."""
+    """For a lifted op. A written backward or a recurrence may read any element, so they leave the op as it is."""
     behind: set[str] = set()
     for each in op.definitions:
         behind |= {each.name} if is_product(each.value) or tensors_read(*each.expressions) & behind else set()
-    if not behind or op.written_backward or op.written_calls:
+    if not behind or op.written_backward or op.written_calls or any(each.loops for each in op.definitions):
         return op
     known = {name: each for name, each in pointwise_values(op.definitions).items() if each.value.type != Type.FLOAT}
     reads: dict[str, list[Read]] = defaultdict(list)

@@ -49,6 +49,21 @@ def gather(scatter: Scatter, target: Sequence[Index], sizes: Sequence[Size] = ()
     return solver.total() if solver.solve() else None
 
 
+def gather_by_search(scatter: Scatter, target: Sequence[Index], sizes: Sequence[Size] = ()) -> Expr:
+    """As `gather`, where no scatter can stand. Each element tries every value of a subscript that has no solution."""
+    axes = range(len(target))
+    for tried in ([], [at for at in axes if loads_in(scatter.subscripts[at])], axes):
+        own = {at: Index(f"#{at}", target[at].extent) for at in tried}
+        where = all_of([scatter.where, *(eq(scatter.subscripts[at], index) for at, index in own.items())])
+        rest = Scatter(
+            scatter.indices, tuple(scatter.subscripts[at] for at in axes if at not in own), scatter.value, where
+        )
+        if (found := gather(rest, [target[at] for at in axes if at not in own], sizes)) is not None:
+            break
+    assert found is not None
+    return substitute(found, {index: target[at] for at, index in own.items()})
+
+
 def _is_short(index: Index) -> bool:
     """As the taps of a window are. Trying all of its values is no worse than a scatter."""
     return isinstance(index.extent, Const) and index.extent.value <= _SHORT

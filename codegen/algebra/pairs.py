@@ -14,6 +14,7 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction, is_tiny
 from codegen.ir.simplify import simplify
+from codegen.ir.sorting import is_sort
 from codegen.ir.walk import all_of, find, fresh, loads_in, postorder, reductions_in, rewrite, substitute, tensors_read
 
 _LONGEST_WINDOW = 8  # of a literal range that is walked as it is
@@ -50,7 +51,7 @@ def pointwise_values(definitions: Iterable[Definition]) -> dict[str, Definition]
     """Those without a reduction or a scatter, each with the others written out in it."""
     found: dict[str, Definition] = {}
     for each in definitions:
-        if not each.scatters and not any(map(is_real_reduction, reductions_in(each.value))):
+        if not (each.scatters or each.loops) and not any(map(is_real_reduction, reductions_in(each.value))):
             found[each.name] = replace(each, value=written_out(each.value, found))
     return found
 
@@ -60,8 +61,10 @@ def normal_shape(definition: Definition) -> tuple[Expr, ...]:
 
 
 def may_have_pairs(op: Op) -> bool:
-    """A quick test: it has several reductions, and one is a sum with two axes or more."""
+    """A quick test: it has several reductions, one a sum with two axes or more, and no recurrence or sort."""
     nodes = [node for node in find(Reduce, *expressions_of(op.definitions)) if is_real_reduction(node)]
+    if any(each.loops for each in op.definitions) or any(map(is_sort, nodes)):
+        return False
     return len(nodes) > 1 and any(len(node.free) > 1 and node.kind in ("sum", "mean") for node in nodes)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import add, or_
 
-from codegen.algebra.gather import gather
+from codegen.algebra.gather import gather, gather_by_search
 from codegen.algebra.pairs import axes_of_pairs
 from codegen.algebra.system import summed
 from codegen.autodiff.reduction_rules import body_gradient
@@ -14,10 +14,22 @@ from codegen.autodiff.signs import Signs
 from codegen.autodiff.usage import tests_at, tests_of_use, when_all_used, where_used, within, without
 from codegen.autodiff.written import Upstream, with_upstream
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, eq, ne, select
-from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, needed_for, positions_of, written_out
+from codegen.ir.op import (
+    Definition,
+    Op,
+    Scatter,
+    Tensor,
+    WrittenCall,
+    blocks_of,
+    in_rounds,
+    needed_for,
+    positions_of,
+    written_out,
+)
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.ranges import interval
+from codegen.ir.recurrences import in_blocks, is_elementwise
 from codegen.ir.reductions import (
     Lifter,
     desugar,
@@ -29,6 +41,7 @@ from codegen.ir.reductions import (
     not_empty,
 )
 from codegen.ir.simplify import in_range, simplify
+from codegen.ir.sorting import is_permuted, orders_in
 from codegen.ir.spans import exists
 from codegen.ir.walk import (
     all_of,
@@ -109,16 +122,21 @@ class _Adjoint:
         self.hints: list[Expr] = []  # tests that pass wherever the current definition has a gradient other than 0
         self.product: Expr | None = None  # the current definition's value, if it may be a matrix product
         self.pairs: frozenset[Index] = frozenset()  # the axes of the pairwise value that it is or reduces
+        self.carried: set[str] = set()  # the current recurrence's tensors, if it is elementwise
+        self.orders = orders_in(op.definitions)
         self._find_active()
 
     def _find_active(self) -> None:
         """Nothing is derived through a call's stand-ins. Its results are active on their behalf."""
         calls = {name: call for call in self.op.written_calls for name in call.gradients}
-        for each in self.op.definitions:
+        for each in in_rounds(self.op.definitions):
+            if each.loops:  # what it reads may have become active since the last round
+                self._carries.clear()
             if any(map(self.carries_gradient, [each.value, *(scatter.value for scatter in each.scatters)])):
                 if call := calls.get(each.name):
                     self.stand_ins[each.name] = call
                 self.active.update(call.upstream if call else [each.name])
+        self._carries.clear()
 
     def carries_gradient(self, node: Expr) -> bool:
         if node not in self._carries:
@@ -134,7 +152,10 @@ class _Adjoint:
 
     def definitions(self) -> list[Definition]:
         outputs = {tensor.name for tensor in self.op.outputs}
-        for definition in reversed(self.op.definitions):
+        for definition, *others in reversed(blocks_of(self.op.definitions)):
+            if definition.loops:
+                self._pull_back_steps([each for each in (definition, *others) if each.name in self.active])
+                continue
             if call := self.stand_ins.get(definition.name):
                 self._run_written(call, definition)
             if self.reads[definition.name] or (definition.name in self.active and definition.name in outputs):
@@ -142,7 +163,7 @@ class _Adjoint:
         for name in self.op.differentiable:
             indices = self._indices_for(self.op.tensors[name])
             self.lifter.definitions.append(self._collect(f"d_{name}", indices, self.reads[name], []))
-        return self.lifter.definitions
+        return in_blocks(self.lifter.definitions)
 
     def _run_written(self, call: WrittenCall, stand_in: Definition) -> None:
         """By now every read of the call's results has been seen."""
@@ -193,6 +214,34 @@ class _Adjoint:
             inside = all_of([scatter.where, *map(in_range, scatter.subscripts, definition.shape), arrives])
             self._propagate(scatter.value, Only(inside, value), scatter.indices, name)
 
+    def _pull_back_steps(self, block: Sequence[Definition]) -> None:
+        """The adjoint of a recurrence takes the same steps the other way."""
+        if not any(self.reads[each.name] for each in block):
+            return
+        made, names = self.lifter.definitions, {each.name: self.lifter.name(f"d_{each.name}") for each in block}
+        outside = {name: len(self.reads[name]) for name in names}
+        starts = {each.name: self._collect("", each.indices, self.reads[each.name], []) for each in block}
+        for name, start in starts.items():
+            if start.scatters:
+                made.append(start := replace(start, name=self.lifter.name(f"d_{name}_after")))
+                starts[name] = replace(start, value=start.element)
+        places, self.hints, self.product, self.pairs = {}, [], None, frozenset()
+        self.carried = set(names) if is_elementwise(block) else set()
+        for each in reversed(block):
+            loops = tuple(replace(loop, name=f"d_{loop.name}", reverse=not loop.reverse) for loop in each.loops)
+            places[each.name] = len(made)
+            made.append(total := Definition(names[each.name], each.indices, _NOTHING, loops=loops))
+            self.lifter.enter(total, names.values())
+            used = TRUE if when_all_used(self.reads[each.name], each) is TRUE else ne(total.element, 0)
+            self._propagate(each.value, Only(used, total.element), each.indices, each.name, each.element)
+        self.lifter.enter(None)
+        self.carried = set()
+        for name, start in starts.items():
+            reads = map(self._with_known_subscripts, self.reads[name][outside[name] :])
+            terms = [gather_by_search(read, start.indices, self.op.derived_sizes) for read in reads]
+            value = simplify(reduce(add, terms, start.value))
+            made[places[name]] = replace(made[places[name]], indices=start.indices, value=value)
+
     def _propagate(
         self, root: Expr, upstream: Only, domain: tuple[Index, ...], owner: str, result: Expr | None = None
     ) -> None:
@@ -224,6 +273,11 @@ class _Adjoint:
     def _send(self, load: Load, read: Scatter) -> None:
         """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
         read = self._summed_first(read, load.tensor) if self.pairs and load.tensor not in self.op.pairwise else read
+        if load.tensor in self.carried and not _is_plain(load):
+            # Worked out at the reader's own step, it shares all that the other gradients compute there.
+            sent = self.lifter.define(f"d_{load.tensor}_sent", select(read.where, read.value, _NOTHING), read.indices)
+            read = Scatter(read.indices, read.subscripts, sent)
+        read = replace(read, distinct=is_permuted(read, self.orders))
         hints = [test for test in self.hints if test.free <= set(read.indices)]
         self.uses[load.tensor].append(replace(read, where=all_of([*hints, read.where])))
         needed = self._for_other_factor(load, hints, read.indices, self.product) if self.product is not None else []

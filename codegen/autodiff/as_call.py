@@ -1,12 +1,11 @@
 """An op's own written backward as that of a call, so that what transforms an op meets only one kind."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from codegen.ir.nodes import Const, Expr, Index, Load, Type
-from codegen.ir.op import Definition, Op, Tensor, WrittenCall
+from codegen.ir.nodes import Const, Index, Load, Type
+from codegen.ir.op import Definition, Op, Tensor, WrittenCall, renamed
 from codegen.ir.reductions import names_in
-from codegen.ir.walk import Names, rewrite
+from codegen.ir.walk import Names
 
 
 def as_call(op: Op) -> Op:
@@ -38,13 +37,3 @@ def as_call(op: Op) -> Op:
         written_backward=(),
         written_calls=(*map(moved, op.written_calls), call),
     )
-
-
-def renamed(definitions: Iterable[Definition], names: Mapping[str, str]) -> tuple[Definition, ...]:
-    """Both what they define and what they read."""
-
-    def read(node: Expr) -> Expr:
-        return replace(node, tensor=names.get(node.tensor, node.tensor)) if isinstance(node, Load) else node
-
-    moved = (each.map(lambda expr: rewrite(expr, read)) for each in definitions)
-    return tuple(replace(each, name=names.get(each.name, each.name)) for each in moved)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from codegen.autodiff.as_call import as_call
 from codegen.ir.nodes import Expr, Index, Load, size_symbol
-from codegen.ir.op import Definition, Op, Tensor
+from codegen.ir.op import Definition, Op, Tensor, in_rounds
 from codegen.ir.reductions import names_in
 from codegen.ir.walk import Names, allow_deep_recursion, rewrite, tensors_read
 
@@ -21,7 +21,7 @@ def batched(op: Op, mapped: tuple[str, ...]) -> Op:
     wide = {*mapped, *(tensor.name for tensor in op.outputs)}
     for call in op.written_calls:  # a written backward gives each call's own gradient
         wide.update(*call.upstream.items(), *call.gradients.items())
-    for each in op.all_definitions:
+    for each in in_rounds(op.all_definitions):
         if not wide.isdisjoint(tensors_read(*each.expressions)):
             wide.add(each.name)
 

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 from codegen.algebra.folds import backward_in_folds, forward_in_folds
 from codegen.algebra.pairs import compares_with_a_total
+from codegen.algebra.prefixes import with_linear_prefixes
 from codegen.algebra.structure import structural_symbols, with_structure
 from codegen.autodiff.adjoint import gradient
+from codegen.autodiff.checkpoints import can_restart, checkpoint_of
 from codegen.ir.dtypes import narrowest_integer
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
 from codegen.ir.op import Definition, Op, Tensor, expressions_of, needed_for
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.ranges import interval
+from codegen.ir.recurrences import recurrences_in, states_of
 from codegen.ir.reductions import is_real_reduction, lift_reductions, names_in
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import allow_deep_recursion, find, fresh, rewrite, substitute, tensors_read
@@ -30,10 +33,12 @@ class Passes(NamedTuple):
 @lru_cache(maxsize=256)
 @allow_deep_recursion
 def passes(op: Op, derived: bool = False) -> Passes:
-    """Pointwise values are recomputed. What took a reduction or a scatter to make is saved, unless it is pairwise."""
-    forward = forward_in_folds(op)
-    names = structural_symbols(op, forward)
-    return Passes(*(each and with_structure(each, names) for each in _with_saved_values(op, forward, derived)))  # type: ignore[arg-type]
+    """Pointwise values are recomputed. What took a reduction, a scatter or steps is saved, unless it is pairwise."""
+    inference = forward_in_folds(with_linear_prefixes(op, for_gradients=False))
+    names, linear = structural_symbols(op, inference), with_linear_prefixes(op, for_gradients=True)
+    found = _with_saved_values(linear, inference if linear is op else forward_in_folds(linear), derived)
+    found = found._replace(forward=inference) if op.differentiable else Passes(inference, inference, None)
+    return Passes(*(each and with_structure(each, names) for each in found))  # type: ignore[arg-type]
 
 
 def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
@@ -48,6 +53,8 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
     gradients, made = [tensor.name for tensor in backward.outputs], list(forward.definitions)
     costly = {each.name: each for each in made if each.scatters or is_real_reduction(each.value)}
     costly = {name: each for name, each in costly.items() if name not in forward.pairwise}
+    restarted = [each for block in recurrences_in(made) if can_restart(block) for each in states_of(block)]
+    costly |= {each.name: each for block in recurrences_in(made) if not can_restart(block) for each in states_of(block)}
     for each in backward.definitions:
         in_forward = {*forward.tensors, *(known.name for known in made)}
         if each.name not in (*gradients, *backward.pairwise) and _follows_a_reduction(each, costly, in_forward):
@@ -62,6 +69,11 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
             made.append(test)
     read = _read_by(definitions)
     kept = [each for each in costly.values() if each.name in read]
+    checkpoints = {}
+    for state in (each for each in restarted if each.name in read):
+        checkpoints[state.name] = fresh(f"{state.name}_checkpoint", {*names_in(forward), *names_in(backward), *costly})
+        kept.append(checkpoint_of(state, checkpoints[state.name]))
+        made.append(kept[-1])
     # An output is rounded, and scattering it again could give other bits than those that a saved maximum came from.
     for output in [each for each in kept if each.name in op.tensors]:
         total = replace(output, name=fresh(f"{output.name}_total", {*names_in(forward), *names_in(backward), *costly}))
@@ -71,7 +83,8 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
         Tensor(each.name, _saved_dtype(op, each), _saved_shape(op, each), each.value.type, saved=True) for each in kept
     )
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
-    return Passes(inference, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
+    backward = replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions, checkpoints=checkpoints)
+    return Passes(inference, training, backward)
 
 
 @lru_cache(maxsize=256)
@@ -92,7 +105,13 @@ def _follows_a_reduction(step: Definition, costly: Mapping[str, Definition], in_
     """A step of the backward that needs no gradient, such as finding where a maximum was, can share its kernel."""
     read = _read_by([step])
     is_alike = any(costly[name].shape == step.shape for name in read & costly.keys())
-    return step.name not in in_forward and is_real_reduction(step.value) and read <= in_forward and is_alike
+    return (
+        step.name not in in_forward
+        and not step.loops
+        and is_real_reduction(step.value)
+        and read <= in_forward
+        and is_alike
+    )
 
 
 def _saved_shape(op: Op, definition: Definition) -> tuple[Expr, ...]:

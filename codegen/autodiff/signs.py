@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Load, Reduce, Type, args_of, ne
+from codegen.ir.nodes import POSITIONS, TRUE, Apply, Const, Expr, Load, Reduce, Type, args_of, ne
 from codegen.ir.op import Definition
 from codegen.ir.ranges import Interval, interval
 from codegen.ir.simplify import simplify
@@ -44,7 +44,7 @@ class Signs:
     """Bounds that follow from a formula's form alone, through its temporaries."""
 
     def __init__(self, definitions: Sequence[Definition]) -> None:
-        self._definitions = {each.name: each for each in definitions}
+        self._definitions = {each.name: each for each in definitions if not each.loops}
         self._known: dict[Expr, Interval] = {}
 
     def off_a_root(self, node: Apply) -> Expr:
@@ -65,7 +65,7 @@ class Signs:
         if isinstance(node, Load) and (definition := self._definitions.get(node.tensor)):
             start, added = self.bounds(definition.value), [self.bounds(each.value) for each in definition.scatters]
             return _sum(start, *added) if added else start
-        if isinstance(node, Reduce) and node.kind != "argmax":
+        if isinstance(node, Reduce) and node.kind not in POSITIONS:
             return _sum(self.bounds(node.body), _UNIT if node.default is None else self.bounds(node.default))
         if node.on_host or not isinstance(node, Apply):
             plain = simplify(node)

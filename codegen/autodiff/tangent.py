@@ -4,19 +4,20 @@ A tangent is an op like any other, and can be differentiated again either way. A
 gradients that are 0, and the simplifier has dropped its `detach` and moved its kinks. So nothing here is simplified.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
 from operator import add, or_
 from typing import NamedTuple
 
-from codegen.autodiff.as_call import as_call, renamed
+from codegen.autodiff.as_call import as_call
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
 from codegen.autodiff.transpose import transposed
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ne, select
-from codegen.ir.op import Definition, Op, Tensor, needed_for
+from codegen.ir.op import Definition, Op, Tensor, blocks_of, expressions_of, in_rounds, needed_for, renamed
 from codegen.ir.primitives import PRIMITIVES, argument_gradients
+from codegen.ir.recurrences import in_blocks
 from codegen.ir.reductions import Lifter, lift_reductions, names_in
 from codegen.ir.walk import all_of, allow_deep_recursion, operands, substitute, tensors_read
 
@@ -44,15 +45,15 @@ def tangent(op: Op, moving: tuple[str, ...]) -> Tangent:
     floats = [tensor for tensor in op.outputs if tensor.type == Type.FLOAT]
     names = {name: tensor_name(name) for name in (*moving, *(tensor.name for tensor in floats))}
     forward = _Forward(op, lifter, {name: names[name] for name in moving})
-    for each in op.definitions:
-        forward.define(each)
+    for block in blocks_of(op.definitions):
+        forward.recur(block) if block[0].loops else forward.define(block[0])
     for each in op.definitions:
         if each.name in names:
             value = forward.of(each.element, each.indices)
             lifter.definitions.append(Definition(names[each.name], each.indices, _or_nothing(value)))
 
     inside = _inside_calls(op)
-    copies = renamed([*inside, *lifter.definitions], {each.name: lifter.name(each.name) for each in inside})
+    copies = renamed([*inside, *in_blocks(lifter.definitions)], {each.name: lifter.name(each.name) for each in inside})
     outputs = tuple(replace(tensor, name=names[tensor.name]) for tensor in floats)
     needed = needed_for([tensor.name for tensor in outputs], (*op.definitions, *copies))
     has_calls = any(each.name in call.upstream for call in op.written_calls for each in needed)
@@ -79,7 +80,7 @@ def _layout(layout: Mapping[str, tuple[int, ...]], names: Mapping[str, str], op:
 def _inside_calls(op: Op) -> list[Definition]:
     """What lies between a call's stand-ins and its results. No gradient passes there, so tangents read copies."""
     within: dict[str, set[int]] = {}
-    for each in op.definitions:
+    for each in in_rounds(op.definitions):
         calls = set[int]().union(*(within.get(name, ()) for name in tensors_read(*each.expressions)))
         calls |= {at for at, call in enumerate(op.written_calls) if each.name in call.gradients}
         within[each.name] = calls - {at for at, call in enumerate(op.written_calls) if each.name in call.upstream}
@@ -111,6 +112,20 @@ class _Forward:
             name = self.lifter.name(f"{each.name}_dot")
             self.lifter.definitions.append(Definition(name, each.indices, _or_nothing(value), scatters))
             (self.of_stand_ins if is_stand_in else self.tangents)[each.name] = name
+
+    def recur(self, block: Sequence[Definition]) -> None:
+        """The tangent of a recurrence takes the same steps."""
+        if self.tangents.keys().isdisjoint(tensors_read(*expressions_of(block))):
+            return
+        floats = [each for each in block if each.value.type == Type.FLOAT]
+        self.tangents |= {each.name: self.lifter.name(f"{each.name}_dot") for each in floats}
+        for each in floats:
+            loops = tuple(replace(loop, name=f"{loop.name}_dot") for loop in each.loops)
+            moved = replace(each, name=self.tangents[each.name], loops=loops)
+            self.lifter.enter(moved, [self.tangents[other.name] for other in floats])
+            value = _or_nothing(self.of(each.value, each.indices, each.element))
+            self.lifter.definitions.append(replace(moved, value=value))
+        self.lifter.enter(None)
 
     def of(self, node: Expr, domain: tuple[Index, ...], result: Expr | None = None) -> Expr | None:
         """`result` is a read of the node's value."""

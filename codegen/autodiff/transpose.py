@@ -6,10 +6,9 @@ from functools import reduce
 from operator import add
 
 from codegen.algebra.gather import gather
-from codegen.autodiff.as_call import renamed
 from codegen.errors import CallError
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type
-from codegen.ir.op import Definition, Op, Scatter, WrittenCall, written_out
+from codegen.ir.op import Definition, Op, Scatter, WrittenCall, renamed, written_out
 from codegen.ir.primitives import argument_gradients
 from codegen.ir.reductions import Lifter
 from codegen.ir.simplify import in_range, simplify
@@ -26,6 +25,8 @@ _LINEAR_IN: dict[str, list[set[int]]] = {
 def transposed(op: Op, call: WrittenCall, tangents: Mapping[str, str], lifter: Lifter) -> dict[str, str]:
     """From the names of the stand-ins' tangents to those of the results'. Their definitions go to the lifter."""
     names = {each.name: lifter.name(each.name) for each in call.definitions}
+    if any(each.loops for each in call.definitions):
+        raise CallError(f"{op.name} has no tangent and no second derivative, since a written backward is a recurrence")
     start = len(lifter.definitions)
     for each in renamed(call.definitions, names):
         lifter.add(each, is_output=False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from codegen.ir.nodes import Expr, Reduce, Type, args_of, ne, select
-from codegen.ir.op import Definition, WrittenCall
+from codegen.ir.op import Definition, WrittenCall, in_rounds
 from codegen.ir.walk import all_of, rewrite, substitute, tensors_read
 
 
@@ -32,6 +32,8 @@ def with_upstream(call: WrittenCall, given: Mapping[str, Upstream]) -> list[Defi
         guarded[result := select(test, term, 0)] = test, term
         return result
 
+    for each in in_rounds(each for each in call.definitions if each.name not in given):
+        sparse |= set() if sparse.isdisjoint(tensors_read(*each.expressions)) else {each.name}
     found = []
     for each in call.definitions:
         if each.name in given:
@@ -39,6 +41,5 @@ def with_upstream(call: WrittenCall, given: Mapping[str, Upstream]) -> list[Defi
             each = replace(each, value=substitute(source.value, dict(zip(source.indices, each.indices, strict=True))))
         elif not sparse.isdisjoint(tensors_read(*each.expressions)):
             each = each.map(lambda expr: rewrite(expr, guard))
-            sparse.add(each.name)
         found.append(each)
     return found

@@ -14,7 +14,7 @@ from codegen.host.call import Call
 from codegen.ir.dtypes import ALL_FLOATS, integer_range
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Expr, Index, Load, Type, args_of
-from codegen.ir.op import Op, expressions_of
+from codegen.ir.op import Op, expressions_of, in_rounds
 from codegen.ir.spec import Spec
 from codegen.ir.walk import find, tensors_read
 from codegen.reference import Array
@@ -39,7 +39,7 @@ def _changed(call: Call, arrays: Mapping[str, Array], change: Callable[[str, Arr
 def _behind(op: Op, roots: Sequence[Expr]) -> set[str]:
     """The tensors that these depend on."""
     names = tensors_read(*roots)
-    for each in reversed(op.definitions):
+    for each in reversed(in_rounds(op.definitions)):
         names |= tensors_read(*each.expressions) if each.name in names else set()
     return names
 

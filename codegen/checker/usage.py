@@ -52,13 +52,16 @@ def _uses(name: str) -> str:
 
 
 class _Usage:
-    """Follows `results` back to the inputs, and counts the uses of each element in a definition of its own."""
+    """Follows `results` back to the inputs, and counts the uses of each element in a definition of its own.
+
+    Every step of a recurrence counts as used.
+    """
 
     def __init__(self, op: Op, results: Collection[str]) -> None:
         self.op, self.sites, self.counts = op, list[_Site](), list[Definition]()
         self._reads: dict[str, list[Scatter]] = defaultdict(list)
         for each in reversed(op.definitions):
-            self._count(each.name, each.indices, ONE if each.name in results else ZERO)
+            self._count(each.name, each.indices, ONE if each.name in results or each.loops else ZERO)
             self._visit(each.indices, [(each.value, Load(_uses(each.name), each.indices, Type.INT) > 0)])
             for scatter in each.scatters:
                 inside = [(at >= 0) & (at < size) for at, size in zip(scatter.subscripts, each.shape, strict=True)]

@@ -22,7 +22,7 @@ def with_declared_doubles(op: Op) -> Op:
     narrow = {tensor.name: dtype_of(tensor) for tensor in op.inputs if dtype_of(tensor) != "float64"}
     copies: dict[str, Definition] = {}
     for each in op.definitions:
-        if not each.scatters and isinstance(value := _bare(written_out(each.value, copies)), Load):
+        if not (each.scatters or each.loops) and isinstance(value := _bare(written_out(each.value, copies)), Load):
             copies[each.name] = replace(each, value=value)
 
     def as_in_float32(node: Expr) -> Expr:

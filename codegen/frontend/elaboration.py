@@ -8,14 +8,14 @@ from codegen.errors import SpecError
 from codegen.frontend.checks import cite
 from codegen.frontend.declarations import Alternatives, Module, TensorType
 from codegen.frontend.doubles import with_declared_doubles
-from codegen.frontend.expressions import condition_of, extent_of, integer_of
+from codegen.frontend.expressions import condition_of, extent_of, integer_of, settled
 from codegen.frontend.groups import ordered_groups
 from codegen.frontend.inlining import Call, symbol_names
 from codegen.frontend.memory import read_inplace, read_layouts
 from codegen.frontend.scope import Array, Choice, Context, Group, Items, Scope, Value
 from codegen.frontend.settings import read_names
 from codegen.frontend.skipping import with_skipped_terms
-from codegen.frontend.statements import Formula, settled
+from codegen.frontend.statements import Formula
 from codegen.frontend.syntax import defined_names, error_at, location, names_in, source
 from codegen.frontend.text import suggest
 from codegen.frontend.wrapping import without_wrapping

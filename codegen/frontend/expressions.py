@@ -12,7 +12,7 @@ from codegen.frontend.fractions import Scalar
 from codegen.frontend.limits import MAX_NESTING, TOO_DEEP
 from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, as_operand, look_up, not_a_function
 from codegen.frontend.powers import Power
-from codegen.frontend.reductions import REDUCTIONS, Loops, reduce, with_even_ties
+from codegen.frontend.reductions import REDUCTIONS, Loops, reduce, sort, with_even_ties
 from codegen.frontend.scope import (
     Array,
     Choice,
@@ -90,6 +90,14 @@ def operand_of(node: ast.expr, scope: Scope) -> Scalar | Power:
 def condition_of(node: ast.expr, scope: Scope) -> Expr:
     value = fractions.split(number_of(node, scope))[0]
     return Const(bool(value.value)) if isinstance(value, Const) else convert(value, Type.BOOL)
+
+
+def settled(test: ast.expr, scope: Scope) -> bool:
+    condition = condition_of(test, scope)
+    if not isinstance(condition, Const):
+        message = f"this branch is chosen at compile time, but {source(test)} is not known then"
+        raise error_at(test, message, "test choice and bool params here; select values with `a if condition else b`")
+    return bool(condition.value)
 
 
 def integer_of(node: ast.expr, scope: Scope) -> Expr:
@@ -217,6 +225,10 @@ def _is_number(value: Value) -> bool:
 
 
 def _element(node: ast.Subscript, scope: Scope) -> Value:
+    match node.value:
+        case ast.Call(func=ast.Name(id="argsort"), args=[ast.GeneratorExp() | ast.ListComp() as elements, *_]):
+            if not isinstance(scope.get("argsort"), Helper):
+                return _place_in_order(node.value, elements, node.slice, scope)
     match value_of(node.value, scope):
         case Array() as array:
             return reads.read(node, array, subscripts(node, scope), scope.context)
@@ -311,6 +323,20 @@ def _reduction(node: ast.Call, kind: str, generator: ast.GeneratorExp | ast.List
     if len(node.args) > 1:
         raise error_at(node.args[1], f"`{kind}` takes one generator", "a value for no elements is `default=...`")
     given = bind_arguments(node, ["elements", "default", "ties"], required=1)
+    loops, body = _elements(generator, scope)
+    default = number_of(given["default"], scope) if "default" in given else None
+    ties = value_of(given["ties"], scope) if "ties" in given else None
+    return reduce(node, kind, loops, body, default, ties, scope.context)
+
+
+def _place_in_order(node: ast.Call, generator: ast.GeneratorExp | ast.ListComp, at: ast.expr, scope: Scope) -> Expr:
+    given = bind_arguments(node, ["elements", "descending", "default"], required=1, positional=1)
+    descending = "descending" in given and settled(given["descending"], scope)
+    default = integer_of(given["default"], scope) if "default" in given else None
+    return sort(node, *_elements(generator, scope), integer_of(at, scope), descending, default, scope.context)
+
+
+def _elements(generator: ast.GeneratorExp | ast.ListComp, scope: Scope) -> tuple[Loops, Scalar]:
     loops, inner = Loops(), scope
     with ExitStack() as guards:
         for clause in generator.generators:
@@ -319,10 +345,7 @@ def _reduction(node: ast.Call, kind: str, generator: ast.GeneratorExp | ast.List
                 condition = condition_of(test, inner)
                 loops = replace(loops, where=operators.join("and", [loops.where, condition]))
                 guards.enter_context(scope.checks.given(condition))
-        body = number_of(generator.elt, inner)
-    default = number_of(given["default"], scope) if "default" in given else None
-    ties = value_of(given["ties"], scope) if "ties" in given else None
-    return reduce(node, kind, loops, body, default, ties, scope.context)
+        return loops, number_of(generator.elt, inner)
 
 
 def _inline(node: ast.Call, helper: ast.FunctionDef, scope: Scope) -> Value:

@@ -208,7 +208,8 @@ class Call:
 
     def _copy_written_backwards(self, op: Op, results: dict[str, Definition]) -> None:
         def copied(definitions: Sequence[Definition]) -> tuple[Definition, ...]:
-            return tuple(self._named(each.name, self._copy_definition(each)) for each in definitions)
+            self._name_ahead(definitions)
+            return tuple(self._named(each.name, self._copy_definition(each), bool(each.loops)) for each in definitions)
 
         def renamed(names: Mapping[str, str]) -> dict[str, str]:
             return {self._name_of(key): self._name_of(name) for key, name in names.items()}
@@ -227,11 +228,16 @@ class Call:
             names = {name: each.name for name, each in upstream.items()}
             self.formula.written_calls.append(WrittenCall(names, gradients, definitions))
 
-    def _named(self, name: str, copy: Definition) -> Definition:
+    def _name_ahead(self, definitions: Sequence[Definition]) -> None:
+        """A recurrence reads its tensors before they are defined."""
+        for each in (each for each in definitions if each.loops):
+            self.tensors[each.name] = Array(self.context.new_name(each.name), (), each.value.type)
+
+    def _named(self, name: str, copy: Definition, is_named: bool = False) -> Definition:
         """The copy of a written backward's definition, under a name that is free in the caller."""
-        wish = f"{self.callee.name}_{name}"
-        self.tensors[name] = array = Array(self.context.new_name(wish), copy.shape, copy.value.type)
-        return replace(copy, name=array.name)
+        if not is_named:
+            self.tensors[name] = Array(self.context.new_name(f"{self.callee.name}_{name}"), copy.shape, copy.value.type)
+        return replace(copy, name=self._name_of(name))
 
     def _name_of(self, name: str) -> str:
         array = self.tensors[name]
@@ -244,8 +250,12 @@ class Call:
         # A written backward must get the gradient of the caller's reads alone.
         kept_apart = tensors_read(*expressions_of(op.all_definitions)) if self._stand_ins else set()
         results, outputs = [], {}
+        self._name_ahead(op.definitions)
         for definition in op.definitions:
             copy = self._copy_definition(definition)
+            if definition.loops:
+                self.formula.add(replace(copy, name=self._name_of(definition.name)))
+                continue
             target = targets.get(definition.name)
             code = None if target is None else self._saturation(op.tensors[definition.name])
             if target is not None and op.tensors[definition.name].dtype == "float64":
@@ -299,7 +309,11 @@ class Call:
             for s in definition.scatters
         )
         indices = self._indices(definition.indices)
-        return replace(definition, indices=indices, value=self._copy(definition.value), scatters=scatters)
+        loops = tuple(
+            replace(loop, name=f"{self.statement.lineno}:{loop.name}", index=self._index_name(index, 0))
+            for loop, index in zip(definition.loops, definition.steps, strict=True)
+        )
+        return replace(definition, indices=indices, value=self._copy(definition.value), scatters=scatters, loops=loops)
 
     def _is_group(self, extent: Expr) -> bool:
         return isinstance(extent, Symbol) and extent.name in self.callee.groups

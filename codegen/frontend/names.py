@@ -38,6 +38,9 @@ _INSTEAD = {
     "bool": "compare it with 0",
     # The nearest name would be another function.
     **dict.fromkeys(("elu", "selu", "relu6", "asinh", "acosh", "atanh"), "define it with `def`"),
+    "reversed": "`reversed` stands only in the `for` of a recurrence",
+    **dict.fromkeys(("sort", "sorted", "topk", "median"), "read the tensor at `argsort(x[i] for i in N)[k]`"),
+    "cumsum": "write `sum(x[s] for s in range(0, t + 1))`",
     "len": "use the size's name",
     "range": "`range` stands only after `for ... in`",
 }
@@ -82,6 +85,8 @@ def as_operand(node: ast.expr, value: Value) -> Scalar | Power:
 
 
 def not_a_function(node: ast.Call, name: str, scope: Scope) -> SpecError:
+    if name == "argsort":
+        return error_at(node, "`argsort` takes a generator, and then a place", "write argsort(x[i] for i in N)[k]")
     if name in REDUCTIONS:
         return error_at(node, f"`{name}` takes a generator", f"write {name}(x[i] for i in N)")
     if (known := scope.get(name)) is not None:

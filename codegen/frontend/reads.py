@@ -7,7 +7,7 @@ from codegen.frontend.checks import constant
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.operators import call
 from codegen.frontend.powers import Power
-from codegen.frontend.scope import Array, Context, GroupIndex, Items, Padded, Sighting, Value, describe
+from codegen.frontend.scope import UNKNOWN, Array, Context, GroupIndex, Items, Padded, Sighting, Value, describe
 from codegen.frontend.syntax import error_at, source
 from codegen.ir.nodes import TRUE, Const, Expr, Index, Symbol, Type, convert, eq
 from codegen.ir.printer import format_expr
@@ -35,6 +35,8 @@ def _position(node: ast.expr, value: Value, extent: Expr, context: Context) -> E
         if not isinstance(value, GroupIndex) or not (value.index.extent is extent or value.index in context.sightings):
             message = f"this axis is the group `*{extent.name}`, and {source(node)} is not an index over it"
             raise error_at(node, message, f"write `*b`, with `b` from the left side or from `for b in {extent.name}`")
+        return value.index
+    if isinstance(value, GroupIndex) and extent is UNKNOWN:
         return value.index
     if isinstance(value, Array) and not value.shape:
         value = value.element(())

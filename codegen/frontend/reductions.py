@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from codegen.frontend import fractions
 from codegen.frontend.fractions import Scalar
-from codegen.frontend.scope import Choice, Context, Value, describe
+from codegen.frontend.scope import Choice, Context, Sighting, Value, describe
 from codegen.frontend.syntax import error_at, location
-from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Reduce, Type, convert, eq, select
+from codegen.ir.nodes import SORTS, TRUE, ZERO, Expr, Index, Reduce, Type, convert, eq, select
 from codegen.ir.primitives import apply
 from codegen.ir.printer import format_expr
+from codegen.ir.reductions import count_of
 
 REDUCTIONS = ("sum", "mean", "prod", "max", "min", "logsumexp", "any", "all", "argmax", "argmin")
 
@@ -65,6 +66,24 @@ def _position_of_best(
     element = fractions.split(body)[0]
     best = Reduce(kind, loops.indices, convert(element, max(Type.INT, element.type)), loops.where, default)
     return loops.start + best if shifted else best
+
+
+def sort(
+    node: ast.Call, loops: Loops, body: Scalar, place: Expr, descending: bool, default: Expr | None, context: Context
+) -> Expr:
+    if len(loops.indices) != 1 or context.is_group(loops.indices[0].extent):
+        raise error_at(node, "`argsort` runs over exactly one index, which is not a group's")
+    if place in context.sightings and loops.indices[0].extent.on_host:
+        context.sightings[place].append(Sighting(loops.indices[0].extent, node, padded=True))
+    element = fractions.split(body)[0]
+    found = Reduce(SORTS[descending], loops.indices, convert(element, max(Type.INT, element.type)), loops.where, place)
+    position = found if loops.start is ZERO else loops.start + found
+    if loops.where is TRUE:
+        return position
+    if default is None:
+        hint = "say what fills the places left over, as in argsort((... for i in N if ...), default=-1)"
+        raise error_at(node, "`argsort` with a filter needs `default=`", hint)
+    return select(place < count_of(found), position, default)
 
 
 def _refuse_empty(node: ast.Call, what: str, loops: Loops, context: Context) -> None:

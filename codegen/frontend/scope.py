@@ -16,6 +16,8 @@ from codegen.ir.nodes import ONE, Expr, Index, Load, Symbol, Type
 from codegen.ir.op import Definition
 from codegen.ir.walk import fresh, per_node
 
+UNKNOWN = Symbol("?", least=0)  # an extent that is still being sought
+
 
 @dataclass(frozen=True)
 class Array:

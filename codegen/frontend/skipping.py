@@ -38,7 +38,8 @@ class _Skipper:
         definition = definition.map(lambda expr: rewrite(expr, self._reduction))
         if definition.scatters:
             return replace(definition, scatters=tuple(map(self._scatter, definition.scatters)))
-        if not isinstance(definition.value, Const):  # which may stand for a gradient that is yet to come
+        # A literal may stand for a gradient that is yet to come.
+        if not (isinstance(definition.value, Const) or definition.loops):
             self.definitions[definition.name] = definition
         return definition
 

@@ -2,41 +2,31 @@
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from codegen.frontend import fractions, operators, reads
 from codegen.frontend.checks import negation
+from codegen.frontend.definitions import axes_of, enter, inferred, target_of
 from codegen.frontend.expressions import (
     assign_locals,
     condition_of,
     enter_loop,
-    extent_of,
     number_of,
     operand_of,
+    settled,
     subscripts,
 )
 from codegen.frontend.fractions import Scalar
-from codegen.frontend.limits import MAX_AXES
 from codegen.frontend.powers import Power
+from codegen.frontend.recurrences import Recurrence, is_recurrence
 from codegen.frontend.reductions import Loops
-from codegen.frontend.scope import Array, Context, GroupIndex, Helper, Scope, Sighting, describe
-from codegen.frontend.syntax import error_at, location, source, subscripts_of
-from codegen.ir.nodes import FALSE, ONE, Const, Expr, Index, Symbol, Type, convert, size_symbol
+from codegen.frontend.scope import Array, Context, Helper, Scope, describe
+from codegen.frontend.syntax import error_at, location
+from codegen.ir.nodes import FALSE, ONE, Expr, Index, Load, Type, convert
 from codegen.ir.op import Definition, Scatter, Tensor, WrittenCall
-from codegen.ir.printer import format_expr
+from codegen.ir.proofs import prove_order
+from codegen.ir.recurrences import in_blocks
 from codegen.ir.walk import tensors_read
-
-_UNKNOWN = Symbol("?", least=0)
-
-
-@dataclass(frozen=True)
-class _Axis:
-    """One index on the left of a definition."""
-
-    node: ast.expr
-    name: str
-    starred: bool
-    extent: Expr | None
 
 
 class Formula:
@@ -65,12 +55,16 @@ class Formula:
                     self._call(self, statement)
                 case ast.Assign(targets=[target]):
                     self._define(target, statement.value)
+                case ast.For() if is_recurrence(statement):
+                    self._recur(statement)
                 case ast.For() | ast.AugAssign():
                     self._scatter([statement], Loops(), scope)
                 case ast.Expr() | ast.Pass():
                     raise error_at(statement, "this statement assigns nothing", "write `name[indices] = ...`")
                 case _:
-                    hint = "a formula holds `name[indices] = ...`, `def`, `if`, and `for` around a scatter"
+                    hint = (
+                        "a formula holds `name[indices] = ...`, `def`, `if`, and `for` around a recurrence or a scatter"
+                    )
                     raise error_at(statement, "a formula cannot hold this statement", hint)
 
     def claim(self, name: str, at: ast.AST) -> None:
@@ -125,77 +119,29 @@ class Formula:
         return convert(number, result.type)
 
     def _define(self, target: ast.expr, value: ast.expr) -> None:
-        name, items = _target(target)
+        name, top = target_of(target)[0], Scope(self.context)
         self.claim(name, target)
-        axes = [self._axis(item) for item in items]
-        if len(axes) > MAX_AXES:
-            raise error_at(items[MAX_AXES], f"a tensor has at most {MAX_AXES} axes")
-        for position, axis in enumerate(axes):
-            if axis.name in (earlier.name for earlier in axes[:position]):
-                hint = "for a diagonal, write `t[i, j] = ... if i == j else 0`"
-                raise error_at(axis.node, f"the index `{axis.name}` is repeated on the left", hint)
-        if name in self.results:
-            axes = self._declared(target, self.results[name], axes)
-        elif any(axis.extent is None for axis in axes):
-            axes = self._inferred(axes, value)
-        scope, indices = self._enter(axes)
+        scope, indices = enter(inferred(axes_of(target, self.results.get(name), self.context), value, top), top)
         self.store(name, indices, operand_of(value, scope), target)
 
-    def _axis(self, node: ast.expr) -> _Axis:
-        match node:
-            case ast.Name(id=name):
-                return _Axis(node, name, False, None)
-            case ast.Starred(value=ast.Name(id=name)):
-                return _Axis(node, name, True, None)
-            case ast.Slice(lower=ast.Name(id=name), upper=ast.expr() as stated, step=None):
-                extent = extent_of(stated, Scope(self.context))
-                if not extent.on_host:
-                    raise error_at(stated, "the extent of a tensor depends on sizes and params alone")
-                return _Axis(node, name, self.context.is_group(extent), extent)
-        hint = "a definition covers every element: select with `a if i == 0 else b`, or scatter with `+=`"
-        raise error_at(node, f"the left side takes plain indices, not {source(node)}", hint)
-
-    def _declared(self, target: ast.expr, result: Tensor, axes: list[_Axis]) -> list[_Axis]:
-        if [axis.starred for axis in axes] != [self.context.is_group(extent) for extent in result.shape]:
-            message = f"`{result.name}` has the shape {reads.format_shape(result.shape, self.context)}"
-            raise error_at(target, message, "give it one index for each axis, with a star for a group")
-        for axis, extent in zip(axes, result.shape, strict=True):
-            if axis.extent is not None and not self.context.checks.same(axis.extent, extent):
-                raise error_at(axis.node, f"this axis of `{result.name}` is declared as `{format_expr(extent)}`")
-        return [replace(axis, extent=extent) for axis, extent in zip(axes, result.shape, strict=True)]
-
-    def _enter(self, axes: list[_Axis]) -> tuple[Scope, tuple[Index, ...]]:
-        scope, indices = Scope(self.context), []
-        for axis in axes:
-            scope, index = scope.enter(axis.name, _UNKNOWN if axis.extent is None else axis.extent)
-            scope = scope.bind({axis.name: GroupIndex(index)}) if axis.starred else scope
-            indices.append(index)
-        return scope, tuple(indices)
-
-    def _inferred(self, axes: list[_Axis], value: ast.expr) -> list[_Axis]:
-        """Reads the value once to see which axes each index subscripts, since helpers hide that from the syntax."""
-        scope, indices = self._enter(axes)
-        context, nodes = self.context, self.context.nodes
-        sightings = context.sightings = {index: [] for index in indices if index.extent is _UNKNOWN}
-        number_of(value, scope)
-        context.sightings, context.nodes = {}, nodes
-        return [
-            replace(axis, extent=self._agreed(axis, sightings[index])) if index in sightings else axis
-            for axis, index in zip(axes, indices, strict=True)
-        ]
-
-    def _agreed(self, axis: _Axis, sightings: list[Sighting]) -> Expr:
-        hint = f"state its extent on the left, as in `t[{'*' * axis.starred}{axis.name}: N]`"
-        if not sightings and axis.starred and len(self.context.groups) == 1:
-            return size_symbol(*self.context.groups)
-        if not sightings:
-            raise error_at(axis.node, f"`{axis.name}` subscripts no axis alone, so its extent is unknown", hint)
-        (extent, first, _), *others = [each for each in sightings if not each.padded] or sightings
-        for other, node, _ in others:
-            if not self.context.checks.same(extent, other):
-                runs = f"`{format_expr(extent)}` in {source(first)} but `{format_expr(other)}` in {source(node)}"
-                raise error_at(node, f"the index `{axis.name}` runs over {runs}", hint)
-        return extent
+    def _recur(self, loop: ast.For) -> None:
+        """A result is rounded when it is stored, so the steps read a state of which it is a copy."""
+        recurrence, context, names = Recurrence(loop, self.context, self.results), self.context, dict[str, str]()
+        for target in recurrence.targets:
+            self.claim(name := target_of(target)[0], target)
+            names[name] = context.new_name(f"{name}_state") if name in self.results else name
+            context.names[name] = Array(names[name], (), Type.BOOL)
+        block = recurrence.definitions(names)
+        tightened = [each.map(context.checks.tightened) for each in block]
+        for requirement in prove_order(tightened, [*self.definitions.values()]):
+            context.checks.add(requirement)
+        for each in in_blocks(block):
+            self.add(each)
+        for target, state in zip(recurrence.targets, block, strict=True):
+            if (name := target_of(target)[0]) in self.results:
+                axes = zip(state.indices, self.results[name].shape, strict=True)
+                indices = tuple(Index(index.name, extent) for index, extent in axes)
+                self.store(name, indices, Load(state.name, indices, state.value.type), target)
 
     def _scatter(self, statements: list[ast.stmt], loops: Loops, scope: Scope) -> None:
         for statement in statements:
@@ -218,7 +164,7 @@ class Formula:
                     raise error_at(statement, "a scatter only adds to elements, with `+=` or `-=`", hint)
 
     def _accumulate(self, node: ast.AugAssign, loops: Loops, scope: Scope) -> None:
-        name, _ = _target(node.target)
+        name, _ = target_of(node.target)
         array = scope.get(name)
         if not isinstance(array, Array) or array.name not in self.definitions or name in scope.local:
             message = f"a scatter adds to a tensor that this formula has defined, and `{name}` is not one"
@@ -229,7 +175,7 @@ class Formula:
         amount = number_of(node.value, scope)
         amount = fractions.call("neg", amount) if isinstance(node.op, ast.Sub) else amount
         self._read |= tensors_read(*loops.indices, *positions, fractions.split(amount)[0], loops.where)
-        if array.name in self._read:
+        if array.name in self._read or self.definitions[array.name].loops:
             hint = "finish all scatters into a tensor before anything reads it"
             raise error_at(node.target, f"`{name}` is read by this scatter or before it", hint)
         if name in self.results and array.type == Type.BOOL:
@@ -247,21 +193,3 @@ class Formula:
         scatters += (Scatter(loops.indices, positions, convert(value, common), loops.where),)
         self.definitions[name] = replace(old, name=name, value=convert(start, common), scatters=scatters)
         self.context.names[name] = Array(name, array.shape, common)
-
-
-def settled(test: ast.expr, scope: Scope) -> bool:
-    condition = condition_of(test, scope)
-    if not isinstance(condition, Const):
-        message = f"this branch is chosen at compile time, but {source(test)} is not known then"
-        raise error_at(test, message, "test choice and bool params here; select values with `a if condition else b`")
-    return bool(condition.value)
-
-
-def _target(node: ast.expr) -> tuple[str, list[ast.expr]]:
-    match node:
-        case ast.Name(id=name):
-            return name, []
-        case ast.Subscript(value=ast.Name(id=name)):
-            return name, subscripts_of(node)
-    hint = "only a call of a spec in `use` defines several names" if isinstance(node, ast.Tuple) else ""
-    raise error_at(node, f"the left side is `name` or `name[indices]`, not {source(node)}", hint)

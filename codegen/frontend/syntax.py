@@ -122,6 +122,13 @@ def defined_names(statements: list[ast.stmt]) -> set[str]:
         match statement:
             case ast.FunctionDef(name=name):
                 names.add(name)
+            case ast.For(body=body):  # its plain names are its own
+                own = [
+                    each
+                    for each in body
+                    if not (isinstance(each, ast.Assign) and isinstance(each.targets[0], ast.Name))
+                ]
+                names |= defined_names(own)
             case ast.If(body=body, orelse=orelse):
                 names |= defined_names(body + orelse)
             case ast.Assign(targets=[target, *_]):

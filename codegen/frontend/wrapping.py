@@ -63,7 +63,9 @@ class _Guard:
     def __init__(self, op: Op) -> None:
         self.op, self._done = op, dict[Expr, Expr]()
         definitions = op.all_definitions
-        pointwise = [each for each in definitions if not each.scatters and not reductions_in(each.value)]
+        pointwise = [
+            each for each in definitions if not (each.scatters or each.loops) and not reductions_in(each.value)
+        ]
         self.integers = {each.name: each for each in pointwise if each.value.type == Type.INT}
         self.known: set[str] = set()  # the temporaries that no data goes into
         for each in self.integers.values():

@@ -31,7 +31,7 @@ _ON_INTS = {
     "floordiv": "floordiv({})",
     "largest": "max({})",
     "mod": "remainder({})",
-    **{name: name + "({})" for name in SHIFTS},
+    **{name: name + "({})" for name in (*SHIFTS, "bit_length")},
     **{name: name + "({})" for name in ("abs", "min", "max", "int", "float")},
     **{name: name + "({})" for name in ("cdiv", "fill", "fit", "modular_inverse", "power_above", "power_below")},
 }

@@ -7,7 +7,7 @@ import math
 from codegen.autodiff.adjoint import varying_with
 from codegen.autodiff.passes import passes
 from codegen.ir.nodes import Expr, Index, Load, Symbol, Type
-from codegen.ir.op import Op, Size, expressions_of
+from codegen.ir.op import Op, Size, expressions_of, in_rounds
 from codegen.ir.spec import Spec
 from codegen.ir.walk import allow_deep_recursion, find, tensors_read
 
@@ -37,7 +37,7 @@ def unlisted_inputs(spec: Spec) -> dict[str, tuple[str, ...]]:
 def may_scatter(spec: Spec) -> bool:
     ops, are_all = _ops(spec)
     stages = (stage for op in ops for stage in passes(op) if stage)
-    return not are_all or any(each.scatters for stage in stages for each in stage.definitions)
+    return not are_all or any(not s.distinct for stage in stages for d in stage.definitions for s in d.scatters)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -55,7 +55,7 @@ def placing_symbols(op: Op) -> frozenset[str]:
     places: list[Expr] = [*find(Index, *roots), *(at for load in find(Load, *roots) for at in load.subscripts)]
     places += [at for each in definitions for scatter in each.scatters for at in scatter.subscripts]
     read = tensors_read(*places)
-    for each in reversed(definitions):
+    for each in reversed(in_rounds(definitions)):
         if each.name in read:
             places += each.expressions
             read |= tensors_read(*each.expressions)

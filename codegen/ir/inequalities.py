@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 
-from codegen.ir.nodes import FALSE, TRUE, ZERO, Apply, Expr, Index, Reduce, args_of
+from codegen.ir.nodes import FALSE, SORTS, TRUE, ZERO, Apply, Expr, Index, Reduce, args_of
 from codegen.ir.polynomial import Polynomial, polynomial
 from codegen.ir.ranges import interval, never_wraps
 from codegen.ir.walk import per_node, substitute
@@ -113,6 +113,8 @@ class _Search:
                 # Either only takes bits away from a number that is not negative.
                 for arg in filter(never_wraps, atom.args if atom.function == "bit_and" else atom.args[:1]):
                     yield _all([self.prove(polynomial(arg), facts), at(0 if below else arg)])
+            case Reduce() if atom.kind in SORTS:
+                yield at(0 if below else last_of(atom.indices[0]))
             case Reduce(kind="argmax" | "argmin" | "max" | "min"):
                 own = {index: Index(f"{index.name}@{atom.digest}", index.extent) for index in atom.indices}
                 value = substitute(atom.indices[0] if atom.kind.startswith("arg") else atom.body, own)

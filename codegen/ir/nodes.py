@@ -253,14 +253,16 @@ class Apply(Expr):
 
 
 TRUE, FALSE, ZERO, ONE = Const(True), Const(False), Const(0), Const(1)
+SORTS = ("argsort", "argsort_descending")
+POSITIONS = ("argmax", "argmin", *SORTS)  # the reductions that give a value of their index
 
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Expr):
     """`kind(body for indices if where)`, or `default` when no element passes. Later extents may use earlier indices.
 
-    The body is a float for mean and logsumexp, a bool for any and all, and an int or a float for sum, prod, max, min,
-    argmax and argmin. The default has the type of the result.
+    The body is a float for mean and logsumexp, a bool for any and all, and an int or a float for the rest. The default
+    has the type of the result. A sort has none, and holds its `place` there.
     """
 
     kind: str
@@ -272,7 +274,16 @@ class Reduce(Expr):
     in_order: bool = False  # it is computed more than once and compared, so it stays a plain loop wherever it stands
 
     def __post_init__(self) -> None:
-        self.__dict__["type"] = Type.INT if self.kind in ("argmax", "argmin") else self.body.type
+        self.__dict__["type"] = Type.INT if self.kind in POSITIONS else self.body.type
+
+    @property
+    def place(self) -> Expr:
+        assert self.kind in SORTS and self.default is not None
+        return self.default
+
+    @property
+    def descending(self) -> bool:
+        return self.kind == SORTS[1]
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -287,28 +298,6 @@ class Reduce(Expr):
     def _free(self) -> frozenset[Index]:
         inner = self.body.free.union(self.where.free, *(index.extent.free for index in self.indices))
         return inner.difference(self.indices).union(() if self.default is None else self.default.free)
-
-
-@dataclass(frozen=True, eq=False)
-class Scan(Expr):
-    """`kind` of the body at this value of the axis and at all before it, or after it. Only the schedule makes these."""
-
-    kind: str
-    axis: Index
-    body: Expr
-    reverse: bool
-
-    def __post_init__(self) -> None:
-        self.__dict__["type"] = self.body.type
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return self.axis, self.body
-
-    def with_children(self, children: Sequence[Expr]) -> Expr:
-        axis, body = children
-        assert isinstance(axis, Index), "a scan is read only along its own axis"
-        return Scan(self.kind, axis, body, self.reverse)
 
 
 def lift(value: Operand) -> Expr:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 from codegen.errors import Location
 from codegen.ir import facts
@@ -50,10 +51,21 @@ class Scatter:
     subscripts: tuple[Expr, ...]
     value: Expr
     where: Expr = TRUE
+    distinct: bool = False  # no two of its elements have one target
 
     def map(self, change: Callable[[Expr], Expr]) -> Scatter:
         indices = tuple(index.with_children([change(index.extent)]) for index in self.indices)
-        return Scatter(indices, tuple(map(change, self.subscripts)), change(self.value), change(self.where))
+        subscripts = tuple(map(change, self.subscripts))
+        return Scatter(indices, subscripts, change(self.value), change(self.where), self.distinct)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A `for` around definitions. Neighbours with equal loops share them, and take each step together."""
+
+    name: str
+    index: str  # the name of the definitions' index that counts the steps
+    reverse: bool
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,12 @@ class Definition:
     value: Expr
     scatters: tuple[Scatter, ...] = ()
     where: Location | None = field(default=None, compare=False)
+    loops: tuple[Loop, ...] = ()  # outermost first. Inside them it may read itself and later ones, at earlier steps.
+
+    @property
+    def steps(self) -> tuple[Index, ...]:
+        """The index of each loop."""
+        return tuple(index for loop in self.loops for index in self.indices if index.name == loop.index)
 
     @property
     def shape(self) -> tuple[Expr, ...]:
@@ -104,7 +122,7 @@ def positions_of(definitions: Iterable[Definition]) -> dict[str, Definition]:
     """The integer definitions that are made of indices, sizes and params alone, written out."""
     found: dict[str, Definition] = {}
     for each in definitions:
-        if each.value.type == Type.INT and not each.scatters and not reductions_in(each.value):
+        if each.value.type == Type.INT and not (each.scatters or each.loops) and not reductions_in(each.value):
             value = written_out(each.value, found)
             found |= {} if loads_in(value) else {each.name: replace(each, value=value)}
     return found
@@ -139,6 +157,7 @@ class Op:
     precision: str = "exact"
     written_calls: tuple[WrittenCall, ...] = ()
     pairwise: frozenset[str] = frozenset()  # definitions that are never saved, and that kernels may compute again
+    checkpoints: Mapping[str, str] = field(default_factory=dict)  # of a state: the input that has every so many steps
     always_double: bool = False  # the spec asks for float64, so every pass computes in it, whatever the inputs are
 
     @property
@@ -188,10 +207,31 @@ class Op:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None
 
 
+def blocks_of(definitions: Iterable[Definition], depth: int = 0) -> list[tuple[Definition, ...]]:
+    """Those that share a loop at that depth, and each of the others on its own."""
+    runs = groupby(definitions, lambda each: each.loops[depth] if len(each.loops) > depth else each.name)
+    return [tuple(run) for _, run in runs]
+
+
+def in_rounds(definitions: Iterable[Definition]) -> list[Definition]:
+    """With each recurrence repeated, so that one sweep along the reads, either way, finds all that they lead to."""
+    return [each for block in blocks_of(definitions) for each in block * len(block)]
+
+
 def needed_for(names: Iterable[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:
-    wanted, kept = set(names), []
-    for definition in reversed(definitions):
+    wanted, kept = set(names), set()
+    for definition in reversed(in_rounds(definitions)):
         if definition.name in wanted:
             wanted |= tensors_read(*definition.expressions)
-            kept.append(definition)
-    return tuple(reversed(kept))
+            kept.add(id(definition))
+    return tuple(each for each in definitions if id(each) in kept)
+
+
+def renamed(definitions: Iterable[Definition], names: Mapping[str, str]) -> tuple[Definition, ...]:
+    """Both what they define and what they read."""
+
+    def read(node: Expr) -> Expr:
+        return replace(node, tensor=names.get(node.tensor, node.tensor)) if isinstance(node, Load) else node
+
+    moved = (each.map(lambda expr: rewrite(expr, read)) for each in definitions)
+    return tuple(replace(each, name=names.get(each.name, each.name)) for each in moved)

@@ -199,6 +199,7 @@ INTERNAL: dict[str, Primitive] = {
     "gcd": Primitive(2, Rule.WHOLE, math.gcd),
     **{name: Primitive(1, Rule.WHOLE, getattr(whole_numbers, name)) for name in ("power_above", "power_below")},
     **{name: Primitive(2, Rule.WHOLE, getattr(whole_numbers, name)) for name in ("cdiv", "modular_inverse")},
+    "bit_length": Primitive(1, Rule.WHOLE, whole_numbers.bit_length),
     "fit": Primitive(3, Rule.WHOLE, whole_numbers.fit),
 }
 

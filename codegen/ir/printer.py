@@ -6,8 +6,8 @@ from dataclasses import replace as with_fields
 
 from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
-from codegen.ir.op import Definition
+from codegen.ir.nodes import SORTS, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
+from codegen.ir.op import Definition, blocks_of
 from codegen.ir.reductions import identity
 from codegen.ir.walk import find, fresh, per_node, postorder, replace
 
@@ -54,7 +54,7 @@ def format_definitions(
 ) -> str:
     """With the tensors' `shapes`, an extent is also stated where the reads would suggest another."""
     printer = _Printer(groups, limit)
-    return "\n".join(line for definition in definitions for line in printer.lines(definition, shapes or {}))
+    return "\n".join(printer.block(definitions, shapes or {}, 0))
 
 
 def name_repeats(definitions: Sequence[Definition], taken: Collection[str]) -> list[Definition]:
@@ -65,7 +65,7 @@ def name_repeats(definitions: Sequence[Definition], taken: Collection[str]) -> l
         nodes = list(postorder(definition.value))
         uses = Counter(child for node in nodes for child in node.children)
         order = [node for node in (*definition.indices, *nodes) if isinstance(node, Index)]
-        for node in nodes:
+        for node in () if definition.loops else nodes:
             if uses[node] > 1 and _size(short := replace(node, named)) >= _WORTH_A_NAME and _stands_alone(node):
                 indices = tuple(index for index in dict.fromkeys(order) if index in node.free)
                 result.append(Definition(fresh("part", names), indices, short))
@@ -93,6 +93,15 @@ class _Printer:
         self.groups, self.limit = groups, limit
         self.done: dict[Expr, tuple[str, int]] = {}
 
+    def block(self, definitions: Sequence[Definition], shapes: Shapes, depth: int) -> Iterator[str]:
+        for block in blocks_of(definitions, depth):
+            if len((first := block[0]).loops) == depth:
+                yield from self.lines(first, shapes)
+                continue
+            index, extent = self._loop(first.steps[depth]).split(" in ", 1)
+            yield f"{index} in {f'reversed({extent})' if first.loops[depth].reverse else extent}:"
+            yield from (f"    {line}" for line in self.block(block, shapes, depth + 1))
+
     def lines(self, definition: Definition, shapes: Shapes) -> Iterator[str]:
         loads = find(Load, definition.value)
         alone = {each for load in loads for each in load.subscripts} - {
@@ -101,6 +110,7 @@ class _Printer:
             for index, extent in zip(load.subscripts, shapes.get(load.tensor, ()), strict=False)
             if isinstance(index, Index) and self.text(index.extent) != self.text(extent)
         }
+        alone = set(definition.steps) if definition.loops else alone
         target = [self._target(index, index in alone) for index in definition.indices]
         yield f"{definition.name}{_bracketed(target)} = {self.text(definition.value)}"
         for scatter in definition.scatters:
@@ -153,6 +163,10 @@ class _Printer:
     def _reduction(self, node: Reduce) -> str:
         parts = [self.text(node.body), *map(self._loop, node.indices)]
         generator = " ".join(parts if node.where is TRUE else [*parts, f"if {self.text(node.where, _OR)}"])
+        if node.kind in SORTS:
+            options = ["descending=True"] * node.descending + ["default=0"] * (node.where is not TRUE)
+            arguments = ", ".join([f"({generator})", *options]) if options else generator
+            return f"argsort({arguments})[{self.text(node.place)}]"
         is_bare = (
             node.default is None and node.kind in ("max", "min") and node.type == Type.INT and node.where is not TRUE
         )

@@ -1,7 +1,7 @@
 """The proof that reads stay inside their tensors. What depends on the sizes is left for the host to check."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -10,11 +10,13 @@ from codegen.errors import SpecError
 from codegen.ir.cases import by_branch, by_remainder
 from codegen.ir.extremes import extremes
 from codegen.ir.inequalities import never_negative, when_never_negative
-from codegen.ir.nodes import FALSE, TRUE, Apply, Expr, Index, Load, Reduce, Type, args_of
-from codegen.ir.op import Definition, Op, Requirement, written_out
+from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq
+from codegen.ir.op import Definition, Op, Requirement, positions_of, written_out
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
+from codegen.ir.recurrences import gap, shared_depth
 from codegen.ir.simplify import in_range, simplify
+from codegen.ir.sorting import is_sort
 from codegen.ir.walk import (
     all_of,
     allow_deep_recursion,
@@ -42,11 +44,50 @@ def prove_reads(op: Op) -> Op:
     return replace(op, checks=(*op.checks, *needs.values()))
 
 
+def prove_order(block: Sequence[Definition], before: Sequence[Definition]) -> Iterator[Requirement]:
+    """That the definitions of a `for` read each other only where a step has been taken. `before` are the others."""
+    members, positions = {each.name: each for each in block}, positions_of(before)
+    for at, reader in enumerate(block):
+        for load, conditions in _reads([(reader.value, _not_empty(reader.indices))]):
+            if not isinstance(load, Load) or (source := members.get(load.tensor)) is None:
+                continue
+            gaps = [gap(load, reader, source, depth) for depth in range(shared_depth(reader, source))]
+            *gaps, context = (
+                simplify(written_out(each, positions))
+                for each in (*gaps, all_of(sorted(conditions, key=lambda each: each.digest)))
+            )
+            holds = simplify(_when_earlier(gaps, context, source in block[:at]))
+            message = f"{format_expr(load, limit=120)} may be read before it is defined"
+            if holds is FALSE:
+                step = reader.loops[-1].index + (" + 1" if reader.loops[-1].reverse else " - 1")
+                hint = f"read an earlier step, such as `{step}`, or at this step a tensor that is defined above"
+                raise SpecError(message, reader.where, hint)
+            if holds is not TRUE:
+                yield Requirement(holds, _place_of(reader) + message)
+
+
+def _when_earlier(gaps: Sequence[Expr], context: Expr, is_above: bool) -> Expr:
+    """A host condition. Only a distance that is the same at every step, such as a param, is left for the call."""
+    if not gaps:
+        return Const(is_above or not _cases(context))
+
+    def at_least(steps: int) -> Expr:
+        found = simplify(all_of(_when_met(gaps[0] - steps, facts) for facts in _cases(context)))
+        return found if found is TRUE or gaps[0].on_host else FALSE
+
+    return at_least(1) | (at_least(0) & _when_earlier(gaps[1:], simplify(context & eq(gaps[0], 0)), is_above))
+
+
+def _place_of(definition: Definition) -> str:
+    return f"{os.path.basename(definition.where.file)}:{definition.where.line}: " if definition.where else ""
+
+
 class _Prover:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.shapes = {name: tensor.shape for name, tensor in op.tensors.items()}
         self.shapes.update({f"d_{tensor.name}": tensor.shape for tensor in op.outputs})
+        self.shapes.update({each.name: each.shape for each in op.all_definitions if each.loops})
         self.integers: dict[str, Definition] = {}
 
     def needs(self, definition: Definition) -> Iterator[Requirement]:
@@ -55,36 +96,25 @@ class _Prover:
             inside = _not_empty(scatter.indices)
             roots += [*_extents(scatter.indices, scatter.where), (scatter.where, inside)]
             roots += [(part, inside | {scatter.where}) for part in (*scatter.subscripts, scatter.value)]
-        for load, conditions in self._reads(roots):
-            for subscript, extent in zip(load.subscripts, self.shapes[load.tensor], strict=True):
+        for load, conditions in _reads(roots):
+            at, shape = (
+                (load.subscripts, self.shapes[load.tensor])
+                if isinstance(load, Load)
+                else ([load.place], [self._see_through(load.indices[0].extent)])
+            )
+            for subscript, extent in zip(at, shape, strict=True):
                 if in_range(subscript, extent) is not TRUE:
                     yield from self._need(definition, load, self._see_through(subscript), extent, conditions)
         self.shapes[definition.name] = definition.shape
-        if definition.value.type != Type.FLOAT and not definition.scatters:
+        if definition.value.type != Type.FLOAT and not (definition.scatters or definition.loops):
             self.integers[definition.name] = replace(definition, value=self._see_through(definition.value))
-
-    def _reads(self, roots: list[tuple[Expr, Conditions]]) -> Iterator[tuple[Load, Conditions]]:
-        """Each read, with the conditions under which it counts."""
-        seen: dict[Expr, set[Conditions]] = {}
-        stack = roots[::-1]
-        while stack:
-            node, conditions = stack.pop()
-            contexts = seen.setdefault(node, set())
-            if len(contexts) >= _MOST_CONTEXTS:
-                conditions = frozenset(condition for condition in conditions if condition.on_host)
-            if node.on_host or any(context <= conditions for context in contexts):
-                continue
-            contexts.add(conditions)
-            if isinstance(node, Load):
-                yield node, conditions
-            stack += [(child, conditions | extra) for child, extra in reversed(_guarded_children(node))]
 
     def _see_through(self, expr: Expr) -> Expr:
         """With integer and bool temporaries written out, since their bounds come from their formulas."""
         return simplify(written_out(expr, self.integers))
 
     def _need(
-        self, definition: Definition, load: Load, subscript: Expr, extent: Expr, conditions: Conditions
+        self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, conditions: Conditions
     ) -> Iterator[Requirement]:
         known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
         if any(condition is FALSE for condition in known):
@@ -92,15 +122,33 @@ class _Prover:
         context = all_of(condition for condition in known if not condition.on_host)
         inside = _when_inside(subscript, extent, context, _MOST_SPLITS)
         read = format_expr(load, self.op.groups, limit=120)
-        hint = f"use pad({load.tensor}, 0)[...], or clamp the integer subscript"
+        tensor = load.tensor if isinstance(load, Load) else "its elements"
+        hint = f"use pad({tensor}, 0)[...], or clamp the integer subscript" if isinstance(load, Load) else "clamp it"
         if inside is FALSE and find(Load, subscript):
             raise SpecError(
                 f"{read} has a subscript computed from data, which may fall outside", definition.where, hint
             )
         holds = simplify(reduce(or_, [~condition for condition in known if condition.on_host], inside))
         if holds is not TRUE:
-            place = f"{os.path.basename(definition.where.file)}:{definition.where.line}: " if definition.where else ""
-            yield Requirement(holds, f"{place}{read} may read outside {load.tensor}" + f"; {hint}" * (inside is FALSE))
+            message = f"{_place_of(definition)}{read} may read outside {tensor}"
+            yield Requirement(holds, message + f"; {hint}" * (inside is FALSE))
+
+
+def _reads(roots: list[tuple[Expr, Conditions]]) -> Iterator[tuple[Load | Reduce, Conditions]]:
+    """Each read, also of a place in an order, with the conditions under which it counts."""
+    seen: dict[Expr, set[Conditions]] = {}
+    stack = roots[::-1]
+    while stack:
+        node, conditions = stack.pop()
+        contexts = seen.setdefault(node, set())
+        if len(contexts) >= _MOST_CONTEXTS:
+            conditions = frozenset(condition for condition in conditions if condition.on_host)
+        if node.on_host or any(context <= conditions for context in contexts):
+            continue
+        contexts.add(conditions)
+        if isinstance(node, Load) or (isinstance(node, Reduce) and is_sort(node)):
+            yield node, conditions
+        stack += [(child, conditions | extra) for child, extra in reversed(_guarded_children(node))]
 
 
 def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> Expr:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
+from codegen.ir.nodes import SORTS, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
 from codegen.ir.walk import find, per_node, rewrite
 from codegen.ir.whole_numbers import power_above, power_below
 
@@ -105,10 +105,12 @@ _INTEGER: dict[str, _Rule] = {
     "shift": lambda a, bits: _floordiv(a, Interval(2**bits.lo, 2**bits.hi)),
     "low_bits": lambda a, mask: Interval(0, mask.hi),
     "widen": lambda a: a,
+    "after": lambda step, a: a,
     # The host's, for tiles.
     "cdiv": lambda a, b: Interval(-(-a.lo // max(b.hi, 1)), -(-a.hi // max(b.lo, 1))),
     "gcd": lambda a, b: Interval(*((1, min(x.hi for x in (a, b) if x.lo > 0)) if max(a.lo, b.lo) > 0 else (0, 2**63))),
     "modular_inverse": lambda a, b: Interval(0, b.hi),
+    "bit_length": lambda a: Interval(*(max(int(end), 0).bit_length() for end in a)),
     "power_above": lambda a: Interval(power_above(int(a.lo)), power_above(int(a.hi))),
     "power_below": lambda a: Interval(power_below(int(a.lo)), power_below(int(a.hi))),
     "fit": lambda size, most, least: Interval(1, min(power_above(int(size.hi)), power_below(int(most.hi)))),
@@ -136,11 +138,15 @@ def interval(node: Expr) -> Interval:
             return Interval(node.least, node.most)
         case Index():
             return Interval(0, max(interval(node.extent).hi - 1, 0))
+        case Reduce() if node.kind in SORTS:
+            return interval(node.indices[0])
         case Reduce(kind="argmax" | "argmin" | "max" | "min", type=Type.INT):
             found = node.indices[0] if node.kind.startswith("arg") else node.body
             return _hull(*interval(found), *(() if node.default is None else interval(node.default)))
         case Apply(function="item", args=(Apply(args=(elements, *_)), _)):  # a block that `fill` gives
             return Interval(1, max(interval(elements).hi, 1))
+        case Apply(function="short_ordinal"):
+            return Interval(1 - 2**31, 2**31 - 2)
         case Apply(function="item"):
             return Interval(1, 2**16)
         case Apply(function="int", args=(arg,)) if arg.type == Type.BOOL:

@@ -2,15 +2,34 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of, convert, eq, ne, select
-from codegen.ir.op import Definition, Op, expressions_of
+from codegen.ir.nodes import (
+    ONE,
+    SORTS,
+    TRUE,
+    ZERO,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Symbol,
+    Type,
+    args_of,
+    convert,
+    eq,
+    ne,
+    select,
+)
+from codegen.ir.op import Definition, Loop, Op, blocks_of, expressions_of
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
+from codegen.ir.recurrences import in_blocks
 from codegen.ir.simplify import simplify
+from codegen.ir.sorting import by_counting, has_own_places, is_sort, with_own_places
 from codegen.ir.walk import (
     all_of,
     bind_symbols,
@@ -23,6 +42,7 @@ from codegen.ir.walk import (
     reductions_in,
     rewrite,
     substitute,
+    tensors_read,
 )
 
 COMBINER = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
@@ -104,8 +124,8 @@ def _default_is_neutral(node: Reduce) -> bool:
 
 
 def desugar(node: Expr) -> Expr:
-    """Leaves sum, prod, max, min and argmax. Only argmax keeps a default, or a max or min that can start from it."""
-    if not isinstance(node, Reduce) or node.kind == "argmax":
+    """Leaves sum, prod, max, min, argmax and sorts. Argmax keeps a default, and a max or min that can start from it."""
+    if not isinstance(node, Reduce) or node.kind in ("argmax", *SORTS):
         return node
     plain = replace(node, default=None)
     if node.kind == "argmin":
@@ -156,29 +176,65 @@ class Lifter:
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)
         self.definitions: list[Definition] = []
-        self._lifted: dict[Expr, Expr] = {}
+        self._lifted: dict[tuple[Expr, tuple[Loop, ...]], Load] = {}
+        self._inside: Definition | None = None
+        self._recurrent: set[str] = set()
 
     def name(self, wish: str) -> str:
         name = fresh(wish, self.taken)
         self.taken.add(name)
         return name
 
+    def enter(self, definition: Definition | None, recurrent: Iterable[str] = ()) -> None:
+        """From now on, what reads the tensors of a recurrence is lifted into that definition's loops."""
+        self._inside = definition if definition and definition.loops else None
+        self._recurrent.update(recurrent)
+
+    def define(self, wish: str, value: Expr, order: Sequence[Index]) -> Load:
+        """A new definition, over those of the indices that it varies with."""
+        inside = self._inside if self._waits(value) else None
+        loops, steps = (inside.loops, inside.steps) if inside else ((), ())
+        if (value, loops) not in self._lifted:
+            indices = tuple(index for index in dict.fromkeys([*order, *steps]) if index in (*value.free, *steps))
+            self.definitions.append(made := Definition(self.name(wish), indices, value, loops=loops))
+            self._recurrent.update([made.name] if loops else [])
+            self._lifted[value, loops] = made.element
+        return self._lifted[value, loops]
+
     def lift(self, expr: Expr, owner: str, order: Sequence[Index], keep_root: bool = False) -> Expr:
         known = [*order, *(index for node in reversed(find(Reduce, expr)) for index in node.indices)]
 
         def move(node: Expr) -> Expr:
             node = _order_compared_sums(node)
+            if isinstance(node, Reduce) and is_sort(node):
+                return sort(node)
             if not isinstance(node, Reduce) or not is_real_reduction(node) or not can_be_stored(node):
                 return node
-            if node not in self._lifted:
-                indices = tuple(index for index in dict.fromkeys(known) if index in node.free)
-                self.definitions.append(Definition(self.name(f"{owner}_{node.kind}"), indices, node))
-                self._lifted[node] = self.definitions[-1].element
-            return self._lifted[node]
+            return self.define(f"{owner}_{node.kind}", node, known)
+
+        def sort(node: Reduce) -> Expr:
+            whole = with_own_places(node) if node.indices[0].extent.on_host else None
+            if whole is None or not can_be_stored(whole) or self._waits(whole):
+                return self.lift(by_counting(node), owner, known)
+            places = whole.place
+            assert isinstance(places, Index)
+            element = self.define(f"{owner}_order", whole, [*(each for each in known if each is not places), places])
+            return element.with_children([*element.subscripts[:-1], node.place])
 
         if keep_root:
             return _order_compared_sums(expr.with_children([rewrite(child, move) for child in expr.children]))
         return rewrite(expr, move)
+
+    def _waits(self, node: Expr) -> bool:
+        return self._inside is not None and not self._recurrent.isdisjoint(tensors_read(node))
+
+    def add_all(self, definitions: Sequence[Definition], outputs: Collection[str]) -> None:
+        for block in blocks_of(definitions):
+            for each in block:
+                self.enter(each, [other.name for other in block if other.loops])
+                self.add(each, each.name in outputs)
+            self._recurrent.clear()
+        self.definitions = in_blocks(self.definitions)
 
     def add(self, definition: Definition, is_output: bool) -> None:
         """An output is rounded when it is stored, so a reduction is never the output itself."""
@@ -187,15 +243,16 @@ class Lifter:
         order = [*definition.indices, *scattered]
         root = definition.value
         stays = not is_output and not definition.scatters and root.free == set(definition.indices)
+        if isinstance(root, Reduce) and is_sort(root):
+            stays &= has_own_places(root) and root.place is order[-1] and root.indices[0].extent.on_host
+            stays &= not definition.loops
         moved = definition.map(lambda expr: self.lift(expr, definition.name, order, stays and expr is root))
         self.definitions.append(moved)
 
 
 def lift_reductions(op: Op) -> Op:
     lifter = Lifter(names_in(op))
-    outputs = {tensor.name for tensor in op.outputs}
-    for definition in op.definitions:
-        lifter.add(definition, definition.name in outputs)
+    lifter.add_all(op.definitions, {tensor.name for tensor in op.outputs})
     return replace(_with_known_bounds(op), definitions=tuple(lifter.definitions))
 
 

@@ -13,6 +13,10 @@ def power_below(number: int) -> int:
     return 1 << (max(number, 1).bit_length() - 1)
 
 
+def bit_length(number: int) -> int:
+    return max(number, 0).bit_length()
+
+
 def fit(size: int, most: int, least: int = 16) -> int:
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from codegen.ir.casts import SINGLE
-from codegen.ir.nodes import Apply, Const, Expr, Load, Reduce, Rule, Type, args_of
-from codegen.ir.op import Definition, Op
+from codegen.ir.nodes import POSITIONS, Apply, Const, Expr, Load, Reduce, Rule, Type, args_of
+from codegen.ir.op import Definition, Op, in_rounds
 from codegen.ir.primitives import PRIMITIVES, apply
 from codegen.ir.walk import allow_deep_recursion, tensors_read
 
@@ -30,9 +30,10 @@ class _Decisions:
 
     def definitions(self) -> tuple[Definition, ...]:
         found = []
-        for each in self.op.definitions:
+        for each in in_rounds(self.op.definitions):
             if not self.gradients.isdisjoint(tensors_read(*each.expressions)):
                 self.gradients.add(each.name)
+        for each in self.op.definitions:
             found.append(plain := each.map(lambda expr: self.changed(expr, False)))
             if self._has_a_twin(each):
                 found.append(replace(plain, name=_SINGLE + each.name, value=self.changed(each.value, True)))
@@ -55,7 +56,7 @@ class _Decisions:
 
     def _plain(self, node: Expr) -> Expr:
         decides = isinstance(node, Apply) and not node.on_host and self._decides(node)
-        decides |= isinstance(node, Reduce) and node.kind in ("argmax", "argmin")
+        decides |= isinstance(node, Reduce) and node.kind in POSITIONS
         return node.with_children([self.changed(child, decides) for child in node.children])
 
     def _single(self, node: Expr) -> Expr:

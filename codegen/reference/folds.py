@@ -162,6 +162,21 @@ def fold(node: Reduce, chunks: Chunks, rounding: Rounding | None) -> tuple[Value
     return _logsumexp(chunks, rounding) if kind == "logsumexp" else _witness(chunks, kind == "any")
 
 
+def sort(body: Value, passes: Value, shape: tuple[int, ...], descending: bool) -> Value:
+    """The position that stands at each place along the first axis. A place is in doubt if a near-tie reaches it."""
+    shape = np.broadcast_shapes(shape, *map(np.shape, (*body, *passes)))
+    values, errors, doubts, kept = (np.broadcast_to(part, shape) for part in (*body, passes.value))
+    is_nan = (values != values) & kept
+    plain = np.where(is_nan | ~kept, 0, values)
+    keys = (-plain if plain.dtype.kind == "f" else ~plain, ~is_nan) if descending else (plain, is_nan)
+    order = np.lexsort((*keys, ~kept), axis=0)
+    values, errors, kept = (np.take_along_axis(part, order, 0) for part in (values, errors, kept))
+    close = np.zeros((shape[0] + 1, *shape[1:]), bool)
+    close[1:-1] = kept[1:] & near_tie(Value(values[:-1], errors[:-1]), Value(values[1:], errors[1:]))
+    is_unsure = np.any((doubts & passes.value) | passes.doubt, axis=0)
+    return Value(order, 0.0, close[:-1] | close[1:] | is_unsure)
+
+
 def contract(
     factors: Sequence[Value], masks: Sequence[Value], shape: tuple[int, ...], reduced: int, rounding: Rounding | None
 ) -> list[Any] | None:

@@ -15,11 +15,12 @@ import numpy as np
 
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
-from codegen.ir.op import Definition, Op, Size, needed_for
+from codegen.ir.op import Definition, Op, Size, blocks_of, expressions_of, needed_for
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction
-from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder
-from codegen.reference.folds import Chunk, contract, fold
+from codegen.ir.sorting import is_sort
+from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, reductions_in
+from codegen.reference.folds import Chunk, contract, fold, sort
 from codegen.reference.rounding import DENORMAL_UNIT, Array, Rounding, Value, choose, either, finite
 
 BOX = 2**18  # elements in the arrays of one step
@@ -88,28 +89,49 @@ class Interpreter:
     def run(self, names: Sequence[str]) -> dict[str, Value]:
         largest = max([STORED, *(tensor.value.size for tensor in self.tensors.values())])
         with np.errstate(all="ignore"):
-            for definition in needed_for(names, self.op.definitions):
-                pointwise = not definition.scatters and not find(Reduce, definition.value)
+            for block in blocks_of(needed_for(names, self.op.definitions)):
+                definition = block[0]
+                pointwise = not (definition.scatters or definition.loops or find(Reduce, definition.value))
                 if pointwise and definition.name not in names and math.prod(self._sizes(definition.shape)) > largest:
                     self.recomputed[definition.name] = definition
-                else:
-                    self.limit = min(BOX, LIVE // len(list(postorder(*definition.expressions))))
-                    self.tensors[definition.name] = self._define(definition)
+                    continue
+                self.limit = min(BOX, LIVE // len(list(postorder(*expressions_of(block)))))
+                for each in block:
+                    self.tensors[each.name] = Value(np.zeros(self._sizes(each.shape), _DTYPES[each.value.type]))
+                self._run_block(block, ())
+                if definition.scatters and self.tensors[definition.name].value.size:
+                    self.tensors[definition.name] = self._scatter(definition, self.tensors[definition.name])
         return {name: self.tensors[name] for name in names}
 
-    def _define(self, definition: Definition) -> Value:
-        shape = self._sizes(definition.shape)
-        parts: list[Any] = [np.zeros(shape, _DTYPES[definition.value.type]), 0.0, False]
-        if 0 in shape:
-            return Value(*parts)
-        for box in _boxes(shape, self.limit, in_order=False):
+    def _run_block(self, block: Sequence[Definition], taken: tuple[int, ...]) -> None:
+        """`taken` has the step of each loop around it."""
+        depth, first = len(taken), block[0]
+        if len(first.loops) == depth:
+            self._define(first, dict(zip(first.steps, taken, strict=True)))
+            return
+        steps, inner = range(*self._sizes([first.steps[depth].extent])), blocks_of(block, depth + 1)
+        for step in reversed(steps) if first.loops[depth].reverse else steps:
+            for each in inner:
+                self._run_block(each, (*taken, step))
+
+    def _define(self, definition: Definition, steps: Mapping[Index, int]) -> None:
+        parts: list[Any] = list(self.tensors[definition.name])
+        shape = parts[0].shape
+        sides = [1 if index in steps else size for index, size in zip(definition.indices, shape, strict=True)]
+        # A box that cut the places of a sort would sort each row once for each piece.
+        limit = LIVE if any(map(is_sort, reductions_in(definition.value))) else self.limit
+        for spans in _boxes(sides, limit, in_order=False) if 0 not in shape else ():
+            box = [
+                range(steps[index], steps[index] + 1) if index in steps else span
+                for index, span in zip(definition.indices, spans, strict=True)
+            ]
             found = self.value(definition.value, Scope().enter(definition.indices, box))
             for position, part in enumerate(found):
                 if position == 0 or np.any(part):
                     if not isinstance(parts[position], np.ndarray):
                         parts[position] = np.full(shape, parts[position])
                     parts[position][tuple(slice(span.start, span.stop) for span in box)] = part
-        return self._scatter(definition, Value(*parts)) if definition.scatters else Value(*parts)
+        self.tensors[definition.name] = Value(*parts)
 
     def _scatter(self, definition: Definition, start: Value) -> Value:
         shape = start.value.shape
@@ -209,6 +231,8 @@ class Interpreter:
             yield inner, [self.value(index < index.extent, inner) for index in indices if not index.extent.on_host]
 
     def _reduce(self, node: Reduce, scope: Scope) -> Value:
+        if is_sort(node):
+            return self._sort(node, scope)
         result, count = self._contract(node, scope) or self._fold(node, scope)
         if self.rounding and node in self.rounding.weighed:
             squares = self.value(self.rounding.weighed[node], scope).value
@@ -220,6 +244,20 @@ class Interpreter:
         if node.default is None:
             return result
         return choose(Value(count.value > 0, 0.0, count.doubt), result, self.value(node.default, scope))
+
+    def _sort(self, node: Reduce, scope: Scope) -> Value:
+        (index,), (count,) = node.indices, self._bounds(node.indices, scope)
+        if not count:
+            return Value(np.int64(0))
+        inner = scope.enter(node.indices, [range(count)])
+        passes = self._all([self.value(index < index.extent, inner), self.value(node.where, inner)])
+        order = sort(self.value(node.body, inner), passes, _box_shape(inner), node.descending)
+        place = self.value(node.place, scope)
+        at = np.reshape(
+            np.clip(place.value, 0, count - 1), (1,) * (inner.axes - np.ndim(place.value)) + np.shape(place.value)
+        )
+        found = order.map(lambda part: np.take_along_axis(part, at, 0)[0])
+        return found._replace(doubt=either(found.doubt, place.doubt))
 
     def _fold(self, node: Reduce, scope: Scope) -> tuple[Value, Value]:
         in_order = node.in_order or not is_real_reduction(node)  # such sums are computed again, and compared

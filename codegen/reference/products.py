@@ -67,6 +67,6 @@ def has_computed_operand(op: Op, node: Reduce) -> bool:
         if not isinstance(expr, Load) or expr.tensor not in definitions:
             return isinstance(expr, Load)
         first, *others = _factors(definitions[expr.tensor].value)
-        return not others and not definitions[expr.tensor].scatters and is_input(first)
+        return not (others or definitions[expr.tensor].scatters or definitions[expr.tensor].loops) and is_input(first)
 
     return len(_operands(node)) > 2 or not all(map(is_input, _operands(node)))

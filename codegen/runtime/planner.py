@@ -30,6 +30,7 @@ from codegen.runtime.executors import driver, support
 from codegen.runtime.executors.interface import OutOfResources
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.tensor_params import Preceded, reading_params
+from codegen.schedule.affine import can_scan
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
@@ -164,7 +165,9 @@ def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) ->
     turns_tiles = any(
         card.has_triton_products
         if each.factors
-        else each.scans or (not each.rows and profile(each, memory).crossing is not None)
+        else can_scan(each)
+        or each.sorted_axis is not None
+        or (not each.rows and profile(each, memory).crossing is not None)
         for each in fused.clusters
     )
     return "triton" if turns_tiles and _can_run("triton") else "cuda"

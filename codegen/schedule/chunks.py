@@ -92,7 +92,8 @@ def in_chunks(fused: Fused, weights: Collection[str], memory: Memory) -> Fused:
     length = Size(
         Symbol("chunk ", least=_STEP, most=2**30, step=_STEP), maximum(ceildiv(stop, count * _STEP), 1) * _STEP
     )
-    chunks = Chunks(Symbol("chunk_start ", least=0, most=int(interval(stop).hi), step=_STEP), length, stop)
+    start = Symbol("chunk_start ", least=0, most=int(interval(stop).hi), step=_STEP)
+    chunks = Chunks(start, length.symbol, maximum(stop, 1), before=(length,))  # a sum of no terms is stored too
     buffers = dict(fused.buffers)
     buffers |= {name: replace(buffers[name], shape=(*buffers[name].shape[:-1], length.symbol)) for name in weights}
     names = Names({*fused.sources, *fused.buffers, *fused.tensors})
@@ -127,7 +128,7 @@ def _of_a_chunk(
     cluster: Cluster, axis: Index, chunks: Chunks, weights: Collection[str], buffers: dict[str, Temporary], names: Names
 ) -> Cluster:
     """A sum along the axis keeps its total so far in a buffer, and stores its results after the last chunk."""
-    inner = Index(axis.name, chunks.length.symbol)
+    inner = Index(axis.name, chunks.length)
     position = simplify(chunks.start + inner)
 
     def within(node: Expr) -> Expr:
@@ -148,7 +149,7 @@ def _of_a_chunk(
         total = Reduce("sum", swapped(old.indices), moved(old.body), moved(old.where)) + select(
             chunks.start > 0, kept, 0.0
         )
-        is_last = simplify(chunks.start + chunks.length.symbol >= chunks.stop)
+        is_last = simplify(chunks.start + chunks.length >= chunks.stop)
         stores = [
             replace(s, value=replace_nodes(s.value, {old: total}), where=all_of([s.where, is_last]))
             for s in cluster.stores
@@ -159,7 +160,7 @@ def _of_a_chunk(
         if store.target.tensor in weights:  # past the end they are 0, so that sums need no test
             target = Load(store.target.tensor, (*changed.target.subscripts[:-1], inner), Type.FLOAT)
             changed = replace(
-                changed, target=target, value=simplify(select(position < chunks.stop, changed.value, 0.0))
+                changed, target=target, value=simplify(select(position < axis.extent, changed.value, 0.0))
             )
         stores.append(changed)
     return replace(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Scan, Symbol, args_of
-from codegen.ir.op import Definition, Size
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.op import Definition, Loop, Size
+from codegen.ir.ranges import Interval, Named, interval
 from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.spans import Span
 from codegen.ir.walk import conjuncts, find, operands, reductions_in
@@ -27,6 +28,7 @@ class Store:
     value: Expr
     where: Expr = TRUE
     atomic: bool = False
+    adds: bool = False  # to what an earlier kernel has stored in the tensor
     exact: bool = False  # another kernel may compute the value again, and compare
     final: bool = False  # of the totals, where programs may share a reduction but one has it all
 
@@ -69,11 +71,91 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Chunks:
-    """The host's loop `for start in range(0, stop, length)`, which takes one turn even if `stop` is 0."""
+    """The host's loop `for start in range(0, stop, length)`."""
 
     start: Symbol
-    length: Size
+    length: Expr
     stop: Expr
+    each_turn: tuple[Size, ...] = ()  # what the host works out in the loop
+    before: tuple[Size, ...] = ()  # and before it
+    carried: tuple[Load, ...] = ()  # what one turn writes for the next, so that its memory has to be there first
+
+
+@dataclass(frozen=True, eq=False)
+class Carried(Named):
+    """A state of the kernel's recurrence, `back` steps ago. Before the first step it is 0."""
+
+    axes: tuple[Expr, ...] = ()
+    back: int = 0
+
+    @classmethod
+    def of(cls, name: str, kind: Type, axes: tuple[Index, ...], bounds: Interval | None = None) -> Carried:
+        return cls(name, kind, bounds or interval(Load(name, (), kind)), 1, axes, 0)
+
+    def at(self, back: int) -> Carried:
+        return replace(self, back=back)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.axes
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return replace(self, axes=tuple(children))
+
+
+@dataclass(frozen=True)
+class State:
+    element: Carried
+    value: Expr  # it may read the states before it at this step, and any at earlier steps
+    reverse: bool
+    checkpoint: Load | None  # its value at the step before this one's stretch, if the forward has saved that
+    start: Load | None = None  # and at the step before this program's segment, by an earlier kernel's count
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """The kernel takes the steps along its one row, and carries the states in registers."""
+
+    axis: Index
+    states: tuple[State, ...]
+    reverse: bool  # the order of the stretches
+    parts: tuple[tuple[Index, tuple[Index, ...]], ...] = ()  # each numbers the tiles along its axes
+    segment: Index | None = None  # the last parallel axis, if programs share the steps
+    length: int = 0  # of a segment
+
+    @property
+    def checkpoints(self) -> list[Load]:
+        return [load for state in self.states for load in (state.checkpoint, state.start) if load is not None]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Some of the stores of a recurrence whose state is in memory. All threads finish one before the next starts."""
+
+    loops: tuple[tuple[Loop, Index], ...]
+    stores: int  # how many
+    lengths: tuple[tuple[Index, Expr], ...]  # how much of each row it needs
+
+
+@dataclass(frozen=True, eq=False)
+class Sorted(Expr):
+    """The key or the position that stands at this lane once the tile is sorted along the axis, by both."""
+
+    key: Expr
+    position: Expr
+    axis: Index
+    places: Expr  # only so many lanes need be right
+    is_position: bool
+    type = Type.INT
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.key, self.position, self.axis, self.places
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        key, position, axis, places = children
+        assert isinstance(axis, Index)
+        return Sorted(key, position, axis, places, self.is_position)
 
 
 @dataclass(frozen=True)
@@ -97,6 +179,24 @@ class Cluster:
     pairs: Pairs | None = None
     widths: tuple[Index, ...] = ()  # the short axes that pairwise values are reduced along, or that their sums have
     chunks: Chunks | None = None  # the loop that it is launched in
+    recurrence: Recurrence | None = None
+    phases: tuple[Phase, ...] = ()
+
+    @property
+    def has_fixed_axes(self) -> bool:
+        """Whether the order along an axis means something, so that none may be split, merged or shared."""
+        return bool(self.recurrence or self.phases or self.sorted_axis is not None)
+
+    @cached_property
+    def sorted_axis(self) -> Index | None:
+        return next((each.axis for each in find(Sorted, *self.expressions)), None)
+
+    def map(self, change: Callable[[Expr], Expr]) -> Cluster:
+        """Changes what it stores, and its states."""
+        recurrence = self.recurrence and replace(
+            self.recurrence, states=tuple(replace(s, value=change(s.value)) for s in self.recurrence.states)
+        )
+        return replace(self, stores=tuple(store.map(change) for store in self.stores), recurrence=recurrence)
 
     @property
     def axes(self) -> tuple[Index, ...]:
@@ -124,15 +224,13 @@ class Cluster:
     @cached_property
     def expressions(self) -> list[Expr]:
         stored = [expr for store in self.stores for expr in (*store.target.subscripts, store.where, store.value)]
+        if self.recurrence:
+            return [*stored, *(state.value for state in self.recurrence.states), *self.recurrence.checkpoints]
         return [*stored, *self.pairs.span, self.pairs.is_read] if self.pairs else stored
 
     @cached_property
     def reductions(self) -> list[Reduce]:
         return find(Reduce, *self.expressions)
-
-    @cached_property
-    def scans(self) -> list[Scan]:
-        return find(Scan, *self.expressions)
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -221,5 +319,5 @@ def is_part(index: Index) -> bool:
     return index.name == _PART
 
 
-def part_index(cluster: str) -> Index:
-    return Index(_PART, Symbol(f"{cluster} parts", least=1, most=2**16))
+def part_index(cluster: str, least: int = 1, most: int = 2**16) -> Index:
+    return Index(_PART, Symbol(f"{cluster} parts", least=least, most=most))

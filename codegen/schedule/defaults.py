@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codegen.ir.nodes import Const, Expr, Index
-from codegen.schedule.cluster import peak_of
+from codegen.ir.recurrences import STRETCH
+from codegen.schedule.affine import can_scan
+from codegen.schedule.cluster import Recurrence, peak_of
 from codegen.schedule.device import Device
 from codegen.schedule.late import (
     Late,
@@ -31,6 +33,7 @@ from codegen.schedule.late import (
 )  # fmt: skip
 from codegen.schedule.placement import WARP
 from codegen.schedule.profile import Profile
+from codegen.schedule.sorting import TILE_RUN
 from codegen.schedule.split import can_split, reuse_axes
 from codegen.schedule.tiling import Tiling
 from codegen.schedule.windows import sliding_axes, window_taps
@@ -65,8 +68,12 @@ class Setting:
 def default_tiling(profile: Profile, setting: Setting) -> Tiling:
     """Of a kernel that is no matrix product. It marks no row as whole."""
     chooser = _Chooser(profile, setting)
-    if profile.cluster.scans:
-        chooser.scan()
+    if profile.cluster.recurrence:
+        chooser.steps(profile.cluster.recurrence)
+    elif profile.cluster.phases:
+        chooser.phases()
+    elif (axis := profile.cluster.sorted_axis) is not None:
+        chooser.sort(axis)
     elif taps := window_taps(profile):
         chooser.window(taps)
     elif not chooser.rows and profile.crossing is not None:
@@ -304,17 +311,54 @@ class _Chooser:
         self.fill(self.parallel, elements)
         self.fill(self.rows, over(times(2 * threads, most(self.vector, 4)), times(*self.blocks.values())))
 
-    def scan(self) -> None:
-        """Triton scans a tile. Where the compiler places threads, each walks a row of its own."""
-        if self.places_threads:
-            self.runs, self.warps = {}, 1
-            self.fill(self.parallel, WARP)
-        elif self.profile.axes[-1] in self.rows:
-            self.warps = pick(self.has_tiles_to_spare(1), 4, 16)
-            self.fill([*self.parallel, *self.rows], times(self.warps, WARP * 8))
-        else:
-            self.fill(self.parallel, WARP)
-            self.fill(self.rows, over(self.warps * WARP * 16, times(*self.blocks.values())))
+    def steps(self, recurrence: Recurrence) -> None:
+        """With elements enough, each thread takes the steps of its own. Else Triton scans a tile of steps at a time."""
+        axis, count = recurrence.axis, times(*map(self.size, self.parallel))
+        reduced = [index for index in self.parallel if any(index in axes for _, axes in recurrence.parts)]
+        reduced = [index for index in reduced if index is not recurrence.segment]
+        is_along_memory = self.profile.axes[-1] is axis
+        self.blocks[axis], self.runs = self.blocks.pop(axis), {}
+        lanes = [index for index in self.parallel if index is not recurrence.segment]
+
+        def one_by_one() -> None:
+            # In one warp, the lanes of a reduction meet without a barrier.
+            is_plenty = count >= times(self.multiprocessors, 1024)
+            self.warps = 1 if reduced else pick(is_plenty, 4, 1)
+            if reduced and lanes[1:]:
+                # A tile that is long both ways shares most of its reads, and leaves few partial results.
+                self.fill(reduced[-1:], 16)
+                others = [index for index in lanes if index is not reduced[-1]]
+                self.fill(others, over(pick(is_plenty, 256, 64), self.blocks[reduced[-1]]))
+            else:
+                self.fill(lanes, times(self.warps, WARP))
+
+        def scanned() -> None:
+            self.warps = pick(self.has_tiles_to_spare(1 if is_along_memory else WARP), 4, 16)
+            elements = times(self.warps, WARP * 8)
+            if not is_along_memory:
+                self.fill(lanes, WARP)
+            length = over(elements, times(*self.blocks.values()))
+            length = least(length, recurrence.length or length)
+            self.blocks[axis] = most(least(length, power_above(self.size(axis))), STRETCH)
+            if is_along_memory:
+                self.fill(lanes, most(over(elements, self.blocks[axis]), 1))
+
+        is_few = count < times(self.multiprocessors, 256)
+        may_scan = not self.places_threads and can_scan(self.cluster)
+        self.first_of((both(may_scan, either(is_along_memory and not reduced, is_few)), scanned), (True, one_by_one))
+
+    def phases(self) -> None:
+        """Each step waits for the one before, so as many threads as have work share it."""
+        self.runs, has_terms = {}, len(self.rows) > 1
+        work = least(times(*(power_above(self.size(row)) for row in self.rows)), 16384 if has_terms else 2048)
+        self.warps = most(least(over(work, WARP * (16 if has_terms else 1)), 16), 1)
+        self.fill(self.rows, work)
+        self.fill(self.parallel, most(over(WARP, work), 1))
+
+    def sort(self, axis: Index) -> None:
+        self.blocks[axis], self.runs = self.blocks.pop(axis), {}
+        self.blocks[axis] = width = least(power_above(self.size(axis)), TILE_RUN)
+        self.fill([index for index in self.parallel if index is not axis], most(over(self.warps * WARP * 8, width), 1))
 
     def search(self) -> None:
         """Each thread tests a few elements of its own against one of the row at a time, which all threads read."""

@@ -5,18 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from codegen.algebra.prefixes import as_recurrence
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.extremes import extremes
-from codegen.ir.nodes import ONE, Apply, Expr, Index, Load, Reduce, Scan, Type
+from codegen.ir.nodes import ONE, Apply, Expr, Index, Load, Reduce, Type
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.reductions import lift_reductions, multiplies_matrices
+from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, postorder, substitute, tensors_read
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import Device
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import Memory
 from codegen.schedule.pairing import matrices_of
-from codegen.schedule.scans import as_scan
 
 _LAUNCH = 2_000  # nanoseconds
 _ATOMIC = 100  # plain operations that take as long as one
@@ -55,7 +56,7 @@ class Estimator:
     def of_kernel(self, cluster: Cluster) -> Work:
         turns = 1
         if chunks := cluster.chunks:
-            turns = max(-(-estimate(chunks.stop, self.values) // estimate(chunks.length.symbol, self.values)), 1)
+            turns = max(-(-estimate(chunks.stop, self.values) // estimate(chunks.length, self.values)), 1)
         pairs, types = cluster.pairs, cluster.factors
         products = [
             node
@@ -70,7 +71,9 @@ class Estimator:
 
     def bound(self, op: Op) -> Work:
         """Each tensor moves once, and each value of the formula is computed once."""
-        roots = expressions_of(as_scan(each) or each for each in lift_reductions(op).definitions)
+        roots = expressions_of(
+            d for each in lift_reductions(op).definitions for d in as_recurrence(each.map(simplify), str) or [each]
+        )
         given = [load for load in find(Load, *roots) if load.tensor in self.memory.variant.dtypes]
         results = sum(self.bytes_of(each.name) for each in op.outputs if each.name in self.memory.variant.dtypes)
         products = [node for node in find(Reduce, *roots) if node.type == Type.FLOAT and multiplies_matrices(node)]
@@ -98,7 +101,7 @@ class Estimator:
                 matrix += 2 * pieces * self.count({*node.free, *node.indices})
             elif isinstance(node, Reduce):
                 plain += self.count({*node.free, *node.indices})
-            elif isinstance(node, Apply | Scan) and node.type == Type.FLOAT and node.free not in terms:
+            elif isinstance(node, Apply) and node.type == Type.FLOAT and node.free not in terms:
                 plain += self.count(node.free)
         return Work(plain=plain, matrix=matrix)
 

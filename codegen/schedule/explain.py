@@ -27,7 +27,7 @@ def explain(op: Op, variant: Variant, schedule: Schedule, values: Values | None 
     for cluster in fused.clusters:
         lines += _describe(cluster, tilings[cluster.name], fused, op)
         if estimator:
-            made = {store.target.tensor for store in cluster.stores if not store.atomic} & fused.buffers.keys()
+            made = {store.target.tensor for store in cluster.stores if not store.adds} & fused.buffers.keys()
             workspace = _scaled(sum(map(estimator.bytes_of, made)), "B")
             lines += [f"  {_costs(estimator.of_kernel(cluster))}, with {workspace} of workspace"]
     return "\n".join([*lines, *([f"the lower bound {_costs(estimator.bound(op))}"] if estimator else [])])
@@ -112,4 +112,4 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
         else:
             shape, saved = op.tensors[name].shape, op.tensors[name].saved
             why = "saved, since the backward would need a reduction to make it again" if saved else "an output"
-        yield f"  {'adds to' if store.atomic else 'stores'} {name}[{', '.join(map(format_expr, shape))}]: {why}"
+        yield f"  {'adds to' if store.adds else 'stores'} {name}[{', '.join(map(format_expr, shape))}]: {why}"

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Scan, Type, args_of, eq, ne
-from codegen.ir.op import Definition, Op
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, args_of, eq, ne
+from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.ranges import interval
+from codegen.ir.recurrences import is_elementwise
 from codegen.ir.simplify import simplify
+from codegen.ir.sorting import is_sort
 from codegen.ir.walk import (
-    find,
     fresh,
     loads_in,
     postorder,
@@ -28,11 +29,15 @@ from codegen.schedule.contraction import factors_of
 from codegen.schedule.joins import NO_JOIN, with_joins
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.merging import merge_axes
+from codegen.schedule.nests import launches_of, nest_of
 from codegen.schedule.packing import with_products
 from codegen.schedule.pairing import with_pairs, with_widths
 from codegen.schedule.recomputing import along_one_side, shares_a_pass, takes_tiles_of_pairs, width_of
+from codegen.schedule.recurrences import Carrier, recurrences_last
 from codegen.schedule.reindex import as_digits, reindex
-from codegen.schedule.rows import rows_of, with_rows
+from codegen.schedule.rows import rows_of, with_private_loops, with_rows
+from codegen.schedule.segments import segment_length, with_starts
+from codegen.schedule.sorting import sort_of
 from codegen.schedule.stages import Stages, outline, stages_of
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
@@ -43,9 +48,9 @@ _MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they 
 @lru_cache(maxsize=512)
 def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
     stages = stages_of(op, variant, with_joins(fusion, NO_JOIN))
-    fused = _Fuser(op, stages, fusion).run(stages.definitions)
+    fused = _Fuser(op, variant, stages, fusion).run(stages.definitions)
     if _overwrites_too_early(op, fused.clusters):
-        fused = _Fuser(op, stages, fusion).run_with_copies()
+        fused = _Fuser(op, variant, stages, fusion).run_with_copies()
     fused = in_chunks(fused, stages.weights, Memory(op, variant, fused.buffers))
     fused = with_pairs(fused, stages.weights, Memory(op, variant, fused.buffers), fusion.in_chunks)
     fused = replace(fused, clusters=tuple(map(reindex, fused.clusters)))
@@ -60,7 +65,9 @@ def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:
         for store in cluster.stores:
             if old := op.inplace.get(store.target.tensor):
                 later = any(old in tensors_read(*each.expressions) for each in clusters[position + 1 :])
-                shared = bool(cluster.reductions) or set(store.indices) != set(cluster.parallel)
+                shared = (
+                    bool(cluster.reductions) or cluster.has_fixed_axes or set(store.indices) != set(cluster.parallel)
+                )
                 reads = [load for load in cluster.loads if load.tensor == old]
                 if later or any(shared or load.subscripts != store.target.subscripts for load in reads):
                     return True
@@ -93,6 +100,7 @@ class _Draft:
     loads: dict[Load, None] = field(default_factory=dict)  # of the members, in order
     places: dict[str, Load] = field(default_factory=dict)  # where the members that were split are stored
     widths: dict[Expr, Index] | None = None  # by extent, if it computes pairwise values
+    made: Carrier | Cluster | None = None  # if it is a recurrence's or a sort's
 
     def add(self, member: Definition) -> None:
         self.members[member.name] = member
@@ -180,24 +188,23 @@ class _Draft:
 
 
 class _Fuser:
-    def __init__(self, op: Op, stages: Stages, fusion: Fusion) -> None:
-        self.op, self.stages, self.fusion = op, stages, fusion
+    def __init__(self, op: Op, variant: Variant, stages: Stages, fusion: Fusion) -> None:
+        self.op, self.variant, self.stages, self.fusion = op, variant, stages, fusion
+        self.buffers: dict[str, Temporary] = {}  # those that no stage defines
         self.drafts: list[_Draft] = []
         self.ready: dict[str, int] = {}  # the first kernel that may read each stage
         self.taken, self.labels = set(stages.taken), dict(stages.labels)
         self.shapes: dict[str, tuple[Expr, ...]] = {}
 
     def run(self, stages: Sequence[Definition]) -> Fused:
-        for stage in stages:
-            self._place(stage)
+        self._place_all(stages)
         return self._result()
 
     def run_with_copies(self) -> Fused:
         """In-place outputs wait in buffers until every read is done."""
         stages = {stage.name: stage for stage in self.stages.definitions}
         waiting = {name: replace(stages[name], name=self._name(f"{name}_new")) for name in self.op.inplace}
-        for stage in stages.values():
-            self._place(waiting.get(stage.name, stage))
+        self._place_all([waiting.get(name, stage) for name, stage in stages.items()])
         for name, stage in waiting.items():
             self.ready[stage.name] = len(self.drafts)
             self._place(Definition(name, stage.indices, stage.element))
@@ -206,6 +213,39 @@ class _Fuser:
     def _name(self, wish: str) -> str:
         self.taken.add(name := fresh(wish, self.taken))
         return name
+
+    def _place_all(self, stages: Sequence[Definition]) -> None:
+        for block in recurrences_last(stages):
+            if block[0].loops:
+                self._place_steps(block)
+            elif is_sort(block[0].value):
+                clusters, buffers, result = sort_of(block[0], self.variant, self._name)
+                self._add_whole(clusters, buffers)
+                self.buffers |= buffers
+                self._place(result)
+            else:
+                self._place(block[0])
+
+    def _first_place(self, stages: Sequence[Definition]) -> int:
+        return max((self.ready.get(name, 0) for name in tensors_read(*expressions_of(stages))), default=0)
+
+    def _add_whole(self, kernels: Sequence[Carrier | Cluster], tensors: Iterable[str]) -> None:
+        self.drafts += [_Draft(each.name, (), (), "", closed=True, made=each) for each in kernels]
+        self.ready |= dict.fromkeys(tensors, len(self.drafts) - isinstance(kernels[-1], Carrier))
+
+    def _place_steps(self, block: Sequence[Definition]) -> None:
+        self.shapes |= {each.name: each.shape for each in block}
+        names, checkpoints = [each.name for each in block], self.op.checkpoints
+        if not is_elementwise(block):
+            is_launched = self.fusion.by_launches and all(len(each.loops) == 1 for each in block)
+            self._add_whole(launches_of(block) if is_launched else [nest_of(block)], names)
+            return
+        block = [each.map(with_private_loops) for each in block]
+        for position in range(self._first_place(block), len(self.drafts)):
+            if isinstance(made := self.drafts[position].made, Carrier) and made.join_block(block, checkpoints):
+                self.ready |= dict.fromkeys(names, position)
+                return
+        self._add_whole([Carrier.of(block, checkpoints, segment_length(self.variant) * self.fusion.in_segments)], names)
 
     def _place(self, stage: Definition) -> None:
         if self.fusion.recomputes and (steps := along_one_side(stage, f"{stage.name}_rows", self._name)):
@@ -219,18 +259,13 @@ class _Fuser:
         needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
         first = self.ready[needs[-1]] if needs else 0
         is_checkpoint = stage.name in self.stages.checkpoints
-        joins = (self._join_pairs,) if has_pairs else (self._join_pairs, self._join_scan, self._join, self._join_split)
-        scans = find(Scan, stage.value)
-        for join in () if stage.scatters or is_checkpoint or scans else joins:
+        joins = (self._join_pairs,) if has_pairs else (self._join_pairs, self._join_steps, self._join, self._join_split)
+        for join in () if stage.scatters or is_checkpoint else joins:
             if any(join(position, stage) for position in range(first, len(self.drafts))):
                 return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
         self.drafts.append(_Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_checkpoint))
-        if scans:
-            scan = scans[0]
-            self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not scan.axis)
-            self.drafts[-1].rows, self.drafts[-1].closed = (scan.axis,), True
         if has_pairs:
             width = width_of(stage)
             self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not width)
@@ -240,11 +275,13 @@ class _Fuser:
         for scatter in stage.scatters:
             self.drafts[-1].closed = True
             axes = scatter.indices
-            store = Store(
-                Load(stage.name, scatter.subscripts, stage.value.type), axes, scatter.value, scatter.where, True
-            )
+            target = Load(stage.name, scatter.subscripts, stage.value.type)
+            store = Store(target, axes, scatter.value, scatter.where, atomic=True, adds=True)
             parallel = tuple(index for index in axes if index.extent.on_host)
             reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"
+            if scatter.distinct:
+                store = replace(store, value=target + scatter.value, atomic=False)
+                reason = f"it adds to {stage.name} at places of which an order has none twice"
             self.drafts.append(_Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, {}, [store], True))
             self.ready[stage.name] = len(self.drafts)
 
@@ -273,16 +310,20 @@ class _Fuser:
         self.ready[stage.name] = position
         return True
 
-    def _join_scan(self, position: int, stage: Definition) -> bool:
-        """A scan's kernel takes what is made of its results, element by element."""
-        draft = self.drafts[position]
-        is_a_scan = any(find(Scan, each.value) for each in draft.members.values())
-        if not is_a_scan or reductions_in(stage.value) or (axes := draft.match(stage)) is None:
+    def _join_steps(self, position: int, stage: Definition) -> bool:
+        if not isinstance(carrier := self.drafts[position].made, Carrier):
             return False
-        if len(axes) < len(draft.parallel) + 1:
+        if carrier.join(stage):
+            self.ready[stage.name] = position + (stage.name not in carrier.members)
+        elif (rest := carrier.join_reduction(stage, self._name)) is None:
             return False
-        draft.add(draft.translate(stage, axes, self.labels))
-        self.ready[stage.name] = position
+        elif rest is stage:
+            self.ready[stage.name] = position + 1
+        else:
+            (parts,) = loads_in(rest.value)
+            self.shapes[parts.tensor] = tuple(index.extent for index in parts.subscripts if isinstance(index, Index))
+            self.ready[parts.tensor] = position + 1
+            self._place(rest)
         return True
 
     def _join(self, position: int, stage: Definition) -> bool:
@@ -350,11 +391,23 @@ class _Fuser:
         self._place(replace(stage, value=total))
         return True
 
+    def _with_starts(self, cluster: Cluster) -> list[Cluster]:
+        if cluster.recurrence is None or cluster.recurrence.segment is None:
+            return [cluster]
+        made = with_starts(cluster, self._name)
+        for target in (store.target for each in made[:-1] for store in each.stores):
+            self.shapes[target.tensor] = tuple(index.extent for index in cluster.parallel)
+        return made
+
     def _result(self) -> Fused:
         outputs = self.stages.outputs
         needed = set(outputs)
         clusters = []
         for draft in reversed(self.drafts):
+            if whole := draft.made.cluster(needed) if isinstance(draft.made, Carrier) else draft.made:
+                for each in reversed(self._with_starts(whole)):
+                    clusters.append(each)
+                    needed |= {*tensors_read(*each.expressions), *(store.target.tensor for store in each.stores)}
             draft.extra = [store for store in draft.extra if store.target.tensor in needed]
             stored = [each for each in draft.members.values() if each.name in needed]
             exact = draft.name in self.stages.checkpoints
@@ -380,9 +433,10 @@ class _Fuser:
         buffers = {
             name: Temporary(shape, narrow.get(name)) for name, shape in self.shapes.items() if name in needed - outputs
         }
+        buffers |= {name: each for name, each in self.buffers.items() if name in needed}
         results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
         results |= {
-            outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.atomic
+            outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.adds
         }
         labels = {**self.labels, **results}
         return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, labels, frozenset(self.op.tensors))

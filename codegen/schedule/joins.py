@@ -25,7 +25,7 @@ def with_joins(fusion: Fusion, joins: Fusion) -> Fusion:
 def is_unshared(cluster: Cluster) -> bool:
     return (
         bool(cluster.rows)
-        and not (cluster.pairs or cluster.scans)
+        and not (cluster.pairs or cluster.has_fixed_axes)
         and not can_split(cluster)
         and not any(map(is_part, cluster.rows))
     )

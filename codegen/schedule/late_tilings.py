@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import ONE, Expr, Load
+from codegen.ir.nodes import ONE, Expr, Load, lift
 from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.schedule.cluster import Cluster, is_part
@@ -89,7 +89,8 @@ def late_tiling(
 
 def _with_pins(traffic: Profile, setting: Setting, listed: Blocks) -> Tiling:
     tiling = default_tiling(traffic, setting)
-    if not traffic.cluster.needs_whole_rows and (pinned := pinned_tiling(traffic, setting, tiling, listed)):
+    is_free = not (traffic.cluster.needs_whole_rows or traffic.cluster.has_fixed_axes)
+    if is_free and (pinned := pinned_tiling(traffic, setting, tiling, listed)):
         tiling = pinned if _may_be_pinned(pinned) else tiling
     return replace(tiling, warps=least(tiling.warps, ANY_CARD.most_warps))
 
@@ -100,8 +101,25 @@ def structures(cluster: Cluster, tiling: Tiling, target: Target) -> Iterator[tup
     if cluster.pairs:
         yield True, "", tiling
         return
+    if cluster.recurrence:
+        axis = cluster.recurrence.axis.name
+        if (is_scanned := settled(lift(blocks[axis]) > 1)) is not False:
+            yield is_scanned, "", tiling
+        if is_scanned is not True:
+            yield (
+                negated(is_scanned),
+                "stepwise" * (is_scanned is not False),
+                replace(tiling, blocks=(*{**blocks, axis: 1}.items(),)),
+            )
+        return
     is_whole: Late = cluster.needs_whole_rows
-    if cluster.rereads and target.compiles_at_the_call and not is_whole and not any(map(is_part, cluster.rows)):
+    if (
+        cluster.rereads
+        and not cluster.phases
+        and target.compiles_at_the_call
+        and not is_whole
+        and not any(map(is_part, cluster.rows))
+    ):
         is_whole = both(*(settled(row.extent) <= blocks[row.name] for row in cluster.rows))
     if is_whole is not False:
         yield is_whole, "", replace(tiling, whole=tuple(row.name for row in cluster.rows))
@@ -120,6 +138,8 @@ def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[in
     """In the order of `default.numbers`, if the tuned call had this kernel. That left out axes of one element."""
     found = dict(tuned.tilings).get(cluster.name)
     if found is None or found.programs > _MOST_PROGRAMS or (cluster.part is not None and not found.programs):
+        return None
+    if cluster.sorted_axis is not None:
         return None
     names, blocks = [name for name, _ in default.blocks], dict(found.blocks)
     if cluster.product:

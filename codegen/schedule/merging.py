@@ -60,7 +60,7 @@ def merge_axes(cluster: Cluster, memory: Memory) -> list[Cluster]:
 def _with_merged_axes(cluster: Cluster, memory: Memory) -> tuple[Cluster, list[tuple[str, int, int, Expr]]]:
     """Also gives, for each merge and tensor: the outer axis, the inner one, and the inner one's extent."""
     # A merged index may need 64 bits, so a kernel that computes many subscripts is better off without.
-    if cluster.product or cluster.pairs or cluster.scans or not all(map(is_plain, cluster.loads)):
+    if cluster.product or cluster.pairs or cluster.has_fixed_axes or not all(map(is_plain, cluster.loads)):
         return cluster, []
     accesses = [*cluster.loads, *(store.target for store in cluster.stores)]
     for outer, inner in (*permutations(cluster.parallel, 2), *permutations(cluster.rows, 2)):

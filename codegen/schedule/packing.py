@@ -28,7 +28,7 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
     packer = _Packer(fused, memory)
     for cluster in fused.clusters:
         when: Late = False
-        if factors := find_product(cluster, packer.memory):
+        if factors := None if cluster.has_fixed_axes else find_product(cluster, packer.memory):
             is_single = memory.variant.real is not None or equal(facts.REAL, facts.named_dtype("float32"))
             packer.batch = factors.left.free & factors.right.free - set(cluster.rows)
             when = both(is_single, is_large(factors, cluster.parallel, cluster.rows))
@@ -110,6 +110,8 @@ class _Packer:
         return self._copy("used", node, indices, indices, "int8", user, "zeroed where no term reads it")
 
     def pack(self, factor: Expr, dtype: str | Expr, user: Cluster, keeps_inputs: bool) -> Expr:
+        if user.chunks and user.chunks.carried:  # a copy would be made again at each step
+            return factor
         loads = find(Load, factor)
         is_unpacked = any(load.type == Type.INT and not is_plain(load) for load in loads)
         can_copy = (

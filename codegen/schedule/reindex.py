@@ -49,7 +49,12 @@ _LONGEST_RAGGED_RUN = 1024  # a split rounds the axis up to whole runs, and a ha
 
 
 def reindex(cluster: Cluster) -> Cluster:
-    if cluster.part is not None or cluster.pairs or cluster.scans or any(store.atomic for store in cluster.stores):
+    if (
+        cluster.part is not None
+        or cluster.pairs
+        or cluster.has_fixed_axes
+        or any(store.adds for store in cluster.stores)
+    ):
         return cluster
     stores = tuple(store.map(lambda expr: rewrite(expr, _with_positive_divisor)) for store in cluster.stores)
     cluster = _keep_live_taps(_drop_single_rows(replace(cluster, stores=stores)))

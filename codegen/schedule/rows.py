@@ -31,9 +31,18 @@ def _with_fixed_ranges_outside(stage: Definition) -> Definition:
     return replace(stage, value=Reduce("sum", fixed, replace(root, indices=others)))
 
 
-def _with_private_loops(stage: Definition) -> Definition:
+def _with_private_indices(stage: Definition) -> Definition:
     """Any reduction but the rows is a loop in each lane, whose index must never be taken for one of a kernel's axes."""
 
+    def change(expr: Expr) -> Expr:
+        if expr is stage.value and rows_of(stage):
+            return expr.with_children([change(child) for child in expr.children])
+        return with_private_loops(expr)
+
+    return stage.map(change)
+
+
+def with_private_loops(expr: Expr) -> Expr:
     def rename(node: Expr) -> Expr:
         if not isinstance(node, Reduce):
             return node
@@ -43,13 +52,8 @@ def _with_private_loops(stage: Definition) -> Definition:
         inner = [substitute(part, own) for part in (node.body, node.where)]
         return node.with_children([*own.values(), *inner, *node.children[len(own) + 2 :]])
 
-    def change(expr: Expr) -> Expr:
-        if expr is stage.value and rows_of(stage):
-            return expr.with_children([change(child) for child in expr.children])
-        return simplify(rewrite(expr, rename)) if reductions_in(expr) else expr
-
-    return stage.map(change)
+    return simplify(rewrite(expr, rename)) if reductions_in(expr) else expr
 
 
 def with_rows(stage: Definition) -> Definition:
-    return _with_private_loops(_with_fixed_ranges_outside(stage))
+    return _with_private_indices(_with_fixed_ranges_outside(stage))

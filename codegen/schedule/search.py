@@ -8,10 +8,12 @@ from functools import cached_property, partial
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Const, Index
 from codegen.ir.op import Op
+from codegen.ir.recurrences import STRETCH
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion
 from codegen.ir.whole_numbers import power_above
-from codegen.schedule.cluster import Cluster, is_part
+from codegen.schedule.affine import can_scan
+from codegen.schedule.cluster import Cluster, Recurrence, is_part
 from codegen.schedule.cost import ways_to_compute
 from codegen.schedule.defaults import LONGEST_WHOLE_ROW, Setting, default_tiling
 from codegen.schedule.device import DEFAULT_CARD, Device
@@ -230,7 +232,7 @@ class _Space:
         whole = tuple(
             row.name
             for row in known
-            if self._size(row) <= blocks[row.name] and not (is_part(row) or self.cluster.scans)
+            if self._size(row) <= blocks[row.name] and not (is_part(row) or self.cluster.recurrence)
         )
         threads = thread_count(place(blocks, dict(tiling.runs), tiling.warps))
         warps = power_above(min(tiling.warps, -(-threads // WARP), self.setting.device.most_warps))
@@ -243,6 +245,7 @@ class _Space:
             return all(is_power_of_two(block) for _, block in tiling.blocks)
         placed = place(dict(tiling.blocks), dict(tiling.runs), tiling.warps)
         meet = any(placed[index.name].threads > 1 for index in (*self.cluster.rows, *self.cluster.swept))
+        meet |= self.cluster.has_fixed_axes
         return not meet or is_power_of_two(thread_count(placed))
 
     def _is_legal(self, tiling: Tiling) -> bool:
@@ -255,7 +258,9 @@ class _Space:
             return is_legal_for_pairs(cluster, tiling, self._default, self.setting) and (
                 not tiling.programs or can_split(cluster)
             )
-        if self.places_threads and any(blocks[scan.axis.name] > 1 for scan in cluster.scans):
+        if (steps := cluster.recurrence) and not self._takes_steps_legally(steps, blocks):
+            return False
+        if (axis := cluster.sorted_axis) is not None and blocks[axis.name] != dict(self._default.blocks)[axis.name]:
             return False
         placed = place(blocks, dict(tiling.runs), tiling.warps)
         per_thread = math.prod(blocks.values()) // thread_count(placed)
@@ -273,6 +278,15 @@ class _Space:
             and tiling.programs <= 2**16
             and (not cluster.needs_whole_rows or len(tiling.whole) == len(cluster.rows))
         )
+
+    def _takes_steps_legally(self, steps: Recurrence, blocks: dict[str, int]) -> bool:
+        length = blocks[steps.axis.name]
+        if steps.segment is not None and blocks[steps.segment.name] > 1:
+            return False
+        is_scanned = (
+            not self.places_threads and STRETCH <= length <= (steps.length or length) and can_scan(self.cluster)
+        )
+        return length == 1 or is_scanned
 
     def _is_sensible(self, tiling: Tiling) -> bool:
         blocks = dict(tiling.blocks)

@@ -1,9 +1,10 @@
 """Giving a kernel a fixed number of programs, which sweep its tiles: to share a reduction, or to keep a small read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codegen.ir.nodes import Expr, Index, Load, Reduce, Symbol, ceildiv, eq, lift
+from codegen.ir.op import Size
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import as_shift
 from codegen.ir.simplify import simplify
@@ -22,7 +23,7 @@ FINISH = ".finish"  # ends the name of a kernel that combines parts
 
 def can_split(cluster: Cluster) -> bool:
     """It can if it is one pass over the rows, in which whatever is stored along them can be stored too."""
-    if cluster.part is not None or not cluster.rows or any(map(is_part, cluster.rows)):
+    if cluster.part is not None or not cluster.rows or cluster.has_fixed_axes or any(map(is_part, cluster.rows)):
         return False
     if cluster.pairs:
         return cluster.pairs.n in cluster.rows and all(node.kind != "argmax" for node in cluster.totals)
@@ -32,7 +33,12 @@ def can_split(cluster: Cluster) -> bool:
 
 def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     """The parallel axes along which a read stays put. A program that sweeps them makes that read once."""
-    if cluster.part is not None or cluster.pairs or cluster.scans or any(store.atomic for store in cluster.stores):
+    if (
+        cluster.part is not None
+        or cluster.pairs
+        or cluster.has_fixed_axes
+        or any(store.adds for store in cluster.stores)
+    ):
         return ()
     missed = [
         tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
@@ -56,10 +62,22 @@ def most_parts(cluster: Cluster, tiling: Tiling) -> Expr:
     return lift(most(over(tiling.programs, most(settled(tile_count(cluster.grid, tiling)), 1)), 1))
 
 
+def part_counts(cluster: Cluster, tiling: Tiling) -> Iterator[Size]:
+    """A recurrence leaves a partial result for each tile. It has no tile if an axis is empty, and so no part."""
+    for part, axes in cluster.recurrence.parts if cluster.recurrence else ():
+        assert isinstance(part.extent, Symbol)
+        yield Size(part.extent, tile_count(axes, tiling))
+
+
 def planned_sizes(cluster: Cluster, tiling: Tiling | None, values: Values) -> dict[str, int]:
     """What the host plan works out, by symbol: the length of its chunks, and the most parts that it has."""
-    chunks = cluster.chunks
-    known = {chunks.length.symbol.name: estimate(chunks.length.value, values)} if chunks else {}
+    chunks, known = cluster.chunks, dict[str, int]()
+    for size in (*chunks.before, *chunks.each_turn) if chunks else ():
+        known[size.symbol.name] = estimate(
+            size.value, {**values, cluster.chunks.start.name: 0} if cluster.chunks else {}
+        )
+    for size in part_counts(cluster, tiling) if tiling else ():
+        known[size.symbol.name] = estimate(size.value, values)
     if cluster.part is not None and tiling:
         known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tiling), {**values, **known})
     return known

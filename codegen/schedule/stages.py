@@ -9,6 +9,7 @@ from operator import or_
 
 from codegen.algebra.gather import gather
 from codegen.algebra.pairs import is_whole_read, with_picks_apart
+from codegen.algebra.prefixes import as_recurrence
 from codegen.ir import facts
 from codegen.ir.nodes import (
     ZERO,
@@ -29,6 +30,7 @@ from codegen.ir.nodes import (
 from codegen.ir.op import Definition, Op, expressions_of, needed_for
 from codegen.ir.primitives import for_kernels
 from codegen.ir.ranges import interval
+from codegen.ir.recurrences import in_blocks, recurrences_in, states_of
 from codegen.ir.reductions import Lifter, multiplies_matrices, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, per_node, product, reductions_in, rewrite, substitute, tensors_read
@@ -36,7 +38,7 @@ from codegen.schedule.choices import with_sums_over_choices
 from codegen.schedule.chunks import with_stored_weights
 from codegen.schedule.late import typical
 from codegen.schedule.recomputing import pair_of, streamed_values
-from codegen.schedule.scans import as_scan
+from codegen.schedule.recurrences import with_picks
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
 
@@ -124,7 +126,7 @@ def _has_a_small_target(definition: Definition, op: Op) -> bool:
     """Whether data picks among places whose number does not grow with any input, as the bins of a histogram."""
     sizes = {symbol.name for tensor in op.inputs if not tensor.upstream for symbol in find(Symbol, *tensor.shape)}
     sizes |= {size.symbol.name for size in op.derived_sizes}
-    is_picked = all(scatter.indices and tensors_read(*scatter.subscripts) for scatter in definition.scatters)
+    is_picked = all(s.indices and tensors_read(*s.subscripts) and not s.distinct for s in definition.scatters)
     return is_picked and sizes.isdisjoint(symbol.name for symbol in find(Symbol, *definition.shape))
 
 
@@ -164,18 +166,22 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
     op = with_picks_apart(op) if recomputes else op
     op, weights = with_stored_weights(op) if form.in_chunks else (op, [])
     lifter = Lifter(names_in(op))
+    sources, rounded = list[Definition](), set[str]()
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
             definition = _with_gathers(definition, variant)
         if definition.scatters and _has_a_small_target(definition, op) and definition.name not in op.inplace:
             copies, definition = _with_copies(definition, lifter.name(f"{definition.name}_copies"))
-            lifter.add(copies, is_output=False)
-        rounded = definition.name in outputs and not op.tensors[definition.name].saved
+            sources.append(copies)
         if definition.scatters and definition.name in outputs and not _takes_atomics(definition.name, op, variant):
             total = replace(definition, name=lifter.name(f"{definition.name}_total"))
-            lifter.add(total, is_output=False)
+            sources.append(total)
             definition = Definition(definition.name, definition.indices, total.element)
-        lifter.add(definition, rounded and not definition.scatters)
+        if definition.name in outputs and not (op.tensors[definition.name].saved or definition.scatters):
+            rounded.add(definition.name)
+        sources.append(definition)
+    lifter.add_all(sources, rounded)
+    states = {each.name for block in recurrences_in(lifter.definitions) for each in states_of(block)}
 
     inlined: dict[str, Definition] = {}
     pairwise: dict[str, Definition] = {}  # inlined too, but stored for a reader that does not take whole tiles
@@ -214,10 +220,12 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
     taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
     for source in lifter.definitions:
         definition = source.map(partial(specialise, reader=source))
+        if steps := as_recurrence(definition, lifter.name):
+            kept += steps
+            continue
         if recomputes and source.name in op.pairwise and pair_of(definition.value):
             pairwise[source.name] = definition
-        costly = bool(source.scatters) or bool(reductions_in(definition.value))
-        definition = as_scan(definition) or definition
+        costly = bool(source.scatters or reductions_in(definition.value)) or source.name in states
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
         is_dear = not costly and definition.name in in_windows and _instructions(definition) > _MOST_REPEATED
@@ -225,7 +233,7 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
         # So would inlining every stencil of a chain, or worse.
         own_taps = 0 if costly or taps[definition.name] < 2 else max(_taps(definition.value).values(), default=0)
         is_spread = own_taps > 1 and own_taps * taps[definition.name] > _MOST_STENCIL_READS
-        if (is_long or is_dear or is_spread) and definition.name not in outputs:
+        if (is_long or is_dear or is_spread) and definition.name not in outputs and not source.loops:
             checkpoints.add(definition.name)
             costly = True
         if not costly:
@@ -234,8 +242,10 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
             kept.append(definition)
     # Nothing reads a pointwise output, so those go last, where every kernel is there to join; larger ones first.
     last = inlined.keys() - streamed
-    needed = _as_late_as_can_be(needed_for(outputs, kept), streamed & inlined.keys())
-    ordered = sorted(needed, key=lambda d: (d.name in last, -len(d.indices) * (d.name in last)))
+    needed = _as_late_as_can_be(needed_for(outputs, in_blocks(kept)), streamed & inlined.keys())
+    ordered = sorted(
+        with_picks(needed, lifter.name), key=lambda d: (d.name in last, -len(d.indices) * (d.name in last))
+    )
     return Stages(
         tuple(ordered),
         {each.name: each for each in lifter.definitions},

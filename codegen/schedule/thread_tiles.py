@@ -34,10 +34,15 @@ def template_tiling(profile: Profile, setting: Setting) -> Tiling:
     cluster, multiprocessors = profile.cluster, setting.device.multiprocessors
     if cluster.product:
         return _product_tiling(profile, cluster.product, setting)
-    taps = [tap for tap in (cluster.rows if cluster.scans else window_taps(profile)) if tap in cluster.rows]
-    runs = {} if cluster.scans else _runs(profile, bool(taps))
+    taps = [
+        tap
+        for tap in (cluster.rows if cluster.recurrence else () if cluster.phases else window_taps(profile))
+        if tap in cluster.rows
+    ]
+    runs = {} if cluster.has_fixed_axes else _runs(profile, bool(taps))
     counts = {index: cdiv(setting.size(index.extent), runs.get(index, 1)) for index in profile.axes}
     parallel = [index for index in profile.axes if index not in cluster.rows]
+    parallel = [index for index in parallel if not cluster.recurrence or index is not cluster.recurrence.segment]
     rows = [index for index in profile.axes if index in cluster.rows and index not in taps]
     threads: dict[Index, Late] = dict.fromkeys(profile.axes, 1)
     # So many threads would have to share each element of the parallel axes to fill the card.
@@ -51,7 +56,9 @@ def template_tiling(profile: Profile, setting: Setting) -> Tiling:
         return times(*(threads[index] for index in axes))
 
     total, outermost = _WARPS * WARP, next(iter(parallel or rows), None)
-    if rows and profile.axes[-1] is rows[-1]:
+    if cluster.phases:
+        spread(rows, total)
+    elif rows and profile.axes[-1] is rows[-1]:
         length = times(*(counts[index] for index in rows))
         wanted = power_below(most(over(length, _TURNS), helpers))
         spread(parallel[1:], over(total, spread(rows, least(most(wanted, 4), total))))

@@ -32,6 +32,8 @@ class Fusion:
     recomputes: bool = False  # whether each kernel computes the pairwise values that it needs, rather than read them
     in_chunks: bool = False  # then their widths are long, so the weights of their sums are stored, a chunk at a time
     by_choices: bool = False  # whether a factor that data chooses becomes a sum over the choices
+    in_segments: bool = False  # whether programs share the steps of a recurrence, where those compose
+    by_launches: bool = False  # whether the host launches each step of a recurrence whose state is in memory
 
 
 @dataclass(frozen=True)

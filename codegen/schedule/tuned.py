@@ -188,7 +188,7 @@ def schedule_to_json(schedule: Schedule) -> dict[str, Any]:
 
 def schedule_from_json(data: Mapping[str, Any]) -> Schedule:
     tilings = tuple((kernel, _tiling_from_json(tiling)) for kernel, tiling in data["tilings"].items())
-    pairs = (bool(data.get(key)) for key in ("recomputes", "in_chunks", "by_choices"))
+    pairs = (bool(data.get(key)) for key in ("recomputes", "in_chunks", "by_choices", "in_segments", "by_launches"))
     return Schedule(tilings, Fusion(bool(data["column_sums"]), _count(data.get("unshared_axes", 1), least=0), *pairs))
 
 

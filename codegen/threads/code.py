@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from codegen.ir.nodes import ONE, Apply, Expr
 from codegen.schedule.late import Late
-from codegen.tiles.kernel import Pointer, Var
+from codegen.tiles.kernel import Barrier, Pointer, Var
 
 
 def element(array: Var, subscripts: list[Expr]) -> Expr:
@@ -75,7 +75,7 @@ class Pipelined:
     sums: Var
 
 
-Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Pipelined
+Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Pipelined | Barrier
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from codegen.threads.patterns import Patterns, Window
 from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import (
     Access,
+    Append,
+    Barrier,
     Branch,
     Collapse,
     Declare,
@@ -24,6 +26,7 @@ from codegen.tiles.kernel import (
     Let,
     Loop,
     Read,
+    Series,
     Statement,
     Update,
     Var,
@@ -58,6 +61,7 @@ class Threads:
         self.meaning: dict[Var, Expr] = {}  # of a tile variable, in the slots
         self.records: dict[Var, list[Read]] = {}  # the reads that arrive in one vector with this one
         self.folded: dict[Expr, frozenset[Index]] = {}  # the axes along which an accumulator has one register
+        self.turn: Expr = ZERO  # of the loop that is written out
 
     def code(self) -> ThreadCode:
         layout = self.layout
@@ -69,8 +73,14 @@ class Threads:
     def _value(self, expr: Expr) -> Expr:
         if not isinstance(expr, Apply):
             return self.meaning.get(expr, expr) if isinstance(expr, Var) else expr
+        if expr.function == "item_of":
+            return self._item(*expr.args)
         args = [self._value(arg) for arg in expr.args]
         return expr.with_children([*args[:-1], self._in_fours(expr.args[-1])] if expr.function == "random" else args)
+
+    def _item(self, series: Expr, turn: Expr) -> Expr:
+        assert isinstance(series, Var)
+        return element(series, [turn, *(self.slots[axis] for axis in self._dims(series.axes))])
 
     def _in_fours(self, column: Expr) -> Expr:
         """Written as `first | lane`, the columns of four draws show a compiler that they share one block of words."""
@@ -178,8 +188,19 @@ class Threads:
                 return self._filled(var, self._dims(var.axes - folded), self._value(value))
             case Collapse():
                 return self._collapse(statement)
+            case Loop(written_out=True):
+                self.turn = statement.var
+                return [For(statement.var, ZERO, statement.stop, ONE, self._block(statement.body), 0)]
             case Loop():
                 return self._loop(statement)
+            case Series(var, length):
+                return [
+                    Define(var, (length, *(self.placed[axis].registers for axis in self._dims(var.axes))), None, False)
+                ]
+            case Append(series, value):
+                return self._nest(self._dims(series.axes), [Assign(self._item(series, self.turn), self._value(value))])
+            case Barrier():
+                return [statement]
         assert isinstance(statement, Branch)
         return [If(self._value(statement.condition), self._block(statement.then), self._block(statement.otherwise))]
 

@@ -71,7 +71,7 @@ class Patterns:
             for first, reads in fields.items()
             if len(reads) in (2, 4) and set(reads) == set(range(len(reads))) and first.pointer.aligned
             if len(reads) * ITEM_SIZES.get(first.pointer.dtype or "", VECTOR_BYTES) <= VECTOR_BYTES
-            if divisor(first.offset) % len(reads) == 0 and not first.pointer.shared
+            if divisor(first.offset) % len(reads) == 0 and not (first.pointer.shared or first.pointer.written)
         ]
 
     def windows(self, access: Access, axes: list[Index]) -> list[Window]:

@@ -15,7 +15,6 @@ from codegen.ir.nodes import (
     Index,
     Load,
     Reduce,
-    Scan,
     Type,
     args_of,
     eq,
@@ -27,11 +26,11 @@ from codegen.ir.primitives import apply
 from codegen.ir.ranges import ANYTHING
 from codegen.ir.reductions import COMBINER, identity, not_empty
 from codegen.ir.walk import conjuncts, reductions_in
-from codegen.schedule.cluster import peak_of
+from codegen.schedule.cluster import Sorted, peak_of
 from codegen.schedule.late import Late
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import choose, is_wide, widen
-from codegen.tiles.kernel import Collapse, Declare, Let, Prefix, Update, Var
+from codegen.tiles.kernel import Collapse, Declare, Sort, Update, Var
 from codegen.tiles.values import Scope, Values
 
 
@@ -58,27 +57,16 @@ def accumulators(
     return [kind(node, values, scope, blocks, looped) for kind, node in kinds if node not in online.values()]
 
 
-def scan(node: Scan, values: Values, scope: Scope, blocks: Mapping[Index, Late]) -> None:
-    """`scope` is a turn of the loop along its axis. A carry brings what the earlier turns have seen."""
-    assert scope.parent
-    combiner, axis, name = COMBINER[node.kind], frozenset([node.axis]), values.labels.get(outline(node), node.kind)
-    neutral, kept = identity(Reduce(node.kind, (node.axis,), node.body)), frozenset(node.free & blocks.keys())
-    wide = node.type == Type.INT
-
-    def variable(word: str, axes: frozenset[Index]) -> Var:
-        return values.variable(f"{name}_{word}", node, axes, wide)
-
-    scope.parent.body.append(Declare(carry := variable("carry", kept - axis), neutral))
-    term, real = values.of(node.body, scope), scope.mask(axis)
-    term = widen(term) if wide else term
-    term = values.let("term", term if real is TRUE else choose(real, term, neutral), scope)
-    prefix, whole = term, term
-    if node.axis in blocks:
-        prefix, whole = variable("prefix", kept), variable("tile", kept - axis)
-        scope.body += [Prefix(prefix, combiner, term, node.axis, node.reverse), Collapse(whole, combiner, term, axis)]
-    scope.body.append(Let(result := values.variable(name, node, kept, wide), apply(combiner, carry, prefix)))
-    scope.body.append(Update(carry, apply(combiner, carry, whole)))
-    scope.known[node] = result
+def sort(node: Sorted, values: Values, scope: Scope, blocks: Mapping[Index, Late]) -> None:
+    key, position, places = (values.of(part, scope) for part in (node.key, node.position, node.places))
+    both = [replace(node, is_position=is_position) for is_position in (False, True)]
+    if node.axis not in blocks:
+        scope.known |= dict(zip(both, (key, position), strict=True))
+        return
+    axes = frozenset(node.free & blocks.keys())
+    keys, positions = values.variable("keys", key, axes), values.variable("positions", position, axes)
+    scope.body.append(Sort(keys, positions, key, position, scope.mask(node.free), node.axis, places))
+    scope.known |= dict(zip(both, (keys, positions), strict=True))
 
 
 class Accumulator:

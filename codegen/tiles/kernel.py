@@ -152,6 +152,40 @@ class Prefix:
 
 
 @dataclass(frozen=True)
+class Sort:
+    """Sorts the pairs of `key` and `position` along `index`. Only Triton has these."""
+
+    var: Var  # the keys
+    positions: Var
+    key: Expr
+    position: Expr
+    real: Expr  # the other lanes come last
+    index: Index
+    places: Expr  # only so many lanes need be right
+
+
+@dataclass(frozen=True)
+class Series:
+    """Registers for a value at each turn of a loop that is written out. `item_of` reads them."""
+
+    var: Var
+    length: int
+
+
+@dataclass(frozen=True)
+class Append:
+    """Once in each turn."""
+
+    series: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """After it, each thread of the program sees what the others have written."""
+
+
+@dataclass(frozen=True)
 class Dot:
     """`var = onto + left @ right`. The axes are each factor's rows and columns."""
 
@@ -172,6 +206,7 @@ class Loop:
     stop: Expr
     step: Expr
     body: tuple[Statement, ...]
+    written_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -183,8 +218,9 @@ class Branch:
     otherwise: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse | Prefix | Dot | Loop | Branch
-_BOUND = ("var", "index")  # the fields of a statement that it does not read
+_Value: TypeAlias = Let | Lanes | Read | Declare | Update | Collapse | Prefix | Sort | Dot | Series | Append
+Statement: TypeAlias = _Value | Write | Barrier | Loop | Branch
+_BOUND = ("var", "positions", "index")  # the fields of a statement that it does not read
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from codegen.ir.simplify import simplify
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import Names, all_of, bind_symbols, conjuncts, find, operands, postorder, product, tensors_read
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Cluster, Fused, is_part
+from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
 from codegen.schedule.expected import expected_variant
 from codegen.schedule.fusion import fuse
 from codegen.schedule.joins import NO_JOIN, with_joins
@@ -30,7 +30,7 @@ from codegen.schedule.tiling import Fusion, Tiling
 from codegen.schedule.tuned import TunedRow
 from codegen.schedule.variant import NARROW_SIZE, Variant
 from codegen.tiles.instance import INDEX_TYPE, VECTOR_LENGTH, Instance
-from codegen.tiles.launches import chunk_bounds, loop_of, steps_of, when_needed
+from codegen.tiles.launches import chunk_bounds, loop_of, steps_of, steps_of_a_loop, when_needed
 from codegen.tiles.plan import Alias, Buffer, Launch, Plan, Repeat, Step, Tunable, nested, without_unused
 from codegen.tiles.positions import largest
 
@@ -51,7 +51,7 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
     for fusion, when in fusions(op, [each.variant for each in planners], target):
         fused = [fuse(op, each.variant, fusion) for each in planners]
         needed = when_needed(op, usual.variant, fused[0])
-        conditions = _Conditions()
+        conditions, loops = _Conditions(), list[Chunks]()
         for name in dict.fromkeys(cluster.name for cluster in fused[0].clusters):
             own = [cluster for cluster in fused[0].clusters if cluster.name == name]
             # What only the second way of fusing has is for large calls, so its sums are always shared.
@@ -59,8 +59,10 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
             is_large = bool(before) and own[-1] not in before and not (own[0].product or own[0].pairs)
             is_for_all = set(operands(needed[name], "or")) == {facts.present(each.name) for each in op.outputs}
             loop = loop_of(own[0])
-            if (chunks := own[0].chunks) and (when, chunks.length) not in steps:
-                steps.append((when, chunks.length))
+            if (chunks := own[0].chunks) and chunks not in loops:
+                loops.append(chunks)
+                memory = Memory(op, usual.variant, fused[0].buffers)
+                steps += [([*when, *within], step) for within, step in steps_of_a_loop(chunks, memory)]
                 bounds |= chunk_bounds(chunks)
             steps += [([*when, *loop], size) for size in conditions.name(own[0])]
             found = _in_each_layout(planners, fused, name, is_large)
@@ -167,7 +169,7 @@ class _Planner:
             self.prefix,
             *[cluster.name] * (len(fused.clusters) > 1),
             "product" * bool(cluster.product),
-            "wide" * bool(cluster.chunks or (cluster.pairs and cluster.pairs.is_wide)),
+            "wide" * bool((cluster.chunks and cluster.chunks.before) or (cluster.pairs and cluster.pairs.is_wide)),
             self.layout,
         ]
         yield from (([*before, *more], step) for more, step in self._kernels(cluster, fused, stem, is_large))

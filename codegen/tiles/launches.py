@@ -1,25 +1,29 @@
 """The host plan of a fused op whose schedule is known: its kernels in order, with their workspace and their guards."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import groupby
 from operator import or_
 
 from codegen.ir import facts
-from codegen.ir.nodes import FALSE, TRUE, Expr, Reduce, Symbol, Type, maximum, minimum
-from codegen.ir.op import Op, Size
+from codegen.ir.nodes import FALSE, TRUE, Expr, Load, Reduce, Symbol, Type, maximum, minimum
+from codegen.ir.op import Op, Size, in_rounds
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, conjuncts, fresh, product, tensors_read
 from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
 from codegen.schedule.memory import Memory
-from codegen.schedule.split import most_parts, split_reductions, tile_count
+from codegen.schedule.sorting import TILE_RUN
+from codegen.schedule.split import most_parts, part_counts, split_reductions, tile_count
 from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import NARROW_SIZE, Variant, guards
 from codegen.tiles.lower import Lowering, for_memory
+from codegen.tiles.lower_nests import NestLowering
 from codegen.tiles.lower_pairs import PairLowering
+from codegen.tiles.lower_steps import StepLowering
 from codegen.tiles.plan import Buffer, Launch, Plan, Repeat, Step, nested
 from codegen.tiles.positions import largest
 
@@ -40,10 +44,12 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
         assert isinstance(launch, Launch)
         loop: list[Expr | Repeat] = [*loop_of(cluster)]
         if cluster.chunks and cluster.chunks.start.name not in parts:
-            steps.append(([], cluster.chunks.length))
+            steps += [([*within], step) for within, step in steps_of_a_loop(cluster.chunks, memory)]
             parts |= chunk_bounds(cluster.chunks)
         whole = [row for row in cluster.axes if row.name in tiling.whole]
         conditions += [simplify(bind_symbols(row.extent, parts) <= blocks[row.name]) for row in whole]
+        if (axis := cluster.sorted_axis) is not None and blocks[axis.name] < TILE_RUN:
+            conditions.append(simplify(axis.extent <= blocks[axis.name]))
         steps += [*(([*loop], each) for each in preparing), ([*loop, *conjuncts(needed[cluster.name])], launch)]
         parts |= {each.symbol.name: bind_symbols(each.value, parts) for each in preparing if isinstance(each, Size)}
         positions += [bind_symbols(bound, parts) for bound in launch.kernel.positions]
@@ -53,11 +59,29 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
 
 def loop_of(cluster: Cluster) -> list[Repeat]:
     chunks = cluster.chunks
-    return [Repeat(chunks.start, maximum(chunks.stop, 1), chunks.length.symbol)] if chunks else []
+    return [Repeat(chunks.start, chunks.stop, chunks.length)] if chunks else []
 
 
 def chunk_bounds(chunks: Chunks) -> dict[str, Expr]:
-    return {chunks.start.name: chunks.stop, chunks.length.symbol.name: chunks.length.value}
+    """The most that each of the loop's numbers can be."""
+    last = {chunks.start.name: chunks.stop}
+    return last | {size.symbol.name: bind_symbols(size.value, last) for size in (*chunks.before, *chunks.each_turn)}
+
+
+def steps_of_a_loop(chunks: Chunks, memory: Memory) -> Iterator[tuple[list[Repeat], Step]]:
+    """What comes before its first kernel."""
+    yield from (([], step) for step in (*chunks.before, *_buffers(chunks.carried, memory)))
+    yield from (([Repeat(chunks.start, chunks.stop, chunks.length)], size) for size in chunks.each_turn)
+
+
+def _buffers(elements: Sequence[Load], memory: Memory) -> Iterator[Buffer]:
+    for element in {each.tensor: each for each in elements}.values():
+        if buffer := memory.buffers.get(element.tensor):
+            dtype = memory.dtype(element) or buffer.dtype
+            dtype = facts.REAL if dtype == "wide" and element.type == Type.FLOAT else dtype
+            assert dtype is not None
+            named = facts.named_dtype(dtype) if isinstance(dtype, str) else dtype
+            yield Buffer(element.tensor, named, product(buffer.shape))
 
 
 def steps_of(
@@ -71,17 +95,21 @@ def steps_of(
         assert isinstance(cluster.part.extent, Symbol)
         yield Size(cluster.part.extent, maximum(share, 1))
         programs = product([programs, cluster.part.extent])
-    for element in {s.target.tensor: s.target for s in cluster.stores if not s.atomic}.values():
-        if buffer := memory.buffers.get(element.tensor):
-            dtype = memory.dtype(element) or buffer.dtype
-            dtype = facts.REAL if dtype == "wide" and element.type == Type.FLOAT else dtype
-            assert dtype is not None
-            named = facts.named_dtype(dtype) if isinstance(dtype, str) else dtype
-            yield Buffer(element.tensor, named, product(buffer.shape))
+    yield from part_counts(cluster, tiling)
+    carried = {each.tensor for each in cluster.chunks.carried} if cluster.chunks else set()
+    yield from _buffers([s.target for s in cluster.stores if not (s.adds or s.target.tensor in carried)], memory)
     # Sums of one value over different axes have one outline, so a kernel's own results come first.
     results = {s.target.tensor.removesuffix("_parts"): s.value for s in cluster.stores if isinstance(s.value, Reduce)}
     own = {outline(value): result for result, value in results.items() if result in fused.sources}
-    kind = PairLowering if cluster.pairs else Lowering
+    kind = (
+        PairLowering
+        if cluster.pairs
+        else StepLowering
+        if cluster.recurrence
+        else NestLowering
+        if cluster.phases
+        else Lowering
+    )
     lowering = kind(for_memory(cluster, memory), tiling, memory, target, {**fused.labels, **own})
     yield Launch(lowering.kernel(name, _comment(cluster, fused, memory.op)), programs)
 
@@ -92,7 +120,8 @@ def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
         t.name: facts.present(t.name) if t.name in variant.optional else TRUE for t in op.outputs
     }
     needed = {}
-    for cluster in reversed(fused.clusters):
+    loops = [list(run) for _, run in groupby(fused.clusters, lambda cluster: cluster.chunks)]
+    for cluster in reversed([each for run in loops for each in run * (len(run) if run[0].chunks else 1)]):
         needed[cluster.name] = simplify(reduce(or_, [wanted.get(s.target.tensor, FALSE) for s in cluster.stores]))
         for name in tensors_read(*cluster.expressions):
             wanted[name] = wanted.get(name, needed[cluster.name]) | needed[cluster.name]
@@ -104,7 +133,7 @@ def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
     finishes = any(is_part(row) for row in cluster.rows)
     shown = {name.removesuffix("_parts") for name in cluster.members}
     elsewhere = {name for each in fused.clusters for name in each.members} - shown
-    for definition in reversed(list(fused.sources.values())):
+    for definition in reversed(in_rounds(fused.sources.values())):
         if definition.name in shown and not (finishes and isinstance(definition.value, Reduce)):
             shown |= tensors_read(*definition.expressions) - elsewhere
     definitions = name_repeats([each for name, each in fused.sources.items() if name in shown], fused.sources)

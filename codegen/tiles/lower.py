@@ -13,7 +13,6 @@ from codegen.ir.nodes import (
     Index,
     Load,
     Reduce,
-    Scan,
     Type,
     eq,
     lift,
@@ -25,14 +24,14 @@ from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import rewrite
-from codegen.schedule.cluster import Cluster, Store
+from codegen.schedule.cluster import Cluster, Sorted, Store
 from codegen.schedule.late import Late, estimate, is_constant, is_late, is_one
 from codegen.schedule.memory import Memory, digits, quotient, remainder
 from codegen.schedule.profile import profile
 from codegen.schedule.split import tile_count
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
-from codegen.tiles.accumulators import Accumulator, accumulators, scan, siblings
+from codegen.tiles.accumulators import Accumulator, accumulators, siblings, sort
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
 from codegen.tiles.numerics import may_fuse
@@ -61,8 +60,7 @@ def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
         return simplify(minimum(maximum(store.value, least), most))
 
     clamped = [replace(store, value=saturated(store)) for store in cluster.stores]
-    stores = tuple(store.map(lambda expr: simplify(rewrite(expr, plain))) for store in clamped)
-    return replace(cluster, stores=stores)
+    return replace(cluster, stores=tuple(clamped)).map(lambda expr: simplify(rewrite(expr, plain)))
 
 
 class Lowering:
@@ -81,9 +79,11 @@ class Lowering:
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [index for index in self.axes if index not in cluster.parallel and index.name in tiling.whole]
         self.values.reduce = lambda node, scope: (
-            scan(node, self.values, scope, self.blocks) if isinstance(node, Scan) else self._reduce(node, scope)
+            sort(node, self.values, scope, self.blocks) if isinstance(node, Sorted) else self._reduce(node, scope)
         )
         self.reductions = cluster.reductions
+        self.tiles: dict[Index, Expr] = {}  # which one this program has along each axis
+        self.lengths: dict[Index, Expr] = {}  # of the loops that need not run to their extents
 
     def _argument(self, number: Late) -> Late:
         return self.values.of(number, self.top) if is_late(number) else number
@@ -169,13 +169,14 @@ class Lowering:
         for index, digit in zip(ordered, self._digits(ordered, number, scope), strict=True):
             block = self.blocks.get(index, 1)
             digit = digit if self.values.fits(index.extent) else widen(digit)
+            self.tiles[index] = digit
             starts[index] = digit if is_one(block) else ZERO if digit is ZERO else digit * block
         unit = self.axes[-1] if self.axes else None
         has_tail = (
             unit in starts
             and unit in self.blocks
             and self.profile.flat
-            and not (self.matrices or self.cluster.pairs)
+            and not (self.matrices or self.cluster.pairs or self.cluster.has_fixed_axes)
             and (self.cluster.part is None or unit in self.cluster.swept)
             and self.values.instance.may_end_within_a_vector(unit, self.profile.vector)
         )
@@ -279,21 +280,14 @@ class Lowering:
             visit(scope)
             return
         index, values, inner = looped[0], self.values, Scope(scope)
-        stop, block = values.of(index.extent, scope, f"{index.name}_count"), self.blocks.get(index, 1)
+        stop, block = (
+            values.of(self.lengths.get(index, index.extent), scope, f"{index.name}_count"),
+            self.blocks.get(index, 1),
+        )
         if not index.extent.on_host and (real := scope.mask(index.extent.free)) is not TRUE:
             stop = values.let(f"{index.name}_count", select(real, stop, 0), scope)
         counter = self._counter(index.name if is_one(block) else f"{index.name}_start", stop, block)
-        if any(each.axis is index and each.reverse for each in self.cluster.scans):
-            last = quotient(stop - 1, lift(block))
-            self._bind(
-                index,
-                self._position(
-                    f"{index.name}_first", index, (last if is_one(block) else last * block) - counter, inner
-                ),
-                inner,
-            )
-        else:
-            self._bind(index, counter, inner)
+        self._bind(index, counter, inner)
         if stop.free:
             inner.masks[index] = values.let(f"{index.name}_inside", counter < stop, inner)
         self._over(looped[1:], inner, visit)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from codegen.ir import facts
 from codegen.ir.bits import SHIFTS
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Scan, Symbol, Type, args_of
+from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product, rewrite
-from codegen.schedule.cluster import Cluster
+from codegen.schedule.cluster import Cluster, Sorted
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import is_merged, range_tests
 from codegen.schedule.stages import outline
@@ -80,7 +80,7 @@ class Values:
         self.labels, self.unit, self.target = labels, unit, target
         self.exact = exact_nodes(cluster)
         self.real = "float32" if cluster.product else self.variant.real
-        self.reduce: Callable[[Reduce | Scan, Scope], None]  # puts a reduction's result into the scope
+        self.reduce: Callable[[Reduce | Sorted, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
         self.written = {store.target.tensor for store in cluster.stores}
         self.scalars: dict[Expr, Scalar] = {}
@@ -123,7 +123,7 @@ class Values:
             return scope.known[node]
         scope = scope.home(node.free)
         if node not in scope.known:
-            if isinstance(node, Reduce | Scan):
+            if isinstance(node, Reduce | Sorted):
                 self.reduce(node, scope)
             else:
                 scope.known[node] = self._compute(node, scope, wish)
@@ -143,13 +143,15 @@ class Values:
         return scope.known[key]
 
     def _compute(self, node: Expr, scope: Scope, wish: str) -> Expr:
-        if isinstance(node, Symbol) or (node.on_host and _needs_float64(node)):
+        if isinstance(node, Symbol) or (node.on_host and _is_for_the_host(node)):
             return self._scalar(node)
         if node.on_host and self.instance.is_argument(node):
             return self._scalar(node, wish or _describe(node))
         if isinstance(node, Load):
             return self.read(node, TRUE, scope)
         assert isinstance(node, Apply), f"{node} is not bound here"
+        if args := args_of(node, "after"):
+            return self.of(args[1], scope)
         args = args_of(node, "select")
         if (
             args
@@ -301,9 +303,9 @@ def _fact(node: Expr) -> str:
     return node.name.partition(".")[2] if isinstance(node, Symbol) else ""
 
 
-def _needs_float64(node: Expr) -> bool:
-    """An expression of sizes and params is computed by the host, and rounded once."""
-    return any(each.type == Type.FLOAT for each in postorder(*node.children))
+def _is_for_the_host(node: Expr) -> bool:
+    """The host computes floats of sizes and params, which are so rounded once, and what no kernel can spell."""
+    return bool(args_of(node, "bit_length")) or any(each.type == Type.FLOAT for each in postorder(*node.children))
 
 
 def _host_name(node: Expr) -> str:

@@ -288,6 +288,16 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
+// An integer that is in order as the floats are, with both zeros alike and NaN the greatest.
+__device__ __forceinline__ int ordinal(float x) {
+  const int size = __float_as_int(x) & 0x7fffffff;
+  return x != x ? 0x7f800001 : __float_as_int(x) < 0 ? -size : size;
+}
+__device__ __forceinline__ long long ordinal(double x) {
+  const long long size = __double_as_longlong(x) & 0x7fffffffffffffff;
+  return x != x ? 0x7ff0000000000001 : __double_as_longlong(x) < 0 ? -size : size;
+}
+
 // Both values are computed first, so there is no branch.
 template <typename A, typename B>
 __device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {

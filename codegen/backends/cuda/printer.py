@@ -16,7 +16,7 @@ from codegen.threads import to_threads
 from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
 from codegen.threads.layout import Counter
 from codegen.tiles.integers import widen
-from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR, Kernel, Pointer, Scalar, Var
+from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR, Barrier, Kernel, Pointer, Scalar, Var
 
 _TEMPLATE_ARGUMENTS = {FLOAT: "Float", VECTOR: "VECTOR", INDEX: "Index", REAL: "real"}
 
@@ -124,6 +124,8 @@ class CudaPrinter(CLikePrinter):
         match instruction:
             case Pipelined():
                 return self._pipelined(instruction)
+            case Barrier():
+                return ["__syncthreads();"]
             case Move(kind="copy"):
                 place = self.text(instruction.register)
                 return [

@@ -60,6 +60,7 @@ FORMS = {
     "maybe_rough_exp": Form("maybe_rough_exp<Float>({0})"),
     "maybe_rough_erfc": Form("maybe_rough_erfc<Float>({0})"),
     "maybe_rough_log1p_unit": Form("maybe_rough_log1p_unit<Float>({0})"),
+    **dict.fromkeys(("ordinal", "short_ordinal"), call("ordinal")),
     "lowest": Form("lowest<{real}>()"),
     "greatest_index": Form("greatest<Index>()"),
     "least_index": Form("~greatest<Index>()", SIGN),

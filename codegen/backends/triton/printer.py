@@ -29,6 +29,8 @@ from codegen.tiles.kernel import (
     TF32,
     VECTOR,
     Access,
+    Append,
+    Barrier,
     Branch,
     Collapse,
     Declare,
@@ -41,6 +43,8 @@ from codegen.tiles.kernel import (
     Prefix,
     Read,
     Scalar,
+    Series,
+    Sort,
     Statement,
     Update,
     Var,
@@ -135,6 +139,8 @@ class TritonPrinter(ExpressionPrinter):
     def form(self, node: Apply) -> Form:
         if node.function.startswith("maybe_rough"):
             return Form(f"{node.function}({{0}}, {self.name(ROUGH)})")
+        if node.function in ("item_of", "scan_affine"):
+            return Form("{0}[{1}]") if node.function == "item_of" else call(node.function, 4)
         if node.function == "locate" and len(node.args) == 4:
             return call("locate", 4)
         if node.function == "div" and self.kernel.real:
@@ -249,6 +255,14 @@ class TritonPrinter(ExpressionPrinter):
                 tile = self.text(value) if value.free == var.axes else self._filled(var.axes, value, self._dtype(var))
                 along = f"{self.frame.index(index)}, {_COMBINERS[function]}" + ", reverse=True" * reverse
                 return [f"{self.name(var)} = tl.associative_scan({tile}, {along})"]
+            case Sort():
+                return [self._sort(statement)]
+            case Series(var):
+                return [f"{self.name(var)} = ()"]
+            case Append(series, value):
+                return [f"{self.name(series)} += ({self.text(value)},)"]
+            case Barrier():
+                return ["tl.debug_barrier()"]
             case Dot():
                 return [f"{self.name(statement.var)} = {self._dot(statement)}"]
             case Loop():
@@ -260,8 +274,7 @@ class TritonPrinter(ExpressionPrinter):
                 return [
                     f"if {self.text(condition)}:",
                     *indent(self._block(then), 4),
-                    "else:",
-                    *indent(self._block(otherwise), 4),
+                    *(["else:", *indent(self._block(otherwise), 4)] if otherwise else []),
                 ]
 
     def _dtype(self, value: Expr) -> str:
@@ -282,6 +295,10 @@ class TritonPrinter(ExpressionPrinter):
         return self.text(lift(self.kernel.blocks[index]))
 
     def _filled(self, axes: frozenset[Index], value: Expr, dtype: str) -> str:
+        if not isinstance(value, Const) and axes and value.free == axes:
+            return self.text(value)
+        if not isinstance(value, Const) and value.type == Type.BOOL:
+            return f"tl.zeros({self._shape(axes)}, {dtype}) | {self.text(value, ATOM)}"
         if not isinstance(value, Const):
             return f"tl.zeros({self._shape(axes)}, {dtype}) + {self.text(value, PRODUCT)}"
         if value.value == 0:
@@ -371,6 +388,14 @@ class TritonPrinter(ExpressionPrinter):
             text = f"tl.{builtin}({text}{along}{keep})" if builtin else f"tl.reduce({text}, {axis}, {combiner}{keep})"
         return text
 
+    def _sort(self, sort: Sort) -> str:
+        key, position = (
+            self.text(value) if value.free == var.axes else self._filled(var.axes, value, self._dtype(var))
+            for var, value in ((sort.var, sort.key), (sort.positions, sort.position))
+        )
+        arguments = [key, position, self.text(sort.real), self.text(sort.places)]
+        return f"{self.name(sort.var)}, {self.name(sort.positions)} = sort_pairs({', '.join(arguments)})"
+
     def _dot(self, dot: Dot) -> str:
         types = self.kernel.factors
         assert types
@@ -425,6 +450,8 @@ class TritonPrinter(ExpressionPrinter):
         return False
 
     def _range(self, loop: Loop) -> str:
+        if loop.written_out:
+            return f"tl.static_range({self.text(loop.stop)})"
         stop = f"tl.max({self.text(loop.stop)})" if loop.stop.free else self.text(loop.stop)
         bounds = [self.text(loop.start), stop, *([] if loop.step is ONE else [self.text(loop.step)])]
         is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))

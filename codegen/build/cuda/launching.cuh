@@ -58,6 +58,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
 
 inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+inline int64_t bit_length(int64_t number) { return number < 1 ? 0 : 1 + bit_length(number / 2); }
+
 inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
 
 inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }

@@ -8,7 +8,7 @@ from codegen.backends.cuda.spellings import C_TYPES
 from codegen.backends.names import Namer
 from codegen.backends.source import KernelSource
 from codegen.build.cuda.api import DTYPE_CODES, Api, form
-from codegen.build.cuda.text import COMPARE, Printer, braces, comment, filled, string
+from codegen.build.cuda.text import COMPARE, SUM, Printer, braces, comment, filled, string
 from codegen.build.routes import Choice, Route
 from codegen.host.declarations import axis_label, declare, multiples, shown_symbols
 from codegen.ir import facts
@@ -19,7 +19,7 @@ from codegen.ir.walk import conjuncts, find
 from codegen.schedule.device import ANY_CARD
 from codegen.tiles.instance import free_floats
 from codegen.tiles.kernel import FLOAT, INDEX, VECTOR, Kernel, Pointer, Scalar
-from codegen.tiles.plan import Alias, Buffer, Launch, Step, When, leaves
+from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, When, leaves
 
 _NUMBER_TYPES = {Type.BOOL: "bool", Type.INT: "int64_t", Type.FLOAT: "double"}
 _IS_DOUBLE = "plan.real == CODEGEN_FLOAT64"
@@ -57,6 +57,7 @@ class ChoicePrinter:
         self.names |= {name: self.names[source] for name, source in self.op.inplace.items()}
         self.symbols = {name: self.namer.name(name) for name in (*self.sizes, *(s.name for s in self.derived))}
         self.shared_guard = self.namer.name("may_be_fast")
+        self.turn = ""  # the counter of the loop that is being printed
         self.locals: dict[str, str] = {}  # of the route that is being printed
         self.stage = self.training
         self.printer = self._new_scope()
@@ -283,13 +284,18 @@ class ChoicePrinter:
             case Size(symbol, value):
                 return filled(f"{self.locals[symbol.name]} = ", text(value).split(" "), "", ";", depth)
             case Buffer(name, dtype, count):
-                return filled(
-                    f"{self.locals[name]} = plan.workspace.take(", [text(count), text(dtype)], ",", ");", depth
-                )
+                once = f"if (!{self.turn}) " if self.turn else ""
+                taking = f"{once}{self.locals[name]} = plan.workspace.take("
+                return filled(taking, [text(count), text(dtype)], ",", ");", depth)
             case Alias(name, tensor):
                 return [f"{self.locals[name]} = {{{self.names[tensor]}.view.data, {self.names[tensor]}.view.dtype}};"]
             case Launch():
                 return self._launch(step, sources[step.kernel], depth)
+            case Repeat(start, stop, length, body):
+                name = self.turn = self.locals[start.name] = "turn_"
+                head = f"for (int64_t {name} = 0; {name} < {text(stop, SUM)}; {name} += {text(length)}) {{"
+                lines, self.turn = self._steps(body, sources, depth + 2), ""
+                return [head, *indented(lines), "}"]
         assert isinstance(step, When)
         head = filled("if (", text(step.condition).split(" "), "", ") {", depth)
         then, otherwise = (self._steps(arm, sources, depth + 2) for arm in (step.then, step.otherwise))

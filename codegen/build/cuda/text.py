@@ -24,7 +24,7 @@ _OPERATORS = {
 }
 _ON_INTS = {"floordiv": "floor_quotient", "mod": "floor_remainder", "abs": "magnitude", "min": "least", "max": "most"}
 _ON_INTS |= {name: name for name in ("cdiv", "fit", "gcd", "modular_inverse", "power_above", "power_below")}
-_ON_INTS |= {"shift_left": "shifted_left", "shift_right": "shifted_right"}
+_ON_INTS |= {"bit_length": "bit_length", "shift_left": "shifted_left", "shift_right": "shifted_right"}
 _ON_FLOATS = {
     "floordiv": "float_quotient",
     "mod": "float_remainder",
