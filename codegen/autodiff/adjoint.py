@@ -11,7 +11,7 @@ from codegen.algebra.pairs import axes_of_pairs
 from codegen.algebra.system import summed
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
-from codegen.autodiff.usage import tests_at, tests_of_use, when_all_used, where_used, within, without
+from codegen.autodiff.usage import tests_at, tests_of_use, when_all_used, where_inside, where_used, within, without
 from codegen.autodiff.written import Upstream, with_upstream
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, eq, ne, select
 from codegen.ir.op import (
@@ -275,7 +275,9 @@ class _Adjoint:
         read = self._summed_first(read, load.tensor) if self.pairs and load.tensor not in self.op.pairwise else read
         if load.tensor in self.carried and not _is_plain(load):
             # Worked out at the reader's own step, it shares all that the other gradients compute there.
-            sent = self.lifter.define(f"d_{load.tensor}_sent", select(read.where, read.value, _NOTHING), read.indices)
+            sent = self.lifter.define(
+                f"d_{load.tensor}_sent", select(where_inside(read), read.value, 0.0), read.indices
+            )
             read = Scatter(read.indices, read.subscripts, sent)
         read = replace(read, distinct=is_permuted(read, self.orders))
         hints = [test for test in self.hints if test.free <= set(read.indices)]

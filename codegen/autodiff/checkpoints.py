@@ -1,8 +1,8 @@
 """A state that registers can carry is saved only every so many steps, and the backward makes each stretch again."""
 
 from codegen.ir.nodes import Index, Load, maximum
-from codegen.ir.op import Definition
-from codegen.ir.recurrences import STRETCH, Block, is_elementwise, reads_within, steps_back
+from codegen.ir.op import Definition, Op
+from codegen.ir.recurrences import SHORT_STRETCH, STRETCH, Block, is_elementwise, reads_within, steps_back
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import fresh
 
@@ -12,12 +12,17 @@ def can_restart(block: Block) -> bool:
     return is_elementwise(block) and all(steps_back(*read) in (0, 1) for read in reads_within(block))
 
 
-def checkpoint_of(state: Definition, name: str) -> Definition:
+def period_of(block: Block, op: Op) -> int:
+    """A state that is larger than the inputs is reduced at each step, which leaves fewer registers for a stretch."""
+    return SHORT_STRETCH if len(block[0].indices) > max(len(each.shape) for each in op.inputs) else STRETCH
+
+
+def checkpoint_of(state: Definition, name: str, period: int) -> Definition:
     """Element `c` has the step that is taken just before the steps cross from stretch `c` to `c + 1`, or back."""
     (step,), (loop,) = state.steps, state.loops
-    count = simplify(maximum((step.extent - 1) // STRETCH, 0))
+    count = simplify(maximum((step.extent - 1) // period, 0))
     stretch = Index(fresh("stretch", [index.name for index in state.indices]), count)
-    at = stretch * STRETCH + (STRETCH if loop.reverse else STRETCH - 1)
+    at = stretch * period + (period if loop.reverse else period - 1)
     indices = tuple(stretch if index is step else index for index in state.indices)
     subscripts = tuple(at if index is step else index for index in state.indices)
     return Definition(name, indices, Load(state.name, subscripts, state.value.type), where=state.where)

@@ -10,10 +10,10 @@ from codegen.algebra.pairs import compares_with_a_total
 from codegen.algebra.prefixes import with_linear_prefixes
 from codegen.algebra.structure import structural_symbols, with_structure
 from codegen.autodiff.adjoint import gradient
-from codegen.autodiff.checkpoints import can_restart, checkpoint_of
+from codegen.autodiff.checkpoints import can_restart, checkpoint_of, period_of
 from codegen.ir.dtypes import narrowest_integer
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
-from codegen.ir.op import Definition, Op, Tensor, expressions_of, needed_for
+from codegen.ir.op import Checkpoint, Definition, Op, Tensor, expressions_of, needed_for
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.ranges import interval
 from codegen.ir.recurrences import recurrences_in, states_of
@@ -53,7 +53,9 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
     gradients, made = [tensor.name for tensor in backward.outputs], list(forward.definitions)
     costly = {each.name: each for each in made if each.scatters or is_real_reduction(each.value)}
     costly = {name: each for name, each in costly.items() if name not in forward.pairwise}
-    restarted = [each for block in recurrences_in(made) if can_restart(block) for each in states_of(block)]
+    restarted = [
+        (d, period_of(block, op)) for block in recurrences_in(made) if can_restart(block) for d in states_of(block)
+    ]
     costly |= {each.name: each for block in recurrences_in(made) if not can_restart(block) for each in states_of(block)}
     for each in backward.definitions:
         in_forward = {*forward.tensors, *(known.name for known in made)}
@@ -70,9 +72,10 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
     read = _read_by(definitions)
     kept = [each for each in costly.values() if each.name in read]
     checkpoints = {}
-    for state in (each for each in restarted if each.name in read):
-        checkpoints[state.name] = fresh(f"{state.name}_checkpoint", {*names_in(forward), *names_in(backward), *costly})
-        kept.append(checkpoint_of(state, checkpoints[state.name]))
+    for state, period in (each for each in restarted if each[0].name in read):
+        name = fresh(f"{state.name}_checkpoint", {*names_in(forward), *names_in(backward), *costly})
+        checkpoints[state.name] = Checkpoint(name, period)
+        kept.append(checkpoint_of(state, name, period))
         made.append(kept[-1])
     # An output is rounded, and scattering it again could give other bits than those that a saved maximum came from.
     for output in [each for each in kept if each.name in op.tensors]:
@@ -82,6 +85,8 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
     saved = tuple(
         Tensor(each.name, _saved_dtype(op, each), _saved_shape(op, each), each.value.type, saved=True) for each in kept
     )
+    shapes = {checkpoints[state.name].tensor: state.shape for state, _ in restarted if state.name in checkpoints}
+    saved = tuple(replace(each, order_of=shapes.get(each.name, ())) for each in saved)
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
     backward = replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions, checkpoints=checkpoints)
     return Passes(inference, training, backward)

@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 from operator import or_
 
-from codegen.ir.nodes import ZERO, Expr, Index, Type, args_of
+from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Type, args_of, maximum
 from codegen.ir.op import Definition, Scatter
+from codegen.ir.polynomial import polynomial
 from codegen.ir.reductions import not_empty
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, common_and_rest, conjuncts, loads_in, postorder, reductions_in, substitute
@@ -45,6 +46,16 @@ def tests_at(read: Scatter, condition: Expr, definition: Definition) -> list[Exp
     """The parts of a condition on an element, in the read's own indices."""
     own = substitute(condition, dict(zip(definition.indices, read.subscripts, strict=True)))
     return [test for test in conjuncts(read.where) if test in conjuncts(own) or simplify(test) in conjuncts(own)]
+
+
+def where_inside(read: Scatter) -> Expr:
+    """The condition of a read at fixed distances, without the tests that pass wherever it lands inside its tensor."""
+    inside: dict[Index, Expr] = {}
+    for at in read.subscripts:
+        (index,) = at.free
+        shift = polynomial(at - index).constant or 0
+        inside[index] = Index(index.name, maximum(index.extent - abs(shift), 0)) + max(-shift, 0)
+    return all_of(test for test in conjuncts(read.where) if simplify(substitute(test, inside)) is not TRUE)
 
 
 def without(condition: Expr, tests: Collection[Expr]) -> Expr:

@@ -31,9 +31,10 @@ def declare(op: Op, tensor: Tensor) -> Declared:
     if tensor.like:
         return Declared(tensor.name, tensor.dtype, axes, like=(tensor.like,))
     if tensor.saved:
-        twins = [declare(op, each) for each in op.outputs if not each.saved and declare(op, each).axes == axes != ()]
+        like = tuple(axis_label(op, extent) for extent in tensor.order_of or tensor.shape)
+        twins = [declare(op, each) for each in op.outputs if not each.saved and declare(op, each).axes == like != ()]
         return (
-            twins[0]._replace(name=tensor.name, dtype=tensor.dtype, twin=twins[0].name)
+            twins[0]._replace(name=tensor.name, dtype=tensor.dtype, axes=axes, twin=twins[0].name)
             if twins
             else Declared(tensor.name, tensor.dtype, axes)
         )

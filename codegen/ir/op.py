@@ -24,6 +24,7 @@ class Tensor:
     default: Number | None = None  # what an optional input reads as when it is left out
     like: str | None = None  # the input whose axis order a gradient takes
     saved: bool = False  # written by the forward for the backward alone, in the axis order of an output of its shape
+    order_of: tuple[Expr, ...] = ()  # the shape that stands for its own in that, as a state's does for its checkpoints
     upstream: bool = False  # the gradient of an output
 
 
@@ -139,6 +140,14 @@ class WrittenCall:
     definitions: tuple[Definition, ...]
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """An input that has a state of a recurrence at the last step of each stretch but the last."""
+
+    tensor: str
+    period: int
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     name: str
@@ -157,7 +166,7 @@ class Op:
     precision: str = "exact"
     written_calls: tuple[WrittenCall, ...] = ()
     pairwise: frozenset[str] = frozenset()  # definitions that are never saved, and that kernels may compute again
-    checkpoints: Mapping[str, str] = field(default_factory=dict)  # of a state: the input that has every so many steps
+    checkpoints: Mapping[str, Checkpoint] = field(default_factory=dict)  # by state
     always_double: bool = False  # the spec asks for float64, so every pass computes in it, whatever the inputs are
 
     @property

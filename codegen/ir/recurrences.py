@@ -9,7 +9,7 @@ from codegen.ir.op import Definition, Loop, blocks_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.walk import loads_in, reductions_in
 
-STRETCH = 16  # steps from one checkpoint to the next
+STRETCH, SHORT_STRETCH = 16, 8  # steps from one checkpoint to the next
 _MOST_STEPS_BACK = 8  # each costs a register
 
 Block = Sequence[Definition]

@@ -10,6 +10,7 @@ from functools import cached_property
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Definition, Loop, Size
 from codegen.ir.ranges import Interval, Named, interval
+from codegen.ir.recurrences import STRETCH
 from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.spans import Span
 from codegen.ir.walk import conjuncts, find, operands, reductions_in
@@ -120,6 +121,7 @@ class Recurrence:
     states: tuple[State, ...]
     reverse: bool  # the order of the stretches
     parts: tuple[tuple[Index, tuple[Index, ...]], ...] = ()  # each numbers the tiles along its axes
+    stretch: int = STRETCH  # the steps that are written out, where they are taken one by one
     segment: Index | None = None  # the last parallel axis, if programs share the steps
     length: int = 0  # of a segment
 

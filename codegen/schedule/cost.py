@@ -13,8 +13,9 @@ from codegen.ir.walk import operands, product
 from codegen.schedule.choices import MOST_CHOICES, counts_of_choices
 from codegen.schedule.device import Device
 from codegen.schedule.late import Late, both, cdiv, either, negated, times
+from codegen.schedule.memory import Memory
 from codegen.schedule.rows import rows_of
-from codegen.schedule.segments import segment_length
+from codegen.schedule.segments import is_scanned, segment_length
 from codegen.schedule.stages import stages_of
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
@@ -48,12 +49,13 @@ def _ways_with_steps(
 
     is_long: list[Late] = []
     is_wide: list[Late] = []
+    memory = Memory(op, variant, {})
     for block in recurrences_in(stages_of(op, variant).definitions) if may_recur(op) else ():
         shared, first = independent_axes(block), block[0]
         lanes = count(axis[first.name] for axis in shared)
         if is_elementwise(block):
-            is_few = lanes < device.multiprocessors * (2 if variant.layouts else 64)
-            is_long.append(both(is_few, count(first.steps) > 4 * segment_length(variant)))
+            is_few = lanes < device.multiprocessors * (4 if is_scanned(block, memory) else 256)
+            is_long.append(both(is_few, count(first.steps) >= 4 * segment_length(block, memory)))
         for each in block if not is_elementwise(block) and all(len(each.loops) == 1 for each in block) else ():
             own = {*each.indices} - {*each.steps, *(axis[each.name] for axis in shared)}
             work = count(sorted({*own, *rows_of(each)}, key=lambda index: index.name))

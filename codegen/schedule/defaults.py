@@ -7,7 +7,7 @@ from typing import Any
 
 from codegen.ir.nodes import Const, Expr, Index
 from codegen.ir.recurrences import STRETCH
-from codegen.schedule.affine import can_scan
+from codegen.schedule.affine import Affine, can_scan, scan_of
 from codegen.schedule.cluster import Recurrence, peak_of
 from codegen.schedule.device import Device
 from codegen.schedule.late import (
@@ -312,53 +312,59 @@ class _Chooser:
         self.fill(self.rows, over(times(2 * threads, most(self.vector, 4)), times(*self.blocks.values())))
 
     def steps(self, recurrence: Recurrence) -> None:
-        """With elements enough, each thread takes the steps of its own. Else Triton scans a tile of steps at a time."""
+        """Each thread takes the steps of its own elements. Where steps are neighbours in memory, Triton scans them."""
         axis, count = recurrence.axis, times(*map(self.size, self.parallel))
-        reduced = [index for index in self.parallel if any(index in axes for _, axes in recurrence.parts)]
-        reduced = [index for index in reduced if index is not recurrence.segment]
-        is_along_memory = self.profile.axes[-1] is axis
-        self.blocks[axis], self.runs = self.blocks.pop(axis), {}
         lanes = [index for index in self.parallel if index is not recurrence.segment]
+        reduced = [index for index in lanes if any(index in axes for _, axes in recurrence.parts)]
+        is_plenty = count >= times(self.multiprocessors, 512)
+        self.blocks[axis], self.runs, self.warps = self.blocks.pop(axis), {}, 1  # lanes then meet without a barrier
+
+        def with_reductions() -> None:
+            # A tile that is long both ways shares most of its reads, and leaves few partial results.
+            self.fill(reduced[-1:], 16)
+            elements = pick(is_plenty, 256 if self.places_threads else 128, 64)
+            self.fill([index for index in lanes if index is not reduced[-1]], over(elements, self.blocks[reduced[-1]]))
+            tiled = [index for index in lanes if not is_one(self.blocks[index])] if self.places_threads else []
+            self.runs = dict(zip(reversed(tiled), (4, 2) if is_plenty else (2,), strict=False))
 
         def one_by_one() -> None:
-            # In one warp, the lanes of a reduction meet without a barrier.
-            is_plenty = count >= times(self.multiprocessors, 1024)
-            self.warps = 1 if reduced else pick(is_plenty, 4, 1)
-            if reduced and lanes[1:]:
-                # A tile that is long both ways shares most of its reads, and leaves few partial results.
-                self.fill(reduced[-1:], 16)
-                others = [index for index in lanes if index is not reduced[-1]]
-                self.fill(others, over(pick(is_plenty, 256, 64), self.blocks[reduced[-1]]))
-            else:
-                self.fill(lanes, times(self.warps, WARP))
+            run = pick(both(is_plenty, self.setting.item_size < 4), least(self.vector, 2), 1)
+            self.warps, self.runs = pick(is_plenty, 2, 1), dict.fromkeys(lanes[-1:], run)
+            self.fill(lanes, times(self.warps, WARP, run))
 
         def scanned() -> None:
-            self.warps = pick(self.has_tiles_to_spare(1 if is_along_memory else WARP), 4, 16)
-            elements = times(self.warps, WARP * 8)
-            if not is_along_memory:
-                self.fill(lanes, WARP)
-            length = over(elements, times(*self.blocks.values()))
+            if any(isinstance(scan_of(state, self.cluster), Affine) for state in recurrence.states):
+                length, elements = times(WARP, most(self.vector, 4)), pick(self.has_tiles_to_spare(16), 512, 1)
+            else:
+                self.warps = pick(self.has_tiles_to_spare(1), 4, 8)
+                length = elements = times(self.warps, WARP * 8)
             length = least(length, recurrence.length or length)
             self.blocks[axis] = most(least(length, power_above(self.size(axis))), STRETCH)
-            if is_along_memory:
-                self.fill(lanes, most(over(elements, self.blocks[axis]), 1))
+            self.fill(lanes, most(over(most(elements, length), self.blocks[axis]), 1))
 
-        is_few = count < times(self.multiprocessors, 256)
         may_scan = not self.places_threads and can_scan(self.cluster)
-        self.first_of((both(may_scan, either(is_along_memory and not reduced, is_few)), scanned), (True, one_by_one))
+        is_narrow = either(self.profile.axes[-1] is axis, times(*map(self.size, lanes)) < WARP)
+        self.first_of(
+            (both(may_scan, is_narrow), scanned), (bool(reduced and lanes[1:]), with_reductions), (True, one_by_one)
+        )
 
     def phases(self) -> None:
         """Each step waits for the one before, so as many threads as have work share it."""
-        self.runs, has_terms = {}, len(self.rows) > 1
-        work = least(times(*(power_above(self.size(row)) for row in self.rows)), 16384 if has_terms else 2048)
-        self.warps = most(least(over(work, WARP * (16 if has_terms else 1)), 16), 1)
-        self.fill(self.rows, work)
-        self.fill(self.parallel, most(over(WARP, work), 1))
+        self.runs, has_terms, unit = {}, len(self.rows) > 1, self.profile.axes[-1]
+        self.fill([unit] * (unit in self.parallel), WARP)
+        work = times(self.blocks[unit], *(power_above(self.size(row)) for row in self.rows))
+        work = least(work, 16384 if has_terms and not self.places_threads else 4096 if has_terms else 2048)
+        self.warps = most(least(over(work, WARP * (8 if has_terms else 1)), 16), 1)
+        self.fill(self.rows, over(work, self.blocks[unit]))
+        if unit not in self.parallel:
+            self.fill(self.parallel, most(over(WARP, work), 1))
 
     def sort(self, axis: Index) -> None:
+        """In one warp, lanes meet without a barrier."""
         self.blocks[axis], self.runs = self.blocks.pop(axis), {}
         self.blocks[axis] = width = least(power_above(self.size(axis)), TILE_RUN)
-        self.fill([index for index in self.parallel if index is not axis], most(over(self.warps * WARP * 8, width), 1))
+        self.warps = most(over(width, 16 * WARP), 1)
+        self.fill([index for index in self.parallel if index is not axis], most(over(8 * WARP, width), 1))
 
     def search(self) -> None:
         """Each thread tests a few elements of its own against one of the row at a time, which all threads read."""

@@ -43,7 +43,7 @@ def _order(forward: Op, tensor: Tensor, layout: Mapping[str, Sequence[int]]) -> 
     owner = tensor.like or (tensor.name.removeprefix("d_") if tensor.upstream else tensor.name)
     models = [owner]
     if not any(each.name == owner for each in forward.inputs):
-        shape = [each.name if isinstance(each, Symbol) else each for each in tensor.shape]
+        shape = [each.name if isinstance(each, Symbol) else each for each in tensor.order_of or tensor.shape]
         others = (*forward.outputs, *forward.inputs) if tensor.saved else forward.inputs
         models += [
             t.name for t in others if [each.name if isinstance(each, Symbol) else each for each in t.shape] == shape

@@ -245,7 +245,16 @@ class _Fuser:
             if isinstance(made := self.drafts[position].made, Carrier) and made.join_block(block, checkpoints):
                 self.ready |= dict.fromkeys(names, position)
                 return
-        self._add_whole([Carrier.of(block, checkpoints, segment_length(self.variant) * self.fusion.in_segments)], names)
+        self._add_whole(
+            [
+                Carrier.of(
+                    block,
+                    checkpoints,
+                    segment_length(block, Memory(self.op, self.variant, {})) * self.fusion.in_segments,
+                )
+            ],
+            names,
+        )
 
     def _place(self, stage: Definition) -> None:
         if self.fusion.recomputes and (steps := along_one_side(stage, f"{stage.name}_rows", self._name)):

@@ -35,7 +35,11 @@ _MOST_PROGRAMS = 2**13  # so that partial results stay within 32-bit offsets
 
 def fusions(op: Op, variants: Sequence[Variant], target: Target) -> Iterator[tuple[Fusion, list[Late]]]:
     """Each way of fusing that some call takes, with its conditions. The variants are those of the layouts, in order."""
-    for pairs, when in ways_to_compute(op, variants[0], settled, DEFAULT_CARD):
+    usual, *others = (dict(ways_to_compute(op, variant, settled, DEFAULT_CARD)) for variant in variants)
+    for pairs in dict.fromkeys(fusion for ways in (usual, *others) for fusion in ways):
+        when = usual.get(pairs, False)
+        for number, ways in enumerate(others, 1):
+            when = pick(equal(facts.LAYOUT, number), ways.get(pairs, False), when)
         if when is not False:
             yield from ((fusion, [when, more]) for fusion, more in _joins(op, variants, target, pairs))
 

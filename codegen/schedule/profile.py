@@ -8,7 +8,7 @@ from functools import lru_cache
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol, Type, lift
 from codegen.ir.polynomial import polynomial
-from codegen.ir.walk import postorder
+from codegen.ir.walk import loads_in, postorder
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late, both, either, estimate, is_constant, settled
 from codegen.schedule.memory import Memory
@@ -113,7 +113,9 @@ def stride_ranks(elements: Sequence[Load], memory: Memory) -> dict[Index, float]
     ranks: dict[Index, float] = {}
     for element in elements:
         for subscript, stride in reversed(memory.terms(element)):
-            for index in sorted(subscript.free, key=lambda index: index.name):
+            # A gather goes anywhere along its axis, so an index that has an axis of its own ranks by that.
+            own = {at for at in element.subscripts if isinstance(at, Index) and loads_in(subscript)}
+            for index in sorted(subscript.free - own, key=lambda index: index.name):
                 ranks.setdefault(index, _magnitude(stride) * _factor(subscript, index))
     return ranks
 

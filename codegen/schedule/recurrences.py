@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from codegen.ir.nodes import Expr, Index, Load, Reduce, eq
-from codegen.ir.op import Definition, blocks_of, expressions_of
+from codegen.ir.op import Checkpoint, Definition, blocks_of, expressions_of
 from codegen.ir.polynomial import polynomial
-from codegen.ir.recurrences import STRETCH, Block, independent_axes, is_elementwise, recurrences_in
+from codegen.ir.recurrences import SHORT_STRETCH, STRETCH, Block, independent_axes, is_elementwise, recurrences_in
 from codegen.ir.reductions import COMBINER
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, loads_in, outside_reductions, reductions_in, rewrite, substitute, tensors_read
@@ -65,13 +65,14 @@ class Carrier:
     axis: Index
     segment: Index | None = None
     length: int = 0  # of a segment
+    stretch: int = 0  # that the checkpoints allow
     states: dict[str, State] = field(default_factory=dict)
     members: dict[str, Definition] = field(default_factory=dict)
     stores: dict[str, Store] = field(default_factory=dict)  # for those that a later kernel may read
     parts: dict[Index, tuple[Index, ...]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, block: Block, checkpoints: Mapping[str, str], length: int) -> "Carrier":
+    def of(cls, block: Block, checkpoints: Mapping[str, Checkpoint], length: int) -> "Carrier":
         """With a `length`, programs share the steps if they can."""
         first = block[0]
         carrier = cls(first.name, tuple(index for index in first.indices if index not in first.steps), first.steps[0])
@@ -92,7 +93,7 @@ class Carrier:
     def _directions(self) -> list[bool]:
         return [state.reverse for state in self.states.values() if state.checkpoint is None]
 
-    def join_block(self, block: Block, checkpoints: Mapping[str, str]) -> bool:
+    def join_block(self, block: Block, checkpoints: Mapping[str, Checkpoint]) -> bool:
         reader = next((each for each in block if not tensors_read(each.value).isdisjoint(self.members)), None)
         axes = None if reader is None else self._match(reader.value, reader.indices)
         if reader is None and not self._directions and set(block[0].indices) == set(self.axes):
@@ -105,7 +106,7 @@ class Carrier:
         return self._add_states(block, reader, axes, checkpoints)
 
     def _add_states(
-        self, block: Block, anchor: Definition, axes: Mapping[Index, Index], checkpoints: Mapping[str, str]
+        self, block: Block, anchor: Definition, axes: Mapping[Index, Index], checkpoints: Mapping[str, Checkpoint]
     ) -> bool:
         """`axes` has the kernel's axis for each index of `anchor`."""
         trial = replace(self, states=dict(self.states), members=dict(self.members), stores=dict(self.stores))
@@ -115,9 +116,10 @@ class Carrier:
             indices = tuple(own[each.name][index] for index in each.indices)
             element, start = Carried.of(each.name, each.value.type, self.axes), None
             if all(other.name in checkpoints for other in block):
-                stretch = simplify(self.axis // STRETCH - (not reverse))
+                stretch = simplify(self.axis // checkpoints[each.name].period - (not reverse))
+                trial.stretch = max(trial.stretch, checkpoints[each.name].period)
                 at = tuple(stretch if index is self.axis else index for index in indices)
-                start = Load(checkpoints[each.name], at, element.type)
+                start = Load(checkpoints[each.name].tensor, at, element.type)
             trial.states[each.name] = State(element, element, reverse, start)
             trial._add(Definition(each.name, indices, element))
         for each in block:
@@ -126,7 +128,7 @@ class Carrier:
             trial.states[each.name] = replace(trial.states[each.name], value=value)
         if self.segment is not None and not trial._has_starts():
             return False
-        self.states, self.members, self.stores = trial.states, trial.members, trial.stores
+        vars(self).update(vars(trial))
         return True
 
     def join(self, stage: Definition) -> bool:
@@ -230,7 +232,8 @@ class Carrier:
         states = tuple(state for name, state in self.states.items() if name in read)
         directions = [state.reverse for state in states if state.checkpoint is None]
         parts = tuple(each for each in self.parts.items() if any(each[0] in store.target.free for store in stores))
-        recurrence = Recurrence(self.axis, states, any(directions), parts, self.segment, self.length)
+        stretch = self.stretch or (SHORT_STRETCH if parts else STRETCH)
+        recurrence = Recurrence(self.axis, states, any(directions), parts, stretch, self.segment, self.length)
         parallel = self.parallel if self.segment is None else (*self.parallel, self.segment)
         members = (*(state.element.name for state in states), *(store.target.tensor for store in stores))
         reason = "it is a recurrence, whose steps wait for each other"

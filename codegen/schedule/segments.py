@@ -7,18 +7,28 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from codegen.ir.nodes import Const, Expr, Index, Load, ceildiv, eq, select
+from codegen.ir.op import expressions_of
 from codegen.ir.primitives import apply
+from codegen.ir.recurrences import Block
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import find, fresh, substitute
 from codegen.schedule.affine import Affine, Combining, scan_of
 from codegen.schedule.cluster import Carried, Cluster, Recurrence, State, Store
-from codegen.schedule.variant import Variant
+from codegen.schedule.memory import Memory
+from codegen.schedule.profile import stride_ranks
 
-_SCANNED, _WALKED = 8192, 256  # steps in a segment, where a tile of them is scanned and where a thread walks them
+_SCANNED, _WALKED = 4096, 256  # steps in a segment, where a tile of them is scanned and where a thread walks them
 
 
-def segment_length(variant: Variant) -> int:
-    return _SCANNED if variant.layouts else _WALKED
+def is_scanned(block: Block, memory: Memory) -> bool:
+    """Whether the block is likely to be: its largest input has neighbouring steps next to each other."""
+    loads = [load for load in find(Load, *expressions_of(block)) if load.tensor in memory.variant.dtypes]
+    ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free))[:1], memory)
+    return memory.variant.layouts and (not ranks or min(ranks, key=ranks.__getitem__) is block[0].steps[0])
+
+
+def segment_length(block: Block, memory: Memory) -> int:
+    return _SCANNED if is_scanned(block, memory) else _WALKED
 
 
 def segments_of(axis: Index, length: int, taken: set[str]) -> Index:

@@ -37,7 +37,7 @@ from codegen.schedule.cluster import Carried, Chunks, Cluster, Recurrence, Sorte
 from codegen.schedule.memory import Temporary
 from codegen.schedule.variant import Variant
 
-TILE_RUN = 2048  # where a tile can be sorted as a whole
+TILE_RUN = 4096  # where a tile can be sorted as a whole
 _COUNTED_RUN = 32  # elsewhere each element counts those of its run that come before it
 
 
@@ -92,12 +92,15 @@ def sort_of(stage: Definition, variant: Variant, name: Callable[[str], str]) -> 
 
         # A binary search for how many elements of the other run come first.
         own, found = read(number * width + place), Carried.of("ahead", Type.INT, axes, Interval(0, interval(width).hi))
-        tried = found.at(1) + apply("shift_left", ONE, halving.extent - 1 - halving)
-        other = read(start + tried - 1)
-        is_first = _is_before(other, own) if root.where is not TRUE else other[0] < own[0]
-        is_first = is_first if root.where is not TRUE else is_first | (eq(other[0], own[0]) & eq(number % 2, 1))
-        is_ahead = (tried <= place.extent) & (start + tried <= length) & is_first
-        search = State(found, simplify(select(is_ahead, tried, found.at(1))), False, None)
+        most = simplify(maximum(minimum(place.extent, length - start), 0))
+        tried = minimum(found.at(1) + apply("shift_left", ONE, halving.extent - 1 - halving), most)
+        other, wins_ties = read(start + tried - 1), eq(number % 2, 1)
+        is_first = (
+            _is_before(other, own)
+            if root.where is not TRUE
+            else select(wins_ties, other[0] <= own[0], other[0] < own[0])
+        )
+        search = State(found, simplify(select(is_first, tried, found.at(1))), False, None)
         where = eq(halving, halving.extent - 1) & (number * width + place < length) & (place + found < places)
         made = stores(1 - turn % 2, (number - number % 2) * width + place + found, own, axes[-3:], where)
         made = [replace(store, adds=True) for store in made]

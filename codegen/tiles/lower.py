@@ -54,7 +54,7 @@ def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
     def saturated(store: Store) -> Expr:
         """As part of the value, where the simplifier may find that it costs less, or nothing."""
         dtype = memory.dtype(store.target)
-        if store.value.type != Type.INT or dtype in (None, "int64"):
+        if store.value.type != Type.INT or dtype in (None, "int64") or store.target.tensor in memory.buffers:
             return store.value
         least, most = integer_range(str(dtype))
         return simplify(minimum(maximum(store.value, least), most))

@@ -17,6 +17,7 @@ from codegen.ir.nodes import (
     Index,
     Load,
     Reduce,
+    Symbol,
     Type,
     convert,
     eq,
@@ -26,7 +27,7 @@ from codegen.ir.nodes import (
 )
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import Interval
-from codegen.ir.recurrences import STRETCH
+from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, product
 from codegen.schedule.affine import Affine, Combining, scan_of
 from codegen.schedule.cluster import Carried, Recurrence, State, Store
@@ -40,6 +41,7 @@ from codegen.tiles.lower import Lowering, Visit
 from codegen.tiles.values import Scope
 
 _MOST_READ_AHEAD = 6  # tensors
+_IS_REAL = Symbol("the step is inside its axis", Type.BOOL)
 
 
 class StepLowering(Lowering):
@@ -59,16 +61,20 @@ class StepLowering(Lowering):
         is_own = self._find_span(carries, scope)
 
         def work(step: Scope) -> None:
-            if is_own is not TRUE:
-                step = Scope(step, {recurrence.axis: self.values.of(is_own, step)}, dict(step.known), step.body)
-            self._write_at_a_step([store for store in stores if store not in totals], step)
+            """Only what is written or summed needs a mask."""
+            stored, is_real = [store for store in stores if store not in totals], step.known.get(_IS_REAL, TRUE)
+            for value in (*(store.value for store in stored), *(each.node.body for each in running)):
+                self.values.of(value, step)
+            mask = self.values.let("is_kept", all_of([is_real, self.values.of(is_own, step)]), step)
+            step = Scope(step, {recurrence.axis: mask}, dict(step.known), step.body)
+            self._write_at_a_step(stored, step)
             for each in running:
                 each.add(step)
 
         if recurrence.axis in self.blocks:
             self._stretches(self.blocks[recurrence.axis], scope, lambda *at: self._scan(*at, carries, work))
         elif self._early_reads() or len(carries) < len(recurrence.states):
-            self._stretches(STRETCH, scope, lambda *at: self._stretch(*at, carries, work))
+            self._stretches(recurrence.stretch, scope, lambda *at: self._stretch(*at, carries, work))
         else:
             self._stretches(1, scope, lambda start, step: self._step(self._at(start, step), carries, work))
         self._finish(running, scope)
@@ -166,23 +172,33 @@ class StepLowering(Lowering):
         scope.body.append(Loop(counter, first, stop, lift(length), tuple(inner.body)))
 
     def _at(self, position: Expr, scope: Scope, may_overhang: bool = False) -> Scope:
+        """A step past the end reads the last one's elements, since a mask would keep a read from starting early."""
         axis, values = self.recurrence.axis, self.values
-        var = values.variable(axis.name, axis, frozenset(), wide=not values.fits(axis.extent))
-        scope.body += [Let(var, position)] * may_overhang
-        scope.known[axis] = var if may_overhang else position
-        inside = var < values.of(axis.extent, scope)
-        scope.masks[axis] = values.let(f"{axis.name}_inside", inside, scope) if may_overhang else TRUE
+        scope.masks[axis], scope.known[axis] = TRUE, position
+        if may_overhang:
+            count = values.of(axis.extent, scope)
+            var = values.variable(axis.name, axis, frozenset(), wide=not values.fits(axis.extent))
+            scope.body.append(Let(var, minimum(position, count - 1)))
+            scope.known |= {axis: var, _IS_REAL: position < count}
         return scope
 
     def _step(self, step: Scope, carries: dict[State, list[Var]], work: Visit) -> None:
         for state, before in carries.items():
             step.known |= {state.element.at(back): var for back, var in enumerate(before, 1)}
         for state in carries:
-            self._define(state, self.values.of(state.value, step), step)
+            self._advance(state, step)
         work(step)
         for state, before in carries.items():
             newer = [step.known[state.element], *before]
             step.body += [Update(var, value) for var, value in reversed([*zip(before, newer, strict=False)])]
+
+    def _advance(self, state: State, step: Scope) -> None:
+        """Before the first step a state is neutral anyway, so a read that is padded with that needs no test."""
+        before, axis = state.element.at(1), self.recurrence.axis
+        if before in step.known and not state.reverse:
+            padded = simplify(select(in_range(axis - 1, axis.extent), before, self._neutral(state)))
+            step.known[padded] = step.known[before]
+        self._define(state, self.values.of(state.value, step), step)
 
     def _define(self, state: State, value: Expr, step: Scope) -> None:
         var = self._variable(state.element.name, state.element, along_steps=True)
@@ -202,24 +218,25 @@ class StepLowering(Lowering):
 
     def _stretch(self, start: Expr, scope: Scope, carries: dict[State, list[Var]], work: Visit) -> None:
         """Loops that are written out: the reads, each state that starts from a checkpoint, and all the rest."""
+        length = self.recurrence.stretch
         kept: dict[Expr, tuple[Var, bool]] = {}  # a value at each step, and whether those came in reverse
 
         def turns(reverse: bool, visit: Visit) -> None:
-            turn, step = self._counter("turn", Const(STRETCH), 1), Scope(scope)
-            self._at(start + (STRETCH - 1 - turn if reverse else turn), step, may_overhang=True)
+            turn, step = self._counter("turn", Const(length), 1), Scope(scope)
+            self._at(start + (length - 1 - turn if reverse else turn), step, may_overhang=True)
             for node, (series, order) in kept.items():
-                item = Apply("item_of", (series, turn if order == reverse else STRETCH - 1 - turn), node.type)
+                item = Apply("item_of", (series, turn if order == reverse else length - 1 - turn), node.type)
                 step.known[node] = var = replace(series, name=self.values.names.take(series.name.rpartition("_")[0]))
                 step.body.append(Let(var, item))
             visit(step)
-            scope.body.append(Loop(turn, ZERO, Const(STRETCH), ONE, tuple(step.body), written_out=True))
+            scope.body.append(Loop(turn, ZERO, Const(length), ONE, tuple(step.body), written_out=True))
 
         def keep(nodes: Sequence[Expr], reverse: bool, step: Scope) -> None:
             for node in nodes:
                 value = self.values.of(node, step)
                 assert isinstance(value, Var)
                 series = replace(value, name=self.values.names.take(f"{value.name}_series"))
-                scope.body.append(Series(series, STRETCH))
+                scope.body.append(Series(series, length))
                 step.body.append(Append(series, value))
                 kept[node] = series, reverse
 
@@ -231,11 +248,11 @@ class StepLowering(Lowering):
 
         def take(own: dict[State, list[Var]], work: Visit, step: Scope) -> None:
             for state in made:
-                self._define(state, self.values.of(state.value, step), step)
+                self._advance(state, step)
             self._step(step, own, work)
 
         for order, run in groupby(restarted, lambda state: state.reverse):
-            own = {state: self._restart(state, start, Const(STRETCH), scope) for state in run}
+            own = {state: self._restart(state, start, Const(length), scope) for state in run}
             turns(order, partial(take, own, partial(keep, [state.element.at(1) for state in own], order)))
             made += own
         turns(reverse, partial(take, carries, work))
@@ -296,7 +313,5 @@ class StepLowering(Lowering):
         taken = length - 1 - turn if state.reverse else turn
         last = self._of_lane(self.values.of(state.value, again), eq(lane, taken), again)
         again.body.append(Update(before, select(eq(lane, taken + (-1 if state.reverse else 1)), last, before)))
-        loop = Loop(turn, ZERO, length - 1, ONE, tuple(again.body))
-        first = Update(before, select(eq(lane, length - 1 if state.reverse else 0), carry, before))
-        tile.body.append(Branch(is_spoilt, (first, loop), ()))
+        tile.body.append(Loop(turn, ZERO, select(is_spoilt, length - 1, 0), ONE, tuple(again.body)))
         self._define(state, self.values.of(state.value, tile), tile)

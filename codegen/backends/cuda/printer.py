@@ -16,7 +16,7 @@ from codegen.threads import to_threads
 from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
 from codegen.threads.layout import Counter
 from codegen.tiles.integers import widen
-from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR, Barrier, Kernel, Pointer, Scalar, Var
+from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR, Barrier, Kernel, Pointer, Scalar, Series, Var, statements
 
 _TEMPLATE_ARGUMENTS = {FLOAT: "Float", VECTOR: "VECTOR", INDEX: "Index", REAL: "real"}
 
@@ -55,8 +55,9 @@ class CudaPrinter(CLikePrinter):
             if kernel.is_late
             else self.half and "typename Half"
         )
-        # Left to itself, the compiler would spill a product's sums to fit one more program.
-        bounds = f"{code.threads}, 1" if kernel.matrices else code.threads
+        # To fit one more program, the compiler would spill a product's sums, or compute a series again.
+        has_series = any(isinstance(each, Series) for each in statements(kernel.body))
+        bounds = f"{code.threads}, 1" if kernel.matrices or has_series else code.threads
         lines = [
             *(f"// {line}" for line in kernel.comment),
             *([f"template <{template}>"] if template else []),
