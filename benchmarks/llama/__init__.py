@@ -1,0 +1,1 @@
+"""A training step of a whole Llama, with generated ops and without."""
