@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
+from benchmarks.converted import models as timed
+
 
 class Model(NamedTuple):
     make: Callable  # gives the function or the module
@@ -32,61 +34,20 @@ def boxes(n):
     return torch.cat([corner, corner + 0.1 + torch.rand(n, 2)], 1)
 
 
-@model(lambda a, b, c: [randn(a, b, 8)], lines=3)
-class LlamaMLP(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.gate_proj, self.up_proj = nn.Linear(8, 12, bias=False), nn.Linear(8, 12, bias=False)
-        self.down_proj, self.act_fn = nn.Linear(12, 8, bias=False), nn.SiLU()
-
-    def forward(self, x):
-        return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
-
-
-@model(lambda a, b, c: [randn(a, b, 8, dtype=torch.bfloat16)], lines=2)
-class RMSNorm(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.weight, self.eps = nn.Parameter(randn(8, dtype=torch.bfloat16)), 1e-6
-
-    def forward(self, hidden):
-        dtype = hidden.dtype
-        hidden = hidden.to(torch.float32)
-        variance = hidden.pow(2).mean(-1, keepdim=True)
-        hidden = hidden * torch.rsqrt(variance + self.eps)
-        return self.weight * hidden.to(dtype)
-
-
-def swap_halves(x):
-    half = x.shape[-1] // 2
-    return torch.cat((-x[..., half:], x[..., :half]), dim=-1)
-
-
-@model(lambda a, b, c: [randn(a, 4, b, 2 * c), randn(a, 2, b, 2 * c), randn(a, b, 2 * c), randn(a, b, 2 * c)], lines=2)
-def rotary(q, k, cos, sin):
-    cos, sin = cos.unsqueeze(1), sin.unsqueeze(1)
-    q_turned = q * cos + swap_halves(q) * sin
-    k_turned = k * cos + swap_halves(k) * sin
-    return q_turned, k_turned
-
-
-def repeat_heads(x, times):
-    batch, heads, length, width = x.shape
-    return x[:, :, None, :, :].expand(batch, heads, times, length, width).reshape(batch, heads * times, length, width)
-
-
-@model(
+# These are also timed against written specs.
+model(lambda a, b, c: [randn(a, b, 8)], lines=3)(timed.LlamaMLP)
+model(lambda a, b, c: [randn(a, b, 8, dtype=torch.bfloat16)], lines=2)(timed.RMSNorm)
+model(lambda a, b, c: [randn(a, 4, b, 2 * c), randn(a, 2, b, 2 * c), randn(a, b, 2 * c), randn(a, b, 2 * c)], lines=2)(
+    timed.rotary
+)
+model(
     lambda a, b, c: [randn(a, 6, b, c), randn(a, 2, b + 2, c), randn(a, 2, b + 2, c), randn(a, 1, b, b + 2)],
     lines=4,
     scaling=0.3,
-)
-def eager_attention(query, key, value, mask, scaling):
-    key, value = repeat_heads(key, 3), repeat_heads(value, 3)
-    scores = torch.matmul(query, key.transpose(2, 3)) * scaling
-    scores = scores + mask[:, :, :, : key.shape[-2]]
-    weights = F.softmax(scores, dim=-1, dtype=torch.float32).to(query.dtype)
-    weights = F.dropout(weights, p=0.1, training=False)
-    return torch.matmul(weights, value).transpose(1, 2).contiguous()
+)(timed.eager_attention)
+model(lambda a, b, c: [randn(a, b), torch.rand(a, b)], lines=3, alpha=0.25, gamma=2.0)(timed.focal_loss)
+model(lambda a, b, c: [boxes(b), boxes(b)], lines=6, eps=1e-7)(timed.giou_loss)
+model(lambda a, b, c: [randn(a, 3, b + 4, c + 4)], lines=3)(timed.ConvBlock)
 
 
 @model(lambda a, b, c: [randn(a, 2 * a, b, c), randn(a, 2, b, c), randn(a, 2, b, c)], lines=4)
@@ -107,36 +68,6 @@ class CausalSelfAttention(nn.Module):
         att = (q @ k.transpose(-2, -1)) * (1.0 / math.sqrt(k.size(-1)))
         att = att.masked_fill(self.allowed[:, :, :T, :T] == 0, float("-inf")).softmax(dim=-1)
         return self.out((att @ v).transpose(1, 2).contiguous().view(B, T, C))
-
-
-@model(lambda a, b, c: [randn(a, b), torch.rand(a, b)], lines=3, alpha=0.25, gamma=2.0)
-def focal_loss(logits, targets, alpha, gamma):
-    p = torch.sigmoid(logits)
-    entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    p_right = p * targets + (1 - p) * (1 - targets)
-    loss = entropy * (1 - p_right) ** gamma
-    if alpha >= 0:
-        loss = (alpha * targets + (1 - alpha) * (1 - targets)) * loss
-    return loss.mean()
-
-
-@model(lambda a, b, c: [boxes(b), boxes(b)], lines=6, eps=1e-7)
-def giou_loss(predicted, truth, eps):
-    x1, y1, x2, y2 = predicted.unbind(-1)
-    u1, v1, u2, v2 = truth.unbind(-1)
-    width = (torch.min(x2, u2) - torch.max(x1, u1)).clamp(min=0)
-    height = (torch.min(y2, v2) - torch.max(y1, v1)).clamp(min=0)
-    overlap = width * height
-    union = (x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - overlap
-    hull = (torch.max(x2, u2) - torch.min(x1, u1)) * (torch.max(y2, v2) - torch.min(y1, v1))
-    return (1 - overlap / (union + eps) + (hull - union) / (hull + eps)).sum()
-
-
-@model(lambda a, b, c: [randn(a, 3, b + 4, c + 4)], lines=3)
-class ConvBlock(nn.Sequential):
-    def __init__(self):
-        super().__init__(nn.Conv2d(3, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2))
-        self.eval()
 
 
 @model(lambda a, b, c: [randn(a, 4, b, c)], lines=7)

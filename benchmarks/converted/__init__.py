@@ -1,0 +1,1 @@
+"""Specs from `codegen.from_torch` beside specs that were written directly."""
