@@ -21,3 +21,4 @@ class KernelSource:
     threads: Late  # per program
     options: Mapping[str, Late] = field(default_factory=dict)  # Triton: num_warps, num_stages, enable_fp_fusion
     template: str | None = None  # CUDA: the dtype that instantiates the template
+    given_bytes: int = 0  # CUDA: the shared memory that its launch has to give it

@@ -18,7 +18,7 @@ from codegen.ir.nodes import Const, Expr, Symbol, args_of, lift
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import operands
 from codegen.schedule.late import is_late
-from codegen.tiles.kernel import Kernel, Pointer, Scalar
+from codegen.tiles.kernel import SCRATCH, Kernel, Pointer, Scalar
 from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tunable, When
 
 _USUAL = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True}  # what `Call.launch` takes for an option left out
@@ -383,7 +383,8 @@ class _Planner(_Body):
         for name, value in source.options.items():
             if is_late(value) or _USUAL[name] != value:
                 arguments.append(f"{name}={self.line('', [lift(value)])[-1]}")
-        return self.line("call.launch(", arguments + ["atomic=True"] * uses_atomics([source]), ")")
+        lines = self.line("call.launch(", arguments + ["atomic=True"] * uses_atomics([source]), ")")
+        return lines + [f"lend_scratch(call, {literal(SCRATCH)})"] * (SCRATCH in tensors)
 
     def _argument(self, scalar: Scalar) -> Expr | str:
         """The gradient of a sum arrives with strides of 0."""

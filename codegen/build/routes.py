@@ -19,13 +19,15 @@ from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Blocks, Choices, Spec, Workload
 from codegen.ir.walk import find, fresh
 from codegen.pipeline import Passes, Program, choose_schedule, compile_late, compile_op, passes
-from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
+from codegen.schedule.device import ANY_CARD, CARDS, DEFAULT_CARD
 from codegen.schedule.late import over, times
 from codegen.schedule.targets import TARGETS
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.tuned import Tuned, problem_of, read_tuned
 from codegen.schedule.variant import Values, Variant, general_variant, variant_of, with_any_presence
 from codegen.tiles.kernel import Write, statements
+
+_MODEST_CARD = replace(CARDS["sm_75"], multiprocessors=DEFAULT_CARD.multiprocessors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,7 @@ class _Candidate:
     variant: Variant
     schedule: Schedule
     values: Values | None = None  # of a workload
+    modest: Schedule | None = None  # for a card that lacks the shared memory which the other asks for
 
 
 class _Router:
@@ -140,7 +143,8 @@ class _Router:
             tuned = self.tuned.schedule(problem_of(self.spec, call.choices, op, as_tuned), self.target, self.card)
             variant = with_any_presence(op, variant_of(op, values))
             schedule = choose_schedule(op, variant, values, self.target, blocks, tuned)
-            found.append(_Candidate(name, variant, _for_any_card(schedule), values))
+            modest = choose_schedule(op, variant, values, self.target, blocks, tuned, _MODEST_CARD)
+            found.append(_Candidate(name, variant, _for_any_card(schedule), values, _for_any_card(modest)))
         # A route that assumes less would take the calls of one that assumes more, so it has to come later.
         return sorted(
             found, key=lambda each: -sum(map(len, (each.variant.strides, each.variant.multiples, each.variant.aligned)))
@@ -148,11 +152,16 @@ class _Router:
 
     def _routes(self, op: Op, candidates: list[_Candidate], prefix: str) -> Iterator[Route]:
         for candidate, limits in _distinct(candidates):
-            name = _identifier("_".join(filter(None, [prefix, candidate.name])))
-            program = compile_op(op, candidate.variant, candidate.schedule, self.target, name)
-            filled = _tiles_are_filled(program, candidate.values) if candidate.values else ()
-            guards = tuple(dict.fromkeys([*program.plan.guards, *limits, *filled]))
-            yield Route(candidate.name, candidate.variant, guards, self._shared(program))
+            for schedule in filter(None, (candidate.schedule, candidate.modest)):
+                name = _identifier("_".join(filter(None, [prefix, candidate.name])))
+                program = compile_op(op, candidate.variant, schedule, self.target, name)
+                filled = _tiles_are_filled(program, candidate.values) if candidate.values else ()
+                needed = max((source.given_bytes for source in program.sources.values()), default=0)
+                room = [ANY_CARD.shared_bytes >= needed] * bool(needed)
+                guards = tuple(dict.fromkeys([*program.plan.guards, *limits, *filled, *room]))
+                yield Route(candidate.name, candidate.variant, guards, self._shared(program))
+                if not needed:
+                    break
 
     def _shared(self, program: Program) -> Program:
         return replace(program, sources={kernel: self._first_alike(each) for kernel, each in program.sources.items()})

@@ -1,5 +1,6 @@
 """What the printed plans of a generated Triton file stand on. It is pasted into those files, and nothing imports it."""
 
+import contextvars
 import functools
 import math
 from collections import namedtuple
@@ -146,6 +147,19 @@ class Call:
             stream = triton.runtime.driver.active.get_current_stream(index)
         for launch, slots, args, _ in self.launches:
             launch(*map(pointers.__getitem__, slots), *args, stream=stream)
+
+
+def lend_scratch(call: Call, name: str) -> None:
+    """Triton asks an allocator for its descriptors' memory. The last launch gets one that nobody else sees."""
+    launch, slots, *others = call.launches.pop()
+    at = slots.index(call.slots[name])
+
+    def lent(*args: Any, stream: Any) -> None:
+        context = contextvars.copy_context()
+        context.run(triton.set_allocator, lambda *_: args[at])
+        context.run(launch, *args, stream=stream)
+
+    call.launches.append((lent, slots, *others))
 
 
 class Planner(namedtuple("Planner", "settle bind")):

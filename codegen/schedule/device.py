@@ -21,6 +21,11 @@ class Device:
     matrix_operations: int = 650_000
 
     @property
+    def has_warp_groups(self) -> bool:
+        """Whether four warps multiply as one, straight from shared memory."""
+        return self.architecture == "sm_90"
+
+    @property
     def has_triton_products(self) -> bool:
         """Triton has no path to the tensor cores of cards before Ampere."""
         return not self.architecture.startswith("sm_") or int(self.architecture[3:]) >= 80

@@ -13,6 +13,7 @@ from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.contraction import SMALLEST_SIDE
 from codegen.schedule.cost import ways_to_compute
 from codegen.schedule.defaults import Setting, default_tiling
+from codegen.schedule.descriptors import boxes_of
 from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
 from codegen.schedule.fusion import fuse
 from codegen.schedule.joins import EVERY_JOIN, NO_JOIN, has_short_columns, is_starved, is_unshared, with_joins
@@ -83,7 +84,7 @@ def late_tiling(
     elif not target.compiles_at_the_call:
         tiling = template_tiling(traffic, setting)
     elif cluster.product:
-        tiling = default_product_tiling(cluster, cluster.product, setting)
+        tiling = default_product_tiling(cluster, cluster.product, setting, boxes_of(cluster, memory))
     else:
         tiling = _with_pins(
             traffic, setting, {} if cluster.name.endswith(FINISH) else listed_blocks(memory.op, cluster, blocks)

@@ -45,8 +45,13 @@ def is_power_of_two(number: int) -> bool:
     return number & (number - 1) == 0
 
 
-def warp_grid(rows: int, columns: int, warps: int) -> tuple[int, int]:
-    """How many warps lie down and across a product's tile, so that each one's share is about square."""
+def warp_grid(rows: int, columns: int, warps: int, dtype: str | None) -> tuple[int, int]:
+    """How many warps lie down and across a product's tile.
+
+    Hopper's groups of four need them all down. Otherwise each one's share is about square.
+    """
+    if dtype != "float32" and warps % 4 == 0 and rows >= 16 * warps and 32 <= columns <= 256:
+        return warps, 1
     down = across = 1
     while down * across < warps:
         down, across = (down * 2, across) if rows // down > columns // across else (down, across * 2)

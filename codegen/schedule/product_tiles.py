@@ -2,11 +2,12 @@
 
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import Load
+from codegen.ir.nodes import Load, Type, convert
 from codegen.ir.walk import find
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.contraction import SMALLEST_SIDE
 from codegen.schedule.defaults import Setting
+from codegen.schedule.descriptors import Boxes
 from codegen.schedule.device import Device
 from codegen.schedule.late import (
     Late,
@@ -14,6 +15,7 @@ from codegen.schedule.late import (
     cdiv,
     either,
     equal,
+    is_late,
     least,
     most,
     negated,
@@ -25,14 +27,62 @@ from codegen.schedule.late import (
     when_compiled,
 )  # fmt: skip
 from codegen.schedule.placement import WARP, is_power_of_two, warp_grid
-from codegen.schedule.profile import is_plain
 from codegen.schedule.tiling import Tiling
 
 STATIC_SHARED_BYTES = 48 * 1024  # what a CUDA kernel has without asking, on every card
+_MUCH_SHARED = 192 * 1024
 _MOST_SUMS = 128  # accumulators in one thread
 
 
-def default_product_tiling(cluster: Cluster, product: Product, setting: Setting) -> Tiling:
+def default_product_tiling(cluster: Cluster, product: Product, setting: Setting, boxes: Boxes | None) -> Tiling:
+    plain = _by_pointers(cluster, product, setting)
+    if boxes is None or (may := may_take_boxes(boxes, setting)) is False:
+        return plain
+    device, (rows, columns, length) = (
+        setting.device,
+        (setting.size(i.extent) for i in (product.m, product.n, product.k)),
+    )
+    matrices = times(*(setting.size(index.extent) for index in cluster.parallel[:-2]))
+
+    def turns(n: int) -> Late:
+        """Of the busiest program."""
+        return cdiv(times(cdiv(rows, 128), cdiv(columns, n), matrices), device.multiprocessors)
+
+    is_large = both(
+        least(rows, columns) >= 128,
+        length >= 256,
+        times(rows, columns, matrices) >= times(device.multiprocessors, 96 * 128),
+    )
+    is_boxed = setting.named("is_boxed", both(may, is_large))
+    # A tile twice as wide is a tenth quicker, but its sums and its epilogue have to fit.
+    is_light = not boxes.are_float8 and len(_results(cluster, product)) == 1
+    is_wide = setting.named("is_wide_box", both(is_light, times(turns(256), 18) <= times(turns(128), 10)))
+    sides = {
+        product.m.name: 128,
+        product.n.name: pick(is_wide, 256, 128),
+        product.k.name: 128 if boxes.are_float8 else 64,
+    }
+    blocks = tuple((name, pick(is_boxed, sides.get(name, 1), block)) for name, block in plain.blocks)
+    warps, stages = pick(is_boxed, 8, plain.warps), pick(is_boxed, pick(is_wide, 3, 4), plain.stages)
+    return Tiling(
+        blocks, warps, stages, pick(is_boxed, 0, plain.programs), resident=pick(is_boxed, device.multiprocessors, 0)
+    )
+
+
+def may_take_boxes(boxes: Boxes, setting: Setting) -> Late:
+    """The cards that have a copy engine are those with this much shared memory."""
+    holds = (
+        setting.size(convert(boxes.holds, Type.INT)) > 0 if not is_late(setting.device.shared_bytes) else boxes.holds
+    )
+    return both(setting.has_sizes, setting.device.shared_bytes > _MUCH_SHARED, holds)
+
+
+def _results(cluster: Cluster, product: Product) -> list[object]:
+    """What its epilogue moves, of the size of a tile."""
+    return [*(each for each in cluster.loads if each.free >= {product.m, product.n}), *cluster.stores]
+
+
+def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling:
     axes, multiprocessors = (product.m, product.n, product.k), setting.device.multiprocessors
     rows, columns, length = (setting.size(index.extent) for index in axes)
     single = "float32" if isinstance(product.dtype, str) else facts.named_dtype("float32")
@@ -40,7 +90,8 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
     named = setting.named
     is_single, in_vectors = named("is_single", is_single), named("in_vectors", in_vectors)
     # Without vectors, each element that is read takes an address and a mask in registers.
-    deep = both(in_vectors, not setting.places_threads)
+    is_staged = not setting.places_threads or (setting.device.has_warp_groups and not is_single)  # in much memory
+    deep = both(in_vectors, is_staged)
     is_quick = either(negated(is_single), both(product.tf32, not setting.places_threads))  # one product for each term
     limits = (
         pick(in_vectors, 128, 64),
@@ -75,22 +126,26 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
     # Two smaller programs on a multiprocessor hide each other's epilogue, if there are tiles enough.
     is_heavy = pick(is_quick, both(times(m, n) > 128 * 64, tiles < times(4, multiprocessors)), times(m, n) > 128 * 32)
     # With a long sum and a light epilogue, one program with twice the tile is quicker still.
-    results = [*(each for each in cluster.loads if each.free >= {product.m, product.n}), *cluster.stores]
+    results = _results(cluster, product)
     is_light = not product.stored_along_m and _is_plain(cluster) and len(results) <= 2
     is_wide = both(deep, is_quick, is_light, equal(times(m, n), 128 * 128), length >= 2048)
     is_wide = named(
         "is_wide",
-        both(is_wide, columns >= 1024, tiles >= times(7, multiprocessors), setting.device.shared_bytes > 2**17 + 2**16),
+        both(is_wide, columns >= 1024, tiles >= times(7, multiprocessors), setting.device.shared_bytes > _MUCH_SHARED),
     )
     is_heavy = either(is_heavy, is_wide, both(len(results) > 2, times(m, n) > 128 * 64))
     n = times(n, pick(is_wide, 2, 1))
-    warps = pick(named("is_heavy", both(is_heavy, not setting.places_threads)), 8, least(over(times(m, n), 256), 4))
+    warps = pick(
+        named("is_heavy", both(is_heavy, deep if setting.places_threads else True)), 8, least(over(times(m, n), 256), 4)
+    )
     splits = both(setting.has_sizes, is_long, times(tiles, 10) < times(multiprocessors, 7))
     # A factor that is computed from several tiles stages each of them.
     tiled = [[each for each in cluster.loads if each.free >= {side, product.k}] for side in (product.m, product.n)]
     extra = [times(len(loads) - 1, side, k, 2 * 4) for loads, side in zip(tiled, (m, n), strict=True) if loads[1:]]
     stages = pick(sum(extra, _shared_bytes(m, n, k, 3, pick(is_single, 4, 2))) <= setting.device.shared_bytes, 3, 2)
     stages = pick(both(is_thin, setting.device.shared_bytes > 2**17), 4, stages)
+    if setting.places_threads and deep and (is_wide or is_heavy):
+        stages = 4  # with which a group's product goes on into the next turn
     blocks = {index.name: 1 for index in cluster.parallel[:-2]} | {
         i.name: b for i, b in zip(axes, (m, n, k), strict=True)
     }
@@ -100,7 +155,8 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting)
 def _is_plain(cluster: Cluster) -> bool:
     """Whether each factor is one read with no window."""
     factors = find(Load, *cluster.reductions)
-    return len(factors) == 2 and (cluster.chunks is not None or all(map(is_plain, factors)))
+    is_direct = all(len(at.free) <= 1 and not find(Load, at) for load in factors for at in load.subscripts)
+    return len(factors) == 2 and (cluster.chunks is not None or is_direct)
 
 
 def _shared_bytes(m: Late, n: Late, k: Late, stages: int, item_size: Late) -> Late:
@@ -112,9 +168,9 @@ def is_legal_product(product: Product, tiling: Tiling, places_threads: bool, dev
     m, n, k = sides = [blocks.pop(index.name) for index in (product.m, product.n, product.k)]
     if not all(is_power_of_two(side) and side >= SMALLEST_SIDE for side in sides) or set(blocks.values()) - {1}:
         return False
-    down, across = warp_grid(m, n, tiling.warps)
+    down, across = warp_grid(m, n, tiling.warps, str(product.dtype))
     covered = m >= SMALLEST_SIDE * down and n >= SMALLEST_SIDE * across and min(m, n) * k >= tiling.warps * WARP
-    room = STATIC_SHARED_BYTES if places_threads else device.shared_bytes
+    room = device.shared_bytes
     return bool(
         (covered and tiling.stages >= 2 if places_threads else True)
         and is_power_of_two(tiling.warps)

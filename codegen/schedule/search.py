@@ -16,6 +16,7 @@ from codegen.schedule.affine import can_scan
 from codegen.schedule.cluster import Cluster, Recurrence, is_part
 from codegen.schedule.cost import ways_to_compute
 from codegen.schedule.defaults import LONGEST_WHOLE_ROW, Setting, default_tiling
+from codegen.schedule.descriptors import LONGEST_SIDE, Boxes, boxes_of
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
 from codegen.schedule.joins import EVERY_JOIN, has_short_columns, is_starved, is_unshared, with_joins
@@ -25,7 +26,7 @@ from codegen.schedule.merging import parts_of
 from codegen.schedule.pair_tiles import default_pair_tiling, is_legal_for_pairs
 from codegen.schedule.pinned import MOST_STAGES, listed_blocks, pinned_tiling
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
-from codegen.schedule.product_tiles import default_product_tiling, is_legal_product
+from codegen.schedule.product_tiles import default_product_tiling, is_legal_product, may_take_boxes
 from codegen.schedule.profile import Profile, profile
 from codegen.schedule.split import can_split, planned_sizes, split_reductions, sweeps_for_reuse
 from codegen.schedule.targets import TARGETS, Target
@@ -119,7 +120,7 @@ def _spaces(
         size, places_threads = partial(estimate, values=known), TARGETS[target].places_threads
         vector = 2 if cluster.product else traffic.vector
         setting = Setting(size, known is not None, vector, item_size, device, places_threads)
-        yield _Space(traffic, setting, TARGETS[target], listed)
+        yield _Space(traffic, setting, TARGETS[target], listed, boxes_of(traffic.cluster, memory))
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ class _Space:
     setting: Setting
     target: Target
     listed: Blocks
+    boxes: Boxes | None
 
     @property
     def places_threads(self) -> bool:
@@ -146,7 +148,7 @@ class _Space:
     @cached_property
     def _default(self) -> Tiling:
         if self.cluster.product:
-            return default_product_tiling(self.cluster, self.cluster.product, self.setting)
+            return default_product_tiling(self.cluster, self.cluster.product, self.setting, self.boxes)
         if self.cluster.pairs:
             return self._settle(default_pair_tiling(self.cluster, self.setting))
         tiling = default_tiling(self.profile, self.setting)
@@ -199,6 +201,8 @@ class _Space:
                 min(tiling.stages + 1, MOST_STAGES),
             ):
                 yield replace(tiling, stages=stages)
+        if self.boxes:
+            yield replace(tiling, programs=0, resident=0 if tiling.resident else self.setting.device.multiprocessors)
         for programs in (
             (tiling.programs * 2, tiling.programs // 2, 0)
             if tiling.programs
@@ -250,6 +254,8 @@ class _Space:
 
     def _is_legal(self, tiling: Tiling) -> bool:
         cluster, blocks = self.cluster, dict(tiling.blocks)
+        if tiling.resident and not self._may_be_resident(tiling):
+            return False
         if cluster.product:
             return tiling.programs <= 2**16 and is_legal_product(
                 cluster.product, tiling, self.places_threads, self.setting.device
@@ -277,6 +283,14 @@ class _Space:
             )
             and tiling.programs <= 2**16
             and (not cluster.needs_whole_rows or len(tiling.whole) == len(cluster.rows))
+        )
+
+    def _may_be_resident(self, tiling: Tiling) -> bool:
+        fits = max(block for _, block in tiling.blocks) <= LONGEST_SIDE and tiling.resident <= 2**12
+        is_float8 = self.boxes is not None and self.boxes.are_float8
+        is_deep = tiling.blocks[-1][1] >= (32 if is_float8 else 16)
+        return bool(
+            self.boxes and may_take_boxes(self.boxes, self.setting) and fits and is_deep and not tiling.programs
         )
 
     def _takes_steps_legally(self, steps: Recurrence, blocks: dict[str, int]) -> bool:

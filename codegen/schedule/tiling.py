@@ -17,6 +17,7 @@ class Tiling:
     runs: tuple[
         tuple[str, int], ...
     ] = ()  # neighbouring elements that one thread owns, where the compiler places threads
+    resident: Late = 0  # so many programs take a product's tiles in turn, through descriptors; 0: one each, by pointers
 
     @property
     def numbers(self) -> list[Late]:

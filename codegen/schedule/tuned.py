@@ -200,6 +200,7 @@ def _tiling_from_json(data: Mapping[str, Any]) -> Tiling:
         programs=_count(data["programs"], least=0),
         whole=tuple(map(str, data["whole"])),
         runs=tuple((index, _count(run)) for index, run in data["runs"].items()),
+        resident=_count(data.get("resident", 0), least=0),
     )
 
 

@@ -121,7 +121,8 @@ class Layout:
     def _place_product(self, kernel: Kernel, matrices: Matrices) -> None:
         """The result lies as tensor cores leave it: a warp is 8 rows by 4 pairs of columns, and warps interleave."""
         m, n = matrices.result
-        down, across = warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps)
+        assert kernel.factors
+        down, across = warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)
         self.placed[m] = Placement(8 * down, 1, kernel.blocks[m] // (8 * down))
         self.placed[n] = Placement(4 * across, 2, kernel.blocks[n] // (8 * across))
         warp_row, warp_column, row, column = digits(self.thread, [Const(size) for size in (down, across, 8, 4)])

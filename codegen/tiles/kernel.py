@@ -59,6 +59,8 @@ REAL, INDEX, FLOAT, ROUGH, TF32 = (
     Var(f"{name}.", Type.INT, Interval(0, 1)) for name in ("real", "INDEX", "FLOAT", "ROUGH", "TF32")
 )
 VECTOR = Var("VECTOR.", Type.INT, Interval(1, 8), 8)
+SCRATCH = "descriptors."  # the pointer to where a kernel keeps those
+SCRATCH_BYTES = 3 * 128  # for each program
 INSTANCE = (FLOAT, VECTOR, INDEX, REAL, ROUGH, TF32)
 
 
@@ -186,6 +188,33 @@ class Barrier:
 
 
 @dataclass(frozen=True)
+class Describe:
+    """Tells the copy engine of a tensor. Each term is an axis's size and its stride. Only Triton has these."""
+
+    var: Var
+    tensor: Access
+    blocks: Expr
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """The box from that corner on. Outside the tensor it is 0."""
+
+    var: Var
+    descriptor: Expr
+    corner: Expr
+    axes: tuple[Index, ...]  # one for each of the descriptor's
+
+
+@dataclass(frozen=True)
+class Put:
+    descriptor: Expr
+    corner: Expr
+    axes: tuple[Index, ...]
+    value: Expr
+
+
+@dataclass(frozen=True)
 class Dot:
     """`var = onto + left @ right`. The axes are each factor's rows and columns."""
 
@@ -207,6 +236,7 @@ class Loop:
     step: Expr
     body: tuple[Statement, ...]
     written_out: bool = False
+    overlaps: bool = False  # a turn's reads may start while the turn before still writes
 
 
 @dataclass(frozen=True)
@@ -219,7 +249,7 @@ class Branch:
 
 
 _Value: TypeAlias = Let | Lanes | Read | Declare | Update | Collapse | Prefix | Sort | Dot | Series | Append
-Statement: TypeAlias = _Value | Write | Barrier | Loop | Branch
+Statement: TypeAlias = _Value | Describe | Fetch | Put | Write | Barrier | Loop | Branch
 _BOUND = ("var", "positions", "index")  # the fields of a statement that it does not read
 
 

@@ -17,6 +17,7 @@ from codegen.ir.spec import Blocks
 from codegen.ir.walk import Names, all_of, bind_symbols, conjuncts, find, operands, postorder, product, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
+from codegen.schedule.device import ANY_CARD
 from codegen.schedule.expected import expected_variant
 from codegen.schedule.fusion import fuse
 from codegen.schedule.joins import NO_JOIN, with_joins
@@ -176,7 +177,7 @@ class _Planner:
 
     def _kernels(self, cluster: Cluster, fused: Fused, stem: list[str], is_large: bool) -> Steps:
         memory, names = Memory(self.op, self.variant, fused.buffers), dict[Expr, str]()
-        launched, finish = cluster, None
+        launched, finish, whole, before = cluster, None, fused, list[Late]()
         if may_share(cluster):
             fused, launched, finish = split(fused, cluster, optional=not is_large)
         wider = Memory(self.op, self.variant, fused.buffers)
@@ -194,9 +195,33 @@ class _Planner:
         yield from (([], size) for size in sizes)
         if rows and (tunable := _tunable("_".join(filter(None, stem)), cluster, tiling, rows)).symbols:
             yield [], tunable
-        for when, word, shaped in [(True, "", tiling)] if finish else structures(cluster, tiling, self.target):
+        if is_late(chosen.resident):
+            is_boxed = Symbol("is_resident ", Type.BOOL)
+            yield [], Size(is_boxed, args_of(chosen.resident, "select")[0])
+            boxed = replace(tiling, resident=ANY_CARD.multiprocessors)
+            name = "_".join(filter(None, [*stem, "boxes"])).replace(".", "_")
+            yield from (([is_boxed], step) for step in steps_of(cluster, boxed, whole, memory, self.target, name))
+            tiling, before = replace(tiling, resident=0), [~is_boxed]
+        yield from (
+            ([*before, *more], step)
+            for more, step in self._launches(launched, finish, tiling, fused, stem, is_large, memory)
+        )
+
+    def _launches(
+        self,
+        launched: Cluster,
+        finish: Cluster | None,
+        tiling: Tiling,
+        fused: Fused,
+        stem: list[str],
+        is_large: bool,
+        memory: Memory,
+    ) -> Steps:
+        """`memory` is without the buffers of partial results."""
+        wider = Memory(self.op, self.variant, fused.buffers)
+        for when, word, shaped in [(True, "", tiling)] if finish else structures(launched, tiling, self.target):
             name = "_".join(filter(None, [*stem, word])).replace(".", "_")
-            is_minor = is_large or any(map(is_part, cluster.rows))
+            is_minor = is_large or any(map(is_part, launched.rows))
             steps = [
                 replace(step, is_minor=is_minor) if isinstance(step, Launch) else step
                 for step in steps_of(launched, shaped, fused, wider, self.target, name)

@@ -7,12 +7,14 @@ from itertools import groupby
 from operator import or_
 
 from codegen.ir import facts
-from codegen.ir.nodes import FALSE, TRUE, Expr, Load, Reduce, Symbol, Type, maximum, minimum
+from codegen.ir.nodes import FALSE, TRUE, Expr, Load, Reduce, Symbol, Type, lift, maximum, minimum
 from codegen.ir.op import Op, Size, in_rounds
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, conjuncts, fresh, product, tensors_read
 from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
+from codegen.schedule.descriptors import boxes_of
+from codegen.schedule.late import is_late
 from codegen.schedule.memory import Memory
 from codegen.schedule.sorting import TILE_RUN
 from codegen.schedule.split import most_parts, part_counts, split_reductions, tile_count
@@ -20,7 +22,9 @@ from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import NARROW_SIZE, Variant, guards
+from codegen.tiles.kernel import SCRATCH, SCRATCH_BYTES
 from codegen.tiles.lower import Lowering, for_memory
+from codegen.tiles.lower_boxes import BoxLowering
 from codegen.tiles.lower_nests import NestLowering
 from codegen.tiles.lower_pairs import PairLowering
 from codegen.tiles.lower_steps import StepLowering
@@ -48,6 +52,8 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
             parts |= chunk_bounds(cluster.chunks)
         whole = [row for row in cluster.axes if row.name in tiling.whole]
         conditions += [simplify(bind_symbols(row.extent, parts) <= blocks[row.name]) for row in whole]
+        if tiling.resident and (boxes := boxes_of(cluster, memory)):
+            conditions += conjuncts(simplify(bind_symbols(lift(boxes.holds), parts)))
         if (axis := cluster.sorted_axis) is not None and blocks[axis.name] < TILE_RUN:
             conditions.append(simplify(axis.extent <= blocks[axis.name]))
         steps += [*(([*loop], each) for each in preparing), ([*loop, *conjuncts(needed[cluster.name])], launch)]
@@ -101,17 +107,23 @@ def steps_of(
     # Sums of one value over different axes have one outline, so a kernel's own results come first.
     results = {s.target.tensor.removesuffix("_parts"): s.value for s in cluster.stores if isinstance(s.value, Reduce)}
     own = {outline(value): result for result, value in results.items() if result in fused.sources}
-    kind = (
-        PairLowering
-        if cluster.pairs
-        else StepLowering
-        if cluster.recurrence
-        else NestLowering
-        if cluster.phases
-        else Lowering
-    )
+    kind = _lowering(cluster, tiling)
     lowering = kind(for_memory(cluster, memory), tiling, memory, target, {**fused.labels, **own})
-    yield Launch(lowering.kernel(name, _comment(cluster, fused, memory.op)), programs)
+    kernel = lowering.kernel(name, _comment(cluster, fused, memory.op))
+    if kind is BoxLowering:
+        programs = minimum(programs, tiling.resident)
+        yield Buffer(SCRATCH, facts.named_dtype("uint8"), lift(tiling.resident) * SCRATCH_BYTES)
+    yield Launch(kernel, programs)
+
+
+def _lowering(cluster: Cluster, tiling: Tiling) -> type[Lowering]:
+    forms: list[tuple[object, type[Lowering]]] = [
+        (cluster.pairs, PairLowering),
+        (cluster.recurrence, StepLowering),
+        (cluster.phases, NestLowering),
+        (is_late(tiling.resident) or tiling.resident, BoxLowering),
+    ]
+    return next((kind for applies, kind in forms if applies), Lowering)
 
 
 def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:

@@ -68,6 +68,7 @@ class Lowering:
         self, cluster: Cluster, tiling: Tiling, memory: Memory, target: Target, labels: Mapping[int, str]
     ) -> None:
         self.cluster, self.tiling, self.profile = cluster, tiling, profile(cluster, memory)
+        self.memory = memory
         sizes, self.top = dict(tiling.blocks), Scope()
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
         long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
@@ -83,24 +84,17 @@ class Lowering:
         )
         self.reductions = cluster.reductions
         self.tiles: dict[Index, Expr] = {}  # which one this program has along each axis
+        self.starts: dict[Index, Expr] = {}  # and where the latest starts
         self.lengths: dict[Index, Expr] = {}  # of the loops that need not run to their extents
 
     def _argument(self, number: Late) -> Late:
         return self.values.of(number, self.top) if is_late(number) else number
 
     def kernel(self, name: str, comment: tuple[str, ...]) -> Kernel:
-        values, top, part = self.values, self.top, self.cluster.part
+        values, top = self.values, self.top
         program = Var("program", Type.INT, Interval(0, 2**31 - 2))
         values.names.taken.add(program.name)
-        cell: Expr = program
-        if part is not None:
-            count = values.as_divisor(part.extent, program, top)
-            cell, number = digits(program, [tile_count(self.cluster.grid, self.tiling), count])
-            top.masks[part], top.known[part] = TRUE, values.let("part", number, top)
-            cell = values.let("cell", cell, top)
-        for index in self.whole:
-            self._bind(index, ZERO, top)
-        self._tile(self.cluster.grid, cell, top, self._program)
+        self._grid(program)
 
         tiling = self.tiling
         has_stages = not self.cluster.factors and any(isinstance(each, Loop) for each in statements(top.body))
@@ -136,6 +130,18 @@ class Lowering:
             tuple(values.positions),
             values.variant.is_late,
         )
+
+    def _grid(self, program: Var) -> None:
+        values, top, part = self.values, self.top, self.cluster.part
+        cell: Expr = program
+        if part is not None:
+            count = values.as_divisor(part.extent, program, top)
+            cell, number = digits(program, [tile_count(self.cluster.grid, self.tiling), count])
+            top.masks[part], top.known[part] = TRUE, values.let("part", number, top)
+            cell = values.let("cell", cell, top)
+        for index in self.whole:
+            self._bind(index, ZERO, top)
+        self._tile(self.cluster.grid, cell, top, self._program)
 
     def _program(self, scope: Scope) -> None:
         cluster = self.cluster
@@ -245,6 +251,7 @@ class Lowering:
             start = self._position(f"{index.name}_start", index, start, scope)
             for twin in twins:
                 self._bind(twin, start, scope)
+        self.starts[index] = start
         if is_one(block):
             scope.known[index] = self._position(index.name, index, start, scope)
             is_empty = index in self.whole and interval(index.extent).lo < 1

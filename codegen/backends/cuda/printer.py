@@ -8,10 +8,11 @@ from codegen.backends.c_like import PRODUCT, SUM, CLikePrinter
 from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FORMS, INTEGER_FORMS, MATH
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import WIDTH, Form, call, filled, indent
-from codegen.ir.dtypes import HALVES
+from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Type, args_of
 from codegen.schedule.late import is_late
 from codegen.schedule.placement import warp_grid
+from codegen.schedule.product_tiles import STATIC_SHARED_BYTES
 from codegen.threads import to_threads
 from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
 from codegen.threads.layout import Counter
@@ -66,7 +67,18 @@ class CudaPrinter(CLikePrinter):
             *indent(body, 2),
             "}",
         ]
-        return KernelSource(kernel, kernel.name, "\n".join(lines), code.threads, template=self.half)
+        return KernelSource(
+            kernel, kernel.name, "\n".join(lines), code.threads, template=self.half, given_bytes=self._given_bytes()
+        )
+
+    def _given_bytes(self) -> int:
+        """Of shared memory, if the stages of a product need more than a kernel has without asking."""
+        kernel = self.kernel
+        if not (kernel.matrices and kernel.factors) or kernel.is_late:
+            return 0
+        m, n, k = (kernel.blocks[axis] for axis in (*kernel.matrices.result, kernel.matrices.left[1]))
+        needed: int = (m + n) * k * kernel.stages * ITEM_SIZES[str(kernel.factors.dtype)]
+        return needed if needed > STATIC_SHARED_BYTES else 0
 
     def literal(self, node: Const, parent: Form | None) -> str:
         if not isinstance(node.value, float):
@@ -153,16 +165,18 @@ class CudaPrinter(CLikePrinter):
         along_k = [str(axis in matrices.unit_axes).lower() for axis in (matrices.left[1], matrices.right[0])]
         kind = "Operand<Float>" if kernel.factors.dtype is None else self._element_type(kernel.factors.dtype)
         stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
-        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps), stages]))
-        name, step = self.name(loop.var), self.text(loop.step)
+        shape = ", ".join(
+            map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps, kernel.factors.dtype), stages])
+        )
+        name, step, sums = self.name(loop.var), self.text(loop.step), self.name(pipelined.sums)
         end = f"{self.text(loop.stop, SUM)} + {self.text(loop.step, PRODUCT)} * tiles.ahead"
         turn = [
-            "tiles.wait();",
+            f"tiles.begin({sums});",
             *self.instruction(If(loop.var < loop.stop, loop.body)),
-            f"tiles.multiply({self.name(pipelined.sums)});",
+            f"tiles.end({sums});",
         ]
         head = f"for ({self._type(loop.var)} {name} = {self.text(loop.start)}; {name} < {end}; {name} += {step}) {{"
-        return [f"Pipeline<{shape}> tiles;", head, *indent(turn, 2), "}"]
+        return [f"Pipeline<{shape}> tiles;", head, *indent(turn, 2), "}", f"tiles.finish({sums});"]
 
     def _address(self, move: Move) -> str:
         offset = "" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}"

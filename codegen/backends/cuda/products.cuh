@@ -85,17 +85,64 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
 #endif
 }
 
-// One factor's tile in shared memory. Its 16-byte chunks are shuffled, so that 8 rows of a column hit 8 sets of banks.
+// Hopper's four warps multiply as one, straight from shared memory. That takes -gencode=arch=compute_90a,code=sm_90a.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool has_warp_groups = true;
+#else
+constexpr bool has_warp_groups = false;
+#endif
+
+// The sums as operands, after the two descriptors: in fours, which are a pair in each of two rows.
+#define GROUP_4(j) "+f"(upper[j]), "+f"(upper[j + 1]), "+f"(lower[j]), "+f"(lower[j + 1])
+#define GROUP_16(j) GROUP_4(j), GROUP_4(j + 2), GROUP_4(j + 4), GROUP_4(j + 6)
+#define GROUP_64(j) GROUP_16(j), GROUP_16(j + 8), GROUP_16(j + 16), GROUP_16(j + 24)
+#define GROUP_TEN(n) ",%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9"
+#define GROUP_TO_9 "%2,%3,%4,%5,%6,%7,%8,%9"
+#define GROUP_TO_29 GROUP_TO_9 GROUP_TEN(1) GROUP_TEN(2)
+#define GROUP_TO_59 GROUP_TO_29 GROUP_TEN(3) GROUP_TEN(4) GROUP_TEN(5)
+#define GROUP_TO_129 GROUP_TO_59 GROUP_TEN(6) GROUP_TEN(7) GROUP_TEN(8) GROUP_TEN(9) GROUP_TEN(10) GROUP_TEN(11) GROUP_TEN(12)
+#define GROUP_TYPED(type, n, sums, flags, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" sums "}, %0, %1, 1, 1, 1, " flags ";" \
+               : "+l"(left), "+l"(right), __VA_ARGS__ : "n"(int(!LEFT_ALONG_K)), "n"(int(!RIGHT_ALONG_K)) : "memory")
+#define GROUP_PRODUCT(n, ...) \
+  if constexpr (N == n && is_bfloat16<T>) GROUP_TYPED("bf16", n, __VA_ARGS__); \
+  else if constexpr (N == n) GROUP_TYPED("f16", n, __VA_ARGS__)
+template <typename T> constexpr bool is_bfloat16 = false;
+template <> inline constexpr bool is_bfloat16<__nv_bfloat16> = true;
+
+// Starts adding a 64 x 16 times 16 x N product. Each warp has 16 rows, as with `mma`.
+template <typename T, int N, bool LEFT_ALONG_K, bool RIGHT_ALONG_K>
+__device__ __forceinline__ void group_mma(float* upper, float* lower, unsigned long long left, unsigned long long right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  GROUP_PRODUCT(32, GROUP_TO_9 ",%10,%11,%12,%13,%14,%15,%16,%17", "%18, %19", GROUP_16(0));
+  GROUP_PRODUCT(64, GROUP_TO_29 ",%30,%31,%32,%33", "%34, %35", GROUP_16(0), GROUP_16(8));
+  GROUP_PRODUCT(128, GROUP_TO_59 ",%60,%61,%62,%63,%64,%65", "%66, %67", GROUP_64(0));
+  GROUP_PRODUCT(256, GROUP_TO_129, "%130, %131", GROUP_64(0), GROUP_64(32));
+#endif
+}
+
+// One factor's tile in shared memory, in boxes whose rows have 128 bytes at most. A row's 16-byte chunks are
+// shuffled, so that 8 rows of a column hit 8 sets of banks. That is the swizzle which `group_mma` expects.
 template <typename T, int SIDE, int K, bool ALONG_K>
-struct alignas(32) Factor {
+struct Factor {
   static constexpr bool along_k = ALONG_K;
-  static constexpr unsigned length = ALONG_K ? K : SIDE, chunk = 16 / sizeof(T);
-  static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8;
-  T elements[SIDE * K];
+  static constexpr unsigned length = ALONG_K ? K : SIDE, height = ALONG_K ? SIDE : K, chunk = 16 / sizeof(T);
+  static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8, width = chunks * chunk;
+  alignas(8 * 16 * chunks) T elements[SIDE * K];
 
   __device__ __forceinline__ T& at(unsigned side, unsigned k) {
-    const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side;
-    return elements[row * length + (column / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
+    const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side, within = column % width;
+    return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
+  }
+
+  // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
+  __device__ __forceinline__ unsigned long long described(unsigned side, unsigned k) {
+#ifdef __CUDA_ARCH__
+    const unsigned start = (__cvta_generic_to_shared(&at(side, k)) & 0x3ffff) / 16 | height * chunks << 16;
+    return start | (8ull * chunks | (chunks == 8 ? 1ull : chunks == 4 ? 2ull : 3ull) << 30) << 32;
+#else
+    return 0;
+#endif
   }
 };
 
@@ -103,40 +150,87 @@ struct alignas(32) Factor {
 // DOWN x ACROSS warps interleave over the sums. A lane has row lane / 4 of every 8, and pair lane % 4 of every 8 columns.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1;
+  static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
+  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
-    __shared__ Stage stages[STAGES];
-    return stages[number];
+#ifdef __CUDA_ARCH__
+    if constexpr (STAGES * sizeof(Stage) > 48 * 1024) {  // then the launch gives the memory
+      extern __shared__ __align__(1024) unsigned char given[];
+      return reinterpret_cast<Stage*>(given)[number];
+    } else
+#endif
+    {
+      __shared__ Stage stages[STAGES];
+      return stages[number];
+    }
   }
-  __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
+  // In a group, the two runs of 8 rows that a warp multiplies at once have to be neighbours.
+  __device__ __forceinline__ T& left(unsigned m, unsigned k) {
+    const unsigned row = m / (16 * DOWN) * 16 * DOWN + m / 8 % DOWN * 16 + m / (8 * DOWN) % 2 * 8 + m % 8;
+    return stage(filling).left.at(in_groups ? row : m, k);
+  }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Until the oldest tile has arrived, and nobody reads the one to be filled.
-  __device__ __forceinline__ void wait() {
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
+    asm volatile("cp.async.wait_group %0;" : : "n"(ahead - 1) : "memory");
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    if constexpr (in_groups) {
+      asm volatile("fence.proxy.async.shared::cta; wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
+      __syncthreads();
+      if (turns >= ahead) in_warp_groups(sums, stage(oldest));
+      return;
+    }
 #endif
     __syncthreads();
   }
 
-  __device__ __forceinline__ void multiply(float (&sums)[rows][columns]) {
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" : : : "memory");
 #endif
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (++turns < STAGES) return;
+    if (turns++ < ahead) return;
     const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 8, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (has_tensor_cores<T>) {
-      on_tensor_cores(sums, stage(filling), m, n, lane);
-    } else {
-      in_registers(sums, stage(filling), m + lane / 4, n + lane % 4 * 2);
+    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
+    else if constexpr (!in_groups) on_tensor_cores(sums, stage(oldest), m, n, lane);
+    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+  }
+
+  // After the last turn. The compiler does not know that the sums were still changing.
+  __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    if constexpr (in_groups) {
+      asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+      #pragma unroll
+      for (int i = 0; i < rows * columns; ++i) asm volatile("" : "+f"(sums[i / columns][i % columns]) : : "memory");
     }
+#endif
+  }
+
+  __device__ __forceinline__ static void in_warp_groups(float (&sums)[rows][columns], Stage& from) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    const unsigned first = __shfl_sync(~0u, threadIdx.x / 128, 0) * 64;  // the same in a warp, as the compiler now knows
+    asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+    #pragma unroll
+    for (int k = 0; k < K; k += 16) {
+      #pragma unroll
+      for (int i = 0; i < rows; i += 2) {
+        const unsigned long long left = from.left.described(first + i * 8 * DOWN, k), right = from.right.described(0, k);
+        group_mma<T, N, LEFT_ALONG_K, RIGHT_ALONG_K>(sums[i], sums[i + 1], left, right);
+      }
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+#endif
   }
 
   template <typename Tile>

@@ -11,6 +11,7 @@ import numpy as np
 
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, ExpressionPrinter, Form, call, indent, wrapped
+from codegen.backends.triton.boxes import as_box, as_tile, described, listed
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES, ITEM_SIZES
@@ -34,13 +35,16 @@ from codegen.tiles.kernel import (
     Branch,
     Collapse,
     Declare,
+    Describe,
     Dot,
+    Fetch,
     Kernel,
     Lanes,
     Let,
     Loop,
     Pointer,
     Prefix,
+    Put,
     Read,
     Scalar,
     Series,
@@ -102,6 +106,7 @@ class TritonPrinter(ExpressionPrinter):
         if matrices := kernel.matrices:
             self.tiles = [list(axes) for axes in (matrices.left, matrices.right, matrices.result)]
         self.as_read = set(plain_factors(kernel))  # they go to the tensor cores in the type that they were read in
+        self.fetched = {each.var for each in statements(kernel.body) if isinstance(each, Fetch)}  # and so do these
         self.frame: list[Index] = []  # the axes of the value that is being printed
 
     def source(self) -> KernelSource:
@@ -257,6 +262,17 @@ class TritonPrinter(ExpressionPrinter):
                 return [f"{self.name(var)} = tl.associative_scan({tile}, {along})"]
             case Sort():
                 return [self._sort(statement)]
+            case Describe(var, Access(pointer, terms, _), blocks):
+                return [
+                    f"{self.name(var)} = {described(self.names[pointer.name], pointer.dtype, terms, blocks, self.text)}"
+                ]
+            case Fetch(var, descriptor, corner, axes):
+                box = f"{self.text(descriptor)}.load({self._corner(corner)})"
+                return [f"{self.name(var)} = {as_tile(box, axes, self.frame, self._block_of)}"]
+            case Put(descriptor, corner, axes, value):
+                name, self.frame = self.text(descriptor), self.tiles[-1]
+                box = as_box(f"{self.text(value, ATOM)}.to({name}.dtype)", axes, self.frame, self._block_of)
+                return [f"{name}.store({self._corner(corner)}, {box})"]
             case Series(var):
                 return [f"{self.name(var)} = ()"]
             case Append(series, value):
@@ -388,6 +404,11 @@ class TritonPrinter(ExpressionPrinter):
             text = f"tl.{builtin}({text}{along}{keep})" if builtin else f"tl.reduce({text}, {axis}, {combiner}{keep})"
         return text
 
+    def _corner(self, corner: Expr) -> str:
+        """In 32 bits."""
+        is_narrow = not self.kernel.is_late and not any(map(is_wide, corner.children))
+        return listed(corner.children, self.text if is_narrow else lambda at: f"tl.cast({self.text(at)}, tl.int32)")
+
     def _sort(self, sort: Sort) -> str:
         key, position = (
             self.text(value) if value.free == var.axes else self._filled(var.axes, value, self._dtype(var))
@@ -399,6 +420,11 @@ class TritonPrinter(ExpressionPrinter):
     def _dot(self, dot: Dot) -> str:
         types = self.kernel.factors
         assert types
+        if dot.left in self.fetched and dot.onto is not None:
+            # Float8 tensor cores add with too few bits for a whole sum, so each turn's total is added in float32.
+            is_float8 = any(each.dtype in FLOAT8S for each in self.kernel.parameters)
+            option = f", max_num_imprecise_acc={self._block_of(dot.left_axes[1])}" * is_float8
+            return f"tl.dot({', '.join(map(self.text, (dot.left, dot.right, dot.onto)))}{option})"
         half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == types.dtype), None)
         dtype = f"{half}.dtype.element_ty" if types.dtype else self.name(FLOAT)
         dtype = f"tl.{types.dtype}" if types.dtype in HALVES and (self.kernel.is_late or not half) else dtype
@@ -454,6 +480,8 @@ class TritonPrinter(ExpressionPrinter):
             return f"tl.static_range({self.text(loop.stop)})"
         stop = f"tl.max({self.text(loop.stop)})" if loop.stop.free else self.text(loop.stop)
         bounds = [self.text(loop.start), stop, *([] if loop.step is ONE else [self.text(loop.step)])]
+        if loop.overlaps:
+            return f"tl.range({', '.join(bounds)}, flatten=True)"
         is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
         if not is_one(self.kernel.stages) and is_innermost and not self.kernel.factors:
             return f"tl.range({', '.join(bounds)}, num_stages={self.text(lift(self.kernel.stages))})"

@@ -24,6 +24,7 @@ from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, When, leaves
 _NUMBER_TYPES = {Type.BOOL: "bool", Type.INT: "int64_t", Type.FLOAT: "double"}
 _IS_DOUBLE = "plan.real == CODEGEN_FLOAT64"
 _OF_THE_CALL = {facts.REACH.name: "plan.reach", ANY_CARD.multiprocessors.name: "multiprocessors(plan)"}
+_OF_THE_CALL[ANY_CARD.shared_bytes.name] = "shared_bytes(plan)"
 _OF_A_TENSOR = {
     "dtype": "{0}.view.dtype",
     "item_size": "kItemBytes[{0}.view.dtype]",
@@ -310,6 +311,7 @@ class ChoicePrinter:
         kernel = launch.kernel
         constants = {each.variable: each for each in kernel.parameters if isinstance(each, Scalar) and each.constant}
         function, which = "launch", [source.name + (f"<{C_TYPES[source.template]}>" if source.template else "")]
+        function += f"<{source.given_bytes}>" * bool(source.given_bytes)
         if kernel.is_late:
             function = "launch_product" if kernel.matrices else "launch_plain" if launch.is_minor else "launch_instance"
             picking = (VECTOR,) if function == "launch_plain" else (FLOAT, VECTOR, INDEX)

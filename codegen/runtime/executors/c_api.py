@@ -51,7 +51,8 @@ def _build(name: str, files: Mapping[str, str], architecture: str | None) -> cty
 
     def make(path: Path) -> None:
         path.with_suffix(".cu").write_text(text, encoding="utf-8")
-        options = f"-arch={architecture}", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden"
+        own = architecture + "a" * (architecture == "sm_90")  # with the instructions that only it has
+        options = f"-gencode=arch=compute_{own[3:]},code={own}", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden"
         done = subprocess.run(
             [nvcc()[0], *options, path.with_suffix(".cu"), "-o", path], capture_output=True, text=True
         )

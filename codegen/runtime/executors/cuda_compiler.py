@@ -57,6 +57,7 @@ def compile_kernel(call: KernelCall, architecture: str) -> Compiled:
 
 def _compile(text: str, name: str, architecture: str) -> Compiled:
     nvrtc, _, headers = _toolchain()
+    architecture += "a" * (architecture == "sm_90" and "wgmma" in text)  # with the instructions that only it has
     options = [f"--gpu-architecture={architecture}", "--std=c++17", f"--include-path={headers}", "--ptxas-options=-v"]
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's cache would leave the report on registers out

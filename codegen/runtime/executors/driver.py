@@ -108,7 +108,7 @@ class GpuExecutor:
     def _load(self, call: KernelCall) -> tuple[Any, int]:
         """The function, and the dynamic shared memory that it needs."""
         cuda, compiled = api(), self._compile(call, self._device.architecture)
-        shared = compiled.shared_bytes if self._target == "triton" else 0
+        shared = compiled.shared_bytes if self._target == "triton" else call.source.given_bytes
         if shared > (most := self._device.card.shared_bytes):
             raise OutOfResources(f"{call.source.name} needs {shared} bytes of shared memory, but the card has {most}")
         key = compiled.symbol, compiled.binary

@@ -8,10 +8,9 @@ from typing import Any
 
 from codegen.ir.dtypes import DTYPES
 from codegen.runtime.executors.interface import KernelCall
-from codegen.tiles.kernel import Pointer
+from codegen.tiles.kernel import SCRATCH, Pointer
 
 _MOST_AXES = 8
-_TRITON_SCRATCH = 2  # pointers that Triton adds to every kernel, and that ours never use
 
 
 class Parameters:
@@ -39,8 +38,9 @@ class Parameters:
             else:
                 starts.append(len(words))
                 words += [len(argument), *argument, *[0] * (_MOST_AXES - len(argument))]
-        if target == "triton":
-            starts += [len(words)] * _TRITON_SCRATCH
+        if target == "triton":  # it adds two pointers to every kernel: for descriptors, and for its profiler
+            names = [pointer.name for pointer, _ in call.pointers()]
+            starts += [2 * names.index(SCRATCH) if SCRATCH in names else len(words), len(words)]
             words.append(0)
         self.words: Any = (ctypes.c_int64 * (len(words) + len(starts)))(*words)
         self.words[len(words) :] = [ctypes.addressof(self.words) + 8 * start for start in starts]

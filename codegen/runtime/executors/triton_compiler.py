@@ -15,7 +15,7 @@ from codegen.errors import UnavailableError
 from codegen.ir.dtypes import DTYPES
 from codegen.runtime.executors import cache
 from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, reported
-from codegen.tiles.kernel import Pointer
+from codegen.tiles.kernel import SCRATCH_BYTES, Pointer
 
 _SPELLED = ("fp32", "fp16", "bf16", "fp64", "i32", "i64", "i16", "i8", "u8", "u1", "u8", "u8")  # a float8 as its byte
 TYPES = dict(zip(DTYPES, _SPELLED, strict=True))
@@ -100,7 +100,8 @@ def _compile(text: str, name: str, signature: Signature, options: dict[str, int 
     except Exception as error:
         cause = f"\n{error.__cause__}" if error.__cause__ else ""
         raise KernelFault(f"{name} does not compile for {architecture}:\n{error}{cause}") from error
-    if getattr(kernel.metadata, "global_scratch_size", 0) or getattr(kernel.metadata, "profile_scratch_size", 0):
+    room = SCRATCH_BYTES * ("tl.make_tensor_descriptor(" in text)
+    if getattr(kernel.metadata, "global_scratch_size", 0) > room or getattr(kernel.metadata, "profile_scratch_size", 0):
         raise KernelFault(f"{name} needs scratch memory, which no launch provides")
     assembly = kernel.asm["ptx" if nvidia else "amdgcn"]
     report = _resource_usage(triton, kernel) if nvidia else assembly
