@@ -30,7 +30,7 @@ from codegen.runtime.executors import driver, support
 from codegen.runtime.executors.interface import OutOfResources
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.tensor_params import Preceded, reading_params
-from codegen.schedule.affine import can_scan
+from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
@@ -155,22 +155,23 @@ def _outside_shapes(op: Op) -> frozenset[str]:
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) -> str:
-    """Untuned, Triton has the better products, scans and transposes, and CUDA the better kernels of other shapes."""
+    """Untuned, Triton has the better products, scans, sorts and transposes, and CUDA the better kernels of other shapes."""
     if kind is CUPY:
         return "cuda"
     if device is None or not _can_run("cuda"):
         return "triton"
-    fused = fuse(found.op, found.variant, found.schedule("triton", card=card).fusion)
+    schedule = found.schedule("triton", card=card)
+    fused, tilings = fuse(found.op, found.variant, schedule.fusion), dict(schedule.tilings)
     memory = Memory(found.op, found.variant, fused.buffers)
-    turns_tiles = any(
-        card.has_triton_products
-        if each.factors
-        else can_scan(each)
-        or each.sorted_axis is not None
-        or (not each.rows and profile(each, memory).crossing is not None)
-        for each in fused.clusters
-    )
-    return "triton" if turns_tiles and _can_run("triton") else "cuda"
+
+    def turns_tiles(cluster: Cluster) -> bool:
+        if cluster.recurrence:
+            return bool(dict(tilings[cluster.name].blocks)[cluster.recurrence.axis.name] > 1)
+        if cluster.factors:
+            return card.has_triton_products
+        return cluster.sorted_axis is not None or (not cluster.rows and profile(cluster, memory).crossing is not None)
+
+    return "triton" if any(map(turns_tiles, fused.clusters)) and _can_run("triton") else "cuda"
 
 
 @functools.cache

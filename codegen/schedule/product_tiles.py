@@ -55,7 +55,7 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting,
     )
     is_boxed = setting.named("is_boxed", both(may, is_large))
     # A tile twice as wide is a tenth quicker, but its sums and its epilogue have to fit.
-    is_light = not boxes.are_float8 and len(_results(cluster, product)) == 1
+    is_light = not boxes.are_float8 and len(_results(cluster, product)) == 1 and len(boxes.descriptions) == 3
     is_wide = setting.named("is_wide_box", both(is_light, times(turns(256), 18) <= times(turns(128), 10)))
     sides = {
         product.m.name: 128,

@@ -39,6 +39,7 @@ class Layout:
         self.numbers: dict[Index, Expr] = {}  # a thread's place along each axis that has several
         self.counts: dict[Index, Late] = {}  # of the threads along each axis
         self.vector_axes: set[Index] = set()  # whose runs are as long as a late kernel's `VECTOR`
+        self.paired: Index | None = None  # the axis along which a thread's elements come in twos, 8 apart
         if kernel.matrices:
             self.threads = kernel.warps * WARP
             self.thread = _counter("thread", self.threads)
@@ -63,7 +64,7 @@ class Layout:
         return [axis for axis in self.slots if axis in axes]
 
     def _most(self, axis: Index) -> int:
-        count = self.count(axis)
+        count = self.count(axis) * (2 if axis is self.paired else 1)
         return count if isinstance(count, int) else self.threads
 
     def count(self, axis: Index) -> Late:
@@ -85,7 +86,9 @@ class Layout:
         """From the tile's start to the thread's first element, and from there to the one in the slot."""
         placement, run = self.placed[axis], settled(self.length(axis, self.placed[axis].run))
         slot: Expr = self.slots.get(axis, ZERO)
-        if (placement.repeats > 1 or axis in self.vector_axes) and placement.threads > 1:
+        if axis is self.paired:
+            slot = quotient(slot, Const(2)) * (2 * placement.threads) + remainder(slot, Const(2)) * 8
+        elif (placement.repeats > 1 or axis in self.vector_axes) and placement.threads > 1:
             slot = total(quotient(slot, lift(run)) * times(self.count(axis), run), remainder(slot, lift(run)))
         return scaled(self.lanes[axis], run) if axis in self.lanes else ZERO, slot
 
@@ -119,14 +122,15 @@ class Layout:
         )
 
     def _place_product(self, kernel: Kernel, matrices: Matrices) -> None:
-        """The result lies as tensor cores leave it: a warp is 8 rows by 4 pairs of columns, and warps interleave."""
+        """The result lies as tensor cores leave it: a warp is twice 8 rows by 4 pairs of columns, and warps interleave."""
         m, n = matrices.result
         assert kernel.factors
         down, across = warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)
         self.placed[m] = Placement(8 * down, 1, kernel.blocks[m] // (8 * down))
         self.placed[n] = Placement(4 * across, 2, kernel.blocks[n] // (8 * across))
         warp_row, warp_column, row, column = digits(self.thread, [Const(size) for size in (down, across, 8, 4)])
-        self.numbers[m] = row if warp_row is ZERO else warp_row * 8 + row
+        self.numbers[m] = row if warp_row is ZERO else warp_row * 16 + row
+        self.paired = m
         self.numbers[n] = column if warp_column is ZERO else warp_column * 4 + column
         for axes in (matrices.left, matrices.right):
             self._add(self._place_factor(kernel, sorted(axes, key=lambda axis: axis in matrices.unit_axes)))

@@ -147,7 +147,7 @@ struct Factor {
 };
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-// DOWN x ACROSS warps interleave over the sums. A lane has row lane / 4 of every 8, and pair lane % 4 of every 8 columns.
+// DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
@@ -171,11 +171,7 @@ struct Pipeline {
       return stages[number];
     }
   }
-  // In a group, the two runs of 8 rows that a warp multiplies at once have to be neighbours.
-  __device__ __forceinline__ T& left(unsigned m, unsigned k) {
-    const unsigned row = m / (16 * DOWN) * 16 * DOWN + m / 8 % DOWN * 16 + m / (8 * DOWN) % 2 * 8 + m % 8;
-    return stage(filling).left.at(in_groups ? row : m, k);
-  }
+  __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
@@ -200,7 +196,7 @@ struct Pipeline {
 #endif
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 8, n = threadIdx.x / 32 % ACROSS * 8;
+    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
     if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
     else if constexpr (!in_groups) on_tensor_cores(sums, stage(oldest), m, n, lane);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
@@ -243,7 +239,7 @@ struct Pipeline {
     for (int k = 0; k < K; k += 16) {
       unsigned a[rows / 2][4], b[columns / 4][4];
       #pragma unroll
-      for (int i = 0; i < rows; i += 2) fragments(a[i / 2], from.left, m + (i + lane / 8 % 2) * 8 * DOWN, k + lane / 16 * 8, lane);
+      for (int i = 0; i < rows; i += 2) fragments(a[i / 2], from.left, m + i * 8 * DOWN + lane / 8 % 2 * 8, k + lane / 16 * 8, lane);
       #pragma unroll
       for (int j = 0; j < columns / 2; j += 2) fragments(b[j / 2], from.right, n + (j + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8, lane);
       #pragma unroll
@@ -259,7 +255,7 @@ struct Pipeline {
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float a = from.left.at(m + i * 8 * DOWN, k);
+        const float a = from.left.at(m + i / 2 * 16 * DOWN + i % 2 * 8, k);
         #pragma unroll
         for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.at(n + j / 2 * 8 * ACROSS + j % 2, k));
       }
