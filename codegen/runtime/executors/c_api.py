@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
@@ -47,7 +48,8 @@ def _build(name: str, files: Mapping[str, str], architecture: str | None) -> cty
     exported = f"#pragma GCC visibility push(default)\n{files[f'{name}.h']}\n#pragma GCC visibility pop"
     text = files[f"{name}.cu"].replace(f'#include "{name}.h"', exported)
     if architecture is None:
-        return cuda_emulator.build(text)
+        kernels, start, host = text.partition("\nnamespace host {\n")
+        return cuda_emulator.build(kernels + start + re.sub(r"(?m)^ *(?=void \w+\()", r"\g<0>EMULATION_HOST ", host))
 
     def make(path: Path) -> None:
         path.with_suffix(".cu").write_text(text, encoding="utf-8")

@@ -85,7 +85,7 @@ def build(text: str) -> ctypes.CDLL:
     _runtime()
     folder = _runtime_folder()
     header = ("-I", folder, "-include", folder / "cuda_emulation.h")
-    linking = ("-shared", "-nostdlib", "-x", "none", folder / "runtime.so")
+    linking = ("-shared", "-nostdlib", "-fno-use-linker-plugin", "-x", "none", folder / "runtime.so")
 
     def make(path: Path) -> None:
         _compile(*_KERNELS, *header, "-x", "c++", "-", *linking, "-o", path, text=text)

@@ -234,10 +234,13 @@ struct cudaLaunchConfig_t {
   cudaStream_t stream;
 };
 
+// Only the accesses of kernels are checked, and g++ takes long to put the checks in.
+#define EMULATION_HOST __attribute__((no_sanitize_address, no_sanitize_undefined))
+
 template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
-                               Arguments... arguments) {
-  const auto call = [=] { kernel(arguments...); };
+EMULATION_HOST cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                                              Arguments... arguments) {
+  const auto call = [=]() EMULATION_HOST { kernel(arguments...); };
   const auto body = [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); };
   return emulation::launch(config->gridDim.x, config->blockDim.x, body, &call, sizeof call);
 }

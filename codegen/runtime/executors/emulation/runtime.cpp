@@ -148,9 +148,7 @@ void restore_writable(const char* saved) {
   }
 }
 
-void check(const void* address, size_t bytes, bool writes) {
-  const char* at = static_cast<const char*>(address);
-  if (!running || Region{running->stack, running->stack + kStackBytes}.holds(at, bytes)) return;
+[[gnu::noinline]] void check_regions(const char* at, size_t bytes, bool writes) {
   for (const Region& region : regions)
     if (region.holds(at, bytes) && (region.writable || !writes)) return;
   if (Region{current->shared, current->end}.holds(at, bytes)) {
@@ -163,6 +161,13 @@ void check(const void* address, size_t bytes, bool writes) {
   char what[60];
   snprintf(what, sizeof what, "a %s of %zu bytes is out of bounds", writes ? "write" : "read", bytes);
   fail(what);
+}
+
+// Most accesses are to a thread's own registers, which lie on its stack.
+[[gnu::always_inline]] inline void check(const void* address, size_t bytes, bool writes) {
+  const char* at = static_cast<const char*>(address);
+  if (running && !Region{running->stack, running->stack + kStackBytes}.holds(at, bytes))
+    check_regions(at, bytes, writes);
 }
 
 }  // namespace
@@ -219,7 +224,8 @@ uint16_t narrow(double value, int fraction_bits) {
 float widen(uint16_t bits, int fraction_bits) {
   const int bias = (1 << (14 - fraction_bits)) - 1, one = 1 << fraction_bits;
   const int exponent = (bits & 0x7fff) >> fraction_bits, fraction = bits & (one - 1);
-  const float finite = ldexpf(fraction + (exponent ? one : 0), max(exponent, 1) - bias - fraction_bits);
+  const double scale = __builtin_bit_cast(double, uint64_t(1023 + max(exponent, 1) - bias - fraction_bits) << 52);
+  const float finite = (fraction + (exponent ? one : 0)) * scale;
   const float size = exponent <= 2 * bias ? finite : fraction ? NAN : INFINITY;
   return bits & 0x8000 ? -size : size;
 }
