@@ -23,6 +23,9 @@ from codegen.runtime.executors.interface import KernelCall, KernelFault, Launche
 from codegen.runtime.executors.triton_compiler import NAMES, TYPES, import_file, signature, version
 from codegen.tiles.kernel import Pointer
 
+# The collector would spend its time on the imports, which leave no garbage.
+_START = f"import gc; gc.set_threshold(200_000); from {__package__}.triton_worker import serve; serve()"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -68,7 +71,7 @@ class _Worker:
         with self._lock:
             if self._process is None:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", f"{__package__}.triton_worker"],
+                    [sys.executable, "-P", "-c", _START],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     env={**os.environ, "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *sys.path])},

@@ -1,5 +1,6 @@
 """Triton's interpreter, mended where it differs from a GPU. Importing this ends compiling in a process."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
@@ -36,11 +37,11 @@ regions: list[tuple[int, int, bool]] = []
 
 def _numbers(handle: Any) -> Any:
     """The interpreter keeps bfloat16 as its bits."""
-    return handle.data.view(ml_dtypes.bfloat16).astype(np.float32) if handle.dtype == tl.bfloat16 else handle.data
+    return handle.data.view(ml_dtypes.bfloat16).astype(np.float32) if handle.dtype.name == "bf16" else handle.data
 
 
 def _handle(numbers: Any, dtype: Any) -> Any:
-    if dtype == tl.bfloat16:
+    if dtype.name == "bf16":
         return Handle(np.asarray(numbers).astype(ml_dtypes.bfloat16).view(np.uint16), dtype)
     return Handle(np.asarray(numbers).astype(interpreter._get_np_dtype(dtype)), dtype)
 
@@ -126,6 +127,39 @@ def tensor_range(*bounds: Any, **hints: object) -> Iterator[Any]:
     return (scalar(turn, type_name) for turn in range(*tensors))
 
 
+def _remember_types() -> None:
+    """Each operation makes several tensors and types, and would work out the same few shapes for them again."""
+    new_block, new_tensor = tl.block_type.__init__, tl.tensor.__init__
+    tensors: dict[str, dict[str, Any]] = {}
+
+    @functools.lru_cache(maxsize=None, typed=True)
+    def block_fields(element: Any, *shape: Any) -> dict[str, Any]:
+        new_block(first := object.__new__(tl.block_type), element, [*shape])
+        return dict(vars(first))
+
+    def block(self: Any, element_ty: Any, shape: Any) -> None:
+        if type(element_ty) is tl.dtype:
+            vars(self).update(block_fields(element_ty, *shape))
+        else:  # a pointer's type has no hash
+            new_block(self, element_ty, shape)
+
+    def tensor(self: Any, handle: Any, type: Any) -> None:
+        if type.name not in tensors:
+            new_tensor(self, None, type)
+            tensors[type.name] = dict(vars(self))
+        vars(self).update(tensors[type.name], handle=handle, type=type, dtype=type.scalar)
+
+    tl.block_type.__init__, tl.tensor.__init__ = block, tensor
+    numpy_dtype, numpy_dtypes = interpreter._get_np_dtype, dict[str, Any]()
+
+    def known_dtype(dtype: Any) -> Any:
+        if dtype.name not in numpy_dtypes:
+            numpy_dtypes[dtype.name] = numpy_dtype(dtype)
+        return numpy_dtypes[dtype.name]
+
+    interpreter._get_np_dtype = known_dtype
+
+
 def _mend() -> None:
     # The interpreter would patch the language again at every call of a helper, which takes most of its time.
     scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
@@ -161,3 +195,4 @@ def run(kernel: Any, programs: int, arguments: Sequence[Any]) -> None:
 
 
 _mend()
+_remember_types()

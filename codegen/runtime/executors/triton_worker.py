@@ -1,5 +1,6 @@
 """The process that interprets Triton kernels. It answers each pickled `Job` with the blocks after it, or an error."""
 
+import ast
 import functools
 import os
 import pickle
@@ -11,10 +12,35 @@ from typing import Any
 import numpy as np
 
 from codegen.runtime.executors import triton_interpreter as interpreter
-from codegen.runtime.executors.triton_compiler import import_file
 from codegen.runtime.executors.triton_emulator import Constant, Job, Number, Place, Value
 
-_module = functools.lru_cache(maxsize=256)(import_file)
+
+@functools.lru_cache(maxsize=256)
+def _module(file: Path) -> dict[str, Any]:
+    """The kernels and what they use. The rest of a generated file would import PyTorch, which takes seconds."""
+    statements = ast.parse(file.read_bytes()).body
+    kept = {each for each in statements if "triton.jit" in _decorators(each)}
+    new = kept
+    while new:
+        used = {node.id for each in new for node in ast.walk(each) if isinstance(node, ast.Name)}
+        new = {each for each in statements if each not in kept and not used.isdisjoint(_defined_by(each))}
+        kept = kept | new
+    names = {"__name__": file.stem, "__file__": str(file)}
+    exec(compile(ast.Module([each for each in statements if each in kept], []), file, "exec"), names)
+    return names
+
+
+def _decorators(statement: ast.stmt) -> list[str]:
+    return [ast.unparse(each).partition("(")[0] for each in getattr(statement, "decorator_list", ())]
+
+
+def _defined_by(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+            return [alias.asname or alias.name.partition(".")[0] for alias in aliases]
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return [name]
+    return [node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
 def _argument(value: Value, starts: list[int]) -> Any:
@@ -34,7 +60,7 @@ def _run(job: Job) -> dict[int, bytearray]:
     starts = [np.frombuffer(block, np.uint8).ctypes.data for block in job.blocks]
     interpreter.regions.clear()
     arguments = [_argument(value, starts) for value in job.arguments]
-    interpreter.run(getattr(_module(job.file), job.name), job.programs, arguments)
+    interpreter.run(_module(job.file)[job.name], job.programs, arguments)
     return {each.block: job.blocks[each.block] for each in job.arguments if isinstance(each, Place) and each.written}
 
 
@@ -57,7 +83,3 @@ def serve() -> None:
             answer = _describe(error, job.file)
         pickle.dump(answer, answers)
         answers.flush()
-
-
-if __name__ == "__main__":
-    serve()
