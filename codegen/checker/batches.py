@@ -1,5 +1,6 @@
 """Jobs in worker processes that outlive a kernel's crash: the job that killed one is reported, and the others go on."""
 
+import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,9 @@ from codegen.runtime.workers import Worker, WorkerError
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
 
+# Each core has a worker, so the threads of NumPy and PyTorch would only spin.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
 
 @dataclass(frozen=True)
 class Lost:
@@ -21,14 +25,23 @@ class Lost:
     reason: str
 
 
+def _collect_seldom() -> None:
+    gc.set_threshold(200_000)  # compiling makes many small objects and little garbage
+
+
 def run_batches(
     work: Callable[[Job], Answer],
     batches: Iterable[Sequence[Job]],
     workers: int,
     patience: float,
     spoils: Callable[[Answer], bool],
+    small: bool = False,
 ) -> Iterator[tuple[Job, Answer | Lost]]:
-    """A batch stays in one process, to share what that has cached. A process is replaced if an answer `spoils` it."""
+    """A batch stays in one process, to share what that has cached. A process is replaced if an answer `spoils` it.
+
+    Jobs are `small` if they compile much and hold little data.
+    """
+    environment, prepare = (_ONE_THREAD, _collect_seldom) if small else ({}, None)
     waiting = deque(batches)
     answers: SimpleQueue[tuple[Job, Answer | Lost] | None] = SimpleQueue()
 
@@ -47,7 +60,7 @@ def run_batches(
 
     with ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(workers))
-        pool = [stack.enter_context(closing(Worker({}, fragile=True))) for _ in range(workers)]
+        pool = [stack.enter_context(closing(Worker(environment, prepare, fragile=True))) for _ in range(workers)]
         serving = [threads.submit(serve, worker) for worker in pool]
         for each in serving:
             each.add_done_callback(lambda _: answers.put(None))

@@ -140,9 +140,18 @@ def _run(jobs: Sequence[Job], options: Options) -> Iterator[tuple[Job, Outcome |
     for job in sorted(jobs, key=lambda job: (turns[job.subject.path], job.check != "built")):
         by_file = job.check == "built" and not options.workload
         batches.setdefault((job.subject.path, job.target if by_file else str(job.subject.case)), []).append(job)
-    cores = usable_cores()
+    # A long batch that started last would leave the other cores idle.
+    ordered = sorted(batches.values(), key=lambda batch: (turns[batch[0].subject.path], -_weight(batch)))
     patience = math.inf if options.workload else PATIENCE
-    return run_batches(run_job, batches.values(), options.workers or cores, patience, lambda outcome: outcome.spoiled)
+    workers = options.workers or usable_cores()
+    return run_batches(run_job, ordered, workers, patience, lambda outcome: outcome.spoiled, not options.workload)
+
+
+def _weight(batch: Sequence[Job]) -> float:
+    """Roughly how long it takes: building a file is dearest, then compiling for a GPU, then a large case."""
+    elements = sum(math.prod(view.shape) for view in batch[0].subject.case.inputs.values())
+    compiles = sum(job.check in ARCHITECTURES.get(job.target or "", ()) for job in batch)
+    return math.inf if batch[0].check == "built" else compiles + elements / 2**16
 
 
 def _command(job: Job, options: Options) -> str:

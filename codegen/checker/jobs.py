@@ -3,6 +3,7 @@
 import functools
 import time
 import traceback
+from collections import deque
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from codegen.schedule.targets import UnsupportedError
 
 @dataclass(frozen=True)
 class Subject:
-    """What one trial is made from. Jobs that have the same one share the reference's results."""
+    """What one trial is made from. Jobs in a row that have the same case share the reference's results."""
 
     path: Path
     revision: str  # tells this run from others in the same process, between which the file may have changed
@@ -56,9 +57,18 @@ def _spec(path: Path, revision: str) -> Spec:
     return read_spec(path)
 
 
-@functools.lru_cache(maxsize=1)
+_latest: deque[tuple[object, Trial]] = deque(maxlen=1)
+
+
 def _trial(subject: Subject) -> Trial:
-    return prepare(_spec(subject.path, subject.revision), subject.case, subject.seed)
+    """A case that does not shrink is the same for every target, so it is known by what it holds."""
+    key = subject.path, subject.revision, subject.seed, subject.case
+    for known, trial in list(_latest):
+        if known == key:
+            return trial
+    trial = prepare(_spec(subject.path, subject.revision), subject.case, subject.seed)
+    _latest.append((key, trial))
+    return trial
 
 
 def _verdict(job: Job) -> Verdict:
