@@ -73,9 +73,10 @@ print(json.dumps({
 def test_a_missing_package_is_answered_with_the_command_that_installs_it():
     done = subprocess.run([sys.executable, "-c", LACKING], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for package, message in json.loads(done.stdout).items():
+    messages = json.loads(done.stdout)
+    assert [message for message in messages.values() if "codegen-kernels" in message or ".[" in message] == []
+    for package, message in messages.items():
         assert any(package in command for command in message.split("pip install ")[1:]), message
-        assert "codegen-kernels" not in message and ".[" not in message
 
 
 @pytest.mark.parametrize(

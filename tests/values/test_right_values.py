@@ -414,17 +414,17 @@ def test_a_build_of_ten_bool_params_is_refused(tmp_path):
         render(spec)
 
 
-def stencils(count):
+def stencils(count, indices="h, w"):
     names = ["x", *(f"t{n}" for n in range(count - 1)), "y"]
     taps = ["h, w", "h - 1, w", "h + 1, w", "h, w - 1", "h, w + 1"]
     steps = itertools.pairwise(names)
-    formula = "\n".join(f"{b}[h, w] = " + " + ".join(f"pad({a}, 0)[{at}]" for at in taps) for a, b in steps)
+    formula = "\n".join(f"{b}[{indices}] = " + " + ".join(f"pad({a}, 0)[{at}]" for at in taps) for a, b in steps)
     return "x: float[H, W]", "y: float[H, W]", formula
 
 
 def test_the_work_on_a_chain_of_stencils_is_linear_in_its_length(tmp_path):
     def nodes(count):
-        op = spec_of(tmp_path, *stencils(count)).op({})
+        op = spec_of(tmp_path, *stencils(count, "h: H, w: W")).op({})
         return len(list(postorder(*expressions_of(stages_of(op, general_variant(op)).definitions))))
 
     assert nodes(8) <= 2.5 * nodes(4)
