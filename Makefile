@@ -7,14 +7,15 @@ INSTALL := $(BIN)/pip install --quiet --no-compile
 RANDOM_RUNS := PYTHONPATH=. $(BIN)/python tests/random_runs.py --seconds $(SECONDS) --first $(FIRST)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build test campaign lint clean
+.PHONY: build test campaign lint fresh clean
 
 build: .venv/installed
 	$(BIN)/codegen build specs/
 
-test: lint
-	$(BIN)/codegen build specs/ --check
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+# mypy uses one core, so the build runs beside it. The tests then take the shipped specs' files from generated/.
+test: .venv/installed-for-tests
+	$(MAKE) --no-print-directory --jobs 2 lint fresh
+	GENERATED_IS_FRESH=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # What takes too long for `test`. It uses the GPU if there is one; without one, Triton's interpreter needs small calls.
 campaign: .venv/installed-for-tests
@@ -29,6 +30,9 @@ lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+fresh: .venv/installed
+	$(BIN)/codegen build specs/ --check
 
 clean:
 	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .hypothesis

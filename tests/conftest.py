@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib
 import os
 import shutil
@@ -46,12 +47,19 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "webgpu: needs WebGPU's software adapter, and is skipped without one")
     config.addinivalue_line("markers", "glslang: needs GLSL's reference compiler, and is skipped without it")
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
+    gc.set_threshold(200_000)  # compiling makes many small objects and little garbage
     if hasattr(config, "workerinput"):  # xdist's workers inherit the caches
         return
     root = tempfile.mkdtemp(prefix="codegen-tests-")
     config.add_cleanup(lambda: shutil.rmtree(root, ignore_errors=True))
     for name in CACHES:
         os.environ[name] = os.path.join(root, name.lower())
+    if config.getoption("numprocesses", None):  # each core has a worker, so more threads would only spin
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, so the collector need not walk it
 
 
 def pytest_runtest_setup(item):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from unittest import mock
 
 import pytest
+from running import built_files
 
-from codegen.build.files import render
 from codegen.runtime.executors import cache
 from codegen.runtime.executors.triton_compiler import import_file
 
@@ -27,7 +27,7 @@ class Planned(NamedTuple):
 
 @functools.cache
 def triton_text(spec):
-    return render(spec, ["triton"])[f"{spec.name}/{spec.name}_triton.py"]
+    return built_files(spec, ["triton"])[f"{spec.name}/{spec.name}_triton.py"]
 
 
 class PaperCard:

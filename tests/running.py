@@ -1,7 +1,9 @@
 """Runs a spec on NumPy arrays with any target: on the GPU where there is one, else emulated."""
 
 import functools
+import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -32,6 +34,39 @@ LATE_TARGETS = [f"{target} late" for target in KERNEL_TARGETS]  # with the kerne
 on_all_routes = pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, *LATE_TARGETS])
 
 
+@functools.cache
+def spec_at(path):
+    """Of a file that never changes. All tests get one object, by which the compiler remembers gradients and kernels."""
+    return read_spec(path)
+
+
+_BY_TEXT = {}
+
+
+def _spec_like(path):
+    """A test that runs on several targets writes the same file for each. They share its ops, and so its gradients."""
+    text = path.read_bytes()
+    if re.search(rb"\buse\b", text):  # the files that it uses may differ
+        return read_spec(path)
+    if (path.name, text) not in _BY_TEXT:
+        _BY_TEXT[path.name, text] = read_spec(path)
+    return replace(_BY_TEXT[path.name, text], path=path)
+
+
+def shipped(name):
+    return spec_at(SPECS / f"{name}.yaml")
+
+
+def built_files(spec, targets):
+    """As `render`. `make test` has just found `generated/` fresh, and says so, which saves building it again."""
+    is_there = spec.path.parent == SPECS and set(targets) <= set(KERNEL_TARGETS)
+    if not (is_there and os.environ.get("GENERATED_IS_FRESH")):
+        return render(spec, targets)
+    endings = {"triton": ["_triton.py"], "cuda": [".cu", ".h"]}
+    names = [f"{spec.name}/{spec.name}{ending}" for target in targets for ending in endings[target]]
+    return {name: (ROOT / "generated" / name).read_text(encoding="utf-8") for name in names}
+
+
 def floats(values):
     return np.asarray(values, np.float32)
 
@@ -40,8 +75,8 @@ class Runner:
     def __init__(self, spec, target):
         self.is_late, target = target in LATE_TARGETS, target.split()[0]
         self.on_gpu = target in KERNEL_TARGETS and not why_no_gpu()
-        path = spec if isinstance(spec, Path) else SPECS / f"{spec}.yaml"
-        self.op = codegen.load(path, target=target, emulate=target != "numpy" and not self.on_gpu)
+        spec = _spec_like(spec) if isinstance(spec, Path) else shipped(spec)
+        self.op = codegen.load(spec, target=target, emulate=target != "numpy" and not self.on_gpu)
 
     def _there(self, value):
         if not (self.on_gpu and isinstance(value, np.ndarray)):
@@ -132,4 +167,4 @@ def spec_of(folder, inputs, outputs, forward, more="", name="sample"):
     blocks = {"inputs:": inputs.split("; "), "outputs:": outputs.split("; "), "forward: |": forward.splitlines()}
     text = "".join(key + "\n" + "".join(f"  {line}\n" for line in lines) for key, lines in blocks.items())
     (folder / f"{name}.yaml").write_text(text + more)
-    return read_spec(folder / f"{name}.yaml")
+    return _spec_like(folder / f"{name}.yaml")

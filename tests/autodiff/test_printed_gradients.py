@@ -5,6 +5,7 @@ import re
 import textwrap
 
 import pytest
+from running import spec_at
 from spec_files import ALL_SPECS, make_op
 
 from codegen.autodiff.adjoint import derived_formula
@@ -18,7 +19,7 @@ BACKWARD = re.compile(r"(?m)^backward:.*\n(?: .*\n|\n)*")
 
 @pytest.mark.parametrize("path", [p for p in ALL_SPECS if BACKWARD.search(p.read_text())], ids=lambda path: path.stem)
 def test_a_pasted_backward_gives_the_same_gradients(path, tmp_path):
-    spec, pasted = read_spec(path), "backward: |\n"
+    spec, pasted = spec_at(path), "backward: |\n"
     switches = {param.name: spec.choices[param.name] for param in spec.params if param.name in spec.choices}
     for options in itertools.product(*switches.values()):
         choices = dict(zip(switches, options, strict=True))

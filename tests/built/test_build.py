@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from example_specs import TEXTS, example, write_spec
 from paper_card import PaperCard, triton_text
+from running import spec_at
 
 import codegen
 from codegen import SpecError
@@ -33,7 +34,7 @@ ROOT = Path(__file__).parents[2]
 
 @functools.cache
 def routing_of(name):
-    return route_spec(read_spec(find_spec(name)), "cuda")
+    return route_spec(spec_at(find_spec(name)), "cuda")
 
 
 def route_taken(routing, workload, absent=()):

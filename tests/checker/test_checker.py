@@ -6,10 +6,10 @@ import time
 
 import numpy as np
 import pytest
-from running import SPECS, derived_yolo_bce, on_kernel_targets, spec_of
+from running import SPECS, built_files, derived_yolo_bce, on_kernel_targets, shipped, spec_of
 
 from codegen.autodiff.adjoint import gradient
-from codegen.checker import Options, Report, Result, check, draw_inputs, expect, routes
+from codegen.checker import Options, Report, Result, check, draw_inputs, engine, expect, jobs, routes
 from codegen.checker.batches import Lost, run_batches
 from codegen.checker.cases import made_up_cases
 from codegen.checker.gradients import finite_differences
@@ -23,10 +23,6 @@ from codegen.ir.spec import Workload
 
 SHIPPED = sorted(path.stem for path in SPECS.glob("*.yaml"))
 POINTWISE = ("x: float[N]", "y: float[N]")
-
-
-def shipped(name):
-    return read_spec(SPECS / f"{name}.yaml")
 
 
 def formulas_only(spec, **options):
@@ -54,22 +50,43 @@ def test_every_shipped_spec_passes_every_case(tmp_path):
 
 
 SLOW_TO_COMPILE = {"attention", "conv2d_scale_silu", "detection_loss", "group_norm_silu", "linear", "resize_bilinear"}
+# Between them: an update in place, a gathered read, random draws and atomics. Other tests have windows and products.
+ALWAYS_COMPILED = {"adam", "cross_entropy", "dropout_add", "embedding_bag"}
+COMPILERS = {("sm_90", "triton"), ("gfx942", "triton"), ("sm_90", "cuda")}
+
+
+@pytest.fixture
+def sharing(monkeypatch):
+    """The checker takes the shipped specs and their files from the other tests, and does not make them again."""
+    monkeypatch.setattr(jobs, "read_spec", lambda path: shipped(path.stem))
+    monkeypatch.setattr(routes, "render", built_files)
 
 
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.campaign] * (name in SLOW_TO_COMPILE)) for name in SHIPPED]
 )
-def test_shipped_spec_passes_its_most_irregular_case(name):
+def test_shipped_spec_passes_its_most_irregular_case(name, sharing, monkeypatch):
     """Emulating every case takes longer than the whole suite may."""
+    monkeypatch.setattr(engine, "ARCHITECTURES", {})  # the next test has them
     spec = shipped(name)
     assert_ran_everywhere(check([spec], Options(case="scattered", workers=0)), [spec])
 
 
-def test_shipped_gradients_agree_with_finite_differences():
-    specs = [spec for spec in map(shipped, SHIPPED) if spec.op({}).differentiable]
-    report = check(specs, Options(targets=(), workers=0))
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.campaign] * (name not in ALWAYS_COMPILED)) for name in SHIPPED]
+)
+def test_the_most_irregular_case_compiles_for_gpus(name, sharing, monkeypatch):
+    every_check = engine._checks
+    monkeypatch.setattr(engine, "_checks", lambda *given: (each for each in every_check(*given) if each in COMPILERS))
+    report = check([shipped(name)], Options(case="scattered", workers=0))
     assert_all_passed(report)
-    assert {result.spec for result in report.results} == {spec.name for spec in specs}
+    assert {(result.check, result.target) for result in report.results} == COMPILERS
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_gradients_agree_with_finite_differences(name, sharing):
+    if shipped(name).op({}).differentiable:
+        assert_all_passed(formulas_only(shipped(name)))
 
 
 def test_cases_cover_choices_layouts_dtypes_and_edges():

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import itertools
 import pickle
 import re
 import shutil
@@ -324,21 +325,32 @@ def test_a_copy_reads_no_file(tmp_path, twin_of):
     assert twin_of(twin_of(op))(np.ones(1)).tolist() == [3]
 
 
-GRAPH = """
-import torch, codegen
-op = codegen.load("rms_norm")
-torch.compile(lambda x: op(x), backend=lambda graph, inputs: print(graph.code) or graph)(torch.randn(2, 8))
+# The children share the import of PyTorch, which takes most of the time.
+GRAPHS = """
+import os, sys, torch, torch._dynamo
+
+for folder in sys.argv[1:]:
+    if not os.fork():
+        sys.path.insert(0, folder)
+        import codegen
+
+        assert codegen.__file__.startswith(folder)
+        op = codegen.load("rms_norm")
+        show = lambda graph, inputs: print("".join(graph.code.split()), flush=True) or graph
+        torch.compile(lambda x: op(x), backend=show)(torch.randn(2, 8))
+        os._exit(0)
+    assert os.wait()[1] == 0
 """
 
 
 def test_another_version_gives_compile_caches_another_graph_to_look_up(tmp_path):
-    for folder in ("codegen", "specs"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    graph = python(GRAPH)  # not in this process, where earlier compiles may have made sizes dynamic
-    assert python(GRAPH, cwd=tmp_path) == graph
-    with (tmp_path / "codegen/autodiff/passes.py").open("a") as file:
+    for version, folder in itertools.product(("same", "next"), ("codegen", "specs")):
+        shutil.copytree(ROOT / folder, tmp_path / version / folder)
+    with (tmp_path / "next/codegen/autodiff/passes.py").open("a") as file:
         file.write("# the next version may save other values\n")
-    assert python(GRAPH, cwd=tmp_path) != graph
+    # Not in this process, where earlier compiles may have made sizes dynamic.
+    ours, same, following = python(GRAPHS, ROOT, tmp_path / "same", tmp_path / "next")
+    assert ours == same != following
 
 
 def test_an_exported_program_outlives_tuning_and_options(tmp_path):

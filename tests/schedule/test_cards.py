@@ -8,10 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from paper_card import PaperCard, Planned
-from running import SPECS, assert_close
+from running import SPECS, assert_close, shipped
 
 import codegen
-from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
 from codegen.runtime import passes
@@ -37,11 +36,6 @@ MATRIX = [
     pytest.param(*each, marks=[] if each in USUAL else [pytest.mark.campaign])
     for each in ((name, card, way) for name in NAMES for card in CARDS for way in ("load", "file"))
 ]
-
-
-@functools.cache
-def shipped(name):
-    return read_spec(SPECS / f"{name}.yaml")
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from running import ROOT, SPECS, Runner, floats, spec_of
+from running import ROOT, Runner, floats, shipped, spec_of
 from trials import by_default, verdict
 
 from codegen.autodiff.passes import passes
@@ -103,7 +103,7 @@ def test_a_cliff_is_named_with_its_line(tmp_path):
 
 @pytest.mark.parametrize("name", ["linear", "resize_bilinear", "embedding_bag"])
 def test_a_kernel_near_its_bound_gets_no_warning(name):
-    spec = read_spec(SPECS / f"{name}.yaml")
+    spec = shipped(name)
     assert not cliffs(spec, next(iter(spec.workloads.values())), "triton")
 
 

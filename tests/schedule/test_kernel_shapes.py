@@ -1,14 +1,12 @@
 """What makes the shipped ops fast, read off their plans and their PTX. Nothing here runs or is timed."""
 
-import functools
 import math
 import re
 from dataclasses import replace
 
 import pytest
-from running import SPECS, on_kernel_targets, spec_of
+from running import on_kernel_targets, shipped, spec_of
 
-from codegen.frontend import read_spec
 from codegen.host.repeats import spared_gradients
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
@@ -18,11 +16,6 @@ from codegen.runtime.passes import pass_of
 WIDE_LOAD = re.compile(r"\bld\.global[\w.:]*\.(?:v4\.[bfus]32|v2\.[bfus]64)\b")
 DIVISION = re.compile(r"\b(?:div|rem)\.[su]")
 ATOMIC = re.compile(r"\b(?:atom|red)\.")
-
-
-@functools.cache
-def shipped(name):
-    return read_spec(SPECS / f"{name}.yaml")
 
 
 def workloads(name):

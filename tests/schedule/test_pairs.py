@@ -1,17 +1,15 @@
 """Values over pairs are never stored whole, every spelling gets the same kernels, and those are right."""
 
-import functools
 import math
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 from conftest import why_no_gpu
-from running import ROOT, SPECS, spec_of
+from running import ROOT, SPECS, spec_at, spec_of
 from trials import by_default, verdict
 
 from codegen.checker.cases import workload_case
-from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule import chunks, cost
@@ -24,8 +22,6 @@ PLAIN = ["use_softmax", "heads_last", "logsumexp"]
 PLAIN += [f"{peak}_divide_{place}" for peak in ("max", "detached_max") for place in ("inside", "outside")]
 BIASES = "bias", "d_bias", "d_table_read_sum"  # the last is the gradient of a bias that comes from a table
 SOFTMAX = "z[i] = logsumexp(s[i, j] for j in T)\n"
-
-spec_at = functools.cache(read_spec)
 
 
 def long_passes(spec, **sizes):

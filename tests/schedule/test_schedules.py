@@ -1,7 +1,7 @@
 """How formulas of the kinds that users write are cut into kernels. Nothing here is compiled."""
 
 import pytest
-from running import SPECS, spec_of
+from running import SPECS, spec_at, spec_of
 
 import codegen
 from codegen.frontend import read_spec
@@ -36,7 +36,7 @@ def kernels(one):
 
 
 def shipped(name, stage):
-    spec = read_spec(SPECS / f"{name}.yaml")
+    spec = spec_at(SPECS / f"{name}.yaml")
     return pass_of(staged(spec).call, stage, absent=[f"d_{each}" for each in spec.frozen])
 
 

@@ -1,12 +1,11 @@
 """Matrix products: what their compiled code holds, and their results."""
 
-import functools
 import math
 import re
 
 import pytest
 from paper_card import PaperCard
-from running import SPECS, on_kernel_targets, spec_of
+from running import SPECS, on_kernel_targets, spec_at, spec_of
 from trials import verdict
 
 from codegen.checker.cases import Case
@@ -19,8 +18,6 @@ from codegen.schedule.device import DEFAULT_CARD
 
 MMA = re.compile(r"\b(?:wgmma\.mma_async|mma)\.sync\.aligned\S*\.(f16|bf16|tf32)\b")
 ATOMIC = re.compile(r"\b(?:atom|red)\.")
-
-spec_at = functools.cache(read_spec)
 
 
 def linear(rows, inner, columns, dtype, path=SPECS / "linear.yaml"):

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from running import SPECS
+from running import SPECS, shipped
 
 import codegen
 from codegen.build.tuned_rows import _calls_like
@@ -114,7 +114,7 @@ def passes_like(spec, entry):
 def test_every_shipped_entry_takes_effect_in_load(name, monkeypatch):
     """A kernel whose axes have merged since it was tuned is not compared."""
     monkeypatch.setattr(Pass, "program", lambda one, target, schedule, card: schedule)
-    spec = read_spec(SPECS / f"{name}.yaml")
+    spec = shipped(name)
     planners = {target: codegen.load(spec, target)._planner for target in ("triton", "cuda")}
     entries = read_tuned(spec).entries
     assert entries

@@ -1,18 +1,15 @@
 """The specs in `tests/specs`, which between them use every construct, on both targets against the reference."""
 
-import functools
-
 import numpy as np
 import pytest
 from conftest import why_no_gpu
-from running import Runner, floats, on_kernel_targets, spec_of
+from running import Runner, floats, on_kernel_targets, spec_at, spec_of
 from spec_files import ROOT
 from trials import at_random, by_default, verdict
 
 from codegen.checker.cases import made_up_cases, workload_case
 from codegen.checker.routes import run_built, run_loaded
 from codegen.checker.trial import prepare
-from codegen.frontend import read_spec
 from codegen.ir.nodes import Apply, Reduce
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.walk import find
@@ -29,8 +26,6 @@ OTHERS = [
     ("cuda", "empty", by_default),
 ]
 SHRINK = {"cuda": 8, "triton": 128}
-
-spec_at = functools.cache(read_spec)
 
 
 @pytest.mark.parametrize(
