@@ -48,6 +48,7 @@ def _build(name: str, files: Mapping[str, str], architecture: str | None) -> cty
     exported = f"#pragma GCC visibility push(default)\n{files[f'{name}.h']}\n#pragma GCC visibility pop"
     text = files[f"{name}.cu"].replace(f'#include "{name}.h"', exported)
     if architecture is None:
+        # The emulator ignores what host code accesses, so g++ need not put checks in.
         kernels, start, host = text.partition("\nnamespace host {\n")
         return cuda_emulator.build(kernels + start + re.sub(r"(?m)^ *(?=void \w+\()", r"\g<0>EMULATION_HOST ", host))
 
