@@ -155,7 +155,7 @@ def _outside_shapes(op: Op) -> frozenset[str]:
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) -> str:
-    """Untuned, Triton has the better products, scans, sorts and transposes, and CUDA the better kernels of other shapes."""
+    """Untuned, Triton has the better products, scans, sorts and transposes, and CUDA the better other kernels."""
     if kind is CUPY:
         return "cuda"
     if device is None or not _can_run("cuda"):

@@ -68,6 +68,7 @@ class Pairs:
     tf32: Late
     is_wide: bool  # the widths are too long to hold, and get loops
     column: Index | None = None  # in a filtered product, the parallel axis that takes the place of a width
+    afterwards: tuple[Expr, ...] = ()  # tests without n. Rows that fail them go through a whole loop, and are put back.
 
 
 @dataclass(frozen=True)

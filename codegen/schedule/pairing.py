@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import zip_longest
 from operator import mul
 from typing import NamedTuple
 
@@ -175,7 +176,12 @@ class _Shaper:
             parallel=(*batch, m, *(index for index in cluster.parallel if index in (n, column))),
             stores=tuple(map(flattened, cluster.stores)),
         )
-        span = Span(*map(flat, intersection(spans, n)))
+        # A test of the rows alone can be made after a whole product, whose factors then need no mask.
+        may_wait = column is not None and all(map(is_plain, loads_in(cluster.totals[0])))
+        afterwards = [test for test in exact if may_wait and n not in test.free and not test.free.isdisjoint(own)]
+        sure = [span for test, span in zip_longest(bounding, spans) if span and test not in afterwards]
+        ends = intersection(spans, n), intersection(sure if afterwards else spans, n)
+        span = Span(*map(flat, (*ends[0][:2], *ends[1][2:])))
         types = self._types(cluster, m, n, column)
         pairs = Pairs(
             m,
@@ -189,6 +195,7 @@ class _Shaper:
             types.tf32 if types else False,
             self.is_wide or column is not None,
             column,
+            tuple(map(flat, afterwards)),
         )
         return replace(cluster, pairs=pairs)
 

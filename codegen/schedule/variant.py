@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 from codegen.ir import facts
 from codegen.ir.dtypes import ALL_FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Constant, Expr, Reduce, Symbol, Type, eq
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Constant, Expr, Reduce, Symbol, Type, args_of, eq, lift
 from codegen.ir.op import Op, Tensor, expressions_of
 from codegen.ir.reductions import multiplies_matrices
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import bind_symbols, find, product, rewrite
+from codegen.ir.walk import bind_symbols, conjuncts, find, product, rewrite
+from codegen.ir.walk import replace as replace_nodes
 
 # A call's numbers by symbol name: sizes, params and all that `ir/facts.py` names.
 Values: TypeAlias = Mapping[str, Any]
@@ -22,6 +23,7 @@ Values: TypeAlias = Mapping[str, Any]
 VECTOR_BYTES = 16
 NARROW_SIZE = 2**30  # leaves room in 32 bits for a tile's overhang and for the sum of two indices
 NARROW_SPAN = 2**31 - 1
+_MOST_SWITCHES = 3
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Variant:
     products: bool = True  # there are tensor cores
     layouts: bool = True  # each of a kernel's values may have a layout of its own
     alternatives: bool = True  # a late variant may have a second kernel, for merged axes or for factors as they are
+    switches: Mapping[Expr, bool] = field(default_factory=dict)  # tests of params, and how they come out
 
     @property
     def is_late(self) -> bool:
@@ -52,7 +55,8 @@ class Variant:
     def assume(self, expr: Expr) -> Expr:
         """The expression with everything that this variant knows put into its symbols."""
         if expr not in self._assumed:
-            self._assumed[expr] = rewrite(expr, lambda node: self._symbol(node) if isinstance(node, Symbol) else node)
+            known = replace_nodes(expr, {test: lift(holds) for test, holds in self.switches.items()})
+            self._assumed[expr] = rewrite(known, lambda node: self._symbol(node) if isinstance(node, Symbol) else node)
         return self._assumed[expr]
 
     @cached_property
@@ -110,6 +114,7 @@ def variant_of(op: Op, values: Values) -> Variant:
         ranks={group: values[facts.group_rank(group).name] for group in sorted(op.groups)},
         lanes=VECTOR_BYTES // min(item_sizes, default=4),
         aligned=frozenset(name for name in dtypes if values[facts.address(name).name] % VECTOR_BYTES == 0),
+        switches={test: bool(evaluate(test, values)) for test in switches_of(op)},
     )
     strides: dict[str, Expr] = {}
     candidates: set[Symbol] = set()
@@ -129,6 +134,22 @@ def _lengths_of_products(op: Op) -> list[Symbol]:
     products = filter(multiplies_matrices, find(Reduce, *expressions_of(op.definitions)))
     extents = [node.indices[0].extent for node in products if len(node.indices) == 1]
     return [each for each in extents if isinstance(each, Symbol) and each.name not in op.groups]
+
+
+@lru_cache(maxsize=256)
+def switches_of(op: Op) -> list[Expr]:
+    """Tests of float params, such as `cap > 0`, that choose a formula for each result of a matrix product.
+
+    A kernel would compute both, in time that tensor cores cannot hide. Few are taken, as each doubles the variants.
+    """
+    formulas = expressions_of(op.definitions)
+    if not any(map(multiplies_matrices, find(Reduce, *formulas))):
+        return []
+    tests = [node.args[0] for node in find(Apply, *formulas) if node.function == "select" and len(node.free) > 1]
+    atoms = [(args_of(each, "not") or (each,))[0] for test in tests for each in conjuncts(test) if each.on_host]
+    return [*dict.fromkeys(each for each in atoms if Type.FLOAT in (s.type for s in find(Symbol, each)))][
+        :_MOST_SWITCHES
+    ]
 
 
 def without_autocast(op: Op, dtypes: Mapping[str, str | None]) -> dict[str, str | None]:
@@ -193,6 +214,7 @@ def guards(op: Op, variant: Variant) -> list[Expr]:
     found += [
         eq(Symbol(name), value) for name, value in variant.static.items() if name not in symbols or name in op.static
     ]
+    found += [test if holds else ~test for test, holds in variant.switches.items()]
     for tensor in op.tensors.values():
         if tensor.name not in variant.dtypes:
             found.append(~facts.present(tensor.name))

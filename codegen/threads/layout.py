@@ -122,7 +122,7 @@ class Layout:
         )
 
     def _place_product(self, kernel: Kernel, matrices: Matrices) -> None:
-        """The result lies as tensor cores leave it: a warp is twice 8 rows by 4 pairs of columns, and warps interleave."""
+        """The result lies as tensor cores leave it: a warp is 16 rows by 4 pairs of columns, and warps interleave."""
         m, n = matrices.result
         assert kernel.factors
         down, across = warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)

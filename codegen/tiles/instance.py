@@ -8,7 +8,7 @@ from functools import reduce
 
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES, SHORT_FLOATS
-from codegen.ir.nodes import Apply, Expr, Index, Load, Symbol, Type, lift, select
+from codegen.ir.nodes import Apply, Expr, Index, Load, Symbol, Type, args_of, lift, select
 from codegen.ir.op import Op
 from codegen.ir.ranges import divisor
 from codegen.ir.walk import find, tensors_read
@@ -16,6 +16,7 @@ from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late, both, either, equal, gcd, is_constant, is_late
 from codegen.schedule.memory import Memory
 from codegen.schedule.targets import Target
+from codegen.schedule.variant import switches_of
 from codegen.schedule.vectors import Vectors, vectors_of
 from codegen.tiles.kernel import FLOAT, INDEX, REAL, ROUGH, TF32, VECTOR, Scalar, Statement, map_expressions, statements
 
@@ -88,7 +89,8 @@ class Instance:
         if isinstance(node, Symbol) and (tensor := self.memory.op.tensors.get(facts.tensor_of_stride(node) or "")):
             inner = [self.variant.assume(extent) for extent in tensor.shape[1:]]
             return bool(inner) and all(map(is_constant, inner)) and is_constant(self.variant.assume(node))
-        return is_constant(node) or (isinstance(node, Symbol) and node.type == Type.BOOL)
+        is_switch = (args_of(node, "not") or (node,))[0] in switches_of(self.memory.op)
+        return is_constant(node) or is_switch or (isinstance(node, Symbol) and node.type == Type.BOOL)
 
     def step(self, argument: Expr, otherwise: int) -> int:
         """In a late kernel, a step of `VECTOR.step` stands for one of `VECTOR`."""

@@ -89,12 +89,13 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
 def _in_each_layout(planners: Sequence["_Planner"], fused: Sequence[Fused], name: str, is_large: bool) -> Steps:
     """A product is the same in all, since its factors are copied into one order. Other kernels follow the strides."""
     before: list[Late] = []
-    for cluster in (each for each in fused[0].clusters if each.name == name):
-        if cluster.product or cluster.pairs or name in fused[0].buffers.keys() - fused[0].sources.keys():
-            yield from (([cluster.when, *more], step) for more, step in planners[0].steps(cluster, fused[0], is_large))
-            before = [negated(cluster.when)]
-            if not cluster.product:
-                return
+    is_copy = name in fused[0].buffers.keys() - fused[0].sources.keys()
+    same = [each for each in fused[0].clusters if each.name == name and (each.product or each.pairs or is_copy)]
+    for cluster in same:
+        yield from (([cluster.when, *more], step) for more, step in planners[0].steps(cluster, fused[0], is_large))
+        before = [negated(cluster.when)]
+    if not all(each.product for each in same):
+        return
     plain = [[each for each in one.clusters if each.name == name and not each.product] for one in fused]
     orders = [
         [(each.stores, planner.order(each, one)) for each in own]

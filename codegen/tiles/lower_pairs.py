@@ -1,12 +1,14 @@
 """The loops of a kernel of pairwise values: one over the tiles in which every term counts, and one over the edges."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Reduce, lift, maximum, minimum, select
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Reduce, Type, lift, maximum, minimum, select
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
+from codegen.ir.spans import Span, intersection, span_of
 from codegen.ir.walk import all_of, conjuncts, reductions_in
 from codegen.schedule.cluster import Pairs, Store
 from codegen.schedule.memory import quotient
@@ -15,7 +17,7 @@ from codegen.schedule.recomputing import pair_sums
 from codegen.schedule.split import tile_count
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.integers import is_wide
-from codegen.tiles.kernel import Branch, Collapse, Let, Loop, Var
+from codegen.tiles.kernel import Branch, Collapse, Let, Loop, Update, Var
 from codegen.tiles.lower import Lowering, Visit
 from codegen.tiles.pairs import pair_accumulators
 from codegen.tiles.values import Scope
@@ -74,14 +76,33 @@ class PairLowering(Lowering):
         group = [each for each in self.cluster.totals if scope.binds(each.free) and scope.home(each.free) is scope]
         running = self._accumulators([each for each in group if each not in scope.known], scope, looped=True)
 
-        def add(inner: Scope) -> None:
-            self._long_sums_first([each.node.body for each in running], inner)
-            for each in running:
-                each.add(inner)
-
         others = [index for index in node.indices if index is not self.pairs.n]
-        self._over(others, scope, add if len(others) == len(node.indices) else partial(self._along_n, add))
+        visit = self._add if len(others) == len(node.indices) else self._along_n
+        if len(others) == 1 and (spans := self._choices(others[0])):
+            self._over_choices(others[0], intersection(spans, others[0]), partial(visit, running), scope)
+        else:
+            self._over(others, scope, partial(visit, running))
         self._finish(running, scope)
+
+    def _add(self, running: Sequence[Accumulator], scope: Scope) -> None:
+        self._long_sums_first([each.node.body for each in running], scope)
+        for each in running:
+            each.add(scope)
+
+    def _choices(self, index: Index) -> list[Span]:
+        tests = [test for test in self.pairs.afterwards if index in test.free and index not in self.blocks]
+        return [span for test in tests if (span := span_of(test, index))]
+
+    def _over_choices(self, index: Index, span: Span, visit: Visit, scope: Scope) -> None:
+        """From the least that a row of the tile chooses to the greatest."""
+        starts, stops = (self._for_each_row(index, end, scope) for end in span[:2])
+        length = self.values.of(index.extent, scope)
+        start = self._over_rows(index, "first", select(starts < stops, starts, length), "min", scope)
+        stop = self._over_rows(index, "stop", select(starts < stops, stops, 0), "max", scope)
+        inner, counter = Scope(scope), self._counter(index.name, length, 1)
+        self._bind(index, counter, inner)
+        visit(inner)
+        scope.body.append(Loop(counter, start, stop, ONE, tuple(inner.body)))
 
     def _write(self, stores: Sequence[Store], scope: Scope) -> None:
         self._long_sums_first([store.value for store in stores if not self.cluster.rows], scope)
@@ -100,29 +121,34 @@ class PairLowering(Lowering):
     def _accumulators(self, nodes: Sequence[Reduce], scope: Scope, looped: bool) -> Sequence[Accumulator]:
         return pair_accumulators(nodes, self.cluster, self.values, scope, self.blocks, looped)
 
-    def _along_n(self, visit: Visit, scope: Scope) -> None:
-        values, n = self.values, self.pairs.n
+    def _along_n(self, running: Sequence[Accumulator], scope: Scope) -> None:
+        values, n, visit = self.values, self.pairs.n, partial(self._add, running)
         block, length = lift(self.blocks.get(n, 1)), values.of(n.extent, scope)
-        rows = {end: self._for_each_row(end, scope) for end in self.pairs.span}
+        rows = {end: self._for_each_row(n, end, scope) for end in self.pairs.span}
         starts, stops, sure_starts, sure_stops = (rows[end] for end in self.pairs.span)
 
         def named(word: str, value: Expr) -> Expr:
-            return self._bound(f"{n.name}_{word}", value, scope)
+            return self._bound(n, word, value, scope)
 
         def over_rows(word: str, value: Expr, function: str) -> Expr:
-            return self._over_rows(f"{n.name}_{word}", value, function, scope)
+            return self._over_rows(n, word, value, function, scope)
 
         whole_start = over_rows("sure_start", sure_starts, "max")
         whole_start = (
             ZERO if whole_start is ZERO else named("whole_start", quotient(whole_start + block - 1, block) * block)
         )
-        whole_stop = quotient(over_rows("sure_stop", sure_stops, "min"), block) * block
+        whole_stop = over_rows("sure_stop", sure_stops, "min")
+        whole_stop = minimum(whole_stop, over_rows("stop", stops, "max")) if self.pairs.afterwards else whole_stop
+        whole_stop = quotient(whole_stop, block) * block
         whole_stop = named("whole_stop", whole_stop if whole_start is ZERO else maximum(whole_stop, whole_start))
         inner, counter = Scope(scope, given=self.pairs.tests), self._counter(f"{n.name}_start", length, block)
         self._bind(n, counter, inner, masked=False)
-        self._loop(counter, whole_start, whole_stop, visit, inner)
+        with self._only_where(self.pairs.afterwards, running, scope):
+            self._loop(counter, whole_start, whole_stop, visit, inner)
 
-        if not self.pairs.tests and isinstance(block, Const) and divisor(n.extent) % int(block.value) == 0:
+        others = [test for test in self.pairs.tests if test not in self.pairs.afterwards]
+        is_uniform = all(test.free.isdisjoint((self.pairs.m, n)) for test in others)
+        if is_uniform and isinstance(block, Const) and divisor(n.extent) % int(block.value) == 0:
             return
         values.suffix = "_edge"
         inner, counter = Scope(scope), self._counter(f"{n.name}_start", length, block)
@@ -133,13 +159,24 @@ class PairLowering(Lowering):
             has_terms, gap = starts < stops, named("gap", whole_stop - whole_start)
             start = quotient(over_rows("first", select(has_terms, starts, length), "min"), block) * block
             stop = over_rows("stop", select(has_terms, stops, 0), "max") - gap
-            first = self._bound(f"{n.name}_first", select(counter < whole_start, counter, counter + gap), inner)
+            first = self._bound(n, "first", select(counter < whole_start, counter, counter + gap), inner)
         self._bind(n, first, inner)
         inner.masks[n] = values.condition(conjuncts(self.pairs.is_read), frozenset([n]), inner)
         lanes, inner.given = inner.known[n], self.pairs.solved
         inner.edge = values.let("within", all_of([TRUE if starts is ZERO else lanes >= starts, lanes < stops]), inner)
         self._loop(counter, start, stop, visit, inner)
         values.suffix = ""
+
+    @contextmanager
+    def _only_where(self, tests: Sequence[Expr], running: Sequence[Accumulator], scope: Scope) -> Iterator[None]:
+        """Rows that fail the tests get their totals back."""
+        totals = [each.total for each in running if tests]
+        before = [self.values.variable(f"{each.name}_before", each) for each in totals]
+        scope.body += [Let(old, each) for old, each in zip(before, totals, strict=True)]
+        self.values.spec_names |= set(before)  # or they would be read after the loop
+        yield
+        for old, each in zip(before, totals, strict=True):
+            scope.body.append(Update(each, select(self.values.of(all_of(tests), scope), each, old)))
 
     def _loop(self, counter: Var, start: Expr, stop: Expr, visit: Visit, inner: Scope) -> None:
         """Programs that share it take its turns in turn."""
@@ -150,27 +187,26 @@ class PairLowering(Lowering):
             start, step = start + self.values.of(part, inner) * block, self.values.of(part.extent, inner) * block
         inner.parent.body.append(Loop(counter, start, stop, step, tuple(inner.body)))
 
-    def _for_each_row(self, end: Expr, scope: Scope) -> Expr:
-        """One end of the span, within n's axis."""
-        n = self.pairs.n
-        found = self.values.of(simplify(minimum(maximum(end, 0), n.extent)), scope, f"{n.name}_bound")
-        return self._bound(f"{n.name}_bound", found, scope) if is_wide(found) else found
+    def _for_each_row(self, index: Index, end: Expr, scope: Scope) -> Expr:
+        """One end of a span, within the index's axis."""
+        found = self.values.of(simplify(minimum(maximum(end, 0), index.extent)), scope, f"{index.name}_bound")
+        return self._bound(index, "bound", found, scope) if is_wide(found) else found
 
-    def _over_rows(self, wish: str, value: Expr, function: str, scope: Scope) -> Expr:
-        """The least or the greatest of a position along n, over the tile's rows."""
-        n, values = self.pairs.n, self.values
-        if not value.free:
-            return value
+    def _over_rows(self, index: Index, word: str, value: Expr, function: str, scope: Scope) -> Expr:
+        """The least or the greatest of a position along the index, over the tile's rows."""
+        values, key = self.values, Apply(function, (value,), Type.INT)
+        if not value.free or key in scope.known:
+            return scope.known.get(key, value)
         if (real := scope.mask(frozenset([self.pairs.m]))) is not TRUE:
-            value = select(real, value, ZERO if function == "max" else values.of(n.extent, scope))
-        var = replace(values.variable(wish, n, frozenset(), wide=not values.fits(n.extent)), step=1)
+            value = select(real, value, ZERO if function == "max" else values.of(index.extent, scope))
+        var = values.variable(f"{index.name}_{word}", index, frozenset(), wide=not values.fits(index.extent))
+        scope.known[key] = var = replace(var, step=1)
         scope.body.append(Collapse(var, function, value, value.free))
         return var
 
-    def _bound(self, wish: str, value: Expr, scope: Scope) -> Var:
-        """A variable for a position along n, which is as narrow as n is."""
-        n = self.pairs.n
-        var = self.values.variable(wish, value, wide=not self.values.fits(n.extent))
-        var = replace(var, bounds=Interval(0, interval(n.extent).hi if var.wide else 2**30))
+    def _bound(self, index: Index, word: str, value: Expr, scope: Scope) -> Var:
+        """A variable for a position along the index, which is as narrow as the index is."""
+        var = self.values.variable(f"{index.name}_{word}", value, wide=not self.values.fits(index.extent))
+        var = replace(var, bounds=Interval(0, interval(index.extent).hi if var.wide else 2**30))
         scope.body.append(Let(var, value))
         return var

@@ -91,7 +91,11 @@ class _Total(_InBounds):
         """0 times NaN is NaN, so what no term of the tile reads is 0 in both."""
         values, passing = self.values, self.passing(scope)
         inside = scope.mask(frozenset([matrices.inner]))
-        if matrices.inner is not self.pairs.n:
+        # Tests that all rows share are in the loop's bounds and in the mask of n.
+        is_shared = self.pairs.column is not None and self.pairs.m not in self.node.where.free
+        if is_shared and set(conjuncts(self.node.where)) <= set(self.pairs.tests):
+            passing = inside
+        if matrices.inner is not self.pairs.n or (passing is inside and self.pairs.column is not None):
             left, right = (self._zeroed(side, passing, inside, scope) for side in matrices[:2])
             return left, right
         weights = values.of(matrices.left, scope)

@@ -9,7 +9,6 @@ from torch import Tensor
 import codegen
 
 SPECS = Path(__file__).parent / "specs"
-LOSS_SPEC = Path(__file__).parents[2] / "benchmarks/formulas/specs/products/linear_cross_entropy.yaml"
 
 rms_norm = codegen.load("rms_norm")
 add_rms_norm = codegen.load("add_rms_norm")
@@ -17,7 +16,7 @@ attention = codegen.load("attention")
 rotary = codegen.load(SPECS / "rotary.yaml")
 silu_gate = codegen.load(SPECS / "silu_gate.yaml")
 gated_projections = codegen.load(SPECS / "gated_projections.yaml")
-linear_cross_entropy = codegen.load(LOSS_SPEC)
+linear_cross_entropy = codegen.load("linear_cross_entropy")
 
 
 class _Rotation(torch.autograd.Function):
