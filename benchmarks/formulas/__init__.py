@@ -1,1 +1,1 @@
-"""Products of every kind, and formulas that are not shipped, beside eager PyTorch and `torch.compile`."""
+"""Products of every kind, recurrences, and formulas that are not shipped, beside eager PyTorch and `torch.compile`."""

@@ -37,7 +37,7 @@ def earlier_peers(path: Path) -> dict[tuple[str, str], dict[str, Any]]:
 def main(
     wanted: str, contenders: str, out: Path, peers: Path | None, kernels: bool, deadline: float, workers: int
 ) -> None:
-    """Times products and unshipped formulas beside PyTorch. Fails if a result of ours is wrong or missing."""
+    """Times products, recurrences and other formulas beside PyTorch. Fails if a result of ours is wrong or missing."""
     names, known = words(contenders, list(CONTENDERS)), rows()
     if not (chosen := [row for row in known.values() if pattern(wanted).search(row.name)]):
         raise click.UsageError(f"no row matches; they are {', '.join(known)}")
@@ -51,7 +51,8 @@ def main(
 
     out.parent.mkdir(parents=True, exist_ok=True)
     say = functools.partial(click.echo, err=True)
-    results = run(SUITE, chosen, names, out, deadline, workers, lab, say, kernels, earlier)["rows"]
+    suite = SUITE._replace(compiling_seconds=max(SUITE.compiling_seconds, deadline / 3))
+    results = run(suite, chosen, names, out, deadline, workers, lab, say, kernels, earlier)["rows"]
     click.echo(text(chosen, results))
     if not all(cell.get("correct") for cells in results.values() for name, cell in cells.items() if name in OURS):
         raise SystemExit(1)

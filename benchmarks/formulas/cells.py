@@ -12,16 +12,19 @@ from benchmarks import files
 from benchmarks.cells import gpu_lock, prepare_inductor
 from benchmarks.contest import REPEATED, SLOW, RowContest
 from benchmarks.formulas import peers
+from benchmarks.formulas.inputs import arranged
 from benchmarks.formulas.peers import Peer
-from benchmarks.formulas.rows import CONTENDERS, OURS
+from benchmarks.formulas.rows import OURS, contenders_of
 from benchmarks.rows import Row
 from benchmarks.suites import Cell, Suite, kernel_times
 from codegen.ir.dtypes import SHORT_FLOATS
 from codegen.tuner.arrays import relative_error
 from codegen.tuner.card import Card
-from codegen.tuner.contest import SECONDS, Function, Tensors, Times, tolerance_for
+from codegen.tuner.contest import SECONDS, Function, Tensors, Times, measure_limit, tolerance_for
 
 HOPELESS = 5e6  # microseconds
+# TF32 has 10 bits, and CTC's logarithms reach thousands, which leaves float32 as few for their differences.
+TOLERANCES = {"linear_tf32": 2e-3, "ctc_loss": 2e-3}
 
 _compiled: set[tuple[Row, str]] = set()  # by this process
 
@@ -29,12 +32,13 @@ _compiled: set[tuple[Row, str]] = set()  # by this process
 class FormulaContest(RowContest):
     def __init__(self, card: Card, row: Row, most_sets: int | None = None) -> None:
         super().__init__(card, row, most_sets)
-        self._row, is_tf32 = row, row.op == "linear_tf32"
-        torch.backends.cuda.matmul.allow_tf32 = is_tf32
+        self._row = row
+        torch.backends.cuda.matmul.allow_tf32 = row.op == "linear_tf32"
         dtypes = (view.dtype for view in self._call.outputs.values())
-        self.tolerance = max(self.tolerance, tolerance_for(dtypes), 2e-3 * is_tf32)
-        for tensors in self._sets if row.op == "expert_linear" and row.job.workload.name == "model" else ():
-            tensors["expert"].copy_(peers.sorted_experts(len(tensors["x"]), len(tensors["weight"]), card.device))
+        self.tolerance = max(self.tolerance, tolerance_for(dtypes), TOLERANCES.get(row.op, 0))
+        for seed, tensors in enumerate(self._sets):
+            for name, values in arranged(row, tensors, seed).items():
+                tensors[name].detach().copy_(values)
 
     @functools.cached_property
     def reference(self) -> Tensors:
@@ -56,6 +60,14 @@ class FormulaContest(RowContest):
             tensors.update(peer.repack(tensors) if peer.repack else {})
         return peer.function
 
+    def errors(self, peer: Peer, found: Tensors) -> dict[str, float]:
+        """Of an order, it is the count of wrong places, since a few would vanish in a norm."""
+        errors = {}
+        for name, result in (peer.restore(found, self._sets[0]) if peer.restore else found).items():
+            expected, is_order = self.reference[name], self._row.family == "steps" and not result.is_floating_point()
+            errors[name] = float((result != expected).sum()) if is_order else relative_error(result, expected)
+        return {name: min(error, 1e30) for name, error in errors.items()}
+
     def once(self, function: Function) -> tuple[Tensors, Times]:
         """The results and the times of a single call, with the host's share."""
         tensors, found, spans = self._sets[0], dict[str, torch.Tensor](), list[float]()
@@ -71,8 +83,10 @@ class FormulaContest(RowContest):
         )
         return {name: each.detach() for name, each in found.items()}, times
 
-    def refined(self, function: Function, rough: Times) -> Times:
-        """The backward is not timed alone, and a slow call is not put in a graph."""
+    def refined(self, function: Function, rough: Times, waits: bool) -> Times:
+        """The backward is not timed alone, and a call that is slow or that waits is not put in a graph."""
+        if waits:
+            return min((self.once(function)[1] for _ in range(10)), key=lambda times: times.both)
         if SLOW < rough.both < REPEATED:
             rough = min((self.once(function)[1] for _ in range(2)), key=lambda times: times.both)
         if rough.both > SLOW:
@@ -88,6 +102,8 @@ class FormulaContest(RowContest):
 def _contender(row: Row, name: str, emulate: bool) -> Peer:
     if name == "load":
         return Peer(codegen.load(row.job.path, tuned=False))
+    if name in ("triton", "cuda"):
+        return Peer(codegen.load(row.job.path, target=name, emulate=emulate, tuned=False))
     if name == "file":
         return Peer(files.built_afresh(row.job.path, emulate))
     peer = peers.peer(row, name)
@@ -97,13 +113,30 @@ def _contender(row: Row, name: str, emulate: bool) -> Peer:
     return peer._replace(function=torch.compile(peer.function, dynamic=False))
 
 
+def _missing(row: Row, name: str) -> Cell:
+    try:
+        if name not in OURS:
+            peers.peer(row, name)
+    except ImportError as error:
+        return {"skipped": f"its library cannot be imported: {error}"}
+    return {}
+
+
+def _limit(card: Card, row: Row) -> float:
+    """Microseconds for each pass to read and write its tensors once, at the rate of PyTorch's `add`."""
+    return 1e6 * sum(map(row.job.fewest_bytes, row.stages)) / measure_limit(card, ())
+
+
 def warm(card: Card, row: Row, name: str) -> Cell:
     """Loads the reference's libraries, and compiles by running. Eager waits, since cuDNN's search needs a quiet GPU."""
-    with contextlib.suppress(torch.OutOfMemoryError), gpu_lock(fcntl.LOCK_SH):
-        assert FormulaContest(card, row, most_sets=1).reference
-    card.release()
-    if name == "eager":
-        return {}
+    if skipped := _missing(row, name):
+        return skipped
+    if row.family in ("products", "any"):  # the others use no cuDNN, and their twins would fill the shared card
+        with contextlib.suppress(torch.OutOfMemoryError), gpu_lock(fcntl.LOCK_SH):
+            assert FormulaContest(card, row, most_sets=1).reference
+        card.release()
+        if name == "eager":
+            return {}
     # The workers share the card now, and each will have it alone.
     with contextlib.suppress(torch.OutOfMemoryError):
         contest = FormulaContest(card, row, most_sets=1)
@@ -115,19 +148,23 @@ def warm(card: Card, row: Row, name: str) -> Cell:
 
 
 def measure(card: Card, row: Row, name: str) -> Cell:
-    contest = FormulaContest(card, row)
-    expected = contest.reference
-    function = contest.admit(_contender(row, name, card.number is None))
+    if skipped := _missing(row, name):
+        return skipped
+    limit = {"limit": _limit(card, row)} if row.op == "linear_recurrence" and name in OURS else {}
+    contest, peer = FormulaContest(card, row), _contender(row, name, card.number is None)
+    assert contest.reference  # before the inputs are repacked
+    function = contest.admit(peer)
     if (row, name) not in _compiled:  # neither compiling nor cuDNN's search may count
         contest.results(function)
     found, rough = contest.once(function)
-    errors = {key: min(relative_error(result, expected[key]), 1e30) for key, result in found.items()}
+    errors = contest.errors(peer, found)
     result_bytes = sum(result.nbytes for result in found.values())
-    del found, expected, contest.reference
+    del found, contest.reference
     card.release()
-    times = contest.refined(function, rough)
+    times = contest.refined(function, rough, peer.waits)
     checked = {"errors": errors, "correct": max(errors.values()) <= contest.tolerance}
-    return asdict(times) | checked | {"extra_bytes": max(times.peak_bytes - result_bytes, 0)}
+    described = {"library": peer.library, "waits": peer.waits}
+    return asdict(times) | checked | described | limit | {"extra_bytes": max(times.peak_bytes - result_bytes, 0)}
 
 
 def profile(card: Card, row: Row, name: str) -> Cell:
@@ -136,4 +173,4 @@ def profile(card: Card, row: Row, name: str) -> Cell:
     return kernel_times(card, lambda: contest.results(function), calls=1)
 
 
-SUITE = Suite(lambda row: CONTENDERS, OURS, (*OURS, "eager"), warm, measure, profile, 0.5, 50)
+SUITE = Suite(contenders_of, OURS, (*OURS, "eager"), warm, measure, profile, 0.5, 50)

@@ -1,12 +1,15 @@
 """A row's twin, and the library calls that take its place as a peer."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from benchmarks.formulas.twins.steps import heard_probabilities
 from benchmarks.rows import Row
 from codegen.tuner.contest import Function, Tensors
 
@@ -14,18 +17,15 @@ from codegen.tuner.contest import Function, Tensors
 class Peer(NamedTuple):
     function: Function
     repack: Callable[[Tensors], Tensors] | None = None  # gives inputs in the library's form, before any timing
+    restore: Callable[[Tensors, Tensors], Tensors] | None = None  # from results and those inputs, the spec's results
+    library: str = ""  # for the report, where the peer is not PyTorch's own
+    waits: bool = False  # for the device, so that a graph cannot hold it
 
 
 def twin(row: Row) -> Function:
-    field = "products" if row.family == "products" else row.job.path.parent.name
+    field = row.job.path.parent.name if row.family == "any" else row.family
     function: Function = getattr(importlib.import_module(f"benchmarks.formulas.twins.{field}"), row.op)
     return function
-
-
-def sorted_experts(tokens: int, experts: int, device: str) -> Tensor:
-    """Uneven runs. Each is a multiple of 16 tokens, which keeps `torch._grouped_mm` aligned."""
-    picks = torch.randint(experts, (-(-tokens // 16),), generator=torch.Generator().manual_seed(0))
-    return picks.sort().values.repeat_interleave(16)[:tokens].to(device)
 
 
 def _ends(tensors: Tensors) -> Tensors:
@@ -51,14 +51,79 @@ def _int4(x: Tensor, tiles: Tensor, pairs: Tensor, zero: Tensor, group: int) -> 
     return torch._weight_int4pack_mm(x, tiles, group, pairs)
 
 
+def _log_gate(tensors: Tensors) -> Tensors:
+    """A gate of 0 would leave no gradient to restore."""
+    return {"gate": tensors["gate"].detach().clamp(min=1e-20).log().requires_grad_()}
+
+
+def _gate_gradient(found: Tensors, tensors: Tensors) -> Tensors:
+    return {**found, "d_gate": (found["d_gate"] / tensors["gate"].detach().float().exp()).to(found["d_gate"].dtype)}
+
+
+def _hgrn() -> Peer:
+    scan = importlib.import_module("fla.ops.hgrn").fused_recurrent_hgrn
+    return Peer(lambda gate, x, first: scan(x, gate, first)[0], _log_gate, _gate_gradient, "FLA's fused_recurrent_hgrn")
+
+
+def _accelerated_scan() -> Peer:
+    scan = importlib.import_module("accelerated_scan.scalar").scan
+    return Peer(
+        lambda gate, x, first: scan(gate.mT, x.mT).mT,
+        restore=lambda found, _: {name: each for name, each in found.items() if name != "d_first"},
+        library="accelerated-scan's Triton scan",
+    )
+
+
+def _top_k(logits: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    chosen, expert = logits.topk(top)
+    return chosen.softmax(1), expert
+
+
+def _lengths_on_host(tensors: Tensors) -> Tensors:
+    return {name: tensors[name].cpu() for name in ("input_lengths", "target_lengths")}
+
+
+def _ctc_gradient(found: Tensors, tensors: Tensors) -> Tensors:
+    surplus = heard_probabilities(tensors["log_probs"].detach(), tensors["input_lengths"]) * tensors["d_loss"][:, None]
+    return {**found, "d_log_probs": found["d_log_probs"] - surplus}
+
+
+def _kept_flags(found: Tensors, tensors: Tensors) -> Tensors:
+    """torchvision gives the numbers of the kept boxes, counted through all images."""
+    scores = tensors["scores"]
+    flags = torch.zeros(scores.numel(), dtype=torch.bool, device=scores.device).index_fill(0, found["keep"], True)
+    return {"keep": flags.view_as(scores).gather(1, scores.argsort(dim=1, descending=True, stable=True))}
+
+
+def _batched_nms() -> Peer:
+    suppress = importlib.import_module("torchvision.ops").batched_nms
+
+    def function(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+        image = torch.arange(len(scores), device=scores.device).repeat_interleave(scores.shape[1])
+        kept = suppress(boxes.flatten(0, 1), scores.flatten(), image, threshold)
+        return kept, kept
+
+    return Peer(function, restore=_kept_flags, library="torchvision's batched_nms", waits=True)
+
+
 _LIBRARY = {
     ("expert_linear", "eager"): Peer(_grouped, _ends),
     ("expert_linear", "compile"): Peer(_grouped, _ends),
     ("fp8_linear", "eager"): Peer(_scaled),
     ("fp8_linear", "compile"): Peer(_scaled),
     ("int4_linear", "eager"): Peer(_int4, _int4_tiles),
+    ("top_k_router", "eager"): Peer(_top_k),
+    ("top_k_router", "compile"): Peer(_top_k),
+    ("ctc_loss", "eager"): Peer(
+        functools.partial(functional.ctc_loss, reduction="none"), _lengths_on_host, _ctc_gradient, waits=True
+    ),
 }
 
 
 def peer(row: Row, name: str) -> Peer:
+    """Raises ImportError if its library is missing."""
+    if row.op == "linear_recurrence":
+        return _accelerated_scan() if row.job.workload.layout == "time_last" else _hgrn()
+    if row.op == "nms":
+        return _batched_nms()
     return _LIBRARY.get((row.op, name)) or Peer(twin(row))

@@ -1,6 +1,7 @@
-"""The calls that are timed: the workloads of the specs in specs/, and the shipped `linear`."""
+"""The calls that are timed: the workloads of the specs in specs/, and of some shipped specs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.rows import SPECS, Row
@@ -9,26 +10,61 @@ from codegen.ir.spec import Workload
 from codegen.tuner.jobs import Job
 
 PATHS = sorted(Path(__file__).with_name("specs").glob("*/*.yaml"))
-FAMILIES = ("products", "any")
-OURS = ("load", "file")
+FAMILIES = ("products", "any", "steps")
+OURS = ("load", "file", "triton", "cuda")
 PEERS = ("eager", "compile")
 CONTENDERS = (*OURS, *PEERS)
+# Each op's peers. Where its twin is a loop in Python, "eager" is a library's kernel.
+STEPS = {
+    "linear_recurrence": ("eager",),
+    "selective_scan": (),
+    "cumsum": PEERS,
+    "top_k_router": PEERS,
+    "ctc_loss": ("eager",),
+    "nms": ("eager",),
+    "sort": ("eager",),
+}
+SHIPPED = [SPECS / f"{op}.yaml" for op in STEPS if op != "sort"]
+SHORTENED = ("linear_recurrence-time_middle", "selective_scan-mamba", "cumsum-long_rows")
+SHORT = "-short"  # ends the case of such a row at a tenth of its length
+
+
+def contenders_of(row: Row) -> tuple[str, ...]:
+    return (*OURS, *STEPS.get(row.op, PEERS))
+
+
+def _family(path: Path) -> str:
+    if path.stem in STEPS:
+        return "steps"
+    return "products" if path.parent.name == "products" or path.parent == SPECS else "any"
 
 
 def row_of(path: Path, workload: Workload, gradients: bool = True) -> Row:
-    family = "products" if path.parent.name == "products" or path.parent == SPECS else "any"
     case = path.stem if workload.name == "model" else f"{path.stem}-{workload.name}"
-    return Row(family, path.stem, case, Job(path, workload, gradients))
+    return Row(_family(path), path.stem, case, Job(path, workload, gradients))
+
+
+def _shortened(row: Row) -> Row:
+    """The length stays a multiple of 16, so that both rows are aligned alike."""
+    workload, length = row.job.workload, 16 * round(row.job.call.symbols["T"] / 160)
+    return row_of(row.job.path, replace(workload, name=workload.name + SHORT, sizes={**workload.sizes, "T": length}))
+
+
+def rows_of(path: Path) -> Iterator[Row]:
+    spec = read_spec(path)
+    trains = bool(spec.op({}).differentiable) and path.stem != "int4_linear"
+    for workload in spec.workloads.values():
+        yield (row := row_of(path, workload, trains))
+        if row.case in SHORTENED:
+            yield _shortened(row)
 
 
 def _rows() -> Iterator[Row]:
     linear = SPECS / "linear.yaml"
     yield row_of(linear, Workload("model", {"B": (8192,), "K": 4096, "N": 4096}, dtype="bfloat16"))
     yield row_of(linear, Workload("rows16", {"B": (16,), "K": 4096, "N": 14336}, dtype="bfloat16"), False)
-    for path in PATHS:
-        spec = read_spec(path)
-        trains = bool(spec.op({}).differentiable) and path.stem != "int4_linear"
-        yield from (row_of(path, workload, trains) for workload in spec.workloads.values())
+    for path in (*SHIPPED, *PATHS):
+        yield from rows_of(path)
 
 
 def rows() -> dict[str, Row]:
