@@ -24,7 +24,8 @@ from codegen.tuner.contest import SECONDS, Function, Tensors, Times, measure_lim
 
 HOPELESS = 5e6  # microseconds
 # TF32 has 10 bits, and CTC's logarithms reach thousands, which leaves float32 as few for their differences.
-TOLERANCES = {"linear_tf32": 2e-3, "ctc_loss": 2e-3}
+# In YOLO's loss a last bit can decide between two anchors, and each such choice moves the gradient.
+TOLERANCES = {"linear_tf32": 2e-3, "ctc_loss": 2e-3, "yolo_loss": 2e-2}
 
 _compiled: set[tuple[Row, str]] = set()  # by this process
 

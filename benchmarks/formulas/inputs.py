@@ -1,5 +1,7 @@
 """Inputs that a spec's `draw` cannot describe."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from benchmarks.rows import Row
 from codegen.tuner.contest import Tensors
 
 IMAGE = 640  # pixels along a side
+STRIDES = (8, 16, 32)
 
 
 def sorted_experts(tokens: int, experts: int, device: torch.device) -> Tensor:
@@ -30,6 +33,19 @@ def _candidates(images: int, count: int, random: torch.Generator) -> Tensor:
     return (objects + size * 0.4 * (torch.rand(objects.shape, generator=random) - 0.5)).round().clamp(0, IMAGE)
 
 
+def scene(images: int, anchors: int, boxes: int, random: torch.Generator) -> Tensors:
+    """YOLOv8's three grids on a square image, and no padding among the true boxes, so that no work can be skipped."""
+    side = STRIDES[-1] * math.isqrt(anchors // 21)
+    lines = {stride: torch.arange(stride / 2, side, stride) for stride in STRIDES}
+    low, high = _boxes(images, boxes, side, random).chunk(2, 2)
+    return {
+        "points": torch.cat([torch.cartesian_prod(line, line).flip(1) for line in lines.values()]),
+        "strides": torch.cat([torch.full([len(line) ** 2], float(stride)) for stride, line in lines.items()]),
+        "truth": torch.cat([(low + high) / 2, high - low], 2),
+        "count": torch.full([images], boxes),
+    }
+
+
 def arranged(row: Row, drawn: Tensors, seed: int) -> Tensors:
     """The values that take the place of drawn ones."""
     random, workload = torch.Generator().manual_seed(seed), row.job.workload
@@ -40,4 +56,7 @@ def arranged(row: Row, drawn: Tensors, seed: int) -> Tensors:
     if row.op == "nms":
         images, count = drawn["scores"].shape
         return {"boxes": _candidates(images, count, random)}
+    if row.op == "yolo_loss":
+        images, boxes = drawn["labels"].shape
+        return scene(images, len(drawn["points"]), boxes, random)
     return {}

@@ -10,7 +10,7 @@ from codegen.ir.spec import Workload
 from codegen.tuner.jobs import Job
 
 PATHS = sorted(Path(__file__).with_name("specs").glob("*/*.yaml"))
-FAMILIES = ("products", "any", "steps")
+FAMILIES = ("products", "any", "steps", "models")
 OURS = ("load", "file", "triton", "cuda")
 PEERS = ("eager", "compile")
 CONTENDERS = (*OURS, *PEERS)
@@ -25,6 +25,7 @@ STEPS = {
     "sort": ("eager",),
 }
 SHIPPED = [SPECS / f"{op}.yaml" for op in STEPS if op != "sort"]
+YOLO = SPECS / "yolo_loss.yaml"
 SHORTENED = ("linear_recurrence-time_middle", "selective_scan-mamba", "cumsum-long_rows")
 SHORT = "-short"  # ends the case of such a row at a tenth of its length
 
@@ -34,6 +35,8 @@ def contenders_of(row: Row) -> tuple[str, ...]:
 
 
 def _family(path: Path) -> str:
+    if path == YOLO:
+        return "models"
     if path.stem in STEPS:
         return "steps"
     return "products" if path.parent.name == "products" or path.parent == SPECS else "any"
@@ -63,7 +66,7 @@ def _rows() -> Iterator[Row]:
     linear = SPECS / "linear.yaml"
     yield row_of(linear, Workload("model", {"B": (8192,), "K": 4096, "N": 4096}, dtype="bfloat16"))
     yield row_of(linear, Workload("rows16", {"B": (16,), "K": 4096, "N": 14336}, dtype="bfloat16"), False)
-    for path in (*SHIPPED, *PATHS):
+    for path in (*SHIPPED, YOLO, *PATHS):
         yield from rows_of(path)
 
 
