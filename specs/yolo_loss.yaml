@@ -28,42 +28,34 @@ autocast: float32
 forward: |
   normalizer[b, a, s] = logsumexp(sides[b, a, s, r] for r in R)
   reach[b, a, s] = strides[a] * sum(r * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+  outward[s: 4] = -1 if s < 2 else 1
+  box[b, a, s] = points[a, s % 2] + outward[s] * reach[b, a, s]
+  true_box[b, g, s: 4] = truth[b, g, s % 2] + outward[s] * truth[b, g, 2 + s % 2] / 2
 
-  def box(b, g, k):
-      return pad(truth, 1)[b, g, k]
-
-  def true_reach(b, g, a, s):
-      return box(b, g, 2 + s % 2) / 2 + (points[a, s % 2] - box(b, g, s % 2)) * (1 if s < 2 else -1)
-
-  def span(b, g, a, k):
-      return relu(min(reach[b, a, k], true_reach(b, g, a, k)) + min(reach[b, a, k + 2], true_reach(b, g, a, k + 2)))
-
-  def hull(b, g, a, k):
-      return max(reach[b, a, k], true_reach(b, g, a, k)) + max(reach[b, a, k + 2], true_reach(b, g, a, k + 2))
-
-  def offset(b, g, a, k):
-      return points[a, k] + (reach[b, a, k + 2] - reach[b, a, k]) / 2 - box(b, g, k)
-
-  def ciou(b, g, a):
-      width = reach[b, a, 0] + reach[b, a, 2]
-      height = reach[b, a, 1] + reach[b, a, 3] + 1e-7
-      shared = span(b, g, a, 0) * span(b, g, a, 1)
-      iou = shared / (width * height + box(b, g, 2) * box(b, g, 3) - shared + 1e-7)
-      apart = (offset(b, g, a, 0) ** 2 + offset(b, g, a, 1) ** 2) / (hull(b, g, a, 0) ** 2 + hull(b, g, a, 1) ** 2 + 1e-7)
-      shape = (2 / pi * (atan(box(b, g, 2) / (box(b, g, 3) + 1e-7)) - atan(width / height))) ** 2
-      return iou - apart - shape * detach(shape / (1 - iou + shape + 1e-7))
+  def ciou(b, a, x0, y0, x1, y1):
+      left = box[b, a, 0]
+      upper = box[b, a, 1]
+      right = box[b, a, 2]
+      lower = box[b, a, 3]
+      shared = relu(min(right, x1) - max(left, x0)) * relu(min(lower, y1) - max(upper, y0))
+      iou = shared / ((right - left) * (lower - upper) + (x1 - x0) * (y1 - y0) - shared + 1e-7)
+      apart = ((left + right - x0 - x1) ** 2 + (upper + lower - y0 - y1) ** 2) / 4
+      diagonal = (max(right, x1) - min(left, x0)) ** 2 + (max(lower, y1) - min(upper, y0)) ** 2 + 1e-7
+      shape = (2 / pi * (atan((x1 - x0) / (y1 - y0 + 1e-7)) - atan((right - left) / (lower - upper + 1e-7)))) ** 2
+      return iou - apart / diagonal - shape * detach(shape / (1 - iou + shape + 1e-7))
 
   def holds(b, g, a, k):
-      return abs(points[a, k] - box(b, g, k)) < max(box(b, g, k + 2), least_size) / 2
+      return abs(points[a, k] - truth[b, g, k]) < max(truth[b, g, k + 2], least_size) / 2
 
   def overlap(b, g, a):
-      return relu(ciou(b, g, a)) if 0 <= g < count[b] and holds(b, g, a, 0) and holds(b, g, a, 1) else 0
+      fit = ciou(b, a, true_box[b, g, 0], true_box[b, g, 1], true_box[b, g, 2], true_box[b, g, 3])
+      return relu(fit) if g < count[b] and holds(b, g, a, 0) and holds(b, g, a, 1) else 0
 
-  def alignment(b, g, a):
-      return sigmoid(pad(classes, -inf)[b, a, pad(labels, -1)[b, g]]) ** alpha * overlap(b, g, a) ** beta
+  def alignment(b, a, label, fit):
+      return sigmoid(pad(classes, -inf)[b, a, label]) ** alpha * fit ** beta
 
   # Each box picks its best anchors. One that is picked twice goes to the box that it overlaps most.
-  pick[b, g: G, k: top] = argsort((alignment(b, g, a) for a in A), descending=True)[k]
+  pick[b, g, k: top] = argsort((alignment(b, a, labels[b, g], overlap(b, g, a)) for a in A), descending=True)[k]
   claims[b: B, a: A] = 0
   claimant[b: B, a: A] = -1
   for b in B:
@@ -72,31 +64,29 @@ forward: |
               if overlap(b, g, pick[b, g, k]) > 0:
                   claims[b, pick[b, g, k]] += 1
                   claimant[b, pick[b, g, k]] += g + 1
-  owner[b, a] = argmax((overlap(b, g, a) for g in G), default=-1) if claims[b, a] > 1 else claimant[b, a]
+  owner[b, a] = argmax((overlap(b, g, a) for g in G if claims[b, a] > 1 or claimant[b, a] == g), default=-1)
+  own_overlap[b, a] = max((overlap(b, g, a) for g in G if claims[b, a] > 1 or claimant[b, a] == g), default=0)
+  own_label[b, a] = pad(labels, -1)[b, owner[b, a]]
+  own_box[b, a, s] = pad(true_box, 0)[b, owner[b, a], s]
 
-  # An anchor's target is its alignment, scaled so that the best of a box's anchors has their best overlap.
-  own_overlap[b, a] = overlap(b, owner[b, a], a)
-  own_alignment[b, a] = alignment(b, owner[b, a], a)
-  best_overlap[b, g: G] = max((own_overlap[b, a] for a in A if owner[b, a] == g), default=0)
-  best_alignment[b, g: G] = max((own_alignment[b, a] for a in A if owner[b, a] == g), default=0)
+  # An anchor's target is its alignment, scaled so that the best among a box's anchors gets their best overlap.
+  own_alignment[b, a] = alignment(b, a, own_label[b, a], own_overlap[b, a])
+  best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0 for a in A)
+  best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0 for a in A)
   scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-9)
   target[b, a] = detach(own_alignment[b, a] * pad(scale, 0)[b, owner[b, a]])
   total = max(sum(target[b, a] for b in B for a in A), 1)
 
+  box_error[b, a] = 1 - ciou(b, a, own_box[b, a, 0], own_box[b, a, 1], own_box[b, a, 2], own_box[b, a, 3])
+  wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0
+  class_error[b, a, c] = softplus(classes[b, a, c]) - wanted[b, a, c] * classes[b, a, c]
   # The two whole distances around the true one share its probability.
-  goal[b, a, s: 4] = clamp(true_reach(b, owner[b, a], a, s) / strides[a], 0, R - 1.01)
-  focal[b, a, s] = normalizer[b, a, s] - sum(relu(1 - abs(r - goal[b, a, s])) * sides[b, a, s, r] for r in R)
-  wanted[b, a, c: C] = target[b, a] if c == pad(labels, -1)[b, owner[b, a]] else 0
+  goal[b, a, s] = clamp(outward[s] * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0, R - 1.01)
+  side_error[b, a, s] = normalizer[b, a, s] - sum(relu(1 - abs(r - goal[b, a, s])) * sides[b, a, s, r] for r in R)
 
-  box_loss = box_gain / total * sum(
-      target[b, a] * (1 - ciou(b, owner[b, a], a)) for b in B for a in A if owner[b, a] >= 0
-  )
-  class_loss = class_gain / total * sum(
-      softplus(classes[b, a, c]) - wanted[b, a, c] * classes[b, a, c] for b in B for a in A for c in C
-  )
-  side_loss = side_gain / total * sum(
-      target[b, a] * mean(focal[b, a, s] for s in 4) for b in B for a in A if owner[b, a] >= 0
-  )
+  box_loss = box_gain / total * sum(target[b, a] * box_error[b, a] for b in B for a in A if owner[b, a] >= 0)
+  class_loss = class_gain / total * sum(class_error[b, a, c] for b in B for a in A for c in C)
+  side_loss = side_gain / total * sum(target[b, a] * side_error[b, a, s] / 4 for b in B for a in A for s in 4)
 backward: [sides, classes]
 layouts:
   anchors_last: {sides: [B, 2, R, A], classes: [B, C, A]}
