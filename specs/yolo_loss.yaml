@@ -1,7 +1,8 @@
 doc: >
-  YOLOv8's loss, as three terms to add up: complete IoU, cross-entropy of the classes, and distribution focal loss, on a
-  task-aligned assignment. An anchor predicts its distances to the left, top, right and bottom sides, each as logits over
-  0 to R - 1 strides. A true box is a centre and a size, in pixels like the points. Image b has the first count[b] boxes.
+  YOLOv8's loss, as three terms to add up: complete IoU, cross-entropy of the classes, and distribution focal loss, on
+  a task-aligned assignment. An anchor predicts its distances to the left, top, right and bottom sides, each as logits
+  over 0 to R - 1 strides. A true box is a centre and a size, in pixels like the points. The first count[b] boxes of
+  image b are real, and the rest are padding.
 inputs:
   sides: float[B, A, 4, R]
   classes: float[B, A, C]

@@ -54,6 +54,7 @@ def test_every_shipped_spec_passes_every_case(tmp_path):
 
 
 SLOW_TO_COMPILE = {"attention", "conv2d_scale_silu", "detection_loss", "group_norm_silu", "linear", "resize_bilinear"}
+SLOW_TO_COMPILE |= {"yolo_loss"}
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def calls_of_load(one, card):
     return "cuda", one.staged(one.program("cuda", card=card), card).calls
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.campaign] * (n == "yolo_loss")) for n in NAMES])
 def test_no_plan_asks_for_more_warps_than_a_card_has(name):
     with PaperCard(shipped(name), DEFAULT_CARD) as paper:
         for paper.card in CARDS.values():
