@@ -86,7 +86,12 @@ def _ways_with_pairs(
     fits = both(*(known(width) <= LONGEST_WIDTH for width in widths_of(op)))
     first = sums[0].value
     assert isinstance(first, Reduce)
-    if variant.layouts and variant.products and all(map(_is_a_product, sums)):
+    given = {dtype for name, dtype in variant.dtypes.items() if op.tensors[name].dtype == "float"} - {"float32"}
+    if (
+        (variant.layouts or (given == {"bfloat16"} and not variant.is_late))
+        and variant.products
+        and all(map(_is_a_product, sums))
+    ):
         # Tensor cores make a pair sooner than memory moves it, up to a width of some thousands.
         return [(Fusion(recomputes=True), fits), (Fusion(recomputes=True, in_chunks=True), negated(fits))]
     longest = _STORED_BYTES * device.plain_operations // (2 * device.bytes_moved)

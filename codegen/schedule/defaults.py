@@ -325,7 +325,7 @@ class _Chooser:
             elements = pick(is_plenty, 256 if self.places_threads else 128, 64)
             self.fill([index for index in lanes if index is not reduced[-1]], over(elements, self.blocks[reduced[-1]]))
             tiled = [index for index in lanes if not is_one(self.blocks[index])] if self.places_threads else []
-            self.runs = dict(zip(reversed(tiled), (4, 2) if is_plenty else (2,), strict=False))
+            self.runs = dict(zip(reversed(tiled), (4, 2) if tiled and is_plenty else (2,), strict=False))
 
         def one_by_one() -> None:
             run = pick(both(is_plenty, self.setting.item_size < 4), least(self.vector, 2), 1)
@@ -334,7 +334,7 @@ class _Chooser:
 
         def scanned() -> None:
             if any(isinstance(scan_of(state, self.cluster), Affine) for state in recurrence.states):
-                length, elements = times(WARP, most(self.vector, 4)), pick(self.has_tiles_to_spare(16), 512, 1)
+                length, elements = times(WARP, most(self.vector, 4)), pick(self.has_tiles_to_spare(16), 256, 1)
             else:
                 self.warps = pick(self.has_tiles_to_spare(1), 4, 8)
                 length = elements = times(self.warps, WARP * 8)

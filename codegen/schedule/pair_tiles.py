@@ -40,21 +40,26 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
     m, n = cluster.pairs.m, cluster.pairs.n
     blocks: dict[Index, Late] = dict.fromkeys(cluster.axes, 1)
     for width in cluster.widths:
-        floor = _RUN if setting.places_threads else SMALLEST_SIDE if cluster.pairs.dtype is not None else 1
+        floor = SMALLEST_SIDE if cluster.pairs.dtype is not None else _RUN if setting.places_threads else 1
         blocks[width] = most(power_above(setting.size(width.extent)), floor) if setting.has_sizes else _UNKNOWN_WIDTH
     runs: dict[Index, int] = {}
-    if cluster.pairs.is_wide:
+    is_by_threads = setting.places_threads and cluster.pairs.dtype is None
+    if cluster.pairs.is_wide and not is_by_threads:
         side, inner = (n, cluster.widths) if cluster.pairs.column is None else (cluster.pairs.column, (n,))
         blocks[m], blocks[side], depth, warps, stages = _for_long_widths(cluster, side, setting)
         blocks |= {
             index: most(least(depth, power_above(when_compiled(index.extent))), SMALLEST_SIDE) for index in inner
         }
-    elif setting.places_threads:
+    elif is_by_threads:
+        if cluster.pairs.is_wide:
+            blocks[cluster.widths[0]] = _UNKNOWN_WIDTH
         # The threads along the width meet for each pair. Each has a few of m and of n, for which it reads once.
         runs, warps, stages = {m: 2, n: 4, cluster.widths[0]: _RUN}, 4, 1
         blocks[m], blocks[n] = times(over(warps * WARP * _RUN, blocks[cluster.widths[0]]), runs[m]), runs[n]
     else:
-        blocks[m], blocks[n], warps, stages = _for_triton(cluster, setting, blocks)
+        blocks[m], blocks[n], warps, stages = _for_whole_widths(cluster, setting, blocks)
+    if setting.places_threads and not is_by_threads:
+        warps = min(warps, blocks[m] // SMALLEST_SIDE)
     tiles = times(*(cdiv(setting.size(index.extent), blocks[index]) for index in cluster.parallel))
     turns, wanted = (
         cdiv(setting.size(n.extent), blocks[n]),
@@ -102,10 +107,11 @@ def _for_long_widths(cluster: Cluster, across: Index, setting: Setting) -> tuple
     is_thin = setting.named("is_thin", both(not cluster.widths, n <= 32))
     m, n = pick(is_thin, least(m, 64), m), pick(len(cluster.totals) > 1 and not cluster.widths, least(n, 64), n)
     warps = pick(times(m, n) > (128 * 64 if cluster.rows else 128 * 128), 8, 4)
-    return m, n, over(128, item), warps, pick(room >= times(m + n, 3 * 128), pick(is_thin, 5, 3), 2)
+    deep = pick(is_thin, 5, pick(both(bool(cluster.pairs.afterwards), room > 2**17), 4, 3))
+    return m, n, over(128, item), warps, pick(room >= times(m + n, 3 * 128), deep, 2)
 
 
-def _for_triton(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> tuple[Late, Late, Late, Late]:
+def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> tuple[Late, Late, Late, Late]:
     """The blocks of m and n, the warps and the stages."""
     pairs, named = cluster.pairs, setting.named
     assert pairs
@@ -182,7 +188,10 @@ def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, settin
     ):
         return False
     elements = math.prod(sides) * max(blocks.values())
-    if setting.places_threads:
+    if setting.places_threads and cluster.pairs.dtype is not None:
+        if sides[0] < SMALLEST_SIDE * tiling.warps or math.prod(sides) > 128 * WARP * tiling.warps or tiling.warps > 8:
+            return False
+    elif setting.places_threads:
         placed = place(dict(tiling.blocks), dict(tiling.runs), tiling.warps)
         return bool(elements <= 256 * thread_count(placed) and tiling.warps <= 8)
     if cluster.pairs.dtype is None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from codegen.algebra.pairs import sides_of
 from codegen.algebra.terms import Term, term_of
 from codegen.ir import facts
+from codegen.ir.dtypes import HALVES
 from codegen.ir.nodes import (
     TRUE,
     ZERO,
@@ -135,14 +136,27 @@ def with_pairs(fused: Fused, weights: Collection[str], memory: Memory, is_wide: 
     shaper = _Shaper(fused, memory, is_wide)
     for cluster in fused.clusters:
         if cluster.widths:
-            cluster = _with_groups_apart(cluster if memory.variant.layouts else with_one_width(cluster))
+            cluster = _with_groups_apart(cluster)
+            is_free = memory.variant.layouts or shaper.types(cluster, *_axes(cluster), None)
+            cluster = cluster if is_free else with_one_width(cluster)
             cluster = shaper.shaped(cluster, *_axes(cluster))
-        elif axes := _axes_of_a_filtered_product(cluster, memory):
+        elif (axes := _axes_of_a_filtered_product(cluster, memory)) and (
+            memory.variant.layouts or shaper.types(cluster, *axes)
+        ):
             cluster = shaper.shaped(cluster, *axes)
         elif found := unpacked(cluster, memory):
             cluster = shaper.shaped(*found)
         shaper.clusters.append(cluster)
-    return replace(fused, clusters=tuple(shaper.clusters), buffers=shaper.with_narrow_factors(weights))
+    buffers = shaper.with_narrow_factors(weights)
+    return replace(fused, clusters=tuple(map(_as_a_product, shaper.clusters)), buffers=buffers)
+
+
+def _as_a_product(cluster: Cluster) -> Cluster:
+    """Pairs that are only stored, and come from one long sum, are a matrix product with its epilogue."""
+    pairs = cluster.pairs
+    if not (pairs and pairs.is_wide and pairs.dtype is not None and not cluster.rows and len(cluster.reductions) == 1):
+        return cluster
+    return replace(cluster, rows=cluster.widths, widths=(), pairs=None)
 
 
 class _Shaper:
@@ -182,7 +196,7 @@ class _Shaper:
         sure = [span for test, span in zip_longest(bounding, spans) if span and test not in afterwards]
         ends = intersection(spans, n), intersection(sure if afterwards else spans, n)
         span = Span(*map(flat, (*ends[0][:2], *ends[1][2:])))
-        types = self._types(cluster, m, n, column)
+        types = self.types(cluster, [m], n, column)
         pairs = Pairs(
             m,
             n,
@@ -240,16 +254,19 @@ class _Shaper:
         start, stop, count = (Load(f"{self.tables[key]}_{word}", indices, Type.INT) for word in values)
         return Span(start, stop, start, select(eq(count, stop - start) & (count < _EXACT_COUNT), stop, 0))
 
-    def _types(self, cluster: Cluster, m: Index, n: Index, column: Index | None) -> Operands | None:
+    def types(self, cluster: Cluster, own: Sequence[Index], n: Index, column: Index | None) -> Operands | None:
+        """A kernel that places its own threads has products only of 16 bits, and only if no value has three axes."""
+        columns, variant = cluster.widths if column is None else (column,), self.memory.variant
+        found = [matrices_of(each, own[0], n, columns) for each in cluster.reductions if each.body.free & set(columns)]
+        if not (any(found) and variant.products and (variant.real or variant.is_late)):
+            return None
+        types = self._operands([each for each in found if each], n, column)
+        is_regular = all(found) and not variant.is_late and not any(row.extent.free for row in cluster.rows)
+        return types if variant.layouts or (is_regular and types.dtype in HALVES) else None
+
+    def _operands(self, found: Sequence[Matrices], n: Index, column: Index | None) -> Operands:
         """The rows that are multiplied decide. The pairwise weights are rounded to their type."""
         variant = self.memory.variant
-        found = [
-            each
-            for node in cluster.reductions
-            if (each := matrices_of(node, m, n, cluster.widths if column is None else (column,)))
-        ]
-        if not (found and variant.layouts and variant.products and (variant.real or variant.is_late)):
-            return None
         if variant.real == "float64":
             return Operands("float64", False)
         rows = [side for each in found for side in (each.left, each.right)[each.inner is n and column is None :]]
@@ -329,7 +346,7 @@ def _axes(cluster: Cluster) -> tuple[list[Index], Index]:
 
 def _axes_of_a_filtered_product(cluster: Cluster, memory: Memory) -> tuple[list[Index], Index, Index] | None:
     """For a product of plain matrices whose filter can skip tiles: the axes of m, its last row, and its column."""
-    if not memory.variant.layouts or cluster.chunks or (factors := find_product(cluster, memory)) is None:
+    if cluster.chunks or (factors := find_product(cluster, memory)) is None:
         return None
     (node,) = cluster.reductions
     tests = [test for test in conjuncts(node.where) if test.free & node.free and not test.free <= node.free]

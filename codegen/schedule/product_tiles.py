@@ -60,10 +60,13 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting,
     sides = {
         product.m.name: 128,
         product.n.name: pick(is_wide, 256, 128),
-        product.k.name: 128 if boxes.are_float8 else 64,
+        product.k.name: 256 if boxes.are_float8 else 64,
     }
     blocks = tuple((name, pick(is_boxed, sides.get(name, 1), block)) for name, block in plain.blocks)
-    warps, stages = pick(is_boxed, 8, plain.warps), pick(is_boxed, pick(is_wide, 3, 4), plain.stages)
+    warps, stages = (
+        pick(is_boxed, 8, plain.warps),
+        pick(is_boxed, pick(either(is_wide, boxes.are_float8), 3, 4), plain.stages),
+    )
     return Tiling(
         blocks, warps, stages, pick(is_boxed, 0, plain.programs), resident=pick(is_boxed, device.multiprocessors, 0)
     )

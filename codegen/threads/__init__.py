@@ -2,9 +2,12 @@
 
 from codegen.threads.code import ThreadCode
 from codegen.threads.lower import Threads
+from codegen.threads.pairs import PairThreads
 from codegen.threads.products import ProductThreads
 from codegen.tiles.kernel import Kernel
 
 
 def to_threads(kernel: Kernel) -> ThreadCode:
-    return (ProductThreads(kernel, kernel.matrices) if kernel.matrices else Threads(kernel)).code()
+    if kernel.matrices:
+        return ProductThreads(kernel, kernel.matrices).code()
+    return (PairThreads if kernel.factors else Threads)(kernel).code()

@@ -75,7 +75,59 @@ class Pipelined:
     sums: Var
 
 
-Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Pipelined | Barrier
+@dataclass(frozen=True)
+class Ring:
+    """A factor's tiles in shared memory, from byte `start` on. `in_tile` and products mean the one whose turn it is."""
+
+    var: Var
+    rows: int
+    columns: int
+    stages: int
+    start: int
+
+
+@dataclass(frozen=True)
+class Table:
+    """An array in shared memory."""
+
+    var: Var
+    length: int
+
+
+@dataclass(frozen=True)
+class Commit:
+    """The copies since the last of these become a group, and these rings turn to their oldest tiles."""
+
+    rings: tuple[Var, ...]
+
+
+@dataclass(frozen=True)
+class Await:
+    """A barrier, after which only that many of the latest groups of copies are still under way."""
+
+    groups: int
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """Starts a product of a ring or an array, and a ring. `along_k` says if each one's rows run along the sum."""
+
+    sums: Var
+    left: Var
+    right: Var
+    along_k: tuple[bool, bool]
+    is_fresh: bool  # or else it adds to the sums
+
+
+@dataclass(frozen=True)
+class Settle:
+    """Waits for all products."""
+
+    sums: tuple[Var, ...]
+
+
+_Staging: TypeAlias = Pipelined | Ring | Table | Commit | Await | Multiply | Settle
+Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Barrier | _Staging
 
 
 @dataclass(frozen=True)
@@ -83,3 +135,4 @@ class ThreadCode:
     threads: int
     thread: Var  # this thread's number
     body: tuple[Instruction, ...]
+    shared_bytes: int = 0  # of its rings

@@ -11,7 +11,7 @@ from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.patterns import Patterns
-from codegen.tiles.kernel import VECTOR, Kernel, Matrices, Read, Var, statements
+from codegen.tiles.kernel import VECTOR, Dot, Kernel, Matrices, Read, Var, statements
 
 LATE_RUN = 8  # elements along a late kernel's vector axis, which `VECTOR` at a time are neighbours
 
@@ -40,10 +40,11 @@ class Layout:
         self.counts: dict[Index, Late] = {}  # of the threads along each axis
         self.vector_axes: set[Index] = set()  # whose runs are as long as a late kernel's `VECTOR`
         self.paired: Index | None = None  # the axis along which a thread's elements come in twos, 8 apart
-        if kernel.matrices:
+        self.columns: list[Index] = []  # of a kernel of pairs: axes that lie on the same threads, and never meet
+        if kernel.factors:
             self.threads = kernel.warps * WARP
             self.thread = _counter("thread", self.threads)
-            self._place_product(kernel, kernel.matrices)
+            self._place_product(kernel, kernel.matrices) if kernel.matrices else self._place_pairs(kernel)
         elif kernel.is_late:
             self.threads = kernel.warps * WARP if kernel.blocks else 1
             self.thread = _counter("thread", self.threads)
@@ -94,6 +95,8 @@ class Layout:
 
     def thread_bits(self, axes: frozenset[Index]) -> Late:
         """The bits of a thread's number that say where it is along these axes."""
+        if self.columns:
+            return (self.threads - 4) * (self.paired in axes) + 3 * (not axes.isdisjoint(self.columns))
         masks, stride = [], 1
         for axis in reversed(self.placed):
             masks += [times(self.count(axis) - 1, stride)] * (axis in axes and self.placed[axis].threads > 1)
@@ -121,17 +124,27 @@ class Layout:
             zip(shared, digits(self.thread, [Const(placed[axis].threads) for axis in shared]), strict=True)
         )
 
+    def _place_sums(self, kernel: Kernel, m: Index, columns: Sequence[Index], down: int, across: int) -> None:
+        """As tensor cores leave them: a warp is 16 rows by 4 pairs of columns, and warps interleave."""
+        warp_row, warp_column, row, column = digits(self.thread, [Const(size) for size in (down, across, 8, 4)])
+        self.placed[m] = Placement(8 * down, 1, kernel.blocks[m] // (8 * down))
+        self.numbers[m], self.paired = row if warp_row is ZERO else warp_row * 16 + row, m
+        for n in columns:
+            self.placed[n] = Placement(4 * across, 2, kernel.blocks[n] // (8 * across))
+            self.numbers[n] = column if warp_column is ZERO else warp_column * 4 + column
+
+    def _place_pairs(self, kernel: Kernel) -> None:
+        """A warp has whole rows, so that one product's sums are the next one's left factor as they lie."""
+        m = next(each.left_axes[0] for each in statements(kernel.body) if isinstance(each, Dot))
+        self.columns = [axis for axis in kernel.blocks if axis is not m]
+        self._place_sums(kernel, m, self.columns, kernel.warps, 1)
+
     def _place_product(self, kernel: Kernel, matrices: Matrices) -> None:
-        """The result lies as tensor cores leave it: a warp is 16 rows by 4 pairs of columns, and warps interleave."""
         m, n = matrices.result
         assert kernel.factors
-        down, across = warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)
-        self.placed[m] = Placement(8 * down, 1, kernel.blocks[m] // (8 * down))
-        self.placed[n] = Placement(4 * across, 2, kernel.blocks[n] // (8 * across))
-        warp_row, warp_column, row, column = digits(self.thread, [Const(size) for size in (down, across, 8, 4)])
-        self.numbers[m] = row if warp_row is ZERO else warp_row * 16 + row
-        self.paired = m
-        self.numbers[n] = column if warp_column is ZERO else warp_column * 4 + column
+        self._place_sums(
+            kernel, m, [n], *warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)
+        )
         for axes in (matrices.left, matrices.right):
             self._add(self._place_factor(kernel, sorted(axes, key=lambda axis: axis in matrices.unit_axes)))
 

@@ -62,13 +62,15 @@ class Threads:
         self.records: dict[Var, list[Read]] = {}  # the reads that arrive in one vector with this one
         self.folded: dict[Expr, frozenset[Index]] = {}  # the axes along which an accumulator has one register
         self.turn: Expr = ZERO  # of the loop that is written out
+        self.shared_bytes = 0
 
     def code(self) -> ThreadCode:
         layout = self.layout
         lanes = [
             Define(lane, (), layout.numbers[axis]) for axis, lane in self.lanes.items() if lane is not layout.thread
         ]
-        return ThreadCode(layout.threads, layout.thread, (*lanes, *self._block(self.kernel.body)))
+        body = (*lanes, *self._block(self.kernel.body))
+        return ThreadCode(layout.threads, layout.thread, body, self.shared_bytes)
 
     def _value(self, expr: Expr) -> Expr:
         if not isinstance(expr, Apply):
@@ -231,6 +233,12 @@ class Threads:
         if windows:
             move = If(all_of(is_first for _, _, is_first in layout), (move,))
         return [Define(var, tuple(size for size, _, _ in layout), constant=False), *self._nest(dims, [move], vector)]
+
+    def _copy(self, read: Read, place: Expr) -> list[Instruction]:
+        """Straight to shared memory."""
+        vector = self.patterns.vector(read.access)
+        copy = self._move("copy", place, read.access, self._value(read.access.mask), vector)
+        return self._nest(self._dims_for(read.var.axes, vector), [copy], vector)
 
     def _read_record(self, reads: list[Read]) -> list[Instruction]:
         first, dims = reads[0], self._dims(reads[0].var.axes)

@@ -12,7 +12,17 @@ from codegen.tiles.kernel import Access, Dot, Kernel, Loop, Matrices, Read, Stat
 from codegen.tiles.products import plain_factors
 
 
-class ProductThreads(Threads):
+class PlainThreads(Threads):
+    """In the layouts of tensor cores, a thread's elements are too far apart to share their reads."""
+
+    def _records(self, body: Sequence[Statement]) -> list[list[Read]]:
+        return []
+
+    def _windows(self, access: Access, axes: list[Index]) -> list[Window]:
+        return []
+
+
+class ProductThreads(PlainThreads):
     def __init__(self, kernel: Kernel, matrices: Matrices) -> None:
         super().__init__(kernel)
         self.sides = {"left": matrices.left, "right": matrices.right}
@@ -27,10 +37,8 @@ class ProductThreads(Threads):
 
     def _statement(self, statement: Statement) -> list[Instruction]:
         match statement:
-            case Read(var, access) if var in self.copied:
-                side, vector = "left" if var.axes == set(self.sides["left"]) else "right", self.patterns.vector(access)
-                copy = self._move("copy", self._place_in(side), access, self._value(access.mask), vector)
-                return self._nest(self._dims_for(var.axes, vector), [copy], vector)
+            case Read(var) if var in self.copied:
+                return self._copy(statement, self._place_in("left" if var.axes == set(self.sides["left"]) else "right"))
             case Dot(left=left, right=right):
                 return [*self._stage(left, "left"), *self._stage(right, "right")]
             case Loop(var, start, stop, step, (*_, Dot() as dot)):
@@ -46,13 +54,6 @@ class ProductThreads(Threads):
         dims = self._dims(frozenset(self.sides[side]))
         return [] if factor in self.copied else self._nest(dims, [Assign(self._place_in(side), self._value(factor))])
 
-    # Each of the three tiles has a layout of its own, in which no two threads or registers hold the same element.
-
-    def _records(self, body: Sequence[Statement]) -> list[list[Read]]:
-        return []
-
-    def _windows(self, access: Access, axes: list[Index]) -> list[Window]:
-        return []
-
     def _is_first_to_hold(self, axes: frozenset[Index]) -> Expr:
+        """Each of the three tiles has a layout of its own, in which no two threads hold the same element."""
         return TRUE

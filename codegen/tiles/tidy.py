@@ -32,17 +32,17 @@ _LONGEST_INLINED = 12  # nodes
 def tidy(body: Sequence[Statement], keep: Collection[Var]) -> tuple[tuple[Statement, ...], set[Var]]:
     """The body, and the variables that it reads. Those in `keep` have names from the spec, and stay."""
     used: set[Var] = set()
-    live = _reads_first(_without_unused(body, used))
+    live = _reads_first(without_unused(body, used))
     uses = Counter(var for statement in statements(live) for var in variables_read(statement))
     return _inline(live, {var for var, count in uses.items() if count == 1 and var not in keep}), used
 
 
-def _without_unused(body: Sequence[Statement], used: set[Var]) -> tuple[Statement, ...]:
+def without_unused(body: Sequence[Statement], used: set[Var]) -> tuple[Statement, ...]:
     kept: list[Statement] = []
     for statement in reversed(body):
         if isinstance(statement, Let | Lanes | Read) and statement.var not in used:
             continue
-        statement = _nested(statement, lambda inner: _without_unused(inner, used))
+        statement = _nested(statement, lambda inner: without_unused(inner, used))
         used.update(variables_read(statement))
         kept.append(statement)
     return tuple(reversed(kept))

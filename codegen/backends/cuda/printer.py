@@ -14,7 +14,21 @@ from codegen.schedule.late import is_late
 from codegen.schedule.placement import warp_grid
 from codegen.schedule.product_tiles import STATIC_SHARED_BYTES
 from codegen.threads import to_threads
-from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
+from codegen.threads.code import (
+    Await,
+    Commit,
+    Define,
+    Exchange,
+    For,
+    If,
+    Instruction,
+    Move,
+    Multiply,
+    Pipelined,
+    Ring,
+    Settle,
+    Table,
+)
 from codegen.threads.layout import Counter
 from codegen.tiles.integers import widen
 from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR, Barrier, Kernel, Pointer, Scalar, Series, Var, statements
@@ -49,6 +63,8 @@ class CudaPrinter(CLikePrinter):
             if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
                 self.names[each.variable] = f"real({self.name(each.variable)})"
         body = self.block(code.body)
+        if code.shared_bytes:
+            body.insert(0, f"unsigned char* const shared = shared_memory<{self._shared_bytes()}>();")
         for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
             body[:0] = [f"const {self._type(var)} {self.name(var)} = {builtin};"] if var in self.names else []
         template = (
@@ -58,7 +74,7 @@ class CudaPrinter(CLikePrinter):
         )
         # To fit one more program, the compiler would spill a product's sums, or compute a series again.
         has_series = any(isinstance(each, Series) for each in statements(kernel.body))
-        bounds = f"{code.threads}, 1" if kernel.matrices or has_series else code.threads
+        bounds = f"{code.threads}, 1" if kernel.factors or has_series else code.threads
         lines = [
             *(f"// {line}" for line in kernel.comment),
             *([f"template <{template}>"] if template else []),
@@ -67,18 +83,16 @@ class CudaPrinter(CLikePrinter):
             *indent(body, 2),
             "}",
         ]
-        return KernelSource(
-            kernel, kernel.name, "\n".join(lines), code.threads, template=self.half, given_bytes=self._given_bytes()
-        )
+        given = needed if (needed := self._shared_bytes()) > STATIC_SHARED_BYTES else 0
+        return KernelSource(kernel, kernel.name, "\n".join(lines), code.threads, template=self.half, given_bytes=given)
 
-    def _given_bytes(self) -> int:
-        """Of shared memory, if the stages of a product need more than a kernel has without asking."""
-        kernel = self.kernel
+    def _shared_bytes(self) -> int:
+        """Of factors. Rings leave room for what else the kernel has without asking, or they ask."""
+        kernel, rings = self.kernel, self.code.shared_bytes
         if not (kernel.matrices and kernel.factors) or kernel.is_late:
-            return 0
+            return rings if rings <= STATIC_SHARED_BYTES // 2 else max(rings, STATIC_SHARED_BYTES + 1)
         m, n, k = (kernel.blocks[axis] for axis in (*kernel.matrices.result, kernel.matrices.left[1]))
-        needed: int = (m + n) * k * kernel.stages * ITEM_SIZES[str(kernel.factors.dtype)]
-        return needed if needed > STATIC_SHARED_BYTES else 0
+        return int((m + n) * k * kernel.stages * ITEM_SIZES[str(kernel.factors.dtype)])
 
     def literal(self, node: Const, parent: Form | None) -> str:
         if not isinstance(node.value, float):
@@ -137,6 +151,10 @@ class CudaPrinter(CLikePrinter):
         match instruction:
             case Pipelined():
                 return self._pipelined(instruction)
+            case Ring() | Table() | Commit() | Await() | Multiply() | Settle():
+                return [self._staging(instruction)]
+            case If(condition, then) if condition is TRUE:
+                return ["{", *indent(self.block(then), 2), "}"]
             case Barrier():
                 return ["__syncthreads();"]
             case Move(kind="copy"):
@@ -156,6 +174,25 @@ class CudaPrinter(CLikePrinter):
             case For(unroll=int(unroll)):
                 return [f"#pragma unroll {unroll or ''}".rstrip(), *super().instruction(instruction)]
         return super().instruction(instruction)
+
+    def _staging(self, instruction: Instruction) -> str:
+        assert self.kernel.factors
+        warps = self.kernel.warps
+        match instruction:
+            case Ring(var, rows, columns, stages, start):
+                kind = self._element_type(self.kernel.factors.dtype)
+                return f"Ring<{kind}, {rows}, {columns}, {stages}> {self.name(var)}{{shared + {start}}};"
+            case Table(var, length):
+                return f"__shared__ {self._type(var)} {self.name(var)}[{length}];"
+            case Commit(rings):
+                return f"commit_copies({', '.join(map(self.name, rings))});"
+            case Await(groups):
+                return f"await_copies<{groups}>();"
+            case Multiply(sums, left, right, along_k, is_fresh):
+                flags = ", ".join(str(each).lower() for each in (not is_fresh, *along_k))
+                return f"multiply<{warps}, {flags}>({', '.join(map(self.name, (sums, left, right)))});"
+        assert isinstance(instruction, Settle)
+        return f"settle<{warps}>({', '.join(map(self.name, instruction.sums))});"
 
     def _pipelined(self, pipelined: Pipelined) -> list[str]:
         """The loop runs on until the last stage is drained."""

@@ -80,6 +80,19 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__)
+  #pragma unroll 1
+  for (int pair = 0; pair < 8; ++pair) {  // without tensor cores, lanes fetch each other's fragments
+    const unsigned row = threadIdx.x % 32 / 4 * 4 + pair % 4, column = threadIdx.x % 4 * 8 + pair % 4;
+    float x[4][2];
+    unpack(__shfl_sync(~0u, pair < 4 ? a[0] : a[2], row), kind, x[0][0], x[0][1]);
+    unpack(__shfl_sync(~0u, pair < 4 ? a[1] : a[3], row), kind, x[1][0], x[1][1]);
+    for (int j = 0; j < 2; ++j) {
+      unpack(__shfl_sync(~0u, pair < 4 ? b[0] : b[1], column + 4 * j), kind, x[2 + j][0], x[2 + j][1]);
+      upper[j] += x[0][0] * x[2 + j][0] + x[0][1] * x[2 + j][1];
+      lower[j] += x[1][0] * x[2 + j][0] + x[1][1] * x[2 + j][1];
+    }
+  }
 #elif !defined(__CUDACC__)
   emulation::mma(upper, lower, a, b, kind);
 #endif
@@ -101,23 +114,27 @@ constexpr bool has_warp_groups = false;
 #define GROUP_TO_29 GROUP_TO_9 GROUP_TEN(1) GROUP_TEN(2)
 #define GROUP_TO_59 GROUP_TO_29 GROUP_TEN(3) GROUP_TEN(4) GROUP_TEN(5)
 #define GROUP_TO_129 GROUP_TO_59 GROUP_TEN(6) GROUP_TEN(7) GROUP_TEN(8) GROUP_TEN(9) GROUP_TEN(10) GROUP_TEN(11) GROUP_TEN(12)
-#define GROUP_TYPED(type, n, sums, flags, ...) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" sums "}, %0, %1, 1, 1, 1, " flags ";" \
-               : "+l"(left), "+l"(right), __VA_ARGS__ : "n"(int(!LEFT_ALONG_K)), "n"(int(!RIGHT_ALONG_K)) : "memory")
-#define GROUP_PRODUCT(n, ...) \
-  if constexpr (N == n && is_bfloat16<T>) GROUP_TYPED("bf16", n, __VA_ARGS__); \
-  else if constexpr (N == n) GROUP_TYPED("f16", n, __VA_ARGS__)
+// The left factor is a descriptor or four registers. The other numbers are those of the inputs.
+#define GROUP_TYPED(type, n, sums, operands, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" sums "}, " operands ";" \
+               : "+l"(left), "+l"(right), __VA_ARGS__ \
+               : "n"(int(ADDS)), "n"(int(!LEFT_ALONG_K)), "n"(int(!RIGHT_ALONG_K)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory")
+#define GROUP_FORM(n, ...) if constexpr (is_bfloat16<T>) GROUP_TYPED("bf16", n, __VA_ARGS__); else GROUP_TYPED("f16", n, __VA_ARGS__)
+#define GROUP_PRODUCT(n, sums, adds, turn_left, turn_right, registers, ...) \
+  if constexpr (N == n && IN_REGISTERS) { GROUP_FORM(n, sums, "{" registers "}, %1, %" #adds ", 1, 1, %" #turn_right, __VA_ARGS__); } \
+  else if constexpr (N == n) { GROUP_FORM(n, sums, "%0, %1, %" #adds ", 1, 1, %" #turn_left ", %" #turn_right, __VA_ARGS__); }
 template <typename T> constexpr bool is_bfloat16 = false;
 template <> inline constexpr bool is_bfloat16<__nv_bfloat16> = true;
 
-// Starts adding a 64 x 16 times 16 x N product. Each warp has 16 rows, as with `mma`.
-template <typename T, int N, bool LEFT_ALONG_K, bool RIGHT_ALONG_K>
-__device__ __forceinline__ void group_mma(float* upper, float* lower, unsigned long long left, unsigned long long right) {
+// Starts a 64 x 16 times 16 x N product. Each warp has 16 rows, as with `mma`.
+template <typename T, int N, bool ADDS, bool IN_REGISTERS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K>
+__device__ __forceinline__ void group_mma(float* upper, float* lower, const unsigned (&a)[4], unsigned long long left, unsigned long long right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  GROUP_PRODUCT(32, GROUP_TO_9 ",%10,%11,%12,%13,%14,%15,%16,%17", "%18, %19", GROUP_16(0));
-  GROUP_PRODUCT(64, GROUP_TO_29 ",%30,%31,%32,%33", "%34, %35", GROUP_16(0), GROUP_16(8));
-  GROUP_PRODUCT(128, GROUP_TO_59 ",%60,%61,%62,%63,%64,%65", "%66, %67", GROUP_64(0));
-  GROUP_PRODUCT(256, GROUP_TO_129, "%130, %131", GROUP_64(0), GROUP_64(32));
+  GROUP_PRODUCT(16, GROUP_TO_9, 10, 11, 12, "%13,%14,%15,%16", GROUP_4(0), GROUP_4(2))
+  GROUP_PRODUCT(32, GROUP_TO_9 ",%10,%11,%12,%13,%14,%15,%16,%17", 18, 19, 20, "%21,%22,%23,%24", GROUP_16(0))
+  GROUP_PRODUCT(64, GROUP_TO_29 ",%30,%31,%32,%33", 34, 35, 36, "%37,%38,%39,%40", GROUP_16(0), GROUP_16(8))
+  GROUP_PRODUCT(128, GROUP_TO_59 ",%60,%61,%62,%63,%64,%65", 66, 67, 68, "%69,%70,%71,%72", GROUP_64(0))
+  GROUP_PRODUCT(256, GROUP_TO_129, 130, 131, 132, "%133,%134,%135,%136", GROUP_64(0), GROUP_64(32))
 #endif
 }
 
@@ -125,7 +142,7 @@ __device__ __forceinline__ void group_mma(float* upper, float* lower, unsigned l
 // shuffled, so that 8 rows of a column hit 8 sets of banks. That is the swizzle which `group_mma` expects.
 template <typename T, int SIDE, int K, bool ALONG_K>
 struct Factor {
-  static constexpr bool along_k = ALONG_K;
+  static constexpr bool along_k = ALONG_K, in_registers = false;
   static constexpr unsigned length = ALONG_K ? K : SIDE, height = ALONG_K ? SIDE : K, chunk = 16 / sizeof(T);
   static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8, width = chunks * chunk;
   alignas(8 * 16 * chunks) T elements[SIDE * K];
@@ -136,18 +153,188 @@ struct Factor {
   }
 
   // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
-  __device__ __forceinline__ unsigned long long described(unsigned side, unsigned k) {
+  __device__ __forceinline__ unsigned long long described(unsigned side) {
 #ifdef __CUDA_ARCH__
-    const unsigned start = (__cvta_generic_to_shared(&at(side, k)) & 0x3ffff) / 16 | height * chunks << 16;
-    return start | (8ull * chunks | (chunks == 8 ? 1ull : chunks == 4 ? 2ull : 3ull) << 30) << 32;
+    const unsigned start = __shfl_sync(~0u, (unsigned(__cvta_generic_to_shared(elements)) & 0x3ffff) / 16 + step(side, 0), 0);
+    return start | height * chunks << 16 | (8ull * chunks | (chunks == 8 ? 1ull : chunks == 4 ? 2ull : 3ull) << 30) << 32;
 #else
     return 0;
 #endif
   }
+  // What a descriptor gains when it moves by whole eights of rows and chunks.
+  __device__ __forceinline__ static unsigned step(unsigned side, unsigned k) {
+    const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side;
+    return (column / width * height + row) * chunks + column % width / chunk;
+  }
+
+  __device__ __forceinline__ void fragments(unsigned (&to)[4], unsigned side, unsigned k) {
+    const unsigned row = threadIdx.x % 8;
+    load_fragments<!ALONG_K>(to, ALONG_K ? &at(side + row, k) : &at(side, k + row));
+  }
+  // The 16 x 16 elements from row `m` and from `k` on.
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int, unsigned m, unsigned k) {
+    fragments(to, m + threadIdx.x / 8 % 2 * 8, k + threadIdx.x / 16 % 2 * 8);
+  }
 };
 
-// A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
+template <typename T>
+__device__ __forceinline__ unsigned packed_pair(float low, float high) {
+  unsigned bits;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (is_bfloat16<T>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+  const T pair[2] = {T(low), T(high)};
+  memcpy(&bits, pair, sizeof(bits));
+#endif
+  return bits;
+}
+
+// A left factor that lies as the sums of a product do.
+template <typename T, int ROWS, int COLUMNS>
+struct Fragments {
+  static constexpr bool along_k = true, in_registers = true;
+  unsigned pairs[ROWS][COLUMNS / 2];
+
+  __device__ __forceinline__ Fragments(float (&from)[ROWS][COLUMNS]) {
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; i += 2) {
+      pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(from[i / COLUMNS][i % COLUMNS], from[i / COLUMNS][i % COLUMNS + 1]);
+    }
+  }
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) {
+    #pragma unroll
+    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
+  }
+};
+
 // DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    unsigned a[ROWS / 2][4], b[4];
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) left.as_left(a[i / 2], i, m + i * 8 * DOWN, k);
+    #pragma unroll
+    for (int j = 0; j < COLUMNS; j += 2) {
+      if (j % 4 == 0) right.fragments(b, n + (j / 2 + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8);
+      #pragma unroll
+      for (int i = 0; i < ROWS; i += 2) mma(&sums[i][j], &sums[i + 1][j], a[i / 2], &b[j % 4], right.elements);
+    }
+  }
+}
+
+// A descriptor's upper half stays a constant.
+__device__ __forceinline__ unsigned long long moved(unsigned long long descriptor, unsigned step) {
+  return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
+}
+
+// Only starts the product.
+template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  unsigned long long lefts = 0, rights = right.described(0);
+  if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
+  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) {
+      unsigned a[4] = {};
+      unsigned long long from = 0, by = moved(rights, right.step(0, k));
+      if constexpr (Left::in_registers) left.as_left(a, i, 0, k);
+      else from = moved(lefts, left.step(i * 8 * WARPS, k));
+      if (ADDS || k) group_mma<T, N, true, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+      else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+    }
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+#endif
+}
+
+// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
+template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+__device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  if constexpr (WARPS % 4 == 0) {
+    if constexpr (sizeof...(others)) settle<WARPS>(others...);
+    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
+  }
+#endif
+}
+
+// Makes a group of the copies that were started since the last. The rings then turn to their oldest tiles.
+template <typename... Rings>
+__device__ __forceinline__ void commit_copies(Rings&... rings) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" : : : "memory");
+#endif
+  (rings.turn(), ...);
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
+template <int GROUPS>
+__device__ __forceinline__ void await_copies() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+  __syncthreads();
+}
+
+template <int BYTES>
+__device__ __forceinline__ unsigned char* shared_memory() {
+#ifdef __CUDA_ARCH__
+  if constexpr (BYTES > 48 * 1024) {  // then the launch gives it
+    extern __shared__ __align__(1024) unsigned char given[];
+    return given;
+  } else
+#endif
+  {
+    __shared__ Factor<unsigned char, (BYTES + 127) / 128, 128, true> own;
+    return own.elements;
+  }
+}
+
+// The tiles of one factor, of which the latest are still being filled.
+template <typename T, int ROWS, int COLUMNS, int STAGES>
+struct Ring {
+  unsigned char* memory;
+  unsigned stage = 0;
+
+  __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
+  template <bool ALONG_K>
+  __device__ __forceinline__ auto& tile() {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  }
+  __device__ __forceinline__ T& at(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+};
+
+template <typename T, bool ALONG_K, int... SHAPE>
+__device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
+template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
+__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) { return Fragments<T, ROWS, COLUMNS>(values); }
+
+// Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
+template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
+__device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& left, Ring<T, SHAPE...>& right) {
+  auto&& factor = left_factor<T, LEFT_ALONG_K>(left);
+  if constexpr (has_warp_groups && WARPS % 4 == 0) {
+    multiply_in_groups<WARPS, ADDS>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  } else {
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS * !ADDS; ++i) sums[i / COLUMNS][i % COLUMNS] = 0;
+    multiply_in_warps<WARPS, 1>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  }
+}
+
+// A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
@@ -160,94 +347,34 @@ struct Pipeline {
   unsigned filling = 0, oldest = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
-#ifdef __CUDA_ARCH__
-    if constexpr (STAGES * sizeof(Stage) > 48 * 1024) {  // then the launch gives the memory
-      extern __shared__ __align__(1024) unsigned char given[];
-      return reinterpret_cast<Stage*>(given)[number];
-    } else
-#endif
-    {
-      __shared__ Stage stages[STAGES];
-      return stages[number];
-    }
+    return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
   }
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" : : "n"(ahead - 1) : "memory");
-#endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) {
-      asm volatile("fence.proxy.async.shared::cta; wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-      __syncthreads();
-      if (turns >= ahead) in_warp_groups(sums, stage(oldest));
-      return;
-    }
+    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
 #endif
-    __syncthreads();
+    await_copies<ahead - 1>();
+    if constexpr (in_groups) {
+      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+    }
   }
 
   __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" : : : "memory");
-#endif
+    commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
     const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
     if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) on_tensor_cores(sums, stage(oldest), m, n, lane);
+    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
-  // After the last turn. The compiler does not know that the sums were still changing.
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) {
-      asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
-      #pragma unroll
-      for (int i = 0; i < rows * columns; ++i) asm volatile("" : "+f"(sums[i / columns][i % columns]) : : "memory");
-    }
-#endif
-  }
-
-  __device__ __forceinline__ static void in_warp_groups(float (&sums)[rows][columns], Stage& from) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    const unsigned first = __shfl_sync(~0u, threadIdx.x / 128, 0) * 64;  // the same in a warp, as the compiler now knows
-    asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
-    #pragma unroll
-    for (int k = 0; k < K; k += 16) {
-      #pragma unroll
-      for (int i = 0; i < rows; i += 2) {
-        const unsigned long long left = from.left.described(first + i * 8 * DOWN, k), right = from.right.described(0, k);
-        group_mma<T, N, LEFT_ALONG_K, RIGHT_ALONG_K>(sums[i], sums[i + 1], left, right);
-      }
-    }
-    asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
-#endif
-  }
-
-  template <typename Tile>
-  __device__ __forceinline__ static void fragments(unsigned (&to)[4], Tile& tile, unsigned side, unsigned k, unsigned lane) {
-    load_fragments<!Tile::along_k>(to, Tile::along_k ? &tile.at(side + lane % 8, k) : &tile.at(side, k + lane % 8));
-  }
-
-  __device__ __forceinline__ static void on_tensor_cores(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n, unsigned lane) {
-    #pragma unroll
-    for (int k = 0; k < K; k += 16) {
-      unsigned a[rows / 2][4], b[columns / 4][4];
-      #pragma unroll
-      for (int i = 0; i < rows; i += 2) fragments(a[i / 2], from.left, m + i * 8 * DOWN + lane / 8 % 2 * 8, k + lane / 16 * 8, lane);
-      #pragma unroll
-      for (int j = 0; j < columns / 2; j += 2) fragments(b[j / 2], from.right, n + (j + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8, lane);
-      #pragma unroll
-      for (int i = 0; i < rows; i += 2) {
-        #pragma unroll
-        for (int j = 0; j < columns; j += 2) mma(&sums[i][j], &sums[i + 1][j], a[i / 2], &b[j / 4][j % 4], from.left.elements);
-      }
-    }
+    if constexpr (in_groups) settle<DOWN>(sums);
   }
 
   __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {

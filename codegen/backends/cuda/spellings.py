@@ -30,7 +30,7 @@ MATH |= {
     "atan2": ("atan2", 2),
     "pow": ("pow", 2),
 }
-MATH |= {f"{prefix}_{name}": (name, 1) for prefix in ("rough", "maybe_rough") for name in ("exp2", "tanh")}
+MATH |= {f"maybe_rough_{name}": (name, 1) for name in ("exp2", "tanh")}
 
 FORMS = {
     **OPERATORS,
@@ -47,13 +47,14 @@ FORMS = {
     "small_int": call("to_small_integer"),
     "min": call("minimum", 2),
     "max": call("maximum", 2),
-    "rough_exp": call("rough_exp"),
+    **{name: call(name) for name in ("rough_exp", "rough_exp2", "rough_tanh")},
     "rough_erfc": call("rough_erfc"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
     **{name: call(f"rounded_to<{C_TYPES[dtype]}>") for name, dtype in ROUNDINGS.items()},
     "random": Form("{real}(random_unit({0}, {1}, {2}))"),
     "reseed": call("reseed", 3),
+    "in_tile": Form("{0}.at({1}, {2})"),
     "left": call("tiles.left", 2),
     "right": call("tiles.right", 2),
     "divisor": Form("{{{0}, {1}}}"),

@@ -132,13 +132,17 @@ namespace emulation {
 
 // Each lane gets pair lane % 4 of row lane / 4 of four matrices, or the same of their transposes.
 inline void ldmatrix(unsigned (&to)[4], const void* row, bool transpose) {
+  static const void* rows[1024];
   const unsigned lane = threadIdx.x % 32;
+  rows[threadIdx.x] = row;
+  shuffle(~0u, 0, 0);
   for (unsigned matrix = 0; matrix < 4; ++matrix) {
-    const auto row_of = [&](unsigned at) { return static_cast<const uint16_t*>(exchange(~0u, row, 8 * matrix + at)); };
+    const auto row_of = [&](unsigned at) { return static_cast<const uint16_t*>(rows[threadIdx.x - lane + 8 * matrix + at]); };
     const uint16_t* low = transpose ? row_of(lane % 4 * 2) + lane / 4 : row_of(lane / 4) + lane % 4 * 2;
     const uint16_t* high = transpose ? row_of(lane % 4 * 2 + 1) + lane / 4 : low + 1;
     to[matrix] = *low | unsigned(*high) << 16;
   }
+  shuffle(~0u, 0, 0);
 }
 
 // The instruction mma.sync.m16n8k16. The lanes of a warp share their fragments, and wait until all have used them.
