@@ -61,10 +61,8 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
     if setting.places_threads and not is_by_threads:
         warps = min(warps, blocks[m] // SMALLEST_SIDE)
     tiles = times(*(cdiv(setting.size(index.extent), blocks[index]) for index in cluster.parallel))
-    turns, wanted = (
-        cdiv(setting.size(n.extent), blocks[n]),
-        times(8 if cluster.pairs.is_wide and cluster.widths else 2, setting.device.multiprocessors),
-    )
+    each = 8 if cluster.pairs.is_wide and cluster.widths else 3 if setting.places_threads and warps == 1 else 2
+    turns, wanted = cdiv(setting.size(n.extent), blocks[n]), times(each, setting.device.multiprocessors)
     is_shared = both(setting.has_sizes, can_split(cluster), turns >= 2 * _SHORTEST_SHARE)
     programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
     programs = pick(times(2, tiles) <= wanted, programs, 0)
@@ -162,6 +160,8 @@ def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, La
     )
     is_long = named("is_long", both(is_long, room > 2**17))
     m, n, warps = least(pick(is_long, 128, m), rows), pick(is_long, 64, n), pick(either(is_long, is_large), 8, 4)
+    if setting.places_threads:  # where products wait for nothing but their sums, one group in each program does best
+        m, n, warps = min(128 if is_light and sums == 128 else 64, rows), 64 if sums <= 256 else 32, 4
     m = named("m_fitting", most(least(m, power_below(over(room, most(times(2, held), 1)))), SMALLEST_SIDE))
     spare = named("spare", room - times(m, held) - _RESERVED)
     n = named("n_fitting", most(least(n, power_below(most(over(spare, times(2, moving)), 1))), SMALLEST_SIDE))
@@ -170,7 +170,7 @@ def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, La
     stages = pick(
         both(equal(warps, 4), m > SMALLEST_SIDE, beside_another >= 2),
         least(beside_another, 3),
-        least(over(spare, turn), pick(m > SMALLEST_SIDE, 3, 4)),
+        least(over(spare, turn), pick(m > SMALLEST_SIDE, 3, 2 if setting.places_threads else 4)),
     )
     return m, n, warps, most(stages, 1)
 

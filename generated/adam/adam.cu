@@ -812,7 +812,7 @@ template <class To> To argument(const Parts& parts) {
   return axes;
 }
 
-template <class... Parameters, class... Arguments>
+template <int SHARED_BYTES = 0, class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
   if (plan.task != Task::kLaunch) return;
@@ -822,7 +822,10 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
+  config.dynamicSmemBytes = SHARED_BYTES;
+  cudaError_t error = cudaSuccess;
+  if (SHARED_BYTES) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+  if (error == cudaSuccess) error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));

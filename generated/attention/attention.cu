@@ -338,6 +338,312 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 
 __device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc00000); }
 
+// Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
+template <int N, typename T>
+__device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = true) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const unsigned address = __cvta_generic_to_shared(&to), bytes = inside ? N * sizeof(T) : 0;
+  if constexpr (N * sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(address), "l"(from), "r"(bytes));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
+  }
+#else
+  *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
+#endif
+}
+
+// Four 8 x 8 matrices, for each of which 8 lanes name the rows.
+template <bool TRANSPOSE>
+__device__ __forceinline__ void load_fragments(unsigned (&to)[4], const void* row) {
+#ifdef __CUDA_ARCH__
+  const unsigned address = __cvta_generic_to_shared(row);
+  if constexpr (TRANSPOSE) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+  }
+#elif !defined(__CUDACC__)
+  emulation::ldmatrix(to, row, TRANSPOSE);
+#endif
+}
+
+// Adds a 16 x 16 times 16 x 8 product to two pairs of sums that lie 8 rows apart.
+__device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* a, const unsigned* b, const __half* kind) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750
+  for (int k = 0; k < 2; ++k) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+  }
+#elif !defined(__CUDACC__)
+  emulation::mma(upper, lower, a, b, kind);
+#endif
+}
+__device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* a, const unsigned* b, const __nv_bfloat16* kind) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__)
+  #pragma unroll 1
+  for (int pair = 0; pair < 8; ++pair) {  // without tensor cores, lanes fetch each other's fragments
+    const unsigned row = threadIdx.x % 32 / 4 * 4 + pair % 4, column = threadIdx.x % 4 * 8 + pair % 4;
+    float x[4][2];
+    unpack(__shfl_sync(~0u, pair < 4 ? a[0] : a[2], row), kind, x[0][0], x[0][1]);
+    unpack(__shfl_sync(~0u, pair < 4 ? a[1] : a[3], row), kind, x[1][0], x[1][1]);
+    for (int j = 0; j < 2; ++j) {
+      unpack(__shfl_sync(~0u, pair < 4 ? b[0] : b[1], column + 4 * j), kind, x[2 + j][0], x[2 + j][1]);
+      upper[j] += x[0][0] * x[2 + j][0] + x[0][1] * x[2 + j][1];
+      lower[j] += x[1][0] * x[2 + j][0] + x[1][1] * x[2 + j][1];
+    }
+  }
+#elif !defined(__CUDACC__)
+  emulation::mma(upper, lower, a, b, kind);
+#endif
+}
+
+// Hopper's four warps multiply as one, straight from shared memory. That takes -gencode=arch=compute_90a,code=sm_90a.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool has_warp_groups = true;
+#else
+constexpr bool has_warp_groups = false;
+#endif
+
+// The sums as operands, after the two descriptors: in fours, which are a pair in each of two rows.
+#define GROUP_4(j) "+f"(upper[j]), "+f"(upper[j + 1]), "+f"(lower[j]), "+f"(lower[j + 1])
+#define GROUP_16(j) GROUP_4(j), GROUP_4(j + 2), GROUP_4(j + 4), GROUP_4(j + 6)
+#define GROUP_64(j) GROUP_16(j), GROUP_16(j + 8), GROUP_16(j + 16), GROUP_16(j + 24)
+#define GROUP_TEN(n) ",%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9"
+#define GROUP_TO_9 "%2,%3,%4,%5,%6,%7,%8,%9"
+#define GROUP_TO_29 GROUP_TO_9 GROUP_TEN(1) GROUP_TEN(2)
+#define GROUP_TO_59 GROUP_TO_29 GROUP_TEN(3) GROUP_TEN(4) GROUP_TEN(5)
+#define GROUP_TO_129 GROUP_TO_59 GROUP_TEN(6) GROUP_TEN(7) GROUP_TEN(8) GROUP_TEN(9) GROUP_TEN(10) GROUP_TEN(11) GROUP_TEN(12)
+// The left factor is a descriptor or four registers. The other numbers are those of the inputs.
+#define GROUP_TYPED(type, n, sums, operands, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" sums "}, " operands ";" \
+               : "+l"(left), "+l"(right), __VA_ARGS__ \
+               : "n"(int(ADDS)), "n"(int(!LEFT_ALONG_K)), "n"(int(!RIGHT_ALONG_K)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory")
+#define GROUP_FORM(n, ...) if constexpr (is_bfloat16<T>) GROUP_TYPED("bf16", n, __VA_ARGS__); else GROUP_TYPED("f16", n, __VA_ARGS__)
+#define GROUP_PRODUCT(n, sums, adds, turn_left, turn_right, registers, ...) \
+  if constexpr (N == n && IN_REGISTERS) { GROUP_FORM(n, sums, "{" registers "}, %1, %" #adds ", 1, 1, %" #turn_right, __VA_ARGS__); } \
+  else if constexpr (N == n) { GROUP_FORM(n, sums, "%0, %1, %" #adds ", 1, 1, %" #turn_left ", %" #turn_right, __VA_ARGS__); }
+template <typename T> constexpr bool is_bfloat16 = false;
+template <> inline constexpr bool is_bfloat16<__nv_bfloat16> = true;
+
+// Starts a 64 x 16 times 16 x N product. Each warp has 16 rows, as with `mma`.
+template <typename T, int N, bool ADDS, bool IN_REGISTERS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K>
+__device__ __forceinline__ void group_mma(float* upper, float* lower, const unsigned (&a)[4], unsigned long long left, unsigned long long right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  GROUP_PRODUCT(16, GROUP_TO_9, 10, 11, 12, "%13,%14,%15,%16", GROUP_4(0), GROUP_4(2))
+  GROUP_PRODUCT(32, GROUP_TO_9 ",%10,%11,%12,%13,%14,%15,%16,%17", 18, 19, 20, "%21,%22,%23,%24", GROUP_16(0))
+  GROUP_PRODUCT(64, GROUP_TO_29 ",%30,%31,%32,%33", 34, 35, 36, "%37,%38,%39,%40", GROUP_16(0), GROUP_16(8))
+  GROUP_PRODUCT(128, GROUP_TO_59 ",%60,%61,%62,%63,%64,%65", 66, 67, 68, "%69,%70,%71,%72", GROUP_64(0))
+  GROUP_PRODUCT(256, GROUP_TO_129, 130, 131, 132, "%133,%134,%135,%136", GROUP_64(0), GROUP_64(32))
+#endif
+}
+
+// One factor's tile in shared memory, in boxes whose rows have 128 bytes at most. A row's 16-byte chunks are
+// shuffled, so that 8 rows of a column hit 8 sets of banks. That is the swizzle which `group_mma` expects.
+template <typename T, int SIDE, int K, bool ALONG_K>
+struct Factor {
+  static constexpr bool along_k = ALONG_K, in_registers = false;
+  static constexpr unsigned length = ALONG_K ? K : SIDE, height = ALONG_K ? SIDE : K, chunk = 16 / sizeof(T);
+  static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8, width = chunks * chunk;
+  alignas(8 * 16 * chunks) T elements[SIDE * K];
+
+  __device__ __forceinline__ T& at(unsigned side, unsigned k) {
+    const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side, within = column % width;
+    return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
+  }
+
+  // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
+  __device__ __forceinline__ unsigned long long described(unsigned side) {
+#ifdef __CUDA_ARCH__
+    const unsigned start = __shfl_sync(~0u, (unsigned(__cvta_generic_to_shared(elements)) & 0x3ffff) / 16 + step(side, 0), 0);
+    return start | height * chunks << 16 | (8ull * chunks | (chunks == 8 ? 1ull : chunks == 4 ? 2ull : 3ull) << 30) << 32;
+#else
+    return 0;
+#endif
+  }
+  // What a descriptor gains when it moves by whole eights of rows and chunks.
+  __device__ __forceinline__ static unsigned step(unsigned side, unsigned k) {
+    const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side;
+    return (column / width * height + row) * chunks + column % width / chunk;
+  }
+
+  __device__ __forceinline__ void fragments(unsigned (&to)[4], unsigned side, unsigned k) {
+    const unsigned row = threadIdx.x % 8;
+    load_fragments<!ALONG_K>(to, ALONG_K ? &at(side + row, k) : &at(side, k + row));
+  }
+  // The 16 x 16 elements from row `m` and from `k` on.
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int, unsigned m, unsigned k) {
+    fragments(to, m + threadIdx.x / 8 % 2 * 8, k + threadIdx.x / 16 % 2 * 8);
+  }
+};
+
+template <typename T>
+__device__ __forceinline__ unsigned packed_pair(float low, float high) {
+  unsigned bits;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (is_bfloat16<T>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+  const T pair[2] = {T(low), T(high)};
+  memcpy(&bits, pair, sizeof(bits));
+#endif
+  return bits;
+}
+
+// A left factor that lies as the sums of a product do.
+template <typename T, int ROWS, int COLUMNS>
+struct Fragments {
+  static constexpr bool along_k = true, in_registers = true;
+  unsigned pairs[ROWS][COLUMNS / 2];
+
+  __device__ __forceinline__ Fragments(float (&from)[ROWS][COLUMNS]) {
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; i += 2) {
+      pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(from[i / COLUMNS][i % COLUMNS], from[i / COLUMNS][i % COLUMNS + 1]);
+    }
+  }
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) {
+    #pragma unroll
+    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
+  }
+};
+
+// DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    unsigned a[ROWS / 2][4], b[4];
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) left.as_left(a[i / 2], i, m + i * 8 * DOWN, k);
+    #pragma unroll
+    for (int j = 0; j < COLUMNS; j += 2) {
+      if (j % 4 == 0) right.fragments(b, n + (j / 2 + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8);
+      #pragma unroll
+      for (int i = 0; i < ROWS; i += 2) mma(&sums[i][j], &sums[i + 1][j], a[i / 2], &b[j % 4], right.elements);
+    }
+  }
+}
+
+// A descriptor's upper half stays a constant.
+__device__ __forceinline__ unsigned long long moved(unsigned long long descriptor, unsigned step) {
+  return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
+}
+
+// Only starts the product.
+template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  unsigned long long lefts = 0, rights = right.described(0);
+  if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
+  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) {
+      unsigned a[4] = {};
+      unsigned long long from = 0, by = moved(rights, right.step(0, k));
+      if constexpr (Left::in_registers) left.as_left(a, i, 0, k);
+      else from = moved(lefts, left.step(i * 8 * WARPS, k));
+      if (ADDS || k) group_mma<T, N, true, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+      else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+    }
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+#endif
+}
+
+// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
+template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+__device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  if constexpr (WARPS % 4 == 0) {
+    if constexpr (sizeof...(others)) settle<WARPS>(others...);
+    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
+  }
+#endif
+}
+
+// Makes a group of the copies that were started since the last. The rings then turn to their oldest tiles.
+template <typename... Rings>
+__device__ __forceinline__ void commit_copies(Rings&... rings) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" : : : "memory");
+#endif
+  (rings.turn(), ...);
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
+template <int GROUPS>
+__device__ __forceinline__ void await_copies() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+  __syncthreads();
+}
+
+template <int BYTES>
+__device__ __forceinline__ unsigned char* shared_memory() {
+#ifdef __CUDA_ARCH__
+  if constexpr (BYTES > 48 * 1024) {  // then the launch gives it
+    extern __shared__ __align__(1024) unsigned char given[];
+    return given;
+  } else
+#endif
+  {
+    __shared__ Factor<unsigned char, (BYTES + 127) / 128, 128, true> own;
+    return own.elements;
+  }
+}
+
+// The tiles of one factor, of which the latest are still being filled.
+template <typename T, int ROWS, int COLUMNS, int STAGES>
+struct Ring {
+  unsigned char* memory;
+  unsigned stage = 0;
+
+  __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
+  template <bool ALONG_K>
+  __device__ __forceinline__ auto& tile() {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  }
+  __device__ __forceinline__ T& at(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+};
+
+template <typename T, bool ALONG_K, int... SHAPE>
+__device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
+template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
+__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) { return Fragments<T, ROWS, COLUMNS>(values); }
+
+// Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
+template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
+__device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& left, Ring<T, SHAPE...>& right) {
+  auto&& factor = left_factor<T, LEFT_ALONG_K>(left);
+  if constexpr (has_warp_groups && WARPS % 4 == 0) {
+    multiply_in_groups<WARPS, ADDS>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  } else {
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS * !ADDS; ++i) sums[i / COLUMNS][i % COLUMNS] = 0;
+    multiply_in_warps<WARPS, 1>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  }
+}
+
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
 // peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
@@ -1965,323 +2271,690 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
 // y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
 // y[b, h, i, e] = y_sum[b, h, i, e]
 template <typename Half>
-__global__ void __launch_bounds__(128) attention_causal_forward_gpt(
+__global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
     const long long* __restrict__ lengths_ptr, Half* __restrict__ y_ptr, float* __restrict__ peak_ptr,
     float* __restrict__ z_raw_ptr, float* __restrict__ y_raw_ptr, bool lengths_present, int B, int G,
     long long G_inverse, int H, int KH, int S, int T, long long h_group_tiles_inverse, int window, float factor) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 8;
-  const int e_lane = thread % 8;
+  unsigned char* const shared = shared_memory<65536>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int e_lane = thread % 4;
   const int count = G * T;
-  const int m_tiles = (count + 31) >> 5;
+  const int m_tiles = (count + 127) >> 7;
   const int count3 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
   const int band_size = minimum(count3 * B + B - band_start, 8);
-  const int e = e_lane * 8;
-  const int m = (m_tiles - 1 - in_band / band_size) * 32 + m_lane * 2;
+  const int e = e_lane * 2;
+  const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane;
   const int band_row = band_start + in_band % band_size;
   const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
-  float peak[2];
+  float peak[4];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) peak[m_slot] = -infinity();
-  float z_raw[2] = {};
-  float y_raw[2][8] = {};
+  for (int m_slot = 0; m_slot < 4; ++m_slot) peak[m_slot] = -infinity();
+  float z_raw[4] = {};
+  float y_raw[4][16] = {};
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
   const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Divisor<int> by_G = {G, G_inverse};
-  int j_bound[2];
-  int index10[2];
+  int j_bound[4];
+  int index10[4];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const int index = b_index2 + (m + m_slot) / by_G;
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
     const int index3 = index + 1 - T;
     j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
     index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
   }
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m < count ? j_bound[m_slot] : 0);
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
   }
-  j_sure_start = across_threads<Maximum, 120, 128>(j_sure_start);
-  const int j_whole_start = (j_sure_start + 4 - 1) / 4 * 4;
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
   int j_sure_stop = 2147483647;
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m < count ? maximum(index10[m_slot], 0) : S);
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
   }
-  j_sure_stop = across_threads<Minimum, 120, 128>(j_sure_stop);
-  int index11[2];
-  bool mask[2];
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
+  int index11[4];
+  bool mask[4];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + m_slot) % by_G;
-    mask[m_slot] = m < count && index11[m_slot] < H;
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H;
   }
-  float q[2][8];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load_halves<8>(&q[m_slot][0], q_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + m_slot) / by_G * 64 + e), mask[m_slot]);
+  Ring<Half, 128, 64, 1> q_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 8;
+    const int e_lane2 = thread % 8;
+    const int e = e_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane2;
+    int index11[8];
+    bool mask[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      const bool m_inside = m + m_slot2 * 16 < count;
+      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      mask[m_slot2] = m_inside && index11[m_slot2] < H;
+    }
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+    }
   }
-  const int j_whole_stop = maximum(j_sure_stop / 4 * 4, j_whole_start);
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 64 * 64, j_whole_start);
   const bool h_group_test = h_group < KH;
-  for (int j_start = j_whole_start; j_start < j_whole_stop; j_start += 4) {
-    const int j = j_start;
-    float k[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&k[j_slot][0], k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot) * 64 + e), h_group_test);
-    }
-    float sum2[4][2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
+  Ring<Half, 64, 64, 3> k_tile{shared + 16384};
+  Ring<Half, 64, 64, 3> v_tile{shared + 40960};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 64 * 2; j_start < j_whole_stop; j_start += 64) {
+    await_copies<1>();
+    const int j_start_ahead = j_start + 64 * 2;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 8;
+      const int e_lane2 = thread % 8;
+      const int e = e_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
       #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+      }
+    }
+    commit_copies(k_tile, v_tile);
+    if (j_start >= j_whole_start) {
+      float sum[4][16];
+      multiply<4, false, true, true>(sum, q_tile, k_tile);
+      settle<4>(sum);
+      float product[4][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
         #pragma unroll
-        for (int e_slot = 0; e_slot < 8; ++e_slot) sum2[j_slot][m_slot] += q[m_slot][e_slot] * k[j_slot][e_slot];
-      }
-    }
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        sum2[j_slot][m_slot] = across_threads<Sum, 7, 128>(sum2[j_slot][m_slot]);
-      }
-    }
-    float product2[4][2];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        product2[j_slot][m_slot] = exact_product(factor, sum2[j_slot][m_slot]);
-      }
-    }
-    float peak_tile[2];
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile[m_slot] = -infinity();
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        peak_tile[m_slot] = maximum(peak_tile[m_slot], product2[j_slot][m_slot]);
-      }
-    }
-    float shift[2];
-    float shrink[2];
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      const float peak_now = maximum(peak[m_slot], peak_tile[m_slot]);
-      shift[m_slot] = peak_now == -infinity() ? 0.0f : peak_now;
-      shrink[m_slot] = exp2f(peak[m_slot] - shift[m_slot]);
-      peak[m_slot] = peak_now;
-    }
-    float exp2_value[4][2];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        exp2_value[j_slot][m_slot] = exp2f(product2[j_slot][m_slot] - shift[m_slot]);
-      }
-    }
-    float z_raw_tile[2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) z_raw_tile[m_slot] += exp2_value[j_slot][m_slot];
-    }
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      z_raw[m_slot] = z_raw[m_slot] * shrink[m_slot] + z_raw_tile[m_slot];
-    }
-    float v[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&v[j_slot][0], v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot) * 64 + e), h_group_test);
-    }
-    float y_raw_tile[2][8] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int e_slot = 0; e_slot < 8; ++e_slot) {
-          y_raw_tile[m_slot][e_slot] += exp2_value[j_slot][m_slot] * v[j_slot][e_slot];
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          product[m_slot][j_slot2] = exact_product(factor, sum[m_slot][j_slot2]);
         }
       }
-    }
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
+      float peak_tile[4];
       #pragma unroll
-      for (int e_slot = 0; e_slot < 8; ++e_slot) {
-        y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink[m_slot] + y_raw_tile[m_slot][e_slot];
+      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          peak_tile[m_slot] = maximum(peak_tile[m_slot], product[m_slot][j_slot2]);
+        }
       }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        peak_tile[m_slot] = across_threads<Maximum, 3, 128>(peak_tile[m_slot]);
+      }
+      float shift[4];
+      float shrink[4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        const float peak_now = maximum(peak[m_slot], peak_tile[m_slot]);
+        shift[m_slot] = peak_now == -infinity() ? 0.0f : peak_now;
+        shrink[m_slot] = rough_exp2(peak[m_slot] - shift[m_slot]);
+        peak[m_slot] = peak_now;
+      }
+      float exp2_value[4][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          exp2_value[m_slot][j_slot2] = rough_exp2(product[m_slot][j_slot2] - shift[m_slot]);
+        }
+      }
+      float z_raw_tile[4] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) z_raw_tile[m_slot] += exp2_value[m_slot][j_slot2];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw_tile[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink[m_slot] + z_raw_tile[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 16; ++e_slot) y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink[m_slot];
+      }
+      multiply<4, true, true, false>(y_raw, exp2_value, v_tile);
+      settle<4>(y_raw);
     }
   }
   const int j_gap_edge = j_whole_stop - j_whole_start;
   int j_first_edge = 2147483647;
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
-  j_first_edge = across_threads<Minimum, 120, 128>(j_first_edge);
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
   }
-  j_stop_edge = across_threads<Maximum, 120, 128>(j_stop_edge);
-  for (int j_start_edge = j_first_edge / 4 * 4; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 4) {
-    const int j_edge = j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge;
-    bool mask_edge2[4];
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 64, 64, 3> k_edge_tile{shared + 16384};
+  Ring<Half, 64, 64, 3> v_edge_tile{shared + 40960};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 64 * 64 - 64 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 64) {
+    await_copies<1>();
+    const int j_start_edge_ahead = j_start_edge + 64 * 2;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 8;
+      const int e_lane2 = thread % 8;
+      const int e = e_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge2[4];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 16 + T;
+        const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
+        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+        mask_edge2[j_slot] = h_group_test && mask_edge;
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+      }
+    }
+    commit_copies(k_edge_tile, v_edge_tile);
+    if (j_start_edge >= j_first_edge / 64 * 64) {
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      bool within_edge[4][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          within_edge[m_slot][j_slot2] = j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0);
+        }
+      }
+      float sum_edge[4][16];
+      multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
+      settle<4>(sum_edge);
+      float product_edge[4][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          product_edge[m_slot][j_slot2] = exact_product(factor, sum_edge[m_slot][j_slot2]);
+        }
+      }
+      float peak_tile_edge[4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile_edge[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[m_slot][j_slot2] ? product_edge[m_slot][j_slot2] : -infinity());
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        peak_tile_edge[m_slot] = across_threads<Maximum, 3, 128>(peak_tile_edge[m_slot]);
+      }
+      float shift_edge[4];
+      float shrink_edge[4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        const float peak_now_edge = maximum(peak[m_slot], peak_tile_edge[m_slot]);
+        shift_edge[m_slot] = peak_now_edge == -infinity() ? 0.0f : peak_now_edge;
+        shrink_edge[m_slot] = rough_exp2(peak[m_slot] - shift_edge[m_slot]);
+        peak[m_slot] = peak_now_edge;
+      }
+      float exp2_value_edge[4][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          exp2_value_edge[m_slot][j_slot2] = rough_exp2(product_edge[m_slot][j_slot2] - shift_edge[m_slot]);
+        }
+      }
+      float z_raw_tile_edge[4] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          z_raw_tile_edge[m_slot] = within_edge[m_slot][j_slot2] ? z_raw_tile_edge[m_slot] + exp2_value_edge[m_slot][j_slot2] : z_raw_tile_edge[m_slot];
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw_tile_edge[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile_edge[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink_edge[m_slot] + z_raw_tile_edge[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 16; ++e_slot) {
+          y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
+        }
+      }
+      float y_raw_factor[4][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          y_raw_factor[m_slot][j_slot2] = within_edge[m_slot][j_slot2] ? exp2_value_edge[m_slot][j_slot2] : 0.0f;
+        }
+      }
+      multiply<4, true, true, false>(y_raw, y_raw_factor, v_edge_tile);
+      settle<4>(y_raw);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
+  }
+  float product2[4];
+  float total[4];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
+    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
+  }
+  float product4[4][16];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      const int j_index_edge = j_edge + j_slot + T;
+    for (int e_slot = 0; e_slot < 16; ++e_slot) {
+      product4[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 16; e_slot += 2) {
+      if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 16; e_slot += 2) {
+      if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &product4[m_slot][e_slot]);
+    }
+  }
+}
+
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
+//     j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
+//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
+// shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
+// weight[b, h, i, j] = exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i,
+//     j] - shift[b, h, i])
+// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b],
+//     0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
+//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
+//     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
+// z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
+//     log(z_sum[b, h, i])
+// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if j < min(max(lengths[b], 0), S)
+//     and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j
+//     - T) < window))
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
+//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
+//     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
+// y[b, h, i, e] = y_sum[b, h, i, e]
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    const long long* __restrict__ lengths_ptr, Half* __restrict__ y_ptr, float* __restrict__ peak_ptr,
+    float* __restrict__ z_raw_ptr, float* __restrict__ y_raw_ptr, bool lengths_present, int B, int G,
+    long long G_inverse, int H, int KH, int S, int T, long long h_group_tiles_inverse, int window, float factor) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<49153>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int e_lane = thread % 4;
+  const int count = G * T;
+  const int m_tiles = (count + 127) >> 7;
+  const int count3 = floor_divide(H - 1, G);
+  const int band_start = program / (m_tiles * 8) * 8;
+  const int in_band = program % (m_tiles * 8);
+  const int band_size = minimum(count3 * B + B - band_start, 8);
+  const int e = e_lane * 2;
+  const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane;
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
+  const int b = band_row / by_h_group_tiles;
+  const int h_group = band_row % by_h_group_tiles;
+  float peak[4];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) peak[m_slot] = -infinity();
+  float z_raw[4] = {};
+  float y_raw[4][16] = {};
+  long long lengths;
+  load<1>(&lengths, lengths_ptr + b, lengths_present);
+  const bool test = window == 0;
+  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Divisor<int> by_G = {G, G_inverse};
+  int j_bound[4];
+  int index10[4];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
+    const int index3 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
+    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+  }
+  int j_sure_start = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+  }
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 16 - 1) / 16 * 16;
+  int j_sure_stop = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
+  }
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
+  int index11[4];
+  bool mask[4];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H;
+  }
+  Ring<Half, 128, 64, 1> q_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 8;
+    const int e_lane2 = thread % 8;
+    const int e = e_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane2;
+    int index11[8];
+    bool mask[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      const bool m_inside = m + m_slot2 * 16 < count;
+      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      mask[m_slot2] = m_inside && index11[m_slot2] < H;
+    }
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+    }
+  }
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 16 * 16, j_whole_start);
+  const bool h_group_test = h_group < KH;
+  Ring<Half, 16, 64, 3> k_tile{shared + 16384};
+  Ring<Half, 16, 64, 3> v_tile{shared + 22528};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 16 * 2; j_start < j_whole_stop; j_start += 16) {
+    await_copies<1>();
+    const int j_start_ahead = j_start + 16 * 2;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 8;
+      const int e_lane2 = thread % 8;
+      const int e = e_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      copy_async<8>(k_tile.at(j_lane2, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + e), h_group_test);
+      copy_async<8>(v_tile.at(j_lane2, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + e), h_group_test);
+    }
+    commit_copies(k_tile, v_tile);
+    if (j_start >= j_whole_start) {
+      float sum[4][4];
+      multiply<4, false, true, true>(sum, q_tile, k_tile);
+      settle<4>(sum);
+      float product[4][4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          product[m_slot][j_slot] = exact_product(factor, sum[m_slot][j_slot]);
+        }
+      }
+      float peak_tile[4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          peak_tile[m_slot] = maximum(peak_tile[m_slot], product[m_slot][j_slot]);
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        peak_tile[m_slot] = across_threads<Maximum, 3, 128>(peak_tile[m_slot]);
+      }
+      float shift[4];
+      float shrink[4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        const float peak_now = maximum(peak[m_slot], peak_tile[m_slot]);
+        shift[m_slot] = peak_now == -infinity() ? 0.0f : peak_now;
+        shrink[m_slot] = rough_exp2(peak[m_slot] - shift[m_slot]);
+        peak[m_slot] = peak_now;
+      }
+      float exp2_value[4][4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          exp2_value[m_slot][j_slot] = rough_exp2(product[m_slot][j_slot] - shift[m_slot]);
+        }
+      }
+      float z_raw_tile[4] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) z_raw_tile[m_slot] += exp2_value[m_slot][j_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw_tile[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink[m_slot] + z_raw_tile[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 16; ++e_slot) y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink[m_slot];
+      }
+      multiply<4, true, true, false>(y_raw, exp2_value, v_tile);
+      settle<4>(y_raw);
+    }
+  }
+  const int j_gap_edge = j_whole_stop - j_whole_start;
+  int j_first_edge = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+  }
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
+  int j_stop_edge = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+  }
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 16, 64, 3> k_edge_tile{shared + 16384};
+  Ring<Half, 16, 64, 3> v_edge_tile{shared + 22528};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 16 * 16 - 16 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 16) {
+    await_copies<1>();
+    const int j_start_edge_ahead = j_start_edge + 16 * 2;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 8;
+      const int e_lane2 = thread % 8;
+      const int e = e_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      const int j_index_edge = j_edge + T;
       const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-      const bool mask_edge = j_edge + j_slot < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
-      mask_edge2[j_slot] = h_group_test && mask_edge;
+      const bool mask_edge = j_edge < S && j_edge < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+      const bool mask_edge2 = h_group_test && mask_edge;
+      copy_async<8>(k_edge_tile.at(j_lane2, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + e), mask_edge2);
+      copy_async<8>(v_edge_tile.at(j_lane2, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + e), mask_edge2);
     }
-    float k_edge[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&k_edge[j_slot][0], k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot) * 64 + e), mask_edge2[j_slot]);
-    }
-    bool within_edge[4][2];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
+    commit_copies(k_edge_tile, v_edge_tile);
+    if (j_start_edge >= j_first_edge / 16 * 16) {
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      bool within_edge[4][4];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        within_edge[j_slot][m_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index10[m_slot], 0);
-      }
-    }
-    float sum_edge2[4][2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
         #pragma unroll
-        for (int e_slot = 0; e_slot < 8; ++e_slot) {
-          sum_edge2[j_slot][m_slot] += q[m_slot][e_slot] * k_edge[j_slot][e_slot];
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          within_edge[m_slot][j_slot] = j_edge + (j_slot / 2 * 8 + j_slot % 2) >= j_bound[m_slot] && j_edge + (j_slot / 2 * 8 + j_slot % 2) < maximum(index10[m_slot], 0);
         }
       }
-    }
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
+      float sum_edge[4][4];
+      multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
+      settle<4>(sum_edge);
+      float product_edge[4][4];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        sum_edge2[j_slot][m_slot] = across_threads<Sum, 7, 128>(sum_edge2[j_slot][m_slot]);
-      }
-    }
-    float product_edge2[4][2];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        product_edge2[j_slot][m_slot] = exact_product(factor, sum_edge2[j_slot][m_slot]);
-      }
-    }
-    float peak_tile_edge[2];
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile_edge[m_slot] = -infinity();
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[j_slot][m_slot] ? product_edge2[j_slot][m_slot] : -infinity());
-      }
-    }
-    float shift_edge[2];
-    float shrink_edge[2];
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      const float peak_now_edge = maximum(peak[m_slot], peak_tile_edge[m_slot]);
-      shift_edge[m_slot] = peak_now_edge == -infinity() ? 0.0f : peak_now_edge;
-      shrink_edge[m_slot] = exp2f(peak[m_slot] - shift_edge[m_slot]);
-      peak[m_slot] = peak_now_edge;
-    }
-    float exp2_value_edge[4][2];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        exp2_value_edge[j_slot][m_slot] = exp2f(product_edge2[j_slot][m_slot] - shift_edge[m_slot]);
-      }
-    }
-    float z_raw_tile_edge[2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        z_raw_tile_edge[m_slot] = within_edge[j_slot][m_slot] ? z_raw_tile_edge[m_slot] + exp2_value_edge[j_slot][m_slot] : z_raw_tile_edge[m_slot];
-      }
-    }
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      z_raw[m_slot] = z_raw[m_slot] * shrink_edge[m_slot] + z_raw_tile_edge[m_slot];
-    }
-    float v_edge[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&v_edge[j_slot][0], v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot) * 64 + e), mask_edge2[j_slot]);
-    }
-    float y_raw_tile_edge[2][8] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
         #pragma unroll
-        for (int e_slot = 0; e_slot < 8; ++e_slot) {
-          y_raw_tile_edge[m_slot][e_slot] = within_edge[j_slot][m_slot] ? y_raw_tile_edge[m_slot][e_slot] + exp2_value_edge[j_slot][m_slot] * v_edge[j_slot][e_slot] : y_raw_tile_edge[m_slot][e_slot];
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          product_edge[m_slot][j_slot] = exact_product(factor, sum_edge[m_slot][j_slot]);
         }
       }
-    }
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
+      float peak_tile_edge[4];
       #pragma unroll
-      for (int e_slot = 0; e_slot < 8; ++e_slot) {
-        y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot] + y_raw_tile_edge[m_slot][e_slot];
+      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile_edge[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[m_slot][j_slot] ? product_edge[m_slot][j_slot] : -infinity());
+        }
       }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        peak_tile_edge[m_slot] = across_threads<Maximum, 3, 128>(peak_tile_edge[m_slot]);
+      }
+      float shift_edge[4];
+      float shrink_edge[4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        const float peak_now_edge = maximum(peak[m_slot], peak_tile_edge[m_slot]);
+        shift_edge[m_slot] = peak_now_edge == -infinity() ? 0.0f : peak_now_edge;
+        shrink_edge[m_slot] = rough_exp2(peak[m_slot] - shift_edge[m_slot]);
+        peak[m_slot] = peak_now_edge;
+      }
+      float exp2_value_edge[4][4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          exp2_value_edge[m_slot][j_slot] = rough_exp2(product_edge[m_slot][j_slot] - shift_edge[m_slot]);
+        }
+      }
+      float z_raw_tile_edge[4] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          z_raw_tile_edge[m_slot] = within_edge[m_slot][j_slot] ? z_raw_tile_edge[m_slot] + exp2_value_edge[m_slot][j_slot] : z_raw_tile_edge[m_slot];
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw_tile_edge[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile_edge[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink_edge[m_slot] + z_raw_tile_edge[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 16; ++e_slot) {
+          y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
+        }
+      }
+      float y_raw_factor[4][4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          y_raw_factor[m_slot][j_slot] = within_edge[m_slot][j_slot] ? exp2_value_edge[m_slot][j_slot] : 0.0f;
+        }
+      }
+      multiply<4, true, true, false>(y_raw, y_raw_factor, v_edge_tile);
+      settle<4>(y_raw);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (mask[m_slot] && e_lane == 0) peak_ptr[b * (H * T) + index11[m_slot] * T + (m + m_slot) / by_G] = peak[m_slot];
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (mask[m_slot] && e_lane == 0) z_raw_ptr[b * (H * T) + index11[m_slot] * T + (m + m_slot) / by_G] = z_raw[m_slot];
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
   }
-  float product4[2];
-  float total[2];
+  float product2[4];
+  float total[4];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    product4[m_slot] = exact_product(peak[m_slot], 0.6931472f);
-    total[m_slot] = product4[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
+    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
   }
-  float product6[2][8];
+  float product4[4][16];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int e_slot = 0; e_slot < 8; ++e_slot) {
-      product6[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], rough_exp(product4[m_slot] - (fabsf(product4[m_slot]) == infinity() ? product4[m_slot] : total[m_slot])), 0.0f);
+    for (int e_slot = 0; e_slot < 16; ++e_slot) {
+      product4[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int e_slot = 0; e_slot < 8; e_slot += 4) {
-      if (mask[m_slot]) store<4>(y_raw_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + m_slot) / by_G * 64 + (e + e_slot)), &y_raw[m_slot][e_slot]);
+    for (int e_slot = 0; e_slot < 16; e_slot += 2) {
+      if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (mask[m_slot]) store<8>(y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + m_slot) / by_G * 64 + e), &product6[m_slot][0]);
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 16; e_slot += 2) {
+      if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &product4[m_slot][e_slot]);
+    }
   }
 }
 
@@ -2899,7 +3572,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_y_scale(
 // d_q_sum[b, h, i, d] = d_q_raw[b, h, i, d] * d_q_scale[b, i]
 // d_q[b, h, i, d] = d_q_sum[b, h, i, d] if E > 0 else 0.0
 template <typename Half>
-__global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_q_raw(
+__global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
     const long long* __restrict__ lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_q_ptr,
     const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
@@ -2907,21 +3580,23 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_q_raw(
     int H, int KH, int S, int T, long long h_group_tiles_inverse, int window, float factor, float factor2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 8;
-  const int d_lane = thread % 8;
+  unsigned char* const shared = shared_memory<65536>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int d_lane = thread % 4;
   const int count = G * T;
-  const int m_tiles = (count + 31) >> 5;
+  const int m_tiles = (count + 63) >> 6;
   const int count3 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
   const int band_size = minimum(count3 * B + B - band_start, 8);
-  const int d = d_lane * 8;
-  const int m = (m_tiles - 1 - in_band / band_size) * 32 + m_lane * 2;
+  const int d = d_lane * 2;
+  const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
   const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
-  float sum[2][8] = {};
+  float sum[2][16] = {};
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
@@ -2931,7 +3606,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_q_raw(
   int index10[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const int index = b_index2 + (m + m_slot) / by_G;
+    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
     const int index3 = index + 1 - T;
     j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
     index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
@@ -2939,224 +3614,797 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_q_raw(
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
   }
-  j_sure_start = across_threads<Maximum, 120, 128>(j_sure_start);
-  const int j_whole_start = (j_sure_start + 4 - 1) / 4 * 4;
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m < count ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
   }
-  j_sure_stop = across_threads<Minimum, 120, 128>(j_sure_stop);
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int index11[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) index11[m_slot] = h_group * G + (m + m_slot) % by_G;
-  float shift[2];
-  #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot) / by_G), m < count && index11[m_slot] < H);
+    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
   }
   float y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot) / by_G), m < count && index11[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
   }
   float d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot) / by_G), m < count && index11[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
   }
-  float q[2][8];
+  float shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load_halves<8>(&q[m_slot][0], q_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + m_slot) / by_G * 64 + d), m < count && index11[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
   }
-  float d_y[2][8];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load_halves<8>(&d_y[m_slot][0], d_y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + m_slot) / by_G * 64 + d), m < count && index11[m_slot] < H);
+  Ring<Half, 64, 64, 1> d_y_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int index11[4];
+    bool mask[4];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      const bool m_inside = m + m_slot2 * 16 < count;
+      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = index11[m_slot2] < H;
+      mask[m_slot2] = m_inside && test2;
+    }
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      copy_async<8>(d_y_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+    }
   }
-  const int j_whole_stop = maximum(j_sure_stop / 4 * 4, j_whole_start);
+  commit_copies();
+  Ring<Half, 64, 64, 1> q_tile{shared + 8192};
+  {
+    const int m_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int index11[4];
+    bool mask[4];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      const bool m_inside = m + m_slot2 * 16 < count;
+      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = index11[m_slot2] < H;
+      mask[m_slot2] = m_inside && test2;
+    }
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+    }
+  }
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 64 * 64, j_whole_start);
   const bool h_group_test = h_group < KH;
-  for (int j_start = j_whole_start; j_start < j_whole_stop; j_start += 4) {
-    const int j = j_start;
-    float k[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&k[j_slot][0], k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot) * 64 + d), h_group_test);
+  Ring<Half, 64, 64, 3> v_tile{shared + 16384};
+  Ring<Half, 64, 64, 3> k_tile{shared + 40960};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 64 * 2; j_start < j_whole_stop; j_start += 64) {
+    await_copies<1>();
+    const int j_start_ahead = j_start + 64 * 2;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 8;
+      const int d_lane2 = thread % 8;
+      const int d = d_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
+      }
     }
-    float sum3[4][2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
+    commit_copies(v_tile, k_tile);
+    if (j_start >= j_whole_start) {
+      float sum2[2][16];
+      multiply<4, false, true, true>(sum2, d_y_tile, v_tile);
+      float sum3[2][16];
+      multiply<4, false, true, true>(sum3, q_tile, k_tile);
+      settle<4>(sum2, sum3);
+      float sum_factor[2][16];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) sum3[j_slot][m_slot] += q[m_slot][d_slot] * k[j_slot][d_slot];
-      }
-    }
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        sum3[j_slot][m_slot] = across_threads<Sum, 7, 128>(sum3[j_slot][m_slot]);
-      }
-    }
-    float v[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&v[j_slot][0], v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot) * 64 + d), h_group_test);
-    }
-    float sum5[4][2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) sum5[j_slot][m_slot] += d_y[m_slot][d_slot] * v[j_slot][d_slot];
-      }
-    }
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        sum5[j_slot][m_slot] = across_threads<Sum, 7, 128>(sum5[j_slot][m_slot]);
-      }
-    }
-    float product6[4][2][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          product6[j_slot][m_slot][d_slot] = exp2f(factor * sum3[j_slot][m_slot] - shift[m_slot]) * (sum5[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k[j_slot][d_slot];
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          sum_factor[m_slot][j_slot2] = (sum2[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum3[m_slot][j_slot2] - shift[m_slot]);
         }
       }
-    }
-    float sum_tile[2][8] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) sum_tile[m_slot][d_slot] += product6[j_slot][m_slot][d_slot];
-      }
-    }
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) sum[m_slot][d_slot] += sum_tile[m_slot][d_slot];
+      multiply<4, true, true, false>(sum, sum_factor, k_tile);
+      settle<4>(sum);
     }
   }
   const int j_gap_edge = j_whole_stop - j_whole_start;
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
-  j_first_edge = across_threads<Minimum, 120, 128>(j_first_edge);
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
   }
-  j_stop_edge = across_threads<Maximum, 120, 128>(j_stop_edge);
-  for (int j_start_edge = j_first_edge / 4 * 4; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 4) {
-    const int j_edge = j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge;
-    bool mask_edge2[4];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      const int j_index_edge = j_edge + j_slot + T;
-      const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-      const bool mask_edge = j_edge + j_slot < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
-      mask_edge2[j_slot] = h_group_test && mask_edge;
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 64, 64, 3> v_edge_tile{shared + 16384};
+  Ring<Half, 64, 64, 3> k_edge_tile{shared + 40960};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 64 * 64 - 64 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 64) {
+    await_copies<1>();
+    const int j_start_edge_ahead = j_start_edge + 64 * 2;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 8;
+      const int d_lane2 = thread % 8;
+      const int d = d_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge2[4];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 16 + T;
+        const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
+        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+        mask_edge2[j_slot] = h_group_test && mask_edge;
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_edge_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_edge_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
+      }
     }
-    float k_edge[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&k_edge[j_slot][0], k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot) * 64 + d), mask_edge2[j_slot]);
-    }
-    float sum_edge2[4][2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
+    commit_copies(v_edge_tile, k_edge_tile);
+    if (j_start_edge >= j_first_edge / 64 * 64) {
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      float sum_edge[2][16];
+      multiply<4, false, true, true>(sum_edge, d_y_tile, v_edge_tile);
+      float sum_edge2[2][16];
+      multiply<4, false, true, true>(sum_edge2, q_tile, k_edge_tile);
+      settle<4>(sum_edge, sum_edge2);
+      float passed_edge[2][16];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          sum_edge2[j_slot][m_slot] += q[m_slot][d_slot] * k_edge[j_slot][d_slot];
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          passed_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0), (sum_edge[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum_edge2[m_slot][j_slot2] - shift[m_slot]), 0.0f);
         }
       }
-    }
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        sum_edge2[j_slot][m_slot] = across_threads<Sum, 7, 128>(sum_edge2[j_slot][m_slot]);
-      }
-    }
-    float v_edge[4][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      load_halves<8>(&v_edge[j_slot][0], v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot) * 64 + d), mask_edge2[j_slot]);
-    }
-    float sum_edge4[4][2] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          sum_edge4[j_slot][m_slot] += d_y[m_slot][d_slot] * v_edge[j_slot][d_slot];
-        }
-      }
-    }
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        sum_edge4[j_slot][m_slot] = across_threads<Sum, 7, 128>(sum_edge4[j_slot][m_slot]);
-      }
-    }
-    float product_edge6[4][2][8];
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          product_edge6[j_slot][m_slot][d_slot] = exp2f(factor * sum_edge2[j_slot][m_slot] - shift[m_slot]) * (sum_edge4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k_edge[j_slot][d_slot];
-        }
-      }
-    }
-    float sum_tile_edge[2][8] = {};
-    #pragma unroll
-    for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          sum_tile_edge[m_slot][d_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index10[m_slot], 0) ? sum_tile_edge[m_slot][d_slot] + product_edge6[j_slot][m_slot][d_slot] : sum_tile_edge[m_slot][d_slot];
-        }
-      }
-    }
-    #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) sum[m_slot][d_slot] += sum_tile_edge[m_slot][d_slot];
+      multiply<4, true, true, false>(sum, passed_edge, k_edge_tile);
+      settle<4>(sum);
     }
   }
-  float d_q_out[2][8];
+  float d_q_out[2][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    for (int d_slot = 0; d_slot < 16; ++d_slot) {
       d_q_out[m_slot][d_slot] = sum[m_slot][d_slot] * (j_bound[m_slot] < index10[m_slot] ? factor2 : 0.0f);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (d_q_present && m < count && index11[m_slot] < H) store<8>(d_q_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + m_slot) / by_G * 64 + d), &d_q_out[m_slot][0]);
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; d_slot += 2) {
+      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+    }
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
+// d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
+//     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
+//     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
+//     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
+//     0), S) + i - j - T) < window))
+// d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
+//     0.6931471805599453 if min(G, H - kh * G) > 0 and max(max(j + T - min(max(lengths[b], 0), S), 0), 0 if
+//     window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T,
+//     j + T + window - min(max(lengths[b], 0), S))) else 0.0
+// d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
+// d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
+// d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
+//     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
+//     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
+//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    const long long* __restrict__ lengths_ptr, const Half* __restrict__ d_y_ptr,
+    const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
+    const float* __restrict__ shift_ptr, float* __restrict__ d_k_raw_parts_ptr, float* __restrict__ d_v_sum_parts_ptr,
+    bool lengths_present, int B, int G, int H, int KH, long long KH_inverse, int S, int T, int parts,
+    long long parts_inverse, int window, float factor) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<57344>();
+  const int j_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int i_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int cell = program / by_parts;
+  const int j_tiles = (S + 127) >> 7;
+  const int band_start = cell / (j_tiles * 8) * 8;
+  const int in_band = cell % (j_tiles * 8);
+  const int band_size = minimum(B * KH - band_start, 8);
+  const int d = d_lane * 2;
+  const int j = in_band / band_size * 128 + j_lane;
+  const int part = program % by_parts;
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_KH = {KH, KH_inverse};
+  const int b = band_row / by_KH;
+  const int kh = band_row % by_KH;
+  float d_k_raw[4][16] = {};
+  float d_v_sum[4][16] = {};
+  long long lengths;
+  load<1>(&lengths, lengths_ptr + b, lengths_present);
+  Ring<Half, 128, 64, 1> k_tile{shared + 0};
+  {
+    const int j_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int j = in_band / band_size * 128 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+      copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+    }
+  }
+  commit_copies();
+  Ring<Half, 128, 64, 1> v_tile{shared + 16384};
+  {
+    const int j_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int j = in_band / band_size * 128 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+      copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+    }
+  }
+  commit_copies();
+  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const bool test = window == 0;
+  const int kh_index = kh * G;
+  int i_bound[4];
+  int index12[4];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+    const int j_index = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) + T;
+    const int index7 = maximum(maximum(j_index - b_index2, 0), test ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
+    i_bound[j_slot2] = minimum(index7, T);
+    index12[j_slot2] = test ? T : minimum(T, j_index + window - b_index2);
+  }
+  for (int h = 0; h < G; ++h) {
+    const int index8 = kh_index + h;
+    int i_bound2[4];
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+      i_bound2[j_slot2] = maximum(minimum(index8 < H ? T : 0, index12[j_slot2]), 0);
+    }
+    int i_sure_start = (-2147483647 - 1);
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? i_bound[j_slot2] : 0);
+    }
+    i_sure_start = across_threads<Maximum, 124, 128>(i_sure_start);
+    const int i_whole_start = (i_sure_start + 32 - 1) / 32 * 32;
+    int i_sure_stop = 2147483647;
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+      i_sure_stop = minimum(i_sure_stop, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? i_bound2[j_slot2] : T);
+    }
+    i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
+    const int i_whole_stop = maximum(i_sure_stop / 32 * 32, i_whole_start);
+    Ring<Half, 32, 64, 3> q_tile{shared + 32768};
+    Ring<Half, 32, 64, 3> d_y_tile{shared + 45056};
+    #pragma unroll 1
+    for (int i_start = i_whole_start + part * 32 - parts * 32 * 2; i_start < i_whole_stop; i_start += parts * 32) {
+      await_copies<1>();
+      const int i_start_ahead = i_start + parts * 32 * 2;
+      if (i_start_ahead < i_whole_stop) {
+        const int i_lane2 = thread / 8;
+        const int d_lane2 = thread % 8;
+        const int d = d_lane2 * 8;
+        const int i = i_start_ahead + i_lane2;
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+          copy_async<8>(q_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+        }
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+          copy_async<8>(d_y_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+        }
+      }
+      commit_copies(q_tile, d_y_tile);
+      if (i_start >= i_whole_start + part * 32) {
+        const int i = i_start + i_lane * 2;
+        float s_sum[4][8];
+        multiply<4, false, true, true>(s_sum, k_tile, q_tile);
+        float shift[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&shift[i_slot2], shift_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
+        }
+        settle<4>(s_sum);
+        float exp2_value[4][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            exp2_value[j_slot2][i_slot2] = rough_exp2(factor * s_sum[j_slot2][i_slot2] - shift[i_slot2]);
+          }
+        }
+        float d_weight_raw[4][8];
+        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        float y_scale[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&y_scale[i_slot2], y_scale_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
+        }
+        float d_weight_row[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&d_weight_row[i_slot2], d_weight_row_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
+        }
+        settle<4>(d_weight_raw);
+        float d_k_raw_factor[4][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_k_raw_factor[j_slot2][i_slot2] = exp2_value[j_slot2][i_slot2] * (d_weight_raw[j_slot2][i_slot2] * y_scale[i_slot2] + d_weight_row[i_slot2]);
+          }
+        }
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor, q_tile);
+        float d_v_sum_factor[4][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_v_sum_factor[j_slot2][i_slot2] = y_scale[i_slot2] * exp2_value[j_slot2][i_slot2];
+          }
+        }
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor, d_y_tile);
+        settle<4>(d_k_raw, d_v_sum);
+      }
+    }
+    const int i_gap_edge = i_whole_stop - i_whole_start;
+    int i_first_edge = 2147483647;
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (i_bound[j_slot2] < i_bound2[j_slot2] ? i_bound[j_slot2] : T) : T);
+    }
+    i_first_edge = across_threads<Minimum, 124, 128>(i_first_edge);
+    int i_stop_edge = (-2147483647 - 1);
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (i_bound[j_slot2] < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
+    }
+    i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
+    Ring<Half, 32, 64, 3> q_edge_tile{shared + 32768};
+    Ring<Half, 32, 64, 3> d_y_edge_tile{shared + 45056};
+    #pragma unroll 1
+    for (int i_start_edge = i_first_edge / 32 * 32 + part * 32 - parts * 32 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += parts * 32) {
+      await_copies<1>();
+      const int i_start_edge_ahead = i_start_edge + parts * 32 * 2;
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
+        const int i_lane2 = thread / 8;
+        const int d_lane2 = thread % 8;
+        const int d = d_lane2 * 8;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
+        bool mask_edge[2];
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+          const int index_edge = b_index2 + (i_edge + i_slot * 16);
+          const int index_edge3 = index_edge + 1 - T;
+          const bool test_edge = (test ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test ? S : minimum(S, index_edge + window - T));
+          mask_edge[i_slot] = i_edge + i_slot * 16 < T && test_edge;
+        }
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+          copy_async<8>(q_edge_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+        }
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+          copy_async<8>(d_y_edge_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+        }
+      }
+      commit_copies(q_edge_tile, d_y_edge_tile);
+      if (i_start_edge >= i_first_edge / 32 * 32 + part * 32) {
+        const int i_edge = (i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge) + i_lane * 2;
+        bool mask_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          const int index_edge = b_index2 + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2));
+          const int index_edge3 = index_edge + 1 - T;
+          const bool test_edge = (test ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test ? S : minimum(S, index_edge + window - T));
+          mask_edge[i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < T && test_edge;
+        }
+        bool within_edge[4][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= i_bound[j_slot2] && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
+          }
+        }
+        float s_sum_edge[4][8];
+        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        float shift_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          load<1>(&shift_edge[i_slot2], shift_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
+        }
+        settle<4>(s_sum_edge);
+        float exp2_value_edge[4][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            exp2_value_edge[j_slot2][i_slot2] = rough_exp2(factor * s_sum_edge[j_slot2][i_slot2] - shift_edge[i_slot2]);
+          }
+        }
+        float d_weight_raw_edge[4][8];
+        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
+        float y_scale_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          load<1>(&y_scale_edge[i_slot2], y_scale_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
+        }
+        float d_weight_row_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          load<1>(&d_weight_row_edge[i_slot2], d_weight_row_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
+        }
+        settle<4>(d_weight_raw_edge);
+        float d_k_raw_factor2[4][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_k_raw_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? exp2_value_edge[j_slot2][i_slot2] * (d_weight_raw_edge[j_slot2][i_slot2] * y_scale_edge[i_slot2] + d_weight_row_edge[i_slot2]) : 0.0f;
+          }
+        }
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor2, q_edge_tile);
+        float d_v_sum_factor2[4][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_v_sum_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? y_scale_edge[i_slot2] * exp2_value_edge[j_slot2][i_slot2] : 0.0f;
+          }
+        }
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor2, d_y_edge_tile);
+        settle<4>(d_k_raw, d_v_sum);
+      }
+    }
+  }
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; d_slot += 2) {
+      if (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_k_raw_parts_ptr + (part * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_k_raw[j_slot2][d_slot]);
+    }
+  }
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; d_slot += 2) {
+      if (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_v_sum_parts_ptr + (part * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_v_sum[j_slot2][d_slot]);
+    }
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Half>
+__global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_k_raw_finish(
+    const long long* __restrict__ lengths_ptr, Half* __restrict__ d_k_ptr, Half* __restrict__ d_v_ptr,
+    const float* __restrict__ d_k_raw_parts_ptr, const float* __restrict__ d_v_sum_parts_ptr, bool d_k_present,
+    bool d_v_present, bool lengths_present, int B, int G, int H, int KH, long long KH_inverse, int S, int T,
+    long long j_tiles_inverse, int parts, int window, float factor) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int j_lane = thread / 16;
+  const int d_lane = thread % 16;
+  const Divisor<int> by_KH = {KH, KH_inverse};
+  const Divisor<int> by_j_tiles = {(S + 7) >> 3, j_tiles_inverse};
+  const int b = program / by_j_tiles / by_KH;
+  const int j = program % by_j_tiles * 8 + j_lane;
+  const int d = d_lane * 4;
+  long long lengths;
+  load<1>(&lengths, lengths_ptr + b, lengths_present);
+  const int kh = program / by_j_tiles % by_KH;
+  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const bool test = j < b_index2;
+  float d_k_raw_so_far[4] = {};
+  float d_v_sum_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 2) {
+    const int part = part_start;
+    float d_k_raw_parts[2][4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      load<4>(&d_k_raw_parts[part_slot][0], d_k_raw_parts_ptr + ((part + part_slot) * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), part + part_slot < parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 4; ++d_slot) d_k_raw_so_far[d_slot] += d_k_raw_parts[part_slot][d_slot];
+    }
+    float d_v_sum_parts[2][4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      load<4>(&d_v_sum_parts[part_slot][0], d_v_sum_parts_ptr + ((part + part_slot) * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), part + part_slot < parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 4; ++d_slot) d_v_sum_so_far[d_slot] += d_v_sum_parts[part_slot][d_slot];
+    }
+  }
+  float d_k_raw[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) d_k_raw[d_slot] = d_k_raw_so_far[d_slot];
+  float d_v_sum[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) d_v_sum[d_slot] = d_v_sum_so_far[d_slot];
+  const bool test2 = window == 0;
+  const int j_index = j + T;
+  const int index7 = maximum(maximum(j_index - b_index2, 0), test2 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
+  const bool test4 = minimum(G, H - kh * G) > 0 && index7 < (test2 ? T : minimum(T, j_index + window - b_index2));
+  const float d_k_scale = test4 ? factor : 0.0f;
+  float d_k_out[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) d_k_out[d_slot] = test ? d_k_raw[d_slot] * d_k_scale : 0.0f;
+  if (d_k_present) store<4>(d_k_ptr + (b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), &d_k_out[0]);
+  float d_v_out[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) d_v_out[d_slot] = test ? d_v_sum[d_slot] : 0.0f;
+  if (d_v_present) store<4>(d_v_ptr + (b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), &d_v_out[0]);
+}
+
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
+// d_q_raw[b, h, i, d] = sum(exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h,
+//     i, j] - shift[b, h, i]) * (d_weight_raw[b, h, i, j] * y_scale[b, h, i] + d_weight_row[b, h, i]) * k[b, h
+//     // G, j, d] for j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0
+//     and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// d_q_scale[b, i: T] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * 0.6931471805599453 if
+//     (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b],
+//     0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// d_q_sum[b, h, i, d] = d_q_raw[b, h, i, d] * d_q_scale[b, i]
+// d_q[b, h, i, d] = d_q_sum[b, h, i, d] if E > 0 else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    const long long* __restrict__ lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_q_ptr,
+    const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
+    const float* __restrict__ shift_ptr, bool d_q_present, bool lengths_present, int B, int G, long long G_inverse,
+    int H, int KH, int S, int T, long long h_group_tiles_inverse, int window, float factor, float factor2) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<49153>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int count = G * T;
+  const int m_tiles = (count + 63) >> 6;
+  const int count3 = floor_divide(H - 1, G);
+  const int band_start = program / (m_tiles * 8) * 8;
+  const int in_band = program % (m_tiles * 8);
+  const int band_size = minimum(count3 * B + B - band_start, 8);
+  const int d = d_lane * 2;
+  const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
+  const int b = band_row / by_h_group_tiles;
+  const int h_group = band_row % by_h_group_tiles;
+  float sum[2][16] = {};
+  long long lengths;
+  load<1>(&lengths, lengths_ptr + b, lengths_present);
+  const bool test = window == 0;
+  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Divisor<int> by_G = {G, G_inverse};
+  int j_bound[2];
+  int index10[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
+    const int index3 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
+    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+  }
+  int j_sure_start = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+  }
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 16 - 1) / 16 * 16;
+  int j_sure_stop = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
+  }
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
+  int index11[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+  }
+  float y_scale[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+  }
+  float d_weight_row[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+  }
+  float shift[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+  }
+  Ring<Half, 64, 64, 1> d_y_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int index11[4];
+    bool mask[4];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      const bool m_inside = m + m_slot2 * 16 < count;
+      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = index11[m_slot2] < H;
+      mask[m_slot2] = m_inside && test2;
+    }
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      copy_async<8>(d_y_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+    }
+  }
+  commit_copies();
+  Ring<Half, 64, 64, 1> q_tile{shared + 8192};
+  {
+    const int m_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int index11[4];
+    bool mask[4];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      const bool m_inside = m + m_slot2 * 16 < count;
+      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = index11[m_slot2] < H;
+      mask[m_slot2] = m_inside && test2;
+    }
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
+      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+    }
+  }
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 16 * 16, j_whole_start);
+  const bool h_group_test = h_group < KH;
+  Ring<Half, 16, 64, 3> v_tile{shared + 16384};
+  Ring<Half, 16, 64, 3> k_tile{shared + 22528};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 16 * 2; j_start < j_whole_stop; j_start += 16) {
+    await_copies<1>();
+    const int j_start_ahead = j_start + 16 * 2;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 8;
+      const int d_lane2 = thread % 8;
+      const int d = d_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      copy_async<8>(v_tile.at(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
+      copy_async<8>(k_tile.at(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
+    }
+    commit_copies(v_tile, k_tile);
+    if (j_start >= j_whole_start) {
+      float sum2[2][4];
+      multiply<4, false, true, true>(sum2, d_y_tile, v_tile);
+      float sum3[2][4];
+      multiply<4, false, true, true>(sum3, q_tile, k_tile);
+      settle<4>(sum2, sum3);
+      float sum_factor[2][4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          sum_factor[m_slot][j_slot] = (sum2[m_slot][j_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum3[m_slot][j_slot] - shift[m_slot]);
+        }
+      }
+      multiply<4, true, true, false>(sum, sum_factor, k_tile);
+      settle<4>(sum);
+    }
+  }
+  const int j_gap_edge = j_whole_stop - j_whole_start;
+  int j_first_edge = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+  }
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
+  int j_stop_edge = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+  }
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 16, 64, 3> v_edge_tile{shared + 16384};
+  Ring<Half, 16, 64, 3> k_edge_tile{shared + 22528};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 16 * 16 - 16 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 16) {
+    await_copies<1>();
+    const int j_start_edge_ahead = j_start_edge + 16 * 2;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 8;
+      const int d_lane2 = thread % 8;
+      const int d = d_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      const int j_index_edge = j_edge + T;
+      const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
+      const bool mask_edge = j_edge < S && j_edge < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+      const bool mask_edge2 = h_group_test && mask_edge;
+      copy_async<8>(v_edge_tile.at(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
+      copy_async<8>(k_edge_tile.at(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
+    }
+    commit_copies(v_edge_tile, k_edge_tile);
+    if (j_start_edge >= j_first_edge / 16 * 16) {
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      float sum_edge[2][4];
+      multiply<4, false, true, true>(sum_edge, d_y_tile, v_edge_tile);
+      float sum_edge2[2][4];
+      multiply<4, false, true, true>(sum_edge2, q_tile, k_edge_tile);
+      settle<4>(sum_edge, sum_edge2);
+      float passed_edge[2][4];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot = 0; j_slot < 4; ++j_slot) {
+          passed_edge[m_slot][j_slot] = choose(j_edge + (j_slot / 2 * 8 + j_slot % 2) >= j_bound[m_slot] && j_edge + (j_slot / 2 * 8 + j_slot % 2) < maximum(index10[m_slot], 0), (sum_edge[m_slot][j_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum_edge2[m_slot][j_slot] - shift[m_slot]), 0.0f);
+        }
+      }
+      multiply<4, true, true, false>(sum, passed_edge, k_edge_tile);
+      settle<4>(sum);
+    }
+  }
+  float d_q_out[2][16];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; ++d_slot) {
+      d_q_out[m_slot][d_slot] = sum[m_slot][d_slot] * (j_bound[m_slot] < index10[m_slot] ? factor2 : 0.0f);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; d_slot += 2) {
+      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+    }
   }
 }
 
@@ -3179,7 +4427,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_q_raw(
 //     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Half>
-__global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_k_raw(
+__global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2(
     const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
     const long long* __restrict__ lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_k_ptr,
     Half* __restrict__ d_v_ptr, const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
@@ -3187,311 +4435,277 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_k_raw(
     int KH, long long KH_inverse, int S, int T, int window, float factor, float factor2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int j_lane = thread / 8;
-  const int d_lane = thread % 8;
-  const int j_tiles = (S + 31) >> 5;
+  unsigned char* const shared = shared_memory<49153>();
+  const int j_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int i_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int j_tiles = (S + 63) >> 6;
   const int band_start = program / (j_tiles * 8) * 8;
   const int in_band = program % (j_tiles * 8);
   const int band_size = minimum(B * KH - band_start, 8);
   const int band_row = band_start + in_band % band_size;
   const Divisor<int> by_KH = {KH, KH_inverse};
   const int b = band_row / by_KH;
-  const int d = d_lane * 8;
-  const int j = in_band / band_size * 32 + j_lane * 2;
+  const int d = d_lane * 2;
+  const int j = in_band / band_size * 64 + j_lane;
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const int kh = band_row % by_KH;
   const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  float d_k_raw[2][8] = {};
-  float d_v_sum[2][8] = {};
-  float v[2][8];
-  #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) {
-    load_halves<8>(&v[j_slot][0], v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot) * 64 + d), j < S);
+  float d_k_raw[2][16] = {};
+  float d_v_sum[2][16] = {};
+  Ring<Half, 64, 64, 1> k_tile{shared + 0};
+  {
+    const int j_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int j = in_band / band_size * 64 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 4; ++j_slot) {
+      copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+    }
   }
-  float k[2][8];
-  #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) {
-    load_halves<8>(&k[j_slot][0], k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot) * 64 + d), j < S);
+  commit_copies();
+  Ring<Half, 64, 64, 1> v_tile{shared + 8192};
+  {
+    const int j_lane2 = thread / 8;
+    const int d_lane2 = thread % 8;
+    const int d = d_lane2 * 8;
+    const int j = in_band / band_size * 64 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 4; ++j_slot) {
+      copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+    }
   }
+  commit_copies();
   const bool test2 = window == 0;
   const int kh_index = kh * G;
   int index7[2];
   int index12[2];
   #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) {
-    const int j_index = j + j_slot + T;
-    index7[j_slot] = maximum(maximum(j_index - b_index2, 0), test2 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
-    index12[j_slot] = test2 ? T : minimum(T, j_index + window - b_index2);
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    const int j_index = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) + T;
+    index7[j_slot2] = maximum(maximum(j_index - b_index2, 0), test2 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
+    index12[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index2);
   }
   for (int h = 0; h < G; ++h) {
     const int index8 = kh_index + h;
     int i_bound2[2];
     #pragma unroll
-    for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_bound2[j_slot] = maximum(minimum(index8 < H ? T : 0, index12[j_slot]), 0);
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_bound2[j_slot2] = maximum(minimum(index8 < H ? T : 0, index12[j_slot2]), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
-    for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_sure_start = maximum(i_sure_start, j < S ? minimum(index7[j_slot], T) : 0);
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index7[j_slot2], T) : 0);
     }
-    i_sure_start = across_threads<Maximum, 120, 128>(i_sure_start);
-    const int i_whole_start = (i_sure_start + 4 - 1) / 4 * 4;
+    i_sure_start = across_threads<Maximum, 124, 128>(i_sure_start);
+    const int i_whole_start = (i_sure_start + 16 - 1) / 16 * 16;
     int i_sure_stop = 2147483647;
     #pragma unroll
-    for (int j_slot = 0; j_slot < 2; ++j_slot) i_sure_stop = minimum(i_sure_stop, j < S ? i_bound2[j_slot] : T);
-    i_sure_stop = across_threads<Minimum, 120, 128>(i_sure_stop);
-    const int i_whole_stop = maximum(i_sure_stop / 4 * 4, i_whole_start);
-    for (int i_start = i_whole_start; i_start < i_whole_stop; i_start += 4) {
-      const int i = i_start;
-      float d_y[4][8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load_halves<8>(&d_y[i_slot][0], d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot) * 64 + d));
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_sure_stop = minimum(i_sure_stop, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? i_bound2[j_slot2] : T);
+    }
+    i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
+    const int i_whole_stop = maximum(i_sure_stop / 16 * 16, i_whole_start);
+    Ring<Half, 16, 64, 3> q_tile{shared + 16384};
+    Ring<Half, 16, 64, 3> d_y_tile{shared + 22528};
+    #pragma unroll 1
+    for (int i_start = i_whole_start - 16 * 2; i_start < i_whole_stop; i_start += 16) {
+      await_copies<1>();
+      const int i_start_ahead = i_start + 16 * 2;
+      if (i_start_ahead < i_whole_stop) {
+        const int i_lane2 = thread / 8;
+        const int d_lane2 = thread % 8;
+        const int d = d_lane2 * 8;
+        const int i = i_start_ahead + i_lane2;
+        copy_async<8>(q_tile.at(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
+        copy_async<8>(d_y_tile.at(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
       }
-      float d_weight_raw2[4][2] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+      commit_copies(q_tile, d_y_tile);
+      if (i_start >= i_whole_start) {
+        const int i = i_start + i_lane * 2;
+        float s_sum[2][4];
+        multiply<4, false, true, true>(s_sum, k_tile, q_tile);
+        float shift[4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        for (int i_slot = 0; i_slot < 4; i_slot += 2) {
+          load<2>(&shift[i_slot], shift_ptr + (b * (H * T) + index8 * T + (i + i_slot / 2 * 8)));
+        }
+        settle<4>(s_sum);
+        float exp2_value[2][4];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) {
-            d_weight_raw2[i_slot][j_slot] += d_y[i_slot][d_slot] * v[j_slot][d_slot];
+          for (int i_slot = 0; i_slot < 4; ++i_slot) {
+            exp2_value[j_slot2][i_slot] = rough_exp2(factor * s_sum[j_slot2][i_slot] - shift[i_slot]);
           }
         }
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        float d_weight_raw[2][4];
+        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        float y_scale[4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          d_weight_raw2[i_slot][j_slot] = across_threads<Sum, 7, 128>(d_weight_raw2[i_slot][j_slot]);
+        for (int i_slot = 0; i_slot < 4; i_slot += 2) {
+          load<2>(&y_scale[i_slot], y_scale_ptr + (b * (H * T) + index8 * T + (i + i_slot / 2 * 8)));
         }
-      }
-      float y_scale[4];
-      load<4>(&y_scale[0], y_scale_ptr + (b * (H * T) + index8 * T + i));
-      float d_weight_row[4];
-      load<4>(&d_weight_row[0], d_weight_row_ptr + (b * (H * T) + index8 * T + i));
-      float q[4][8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load_halves<8>(&q[i_slot][0], q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot) * 64 + d));
-      }
-      float s_sum2[4][2] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        float d_weight_row[4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        for (int i_slot = 0; i_slot < 4; i_slot += 2) {
+          load<2>(&d_weight_row[i_slot], d_weight_row_ptr + (b * (H * T) + index8 * T + (i + i_slot / 2 * 8)));
+        }
+        settle<4>(d_weight_raw);
+        float d_k_raw_factor[2][4];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) s_sum2[i_slot][j_slot] += q[i_slot][d_slot] * k[j_slot][d_slot];
-        }
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          s_sum2[i_slot][j_slot] = across_threads<Sum, 7, 128>(s_sum2[i_slot][j_slot]);
-        }
-      }
-      float shift[4];
-      load<4>(&shift[0], shift_ptr + (b * (H * T) + index8 * T + i));
-      float exp2_value[4][2];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          exp2_value[i_slot][j_slot] = exp2f(factor * s_sum2[i_slot][j_slot] - shift[i_slot]);
-        }
-      }
-      float d_k_raw_tile[2][8] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) {
-            d_k_raw_tile[j_slot][d_slot] += (d_weight_raw2[i_slot][j_slot] * y_scale[i_slot] + d_weight_row[i_slot]) * exp2_value[i_slot][j_slot] * q[i_slot][d_slot];
+          for (int i_slot = 0; i_slot < 4; ++i_slot) {
+            d_k_raw_factor[j_slot2][i_slot] = exp2_value[j_slot2][i_slot] * (d_weight_raw[j_slot2][i_slot] * y_scale[i_slot] + d_weight_row[i_slot]);
           }
         }
-      }
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor, q_tile);
+        float d_v_sum_factor[2][4];
         #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) d_k_raw[j_slot][d_slot] += d_k_raw_tile[j_slot][d_slot];
-      }
-      float d_v_sum_tile[2][8] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) {
-            d_v_sum_tile[j_slot][d_slot] += y_scale[i_slot] * exp2_value[i_slot][j_slot] * d_y[i_slot][d_slot];
+          for (int i_slot = 0; i_slot < 4; ++i_slot) {
+            d_v_sum_factor[j_slot2][i_slot] = y_scale[i_slot] * exp2_value[j_slot2][i_slot];
           }
         }
-      }
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) d_v_sum[j_slot][d_slot] += d_v_sum_tile[j_slot][d_slot];
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor, d_y_tile);
+        settle<4>(d_k_raw, d_v_sum);
       }
     }
     const int i_gap_edge = i_whole_stop - i_whole_start;
     int i_first_edge = 2147483647;
     #pragma unroll
-    for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_first_edge = minimum(i_first_edge, j < S ? (minimum(index7[j_slot], T) < i_bound2[j_slot] ? minimum(index7[j_slot], T) : T) : T);
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? minimum(index7[j_slot2], T) : T) : T);
     }
-    i_first_edge = across_threads<Minimum, 120, 128>(i_first_edge);
+    i_first_edge = across_threads<Minimum, 124, 128>(i_first_edge);
     int i_stop_edge = (-2147483647 - 1);
     #pragma unroll
-    for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_stop_edge = maximum(i_stop_edge, j < S ? (minimum(index7[j_slot], T) < i_bound2[j_slot] ? i_bound2[j_slot] : 0) : 0);
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
     }
-    i_stop_edge = across_threads<Maximum, 120, 128>(i_stop_edge);
-    for (int i_start_edge = i_first_edge / 4 * 4; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 4) {
-      const int i_edge = i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge;
-      bool test_edge[4];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        const int index_edge = b_index2 + (i_edge + i_slot);
+    i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
+    Ring<Half, 16, 64, 3> q_edge_tile{shared + 16384};
+    Ring<Half, 16, 64, 3> d_y_edge_tile{shared + 22528};
+    #pragma unroll 1
+    for (int i_start_edge = i_first_edge / 16 * 16 - 16 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 16) {
+      await_copies<1>();
+      const int i_start_edge_ahead = i_start_edge + 16 * 2;
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
+        const int i_lane2 = thread / 8;
+        const int d_lane2 = thread % 8;
+        const int d = d_lane2 * 8;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
+        const int index_edge = b_index2 + i_edge;
         const int index_edge3 = index_edge + 1 - T;
-        test_edge[i_slot] = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+        const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+        const bool mask_edge = i_edge < T && test_edge;
+        copy_async<8>(q_edge_tile.at(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
+        copy_async<8>(d_y_edge_tile.at(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
       }
-      float d_y_edge[4][8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load_halves<8>(&d_y_edge[i_slot][0], d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot) * 64 + d), test_edge[i_slot]);
-      }
-      bool within_edge[4][2];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+      commit_copies(q_edge_tile, d_y_edge_tile);
+      if (i_start_edge >= i_first_edge / 16 * 16) {
+        const int i_edge = (i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge) + i_lane * 2;
+        bool mask_edge[4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index7[j_slot], T) && i_edge + i_slot < i_bound2[j_slot];
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          const int index_edge = b_index2 + (i_edge + (i_slot / 2 * 8 + i_slot % 2));
+          const int index_edge3 = index_edge + 1 - T;
+          const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+          mask_edge[i_slot] = i_edge + (i_slot / 2 * 8 + i_slot % 2) < T && test_edge;
         }
-      }
-      float d_weight_raw_edge2[4][2] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        bool within_edge[2][4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) {
-            d_weight_raw_edge2[i_slot][j_slot] += d_y_edge[i_slot][d_slot] * v[j_slot][d_slot];
+          for (int i_slot = 0; i_slot < 4; ++i_slot) {
+            within_edge[j_slot2][i_slot] = i_edge + (i_slot / 2 * 8 + i_slot % 2) >= minimum(index7[j_slot2], T) && i_edge + (i_slot / 2 * 8 + i_slot % 2) < i_bound2[j_slot2];
           }
         }
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        float s_sum_edge[2][4];
+        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        float shift_edge[4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          d_weight_raw_edge2[i_slot][j_slot] = across_threads<Sum, 7, 128>(d_weight_raw_edge2[i_slot][j_slot]);
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot / 2 * 8 + i_slot % 2))), mask_edge[i_slot]);
         }
-      }
-      float y_scale_edge[4];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + index8 * T + (i_edge + i_slot)), test_edge[i_slot]);
-      }
-      float d_weight_row_edge[4];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + index8 * T + (i_edge + i_slot)), test_edge[i_slot]);
-      }
-      float q_edge[4][8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load_halves<8>(&q_edge[i_slot][0], q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot) * 64 + d), test_edge[i_slot]);
-      }
-      float s_sum_edge2[4][2] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        settle<4>(s_sum_edge);
+        float exp2_value_edge[2][4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) {
-            s_sum_edge2[i_slot][j_slot] += q_edge[i_slot][d_slot] * k[j_slot][d_slot];
+          for (int i_slot = 0; i_slot < 4; ++i_slot) {
+            exp2_value_edge[j_slot2][i_slot] = rough_exp2(factor * s_sum_edge[j_slot2][i_slot] - shift_edge[i_slot]);
           }
         }
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        float d_weight_raw_edge[2][4];
+        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
+        float y_scale_edge[4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          s_sum_edge2[i_slot][j_slot] = across_threads<Sum, 7, 128>(s_sum_edge2[i_slot][j_slot]);
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot / 2 * 8 + i_slot % 2))), mask_edge[i_slot]);
         }
-      }
-      float shift_edge[4];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + index8 * T + (i_edge + i_slot)), test_edge[i_slot]);
-      }
-      float exp2_value_edge[4][2];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        float d_weight_row_edge[4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          exp2_value_edge[i_slot][j_slot] = exp2f(factor * s_sum_edge2[i_slot][j_slot] - shift_edge[i_slot]);
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot / 2 * 8 + i_slot % 2))), mask_edge[i_slot]);
         }
-      }
-      float d_k_raw_tile_edge[2][8] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
+        settle<4>(d_weight_raw_edge);
+        float d_k_raw_factor2[2][4];
         #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) {
-            d_k_raw_tile_edge[j_slot][d_slot] = within_edge[i_slot][j_slot] ? d_k_raw_tile_edge[j_slot][d_slot] + (d_weight_raw_edge2[i_slot][j_slot] * y_scale_edge[i_slot] + d_weight_row_edge[i_slot]) * exp2_value_edge[i_slot][j_slot] * q_edge[i_slot][d_slot] : d_k_raw_tile_edge[j_slot][d_slot];
+          for (int i_slot = 0; i_slot < 4; ++i_slot) {
+            d_k_raw_factor2[j_slot2][i_slot] = within_edge[j_slot2][i_slot] ? exp2_value_edge[j_slot2][i_slot] * (d_weight_raw_edge[j_slot2][i_slot] * y_scale_edge[i_slot] + d_weight_row_edge[i_slot]) : 0.0f;
           }
         }
-      }
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor2, q_edge_tile);
+        float d_v_sum_factor2[2][4];
         #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) d_k_raw[j_slot][d_slot] += d_k_raw_tile_edge[j_slot][d_slot];
-      }
-      float d_v_sum_tile_edge[2][8] = {};
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        #pragma unroll
-        for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int d_slot = 0; d_slot < 8; ++d_slot) {
-            d_v_sum_tile_edge[j_slot][d_slot] = within_edge[i_slot][j_slot] ? d_v_sum_tile_edge[j_slot][d_slot] + y_scale_edge[i_slot] * exp2_value_edge[i_slot][j_slot] * d_y_edge[i_slot][d_slot] : d_v_sum_tile_edge[j_slot][d_slot];
+          for (int i_slot = 0; i_slot < 4; ++i_slot) {
+            d_v_sum_factor2[j_slot2][i_slot] = within_edge[j_slot2][i_slot] ? y_scale_edge[i_slot] * exp2_value_edge[j_slot2][i_slot] : 0.0f;
           }
         }
-      }
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) d_v_sum[j_slot][d_slot] += d_v_sum_tile_edge[j_slot][d_slot];
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor2, d_y_edge_tile);
+        settle<4>(d_k_raw, d_v_sum);
       }
     }
   }
   float d_k_scale[2];
   #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) {
-    d_k_scale[j_slot] = minimum(G, H - kh_index) > 0 && index7[j_slot] < index12[j_slot] ? factor2 : 0.0f;
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    d_k_scale[j_slot2] = minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2] ? factor2 : 0.0f;
   }
-  float d_k[2][8];
-  float d_v[2][8];
+  float d_k[2][16];
+  float d_v[2][16];
   #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) {
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float d_k_sum = d_k_raw[j_slot][d_slot] * d_k_scale[j_slot];
-      d_k[j_slot][d_slot] = j + j_slot < b_index2 ? d_k_sum : 0.0f;
-      d_v[j_slot][d_slot] = j + j_slot < b_index2 ? d_v_sum[j_slot][d_slot] : 0.0f;
+    for (int d_slot = 0; d_slot < 16; ++d_slot) {
+      const float d_k_sum = d_k_raw[j_slot2][d_slot] * d_k_scale[j_slot2];
+      d_k[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_k_sum : 0.0f;
+      d_v[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_v_sum[j_slot2][d_slot] : 0.0f;
     }
   }
   #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) {
-    if (d_k_present && j < S) store<8>(d_k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot) * 64 + d), &d_k[j_slot][0]);
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; d_slot += 2) {
+      if (d_k_present && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_k[j_slot2][d_slot]);
+    }
   }
   #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) {
-    if (d_v_present && j < S) store<8>(d_v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot) * 64 + d), &d_v[j_slot][0]);
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; d_slot += 2) {
+      if (d_v_present && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_v[j_slot2][d_slot]);
+    }
   }
 }
 
@@ -5020,13 +6234,17 @@ inline int64_t largest(List<int64_t> numbers) {
   return found;
 }
 
-inline int64_t multiprocessors(Plan& plan) {
+inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, attribute, device);
   if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
   return count;
 }
+
+inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
+
+inline int64_t shared_bytes(Plan& plan) { return of_the_card(plan, cudaDevAttrMaxSharedMemoryPerBlockOptin); }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
@@ -5119,7 +6337,7 @@ template <class To> To argument(const Parts& parts) {
   return axes;
 }
 
-template <class... Parameters, class... Arguments>
+template <int SHARED_BYTES = 0, class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
   if (plan.task != Task::kLaunch) return;
@@ -5129,7 +6347,10 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
+  config.dynamicSmemBytes = SHARED_BYTES;
+  cudaError_t error = cudaSuccess;
+  if (SHARED_BYTES) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+  if (error == cudaSuccess) error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
@@ -5584,33 +6805,51 @@ struct CallCausal {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
+    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &y}) && all_are(CODEGEN_INT64, {&lengths}) &&
+                             D == 64 && E == 64 && q.address % 16 == 0 && (q.stride[0] == H * T * 64 || B <= 1) &&
+                             (q.stride[1] == T * 64 || H <= 1) && (q.stride[2] == 64 || T <= 1) && q.stride[3] == 1 &&
+                             k.address % 16 == 0 && (k.stride[0] == KH * S * 64 || B <= 1) &&
+                             (k.stride[1] == S * 64 || KH <= 1) && (k.stride[2] == 64 || S <= 1) && k.stride[3] == 1 &&
+                             v.address % 16 == 0 && (v.stride[0] == KH * S * 64 || B <= 1) &&
+                             (v.stride[1] == S * 64 || KH <= 1) && (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 &&
+                             (!lengths.present || lengths.address % 16 == 0) &&
+                             (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) && y.address % 16 == 0 &&
+                             (y.stride[0] == H * T * 64 || B <= 1) && (y.stride[1] == T * 64 || H <= 1) &&
+                             (y.stride[2] == 64 || T <= 1) && y.stride[3] == 1 && peak.address % 16 == 0 &&
+                             (peak.stride[0] == H * T || B <= 1) && (peak.stride[1] == T || H <= 1) &&
+                             (peak.stride[2] == 1 || T <= 1) && z_raw.address % 16 == 0 &&
+                             (z_raw.stride[0] == H * T || B <= 1) && (z_raw.stride[1] == T || H <= 1) &&
+                             (z_raw.stride[2] == 1 || T <= 1) && y_raw.address % 16 == 0 &&
+                             (y_raw.stride[0] == H * T * 64 || B <= 1) && (y_raw.stride[1] == T * 64 || H <= 1) &&
+                             (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 && S % 8 == 0 && T % 8 == 0 &&
+                             B <= 1073741824 && H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 &&
+                             S <= 1073741824 && params.window <= 1073741824 && G <= 1073741824 && q.span < 2147483647 &&
+                             k.span < 2147483647 && v.span < 2147483647 &&
+                             (!lengths.present || lengths.span < 2147483647) && y.span < 2147483647 &&
+                             peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
+                             S + T + params.window <= 1073741824 &&
+                             floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
+                             floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
+                             floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * T <= 1073741824 &&
+                             G * T >= 32;
 
     // gpt
-    if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &y}) && all_are(CODEGEN_INT64, {&lengths}) && D == 64 && E == 64 &&
-        q.address % 16 == 0 && (q.stride[0] == H * T * 64 || B <= 1) && (q.stride[1] == T * 64 || H <= 1) &&
-        (q.stride[2] == 64 || T <= 1) && q.stride[3] == 1 && k.address % 16 == 0 &&
-        (k.stride[0] == KH * S * 64 || B <= 1) && (k.stride[1] == S * 64 || KH <= 1) && (k.stride[2] == 64 || S <= 1) &&
-        k.stride[3] == 1 && v.address % 16 == 0 && (v.stride[0] == KH * S * 64 || B <= 1) &&
-        (v.stride[1] == S * 64 || KH <= 1) && (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 &&
-        (!lengths.present || lengths.address % 16 == 0) && (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) &&
-        y.address % 16 == 0 && (y.stride[0] == H * T * 64 || B <= 1) && (y.stride[1] == T * 64 || H <= 1) &&
-        (y.stride[2] == 64 || T <= 1) && y.stride[3] == 1 && peak.address % 16 == 0 &&
-        (peak.stride[0] == H * T || B <= 1) && (peak.stride[1] == T || H <= 1) && (peak.stride[2] == 1 || T <= 1) &&
-        z_raw.address % 16 == 0 && (z_raw.stride[0] == H * T || B <= 1) && (z_raw.stride[1] == T || H <= 1) &&
-        (z_raw.stride[2] == 1 || T <= 1) && y_raw.address % 16 == 0 && (y_raw.stride[0] == H * T * 64 || B <= 1) &&
-        (y_raw.stride[1] == T * 64 || H <= 1) && (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 &&
-        S % 8 == 0 && T % 8 == 0 && B <= 1073741824 && H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 &&
-        S <= 1073741824 && params.window <= 1073741824 && G <= 1073741824 && q.span < 2147483647 &&
-        k.span < 2147483647 && v.span < 2147483647 && (!lengths.present || lengths.span < 2147483647) &&
-        y.span < 2147483647 && peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
-        S + T + params.window <= 1073741824 && floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
-        floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
-        floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * T <= 1073741824 && G * T >= 8) {
-      launch(plan, attention_causal_forward_gpt<__nv_bfloat16>, B * (floor_quotient(H - 1, G) + 1) * ((G * T + 31) / 32),
-             128, q, k, v, lengths, y, peak, z_raw, y_raw, lengths.present, B, G,
-             floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
-             floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-             1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
+    if (may_be_fast && S >= 16 && shared_bytes(plan) >= 65536) {
+      launch<65536>(plan, attention_causal_forward_gpt<__nv_bfloat16>,
+                    B * (floor_quotient(H - 1, G) + 1) * ((G * T + 127) / 128), 128, q, k, v, lengths, y, peak, z_raw,
+                    y_raw, lengths.present, B, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
+                    floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
+                    1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
+      return;
+    }
+
+    // gpt
+    if (may_be_fast && S >= 4 && shared_bytes(plan) >= 49153) {
+      launch<49153>(plan, attention_causal_forward_gpt2<__nv_bfloat16>,
+                    B * (floor_quotient(H - 1, G) + 1) * ((G * T + 127) / 128), 128, q, k, v, lengths, y, peak, z_raw,
+                    y_raw, lengths.present, B, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
+                    floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
+                    1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
       return;
     }
 
@@ -5688,39 +6927,95 @@ struct CallCausal {
     lay_out(d_y, q.view.dtype, {B, H, T, E});
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
+    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v}) &&
+                             all_are(CODEGEN_INT64, {&lengths}) && D == 64 && E == 64 && q.address % 16 == 0 &&
+                             (q.stride[0] == H * T * 64 || B <= 1) && (q.stride[1] == T * 64 || H <= 1) &&
+                             (q.stride[2] == 64 || T <= 1) && q.stride[3] == 1 && k.address % 16 == 0 &&
+                             (k.stride[0] == KH * S * 64 || B <= 1) && (k.stride[1] == S * 64 || KH <= 1) &&
+                             (k.stride[2] == 64 || S <= 1) && k.stride[3] == 1 && v.address % 16 == 0 &&
+                             (v.stride[0] == KH * S * 64 || B <= 1) && (v.stride[1] == S * 64 || KH <= 1) &&
+                             (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 &&
+                             (!lengths.present || lengths.address % 16 == 0) &&
+                             (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) && d_y.address % 16 == 0 &&
+                             (d_y.stride[0] == H * T * 64 || B <= 1) && (d_y.stride[1] == T * 64 || H <= 1) &&
+                             (d_y.stride[2] == 64 || T <= 1) && d_y.stride[3] == 1 && peak.address % 16 == 0 &&
+                             (peak.stride[0] == H * T || B <= 1) && (peak.stride[1] == T || H <= 1) &&
+                             (peak.stride[2] == 1 || T <= 1) && z_raw.address % 16 == 0 &&
+                             (z_raw.stride[0] == H * T || B <= 1) && (z_raw.stride[1] == T || H <= 1) &&
+                             (z_raw.stride[2] == 1 || T <= 1) && y_raw.address % 16 == 0 &&
+                             (y_raw.stride[0] == H * T * 64 || B <= 1) && (y_raw.stride[1] == T * 64 || H <= 1) &&
+                             (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 &&
+                             (!d_q.present || d_q.address % 16 == 0) &&
+                             (!d_q.present || (d_q.stride[0] == H * T * 64 || B <= 1)) &&
+                             (!d_q.present || (d_q.stride[1] == T * 64 || H <= 1)) &&
+                             (!d_q.present || (d_q.stride[2] == 64 || T <= 1)) &&
+                             (!d_q.present || d_q.stride[3] == 1) && (!d_k.present || d_k.address % 16 == 0) &&
+                             (!d_k.present || (d_k.stride[0] == KH * S * 64 || B <= 1)) &&
+                             (!d_k.present || (d_k.stride[1] == S * 64 || KH <= 1)) &&
+                             (!d_k.present || (d_k.stride[2] == 64 || S <= 1)) &&
+                             (!d_k.present || d_k.stride[3] == 1) && (!d_v.present || d_v.address % 16 == 0) &&
+                             (!d_v.present || (d_v.stride[0] == KH * S * 64 || B <= 1)) &&
+                             (!d_v.present || (d_v.stride[1] == S * 64 || KH <= 1)) &&
+                             (!d_v.present || (d_v.stride[2] == 64 || S <= 1)) &&
+                             (!d_v.present || d_v.stride[3] == 1) && S % 8 == 0 && T % 8 == 0 && B <= 1073741824 &&
+                             H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 && S <= 1073741824 &&
+                             G <= 1073741824 && params.window <= 1073741824 && q.span < 2147483647 &&
+                             k.span < 2147483647 && v.span < 2147483647 &&
+                             (!lengths.present || lengths.span < 2147483647) && d_y.span < 2147483647 &&
+                             peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
+                             (!d_q.present || d_q.span < 2147483647) && (!d_k.present || d_k.span < 2147483647) &&
+                             (!d_v.present || d_v.span < 2147483647) && S + T + params.window <= 1073741824 &&
+                             floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
+                             floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
+                             floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * KH + G <= 1073741824 &&
+                             B * H * T <= 1073741824 && B * KH <= 1073741824 && G * T <= 1073741824 && G * T >= 16;
 
     // gpt
-    if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v}) && all_are(CODEGEN_INT64, {&lengths}) &&
-        D == 64 && E == 64 && q.address % 16 == 0 && (q.stride[0] == H * T * 64 || B <= 1) &&
-        (q.stride[1] == T * 64 || H <= 1) && (q.stride[2] == 64 || T <= 1) && q.stride[3] == 1 && k.address % 16 == 0 &&
-        (k.stride[0] == KH * S * 64 || B <= 1) && (k.stride[1] == S * 64 || KH <= 1) && (k.stride[2] == 64 || S <= 1) &&
-        k.stride[3] == 1 && v.address % 16 == 0 && (v.stride[0] == KH * S * 64 || B <= 1) &&
-        (v.stride[1] == S * 64 || KH <= 1) && (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 &&
-        (!lengths.present || lengths.address % 16 == 0) && (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) &&
-        d_y.address % 16 == 0 && (d_y.stride[0] == H * T * 64 || B <= 1) && (d_y.stride[1] == T * 64 || H <= 1) &&
-        (d_y.stride[2] == 64 || T <= 1) && d_y.stride[3] == 1 && peak.address % 16 == 0 &&
-        (peak.stride[0] == H * T || B <= 1) && (peak.stride[1] == T || H <= 1) && (peak.stride[2] == 1 || T <= 1) &&
-        z_raw.address % 16 == 0 && (z_raw.stride[0] == H * T || B <= 1) && (z_raw.stride[1] == T || H <= 1) &&
-        (z_raw.stride[2] == 1 || T <= 1) && y_raw.address % 16 == 0 && (y_raw.stride[0] == H * T * 64 || B <= 1) &&
-        (y_raw.stride[1] == T * 64 || H <= 1) && (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 &&
-        (!d_q.present || d_q.address % 16 == 0) && (!d_q.present || (d_q.stride[0] == H * T * 64 || B <= 1)) &&
-        (!d_q.present || (d_q.stride[1] == T * 64 || H <= 1)) && (!d_q.present || (d_q.stride[2] == 64 || T <= 1)) &&
-        (!d_q.present || d_q.stride[3] == 1) && (!d_k.present || d_k.address % 16 == 0) &&
-        (!d_k.present || (d_k.stride[0] == KH * S * 64 || B <= 1)) &&
-        (!d_k.present || (d_k.stride[1] == S * 64 || KH <= 1)) && (!d_k.present || (d_k.stride[2] == 64 || S <= 1)) &&
-        (!d_k.present || d_k.stride[3] == 1) && (!d_v.present || d_v.address % 16 == 0) &&
-        (!d_v.present || (d_v.stride[0] == KH * S * 64 || B <= 1)) &&
-        (!d_v.present || (d_v.stride[1] == S * 64 || KH <= 1)) && (!d_v.present || (d_v.stride[2] == 64 || S <= 1)) &&
-        (!d_v.present || d_v.stride[3] == 1) && S % 8 == 0 && T % 8 == 0 && B <= 1073741824 && H <= 1073741824 &&
-        T <= 1073741824 && KH <= 1073741824 && S <= 1073741824 && G <= 1073741824 && params.window <= 1073741824 &&
-        q.span < 2147483647 && k.span < 2147483647 && v.span < 2147483647 &&
-        (!lengths.present || lengths.span < 2147483647) && d_y.span < 2147483647 && peak.span < 2147483647 &&
-        z_raw.span < 2147483647 && y_raw.span < 2147483647 && (!d_q.present || d_q.span < 2147483647) &&
-        (!d_k.present || d_k.span < 2147483647) && (!d_v.present || d_v.span < 2147483647) &&
-        S + T + params.window <= 1073741824 && floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
-        floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
-        floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * KH + G <= 1073741824 &&
-        B * H * T <= 1073741824 && B * KH <= 1073741824 && G * T <= 1073741824 && T >= 4 && S >= 8 && G * T >= 8) {
+    if (may_be_fast &&
+        most(least((T + 31) / 32, most(floor_quotient(multiprocessors(plan) * 2, most(B * KH * ((S + 127) / 128), 1)), 1)), 1) * B * KH * S * 64 <= 1073741824 &&
+        T >= 8 && S >= 32 && shared_bytes(plan) >= 65536) {
+      Buffer d_weight_row, y_scale, shift, d_k_raw_parts2, d_v_sum_parts;
+      int64_t d_k_raw_parts = 0;
+      d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+      y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+      shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+      if (d_k.present || d_v.present || d_q.present) {
+        launch(plan, attention_causal_backward_gpt_d_y_scale<__nv_bfloat16>, B * H * ((T + 15) / 16), 128, lengths, d_y,
+               peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, H,
+               floor_quotient(4611686018427387904, H) + 1, S, T, floor_quotient(4611686018427387904, (T + 15) / 16) + 1,
+               params.window);
+      }
+      if (d_q.present) {
+        launch<65536>(plan, attention_causal_backward_gpt_d_q_raw<__nv_bfloat16>,
+                      B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                      d_weight_row, y_scale, shift, d_q.present, lengths.present, B, G,
+                      floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
+                      floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+      }
+      d_k_raw_parts = most(least((T + 31) / 32, most(floor_quotient(multiprocessors(plan) * 2, most(B * KH * ((S + 127) /
+                      128), 1)), 1)), 1);
+      d_k_raw_parts2 = plan.workspace.take(d_k_raw_parts * B * KH * S * 64, CODEGEN_FLOAT32);
+      d_v_sum_parts = plan.workspace.take(d_k_raw_parts * B * KH * S * 64, CODEGEN_FLOAT32);
+      if (d_k.present || d_v.present) {
+        launch<57344>(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>,
+                      B * KH * ((S + 127) / 128) * d_k_raw_parts, 128, q, k, v, lengths, d_y, d_weight_row, y_scale,
+                      shift, d_k_raw_parts2, d_v_sum_parts, lengths.present, B, G, H, KH,
+                      floor_quotient(4611686018427387904, KH) + 1, S, T, d_k_raw_parts,
+                      floor_quotient(4611686018427387904, d_k_raw_parts) + 1, params.window,
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
+        launch(plan, attention_causal_backward_gpt_d_k_raw_finish<__nv_bfloat16>, B * KH * ((S + 7) / 8), 128, lengths,
+               d_k, d_v, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B, G, H, KH,
+               floor_quotient(4611686018427387904, KH) + 1, S, T, floor_quotient(4611686018427387904, (S + 7) / 8) + 1,
+               d_k_raw_parts, params.window,
+               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+      }
+      return;
+    }
+
+    // gpt
+    if (may_be_fast && T >= 4 && S >= 16 && shared_bytes(plan) >= 49153) {
       Buffer d_weight_row, y_scale, shift;
       d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
       y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
@@ -5732,19 +7027,20 @@ struct CallCausal {
                params.window);
       }
       if (d_q.present) {
-        launch(plan, attention_causal_backward_gpt_d_q_raw<__nv_bfloat16>,
-               B * (floor_quotient(H - 1, G) + 1) * ((G * T + 31) / 32), 128, q, k, v, lengths, d_y, d_q, d_weight_row,
-               y_scale, shift, d_q.present, lengths.present, B, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S,
-               T, floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
-               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+        launch<49153>(plan, attention_causal_backward_gpt_d_q_raw2<__nv_bfloat16>,
+                      B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                      d_weight_row, y_scale, shift, d_q.present, lengths.present, B, G,
+                      floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
+                      floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
       }
       if (d_k.present || d_v.present) {
-        launch(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>, B * KH * ((S + 31) / 32), 128, q, k, v,
-               lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present, lengths.present, B, G, H,
-               KH, floor_quotient(4611686018427387904, KH) + 1, S, T, params.window,
-               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
-               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+        launch<49153>(plan, attention_causal_backward_gpt_d_k_raw2<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q, k, v,
+                      lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present, lengths.present, B,
+                      G, H, KH, floor_quotient(4611686018427387904, KH) + 1, S, T, params.window,
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
       }
       return;
     }

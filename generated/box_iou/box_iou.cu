@@ -390,9 +390,9 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-      const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      iou[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
+      const float shared_ = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
+      const float union_ = a_area[p_slot] + b_area[g_slot] - shared_;
+      iou[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared_, union_));
     }
   }
   #pragma unroll
@@ -475,9 +475,9 @@ __global__ void __launch_bounds__(256) box_iou_forward(
     const real b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
     const real b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
     const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-    const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
-    const real union_ = a_area + b_area - shared;
-    iou[g_slot] = choose(union_ <= real(0.0), real(0.0), fast_divide(shared, union_));
+    const real shared_ = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
+    const real union_ = a_area + b_area - shared_;
+    iou[g_slot] = choose(union_ <= real(0.0), real(0.0), fast_divide(shared_, union_));
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
@@ -567,9 +567,9 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
     for (int n_slot = 0; n_slot < 2; ++n_slot) {
       #pragma unroll
       for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[n_slot], b_high[n_slot][g_slot]) - maximum(a_low[n_slot], b_low[n_slot][g_slot]), 0.0f), maximum(minimum(a_high2[n_slot], b_high2[n_slot][g_slot]) - maximum(a_low2[n_slot], b_low2[n_slot][g_slot]), 0.0f));
-        const float union_ = a_area[n_slot] + b_area[n_slot][g_slot] - shared;
-        const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[n_slot][g_slot] * fast_divide(shared, union_), union_));
+        const float shared_ = exact_product(maximum(minimum(a_high[n_slot], b_high[n_slot][g_slot]) - maximum(a_low[n_slot], b_low[n_slot][g_slot]), 0.0f), maximum(minimum(a_high2[n_slot], b_high2[n_slot][g_slot]) - maximum(a_low2[n_slot], b_low2[n_slot][g_slot]), 0.0f));
+        const float union_ = a_area[n_slot] + b_area[n_slot][g_slot] - shared_;
+        const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[n_slot][g_slot] * fast_divide(shared_, union_), union_));
         d_b_area_so_far[n_slot][g_slot] = p_inside & (d_union != 0.0f) ? d_b_area_so_far[n_slot][g_slot] + d_union : d_b_area_so_far[n_slot][g_slot];
       }
     }
@@ -682,9 +682,9 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-      const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      d_union[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_));
+      const float shared_ = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
+      const float union_ = a_area[p_slot] + b_area[g_slot] - shared_;
+      d_union[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared_, union_), union_));
     }
   }
   float d_a_area[2] = {};
@@ -792,10 +792,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
       const float a_high = maximum(a2[p_slot], a2_2[p_slot]);
       const float max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
       const float max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
-      const float shared = exact_product(max_value2, max_value4);
-      const float union_ = a_area + b_area - shared;
+      const float shared_ = exact_product(max_value2, max_value4);
+      const float union_ = a_area + b_area - shared_;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
       const float d_shared = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
@@ -973,10 +973,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
       max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), 0.0f);
       max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), 0.0f);
-      const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
-      const float union_ = a_area[p_slot] + b_area - shared;
+      const float shared_ = exact_product(max_value2[p_slot], max_value4[p_slot]);
+      const float union_ = a_area[p_slot] + b_area - shared_;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
       d_shared[p_slot] = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
     }
     const float b_low3 = minimum(b2, b2_2);
@@ -1281,9 +1281,9 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_area(
     const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
-      const real union_ = a_area + b_area[g_slot] - shared;
-      const real d_union = choose(union_ <= real(0.0), real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      const real shared_ = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared_;
+      const real d_union = choose(union_ <= real(0.0), real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared_, union_), union_));
       d_b_area_so_far[g_slot] = p_inside & (d_union != real(0.0)) ? d_b_area_so_far[g_slot] + d_union : d_b_area_so_far[g_slot];
     }
   }
@@ -1415,9 +1415,9 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_area(
       const real b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
       const real b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
       const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-      const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
-      const real union_ = a_area + b_area - shared;
-      const real d_union = choose(union_ <= real(0.0), real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      const real shared_ = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
+      const real union_ = a_area + b_area - shared_;
+      const real d_union = choose(union_ <= real(0.0), real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared_, union_), union_));
       d_a_area_so_far = (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) & (d_union != real(0.0)) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
@@ -1596,10 +1596,10 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       max_value2[g_slot] = maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0));
       max_value4[g_slot] = maximum(minimum(a_high3, b_high3[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0));
-      const real shared = exact_product(max_value2[g_slot], max_value4[g_slot]);
-      const real union_ = a_area + b_area[g_slot] - shared;
+      const real shared_ = exact_product(max_value2[g_slot], max_value4[g_slot]);
+      const real union_ = a_area + b_area[g_slot] - shared_;
       const bool test2 = union_ <= real(0.0);
-      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared_, union_), union_));
       d_shared[g_slot] = choose(test2, real(0.0), fast_divide(d_iou[g_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
     }
     const real a_low3 = minimum(a, a2);
@@ -1834,10 +1834,10 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
       max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), real(0.0));
       max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), real(0.0));
-      const real shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
-      const real union_ = a_area[p_slot] + b_area - shared;
+      const real shared_ = exact_product(max_value2[p_slot], max_value4[p_slot]);
+      const real union_ = a_area[p_slot] + b_area - shared_;
       const bool test2 = union_ <= real(0.0);
-      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
       d_shared[p_slot] = choose(test2, real(0.0), fast_divide(d_iou[p_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
     }
     const real b_low3 = minimum(b, b2);
@@ -2570,13 +2570,15 @@ inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
   return block;
 }
 
-inline int64_t multiprocessors(Plan& plan) {
+inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, attribute, device);
   if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
   return count;
 }
+
+inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
@@ -2667,7 +2669,7 @@ template <class To> To argument(const Parts& parts) {
   return axes;
 }
 
-template <class... Parameters, class... Arguments>
+template <int SHARED_BYTES = 0, class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
   if (plan.task != Task::kLaunch) return;
@@ -2677,7 +2679,10 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
+  config.dynamicSmemBytes = SHARED_BYTES;
+  cudaError_t error = cudaSuccess;
+  if (SHARED_BYTES) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+  if (error == cudaSuccess) error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));

@@ -342,84 +342,238 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__)
+  #pragma unroll 1
+  for (int pair = 0; pair < 8; ++pair) {  // without tensor cores, lanes fetch each other's fragments
+    const unsigned row = threadIdx.x % 32 / 4 * 4 + pair % 4, column = threadIdx.x % 4 * 8 + pair % 4;
+    float x[4][2];
+    unpack(__shfl_sync(~0u, pair < 4 ? a[0] : a[2], row), kind, x[0][0], x[0][1]);
+    unpack(__shfl_sync(~0u, pair < 4 ? a[1] : a[3], row), kind, x[1][0], x[1][1]);
+    for (int j = 0; j < 2; ++j) {
+      unpack(__shfl_sync(~0u, pair < 4 ? b[0] : b[1], column + 4 * j), kind, x[2 + j][0], x[2 + j][1]);
+      upper[j] += x[0][0] * x[2 + j][0] + x[0][1] * x[2 + j][1];
+      lower[j] += x[1][0] * x[2 + j][0] + x[1][1] * x[2 + j][1];
+    }
+  }
 #elif !defined(__CUDACC__)
   emulation::mma(upper, lower, a, b, kind);
 #endif
 }
 
-// One factor's tile in shared memory. Its 16-byte chunks are shuffled, so that 8 rows of a column hit 8 sets of banks.
+// Hopper's four warps multiply as one, straight from shared memory. That takes -gencode=arch=compute_90a,code=sm_90a.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool has_warp_groups = true;
+#else
+constexpr bool has_warp_groups = false;
+#endif
+
+// The sums as operands, after the two descriptors: in fours, which are a pair in each of two rows.
+#define GROUP_4(j) "+f"(upper[j]), "+f"(upper[j + 1]), "+f"(lower[j]), "+f"(lower[j + 1])
+#define GROUP_16(j) GROUP_4(j), GROUP_4(j + 2), GROUP_4(j + 4), GROUP_4(j + 6)
+#define GROUP_64(j) GROUP_16(j), GROUP_16(j + 8), GROUP_16(j + 16), GROUP_16(j + 24)
+#define GROUP_TEN(n) ",%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9"
+#define GROUP_TO_9 "%2,%3,%4,%5,%6,%7,%8,%9"
+#define GROUP_TO_29 GROUP_TO_9 GROUP_TEN(1) GROUP_TEN(2)
+#define GROUP_TO_59 GROUP_TO_29 GROUP_TEN(3) GROUP_TEN(4) GROUP_TEN(5)
+#define GROUP_TO_129 GROUP_TO_59 GROUP_TEN(6) GROUP_TEN(7) GROUP_TEN(8) GROUP_TEN(9) GROUP_TEN(10) GROUP_TEN(11) GROUP_TEN(12)
+// The left factor is a descriptor or four registers. The other numbers are those of the inputs.
+#define GROUP_TYPED(type, n, sums, operands, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" sums "}, " operands ";" \
+               : "+l"(left), "+l"(right), __VA_ARGS__ \
+               : "n"(int(ADDS)), "n"(int(!LEFT_ALONG_K)), "n"(int(!RIGHT_ALONG_K)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory")
+#define GROUP_FORM(n, ...) if constexpr (is_bfloat16<T>) GROUP_TYPED("bf16", n, __VA_ARGS__); else GROUP_TYPED("f16", n, __VA_ARGS__)
+#define GROUP_PRODUCT(n, sums, adds, turn_left, turn_right, registers, ...) \
+  if constexpr (N == n && IN_REGISTERS) { GROUP_FORM(n, sums, "{" registers "}, %1, %" #adds ", 1, 1, %" #turn_right, __VA_ARGS__); } \
+  else if constexpr (N == n) { GROUP_FORM(n, sums, "%0, %1, %" #adds ", 1, 1, %" #turn_left ", %" #turn_right, __VA_ARGS__); }
+template <typename T> constexpr bool is_bfloat16 = false;
+template <> inline constexpr bool is_bfloat16<__nv_bfloat16> = true;
+
+// Starts a 64 x 16 times 16 x N product. Each warp has 16 rows, as with `mma`.
+template <typename T, int N, bool ADDS, bool IN_REGISTERS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K>
+__device__ __forceinline__ void group_mma(float* upper, float* lower, const unsigned (&a)[4], unsigned long long left, unsigned long long right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  GROUP_PRODUCT(16, GROUP_TO_9, 10, 11, 12, "%13,%14,%15,%16", GROUP_4(0), GROUP_4(2))
+  GROUP_PRODUCT(32, GROUP_TO_9 ",%10,%11,%12,%13,%14,%15,%16,%17", 18, 19, 20, "%21,%22,%23,%24", GROUP_16(0))
+  GROUP_PRODUCT(64, GROUP_TO_29 ",%30,%31,%32,%33", 34, 35, 36, "%37,%38,%39,%40", GROUP_16(0), GROUP_16(8))
+  GROUP_PRODUCT(128, GROUP_TO_59 ",%60,%61,%62,%63,%64,%65", 66, 67, 68, "%69,%70,%71,%72", GROUP_64(0))
+  GROUP_PRODUCT(256, GROUP_TO_129, 130, 131, 132, "%133,%134,%135,%136", GROUP_64(0), GROUP_64(32))
+#endif
+}
+
+// One factor's tile in shared memory, in boxes whose rows have 128 bytes at most. A row's 16-byte chunks are
+// shuffled, so that 8 rows of a column hit 8 sets of banks. That is the swizzle which `group_mma` expects.
 template <typename T, int SIDE, int K, bool ALONG_K>
-struct alignas(32) Factor {
-  static constexpr bool along_k = ALONG_K;
-  static constexpr unsigned length = ALONG_K ? K : SIDE, chunk = 16 / sizeof(T);
-  static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8;
-  T elements[SIDE * K];
+struct Factor {
+  static constexpr bool along_k = ALONG_K, in_registers = false;
+  static constexpr unsigned length = ALONG_K ? K : SIDE, height = ALONG_K ? SIDE : K, chunk = 16 / sizeof(T);
+  static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8, width = chunks * chunk;
+  alignas(8 * 16 * chunks) T elements[SIDE * K];
 
   __device__ __forceinline__ T& at(unsigned side, unsigned k) {
+    const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side, within = column % width;
+    return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
+  }
+
+  // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
+  __device__ __forceinline__ unsigned long long described(unsigned side) {
+#ifdef __CUDA_ARCH__
+    const unsigned start = __shfl_sync(~0u, (unsigned(__cvta_generic_to_shared(elements)) & 0x3ffff) / 16 + step(side, 0), 0);
+    return start | height * chunks << 16 | (8ull * chunks | (chunks == 8 ? 1ull : chunks == 4 ? 2ull : 3ull) << 30) << 32;
+#else
+    return 0;
+#endif
+  }
+  // What a descriptor gains when it moves by whole eights of rows and chunks.
+  __device__ __forceinline__ static unsigned step(unsigned side, unsigned k) {
     const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side;
-    return elements[row * length + (column / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
+    return (column / width * height + row) * chunks + column % width / chunk;
+  }
+
+  __device__ __forceinline__ void fragments(unsigned (&to)[4], unsigned side, unsigned k) {
+    const unsigned row = threadIdx.x % 8;
+    load_fragments<!ALONG_K>(to, ALONG_K ? &at(side + row, k) : &at(side, k + row));
+  }
+  // The 16 x 16 elements from row `m` and from `k` on.
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int, unsigned m, unsigned k) {
+    fragments(to, m + threadIdx.x / 8 % 2 * 8, k + threadIdx.x / 16 % 2 * 8);
   }
 };
 
+// DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    unsigned a[ROWS / 2][4], b[4];
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) left.as_left(a[i / 2], i, m + i * 8 * DOWN, k);
+    #pragma unroll
+    for (int j = 0; j < COLUMNS; j += 2) {
+      if (j % 4 == 0) right.fragments(b, n + (j / 2 + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8);
+      #pragma unroll
+      for (int i = 0; i < ROWS; i += 2) mma(&sums[i][j], &sums[i + 1][j], a[i / 2], &b[j % 4], right.elements);
+    }
+  }
+}
+
+// A descriptor's upper half stays a constant.
+__device__ __forceinline__ unsigned long long moved(unsigned long long descriptor, unsigned step) {
+  return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
+}
+
+// Only starts the product.
+template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  unsigned long long lefts = 0, rights = right.described(0);
+  if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
+  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) {
+      unsigned a[4] = {};
+      unsigned long long from = 0, by = moved(rights, right.step(0, k));
+      if constexpr (Left::in_registers) left.as_left(a, i, 0, k);
+      else from = moved(lefts, left.step(i * 8 * WARPS, k));
+      if (ADDS || k) group_mma<T, N, true, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+      else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+    }
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+#endif
+}
+
+// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
+template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+__device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  if constexpr (WARPS % 4 == 0) {
+    if constexpr (sizeof...(others)) settle<WARPS>(others...);
+    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
+  }
+#endif
+}
+
+// Makes a group of the copies that were started since the last. The rings then turn to their oldest tiles.
+template <typename... Rings>
+__device__ __forceinline__ void commit_copies(Rings&... rings) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" : : : "memory");
+#endif
+  (rings.turn(), ...);
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
+template <int GROUPS>
+__device__ __forceinline__ void await_copies() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+  __syncthreads();
+}
+
+template <int BYTES>
+__device__ __forceinline__ unsigned char* shared_memory() {
+#ifdef __CUDA_ARCH__
+  if constexpr (BYTES > 48 * 1024) {  // then the launch gives it
+    extern __shared__ __align__(1024) unsigned char given[];
+    return given;
+  } else
+#endif
+  {
+    __shared__ Factor<unsigned char, (BYTES + 127) / 128, 128, true> own;
+    return own.elements;
+  }
+}
+
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-// DOWN x ACROSS warps interleave over the sums. A lane has row lane / 4 of every 8, and pair lane % 4 of every 8 columns.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1;
+  static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
+  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
-    __shared__ Stage stages[STAGES];
-    return stages[number];
+    return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
   }
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Until the oldest tile has arrived, and nobody reads the one to be filled.
-  __device__ __forceinline__ void wait() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
 #endif
-    __syncthreads();
+    await_copies<ahead - 1>();
+    if constexpr (in_groups) {
+      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+    }
   }
 
-  __device__ __forceinline__ void multiply(float (&sums)[rows][columns]) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" : : : "memory");
-#endif
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (++turns < STAGES) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 8, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (has_tensor_cores<T>) {
-      on_tensor_cores(sums, stage(filling), m, n, lane);
-    } else {
-      in_registers(sums, stage(filling), m + lane / 4, n + lane % 4 * 2);
-    }
+    if (turns++ < ahead) return;
+    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
+    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
+    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
-  template <typename Tile>
-  __device__ __forceinline__ static void fragments(unsigned (&to)[4], Tile& tile, unsigned side, unsigned k, unsigned lane) {
-    load_fragments<!Tile::along_k>(to, Tile::along_k ? &tile.at(side + lane % 8, k) : &tile.at(side, k + lane % 8));
-  }
-
-  __device__ __forceinline__ static void on_tensor_cores(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n, unsigned lane) {
-    #pragma unroll
-    for (int k = 0; k < K; k += 16) {
-      unsigned a[rows / 2][4], b[columns / 4][4];
-      #pragma unroll
-      for (int i = 0; i < rows; i += 2) fragments(a[i / 2], from.left, m + (i + lane / 8 % 2) * 8 * DOWN, k + lane / 16 * 8, lane);
-      #pragma unroll
-      for (int j = 0; j < columns / 2; j += 2) fragments(b[j / 2], from.right, n + (j + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8, lane);
-      #pragma unroll
-      for (int i = 0; i < rows; i += 2) {
-        #pragma unroll
-        for (int j = 0; j < columns; j += 2) mma(&sums[i][j], &sums[i + 1][j], a[i / 2], &b[j / 4][j % 4], from.left.elements);
-      }
-    }
+  __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
+    if constexpr (in_groups) settle<DOWN>(sums);
   }
 
   __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
@@ -427,7 +581,7 @@ struct Pipeline {
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float a = from.left.at(m + i * 8 * DOWN, k);
+        const float a = from.left.at(m + i / 2 * 16 * DOWN + i % 2 * 8, k);
         #pragma unroll
         for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.at(n + j / 2 * 8 * ACROSS + j % 2, k));
       }
@@ -446,7 +600,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
     float* __restrict__ y_ptr, bool bias_present, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int m_lane = thread / 4 / 8 / 2 * 16 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
@@ -474,7 +628,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   }
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < 576 + 16 * tiles.ahead; k_start += 16) {
-    tiles.wait();
+    tiles.begin(sum_so_far);
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 4;
       const int k_right = k_start + k_right_lane * 4;
@@ -499,8 +653,9 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
         copy_async<4>(tiles.right(k_right_lane * 4 + 0, o_right_lane + o_right_slot * 32), weight_ptr + ((o_right + o_right_slot * 32) * 576 + k_right % 64 + k_right / 64 / 3 * 192 + k_right / 64 % 3 * 64));
       }
     }
-    tiles.multiply(sum_so_far);
+    tiles.end(sum_so_far);
   }
+  tiles.finish(sum_so_far);
   float y_out[8][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
@@ -511,7 +666,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; o_slot += 2) {
-      if (m + m_slot * 16 < N_count) store<2>(y_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (o + o_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &y_out[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 32 + m_slot % 2 * 8) < N_count) store<2>(y_ptr + ((m + (m_slot / 2 * 32 + m_slot % 2 * 8)) / 56 / 56 * 200704 + (o + o_slot / 2 * 16) + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) / 56 % 56 * 3584 + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) % 56 * 64), &y_out[m_slot][o_slot]);
     }
   }
 }
@@ -606,8 +761,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
     Index y_stride_1, Index y_stride_2, Index y_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int o_inner_lane = thread % 4;
   const int m_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int o_inner_right_lane = thread / 4;
@@ -625,7 +780,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
   const Index count2 = N * OH * OW;
-  float y_sum_so_far[8][8] = {};
+  float y_sum_so_far[4][16] = {};
   const Index count5 = CG * KH * KW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
@@ -643,9 +798,9 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
     m_left_index4[m_left_slot] = m_left_index % by_OH * stride_0;
     m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_OW * stride_1;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(y_sum_so_far);
     if (tile < count3) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
@@ -698,25 +853,26 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
         }
       }
     }
-    tiles.multiply(y_sum_so_far);
+    tiles.end(y_sum_so_far);
   }
-  float bias[8];
+  tiles.finish(y_sum_so_far);
+  float bias[16];
   #pragma unroll
-  for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-    load_data<1>(&bias[o_inner_slot], bias_ptr + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * bias_stride_0, bias_present && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
+  for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
+    load_data<1>(&bias[o_inner_slot], bias_ptr + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * bias_stride_0, bias_present && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O);
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(y_sum_parts_ptr + (part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH * OW) + (m + m_slot * 16)), y_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
+    for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
+      store_one(y_sum_parts_ptr + (part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (N * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(y_ptr + ((m + m_slot * 16) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * y_stride_1 + (m + m_slot * 16) / by_OW % by_OH * y_stride_2 + (m + m_slot * 16) % by_OW * y_stride_3), bias[o_inner_slot] + y_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
+    for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
+      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * y_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW % by_OH * y_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW * y_stride_3), bias[o_inner_slot] + y_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O);
     }
   }
 }
@@ -929,7 +1085,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
     bool d_x_present, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int m_lane = thread / 4 / 8 / 2 * 16 + thread / 4 % 8;
   const int c2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
@@ -954,7 +1110,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   }
   Pipeline<float, 128, 64, 16, true, false, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < 576 + 16 * tiles.ahead; k_start += 16) {
-    tiles.wait();
+    tiles.begin(d_x_so_far);
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 4;
       const int k_right = k_start + k_right_lane;
@@ -979,13 +1135,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
         copy_async<4>(tiles.right(k_right_lane + k_right_slot * 8, c2_right_lane * 4 + 0), weight_ptr + ((k_right + k_right_slot * 8) % 64 * 576 + c2_right + (k_right + k_right_slot * 8) / 64 / 3 * 192 + (k_right + k_right_slot * 8) / 64 % 3 * 64));
       }
     }
-    tiles.multiply(d_x_so_far);
+    tiles.end(d_x_so_far);
   }
+  tiles.finish(d_x_so_far);
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 8; c2_slot += 2) {
-      if (d_x_present && m + m_slot * 16 < N_count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &d_x_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + (m_slot / 2 * 32 + m_slot % 2 * 8) < N_count) store<2>(d_x_ptr + ((m + (m_slot / 2 * 32 + m_slot % 2 * 8)) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) / 56 % 56 * 3584 + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) % 56 * 64), &d_x_so_far[m_slot][c2_slot]);
     }
   }
 }
@@ -1002,7 +1159,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
     int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int m_lane = thread / 4 / 8 / 2 * 16 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int k_left_lane = thread / 32;
   const int m_left_lane = thread % 32;
@@ -1026,7 +1183,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
   }
   Pipeline<float, 128, 64, 16, false, false, 2, 2, 3> tiles;
   for (int tile = part; tile < N * 196 + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_weight_sum_so_far);
     if (tile < N * 196) {
       const int k_start = tile * 16;
       const int k_left = k_start + k_left_lane;
@@ -1052,13 +1209,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
         copy_async<4>(tiles.right(k_right_lane + k_right_slot * 8, o_right_lane * 4 + 0), d_y_ptr + ((k_right + k_right_slot * 8) / 56 / 56 * 200704 + o_right + (k_right + k_right_slot * 8) / 56 % 56 * 3584 + (k_right + k_right_slot * 8) % 56 * 64));
       }
     }
-    tiles.multiply(d_weight_sum_so_far);
+    tiles.end(d_weight_sum_so_far);
   }
+  tiles.finish(d_weight_sum_so_far);
   #pragma unroll
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) {
-      if (m + m_slot * 16 < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + (m + m_slot * 16)] = d_weight_sum_so_far[m_slot][o_slot];
+      if (m + (m_slot / 2 * 32 + m_slot % 2 * 8) < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + (m + (m_slot / 2 * 32 + m_slot % 2 * 8))] = d_weight_sum_so_far[m_slot][o_slot];
     }
   }
 }
@@ -1211,8 +1369,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
     long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int n2_lane = thread % 4;
   const int m_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int k_right_lane = thread / 8;
@@ -1231,7 +1389,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
   const Index c2_outer = cell / by_n2_tiles / by_m_tiles;
   const Index count4 = count * count2 * N;
   const Index count6 = CG_count * stride_0 * stride_1;
-  float d_x_sum_so_far[8][8] = {};
+  float d_x_sum_so_far[4][16] = {};
   const Index count11 = count8 * count9 * OG;
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
@@ -1264,9 +1422,9 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
     n2_right_index2[n2_right_slot] = n2_right_index / by_stride_1;
     n2_right_index3[n2_right_slot] = n2_right_index % by_stride_1;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < count7 + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_x_sum_so_far);
     if (tile < count7) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
@@ -1324,38 +1482,39 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
         }
       }
     }
-    tiles.multiply(d_x_sum_so_far);
+    tiles.end(d_x_sum_so_far);
   }
+  tiles.finish(d_x_sum_so_far);
   const Index d_x_sum_parts_stride = CG_count * count * count24 * count2 * N * stride_0 * stride_1;
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + m_slot * 16) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 16 + n2_slot % 2))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6);
+    for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
     }
   }
-  Index index17[8];
+  Index index17[16];
   #pragma unroll
-  for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-    index17[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count;
+  for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
+    index17[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count;
   }
-  Index index18[8][8];
-  Index index19[8][8];
-  bool mask4[8][8];
+  Index index18[4][16];
+  Index index19[4][16];
+  bool mask4[4][16];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      index18[m_slot][n2_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count / by_stride_1;
-      index19[m_slot][n2_slot] = (m + m_slot * 16) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) / by_CG_count % by_stride_1;
-      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && n2 + (n2_slot / 2 * 16 + n2_slot % 2) < count6 && (m + m_slot * 16) / by_count2 / by_count < N && index17[n2_slot] < C && index18[m_slot][n2_slot] < H && index19[m_slot][n2_slot] < W;
+    for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
+      index18[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count / by_stride_1;
+      index19[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count % by_stride_1;
+      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count < N && index17[n2_slot] < C && index18[m_slot][n2_slot] < H && index19[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int n2_slot = 0; n2_slot < 8; ++n2_slot) {
-      store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index17[n2_slot] * d_x_stride_1 + index18[m_slot][n2_slot] * d_x_stride_2 + index19[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 16 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask4[m_slot][n2_slot]);
+    for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
+      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count * d_x_stride_0 + index17[n2_slot] * d_x_stride_1 + index18[m_slot][n2_slot] * d_x_stride_2 + index19[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask4[m_slot][n2_slot]);
     }
   }
 }
@@ -1666,8 +1825,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
     Index parts, long long parts_inverse, Index stride_0, Index stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int o_inner_lane = thread % 4;
   const int k_left_lane = thread / 16;
   const int m_left_lane = thread % 16;
   const int k_right_lane = thread / 8;
@@ -1685,7 +1844,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
   const Index count2 = CG * KH * KW;
-  float d_weight_so_far[8][8] = {};
+  float d_weight_so_far[4][16] = {};
   const Index count5 = N * OH * OW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
@@ -1702,9 +1861,9 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
     m_left_index5[m_left_slot] = m_left_index % by_KW * dilation_1;
     index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_weight_so_far);
     if (tile < count3) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
@@ -1736,36 +1895,37 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
         }
       }
     }
-    tiles.multiply(d_weight_so_far);
+    tiles.end(d_weight_so_far);
   }
+  tiles.finish(d_weight_so_far);
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG);
+    for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
+      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (CG * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
     }
   }
-  Index m_index3[8];
-  Index m_index4[8];
+  Index m_index3[4];
+  Index m_index4[4];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
-    const Index m_index2 = (m + m_slot * 16) / by_CG;
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    const Index m_index2 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG;
     m_index3[m_slot] = m_index2 / by_KW;
     m_index4[m_slot] = m_index2 % by_KW;
   }
-  bool mask4[8][8];
+  bool mask4[4][16];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O && (m + m_slot * 16) % by_CG < CG && m_index3[m_slot] < KH && m_index4[m_slot] < KW;
+    for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
+      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG < CG && m_index3[m_slot] < KH && m_index4[m_slot] < KW;
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
-      store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
+    for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
+      store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
     }
   }
 }
@@ -2570,13 +2730,15 @@ inline int64_t largest(List<int64_t> numbers) {
   return found;
 }
 
-inline int64_t multiprocessors(Plan& plan) {
+inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, attribute, device);
   if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
   return count;
 }
+
+inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
@@ -2667,7 +2829,7 @@ template <class To> To argument(const Parts& parts) {
   return axes;
 }
 
-template <class... Parameters, class... Arguments>
+template <int SHARED_BYTES = 0, class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
   if (plan.task != Task::kLaunch) return;
@@ -2677,7 +2839,10 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
+  config.dynamicSmemBytes = SHARED_BYTES;
+  cudaError_t error = cudaSuccess;
+  if (SHARED_BYTES) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+  if (error == cudaSuccess) error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));

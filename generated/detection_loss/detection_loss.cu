@@ -360,9 +360,9 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
     const float b_high2 = maximum(truth[g_slot][1], truth[g_slot][3]);
     const float b_low2 = minimum(truth[g_slot][1], truth[g_slot][3]);
     const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-    const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-    const float union_ = a_area + b_area - shared;
-    const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+    const float shared_ = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
+    const float union_ = a_area + b_area - shared_;
+    const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared_, union_));
     const float chosen = overlap != overlap ? -1.0f : overlap;
     const bool wins = p_inside & (chosen > claim_best[g_slot]);
     claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
@@ -566,9 +566,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
     const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+      const float shared_ = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared_;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared_, union_));
       const float chosen = overlap != overlap ? -1.0f : overlap;
       const bool wins = p_inside & (chosen > claim_best[g_slot]);
       claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
@@ -821,9 +821,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim(
     const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
-      const real union_ = a_area + b_area[g_slot] - shared;
-      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
+      const real shared_ = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared_;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared_, union_));
       const real chosen = overlap != overlap ? real(-1.0) : overlap;
       const bool wins = p_inside & (chosen > claim_best[g_slot]);
       claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
@@ -1074,9 +1074,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
     const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
-      const real union_ = a_area + b_area[g_slot] - shared;
-      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
+      const real shared_ = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared_;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared_, union_));
       claim_top_so_far[g_slot] = maximum(claim_top_so_far[g_slot], choose(p_inside, overlap != overlap ? real(-1.0) : overlap, real(-infinity())));
     }
   }
@@ -1214,9 +1214,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim2(
     const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
-      const real union_ = a_area + b_area[g_slot] - shared;
-      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
+      const real shared_ = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared_;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared_, union_));
       const real chosen = overlap != overlap ? real(-1.0) : overlap;
       claim_so_far[g_slot] = minimum(claim_so_far[g_slot], p_inside & ((chosen == claim_top[g_slot]) | (chosen != chosen)) ? static_cast<long long>(p) : 9223372036854775806LL);
     }
@@ -2344,13 +2344,15 @@ inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
   return block;
 }
 
-inline int64_t multiprocessors(Plan& plan) {
+inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, attribute, device);
   if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
   return count;
 }
+
+inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
@@ -2441,7 +2443,7 @@ template <class To> To argument(const Parts& parts) {
   return axes;
 }
 
-template <class... Parameters, class... Arguments>
+template <int SHARED_BYTES = 0, class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
   if (plan.task != Task::kLaunch) return;
@@ -2451,7 +2453,10 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
+  config.dynamicSmemBytes = SHARED_BYTES;
+  cudaError_t error = cudaSuccess;
+  if (SHARED_BYTES) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+  if (error == cudaSuccess) error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));

@@ -405,84 +405,238 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__)
+  #pragma unroll 1
+  for (int pair = 0; pair < 8; ++pair) {  // without tensor cores, lanes fetch each other's fragments
+    const unsigned row = threadIdx.x % 32 / 4 * 4 + pair % 4, column = threadIdx.x % 4 * 8 + pair % 4;
+    float x[4][2];
+    unpack(__shfl_sync(~0u, pair < 4 ? a[0] : a[2], row), kind, x[0][0], x[0][1]);
+    unpack(__shfl_sync(~0u, pair < 4 ? a[1] : a[3], row), kind, x[1][0], x[1][1]);
+    for (int j = 0; j < 2; ++j) {
+      unpack(__shfl_sync(~0u, pair < 4 ? b[0] : b[1], column + 4 * j), kind, x[2 + j][0], x[2 + j][1]);
+      upper[j] += x[0][0] * x[2 + j][0] + x[0][1] * x[2 + j][1];
+      lower[j] += x[1][0] * x[2 + j][0] + x[1][1] * x[2 + j][1];
+    }
+  }
 #elif !defined(__CUDACC__)
   emulation::mma(upper, lower, a, b, kind);
 #endif
 }
 
-// One factor's tile in shared memory. Its 16-byte chunks are shuffled, so that 8 rows of a column hit 8 sets of banks.
+// Hopper's four warps multiply as one, straight from shared memory. That takes -gencode=arch=compute_90a,code=sm_90a.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool has_warp_groups = true;
+#else
+constexpr bool has_warp_groups = false;
+#endif
+
+// The sums as operands, after the two descriptors: in fours, which are a pair in each of two rows.
+#define GROUP_4(j) "+f"(upper[j]), "+f"(upper[j + 1]), "+f"(lower[j]), "+f"(lower[j + 1])
+#define GROUP_16(j) GROUP_4(j), GROUP_4(j + 2), GROUP_4(j + 4), GROUP_4(j + 6)
+#define GROUP_64(j) GROUP_16(j), GROUP_16(j + 8), GROUP_16(j + 16), GROUP_16(j + 24)
+#define GROUP_TEN(n) ",%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9"
+#define GROUP_TO_9 "%2,%3,%4,%5,%6,%7,%8,%9"
+#define GROUP_TO_29 GROUP_TO_9 GROUP_TEN(1) GROUP_TEN(2)
+#define GROUP_TO_59 GROUP_TO_29 GROUP_TEN(3) GROUP_TEN(4) GROUP_TEN(5)
+#define GROUP_TO_129 GROUP_TO_59 GROUP_TEN(6) GROUP_TEN(7) GROUP_TEN(8) GROUP_TEN(9) GROUP_TEN(10) GROUP_TEN(11) GROUP_TEN(12)
+// The left factor is a descriptor or four registers. The other numbers are those of the inputs.
+#define GROUP_TYPED(type, n, sums, operands, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" sums "}, " operands ";" \
+               : "+l"(left), "+l"(right), __VA_ARGS__ \
+               : "n"(int(ADDS)), "n"(int(!LEFT_ALONG_K)), "n"(int(!RIGHT_ALONG_K)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory")
+#define GROUP_FORM(n, ...) if constexpr (is_bfloat16<T>) GROUP_TYPED("bf16", n, __VA_ARGS__); else GROUP_TYPED("f16", n, __VA_ARGS__)
+#define GROUP_PRODUCT(n, sums, adds, turn_left, turn_right, registers, ...) \
+  if constexpr (N == n && IN_REGISTERS) { GROUP_FORM(n, sums, "{" registers "}, %1, %" #adds ", 1, 1, %" #turn_right, __VA_ARGS__); } \
+  else if constexpr (N == n) { GROUP_FORM(n, sums, "%0, %1, %" #adds ", 1, 1, %" #turn_left ", %" #turn_right, __VA_ARGS__); }
+template <typename T> constexpr bool is_bfloat16 = false;
+template <> inline constexpr bool is_bfloat16<__nv_bfloat16> = true;
+
+// Starts a 64 x 16 times 16 x N product. Each warp has 16 rows, as with `mma`.
+template <typename T, int N, bool ADDS, bool IN_REGISTERS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K>
+__device__ __forceinline__ void group_mma(float* upper, float* lower, const unsigned (&a)[4], unsigned long long left, unsigned long long right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  GROUP_PRODUCT(16, GROUP_TO_9, 10, 11, 12, "%13,%14,%15,%16", GROUP_4(0), GROUP_4(2))
+  GROUP_PRODUCT(32, GROUP_TO_9 ",%10,%11,%12,%13,%14,%15,%16,%17", 18, 19, 20, "%21,%22,%23,%24", GROUP_16(0))
+  GROUP_PRODUCT(64, GROUP_TO_29 ",%30,%31,%32,%33", 34, 35, 36, "%37,%38,%39,%40", GROUP_16(0), GROUP_16(8))
+  GROUP_PRODUCT(128, GROUP_TO_59 ",%60,%61,%62,%63,%64,%65", 66, 67, 68, "%69,%70,%71,%72", GROUP_64(0))
+  GROUP_PRODUCT(256, GROUP_TO_129, 130, 131, 132, "%133,%134,%135,%136", GROUP_64(0), GROUP_64(32))
+#endif
+}
+
+// One factor's tile in shared memory, in boxes whose rows have 128 bytes at most. A row's 16-byte chunks are
+// shuffled, so that 8 rows of a column hit 8 sets of banks. That is the swizzle which `group_mma` expects.
 template <typename T, int SIDE, int K, bool ALONG_K>
-struct alignas(32) Factor {
-  static constexpr bool along_k = ALONG_K;
-  static constexpr unsigned length = ALONG_K ? K : SIDE, chunk = 16 / sizeof(T);
-  static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8;
-  T elements[SIDE * K];
+struct Factor {
+  static constexpr bool along_k = ALONG_K, in_registers = false;
+  static constexpr unsigned length = ALONG_K ? K : SIDE, height = ALONG_K ? SIDE : K, chunk = 16 / sizeof(T);
+  static constexpr unsigned chunks = length / chunk < 8 ? length / chunk : 8, width = chunks * chunk;
+  alignas(8 * 16 * chunks) T elements[SIDE * K];
 
   __device__ __forceinline__ T& at(unsigned side, unsigned k) {
+    const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side, within = column % width;
+    return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
+  }
+
+  // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
+  __device__ __forceinline__ unsigned long long described(unsigned side) {
+#ifdef __CUDA_ARCH__
+    const unsigned start = __shfl_sync(~0u, (unsigned(__cvta_generic_to_shared(elements)) & 0x3ffff) / 16 + step(side, 0), 0);
+    return start | height * chunks << 16 | (8ull * chunks | (chunks == 8 ? 1ull : chunks == 4 ? 2ull : 3ull) << 30) << 32;
+#else
+    return 0;
+#endif
+  }
+  // What a descriptor gains when it moves by whole eights of rows and chunks.
+  __device__ __forceinline__ static unsigned step(unsigned side, unsigned k) {
     const unsigned row = ALONG_K ? side : k, column = ALONG_K ? k : side;
-    return elements[row * length + (column / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
+    return (column / width * height + row) * chunks + column % width / chunk;
+  }
+
+  __device__ __forceinline__ void fragments(unsigned (&to)[4], unsigned side, unsigned k) {
+    const unsigned row = threadIdx.x % 8;
+    load_fragments<!ALONG_K>(to, ALONG_K ? &at(side + row, k) : &at(side, k + row));
+  }
+  // The 16 x 16 elements from row `m` and from `k` on.
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int, unsigned m, unsigned k) {
+    fragments(to, m + threadIdx.x / 8 % 2 * 8, k + threadIdx.x / 16 % 2 * 8);
   }
 };
 
+// DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    unsigned a[ROWS / 2][4], b[4];
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) left.as_left(a[i / 2], i, m + i * 8 * DOWN, k);
+    #pragma unroll
+    for (int j = 0; j < COLUMNS; j += 2) {
+      if (j % 4 == 0) right.fragments(b, n + (j / 2 + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8);
+      #pragma unroll
+      for (int i = 0; i < ROWS; i += 2) mma(&sums[i][j], &sums[i + 1][j], a[i / 2], &b[j % 4], right.elements);
+    }
+  }
+}
+
+// A descriptor's upper half stays a constant.
+__device__ __forceinline__ unsigned long long moved(unsigned long long descriptor, unsigned step) {
+  return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
+}
+
+// Only starts the product.
+template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  unsigned long long lefts = 0, rights = right.described(0);
+  if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
+  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  #pragma unroll
+  for (int k = 0; k < K; k += 16) {
+    #pragma unroll
+    for (int i = 0; i < ROWS; i += 2) {
+      unsigned a[4] = {};
+      unsigned long long from = 0, by = moved(rights, right.step(0, k));
+      if constexpr (Left::in_registers) left.as_left(a, i, 0, k);
+      else from = moved(lefts, left.step(i * 8 * WARPS, k));
+      if (ADDS || k) group_mma<T, N, true, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+      else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
+    }
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+#endif
+}
+
+// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
+template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+__device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  if constexpr (WARPS % 4 == 0) {
+    if constexpr (sizeof...(others)) settle<WARPS>(others...);
+    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
+  }
+#endif
+}
+
+// Makes a group of the copies that were started since the last. The rings then turn to their oldest tiles.
+template <typename... Rings>
+__device__ __forceinline__ void commit_copies(Rings&... rings) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" : : : "memory");
+#endif
+  (rings.turn(), ...);
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
+template <int GROUPS>
+__device__ __forceinline__ void await_copies() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+  __syncthreads();
+}
+
+template <int BYTES>
+__device__ __forceinline__ unsigned char* shared_memory() {
+#ifdef __CUDA_ARCH__
+  if constexpr (BYTES > 48 * 1024) {  // then the launch gives it
+    extern __shared__ __align__(1024) unsigned char given[];
+    return given;
+  } else
+#endif
+  {
+    __shared__ Factor<unsigned char, (BYTES + 127) / 128, 128, true> own;
+    return own.elements;
+  }
+}
+
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-// DOWN x ACROSS warps interleave over the sums. A lane has row lane / 4 of every 8, and pair lane % 4 of every 8 columns.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1;
+  static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
+  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
-    __shared__ Stage stages[STAGES];
-    return stages[number];
+    return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
   }
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Until the oldest tile has arrived, and nobody reads the one to be filled.
-  __device__ __forceinline__ void wait() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
 #endif
-    __syncthreads();
+    await_copies<ahead - 1>();
+    if constexpr (in_groups) {
+      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+    }
   }
 
-  __device__ __forceinline__ void multiply(float (&sums)[rows][columns]) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" : : : "memory");
-#endif
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (++turns < STAGES) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 8, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (has_tensor_cores<T>) {
-      on_tensor_cores(sums, stage(filling), m, n, lane);
-    } else {
-      in_registers(sums, stage(filling), m + lane / 4, n + lane % 4 * 2);
-    }
+    if (turns++ < ahead) return;
+    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
+    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
+    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
-  template <typename Tile>
-  __device__ __forceinline__ static void fragments(unsigned (&to)[4], Tile& tile, unsigned side, unsigned k, unsigned lane) {
-    load_fragments<!Tile::along_k>(to, Tile::along_k ? &tile.at(side + lane % 8, k) : &tile.at(side, k + lane % 8));
-  }
-
-  __device__ __forceinline__ static void on_tensor_cores(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n, unsigned lane) {
-    #pragma unroll
-    for (int k = 0; k < K; k += 16) {
-      unsigned a[rows / 2][4], b[columns / 4][4];
-      #pragma unroll
-      for (int i = 0; i < rows; i += 2) fragments(a[i / 2], from.left, m + (i + lane / 8 % 2) * 8 * DOWN, k + lane / 16 * 8, lane);
-      #pragma unroll
-      for (int j = 0; j < columns / 2; j += 2) fragments(b[j / 2], from.right, n + (j + lane / 16) * 8 * ACROSS, k + lane / 8 % 2 * 8, lane);
-      #pragma unroll
-      for (int i = 0; i < rows; i += 2) {
-        #pragma unroll
-        for (int j = 0; j < columns; j += 2) mma(&sums[i][j], &sums[i + 1][j], a[i / 2], &b[j / 4][j % 4], from.left.elements);
-      }
-    }
+  __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
+    if constexpr (in_groups) settle<DOWN>(sums);
   }
 
   __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
@@ -490,7 +644,7 @@ struct Pipeline {
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float a = from.left.at(m + i * 8 * DOWN, k);
+        const float a = from.left.at(m + i / 2 * 16 * DOWN + i % 2 * 8, k);
         #pragma unroll
         for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.at(n + j / 2 * 8 * ACROSS + j % 2, k));
       }
@@ -510,8 +664,8 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
     READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int n_lane = thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
@@ -526,15 +680,15 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
   const Index n_right = n_start + n_right_lane;
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
-  float y_sum_so_far[8][8] = {};
+  float y_sum_so_far[4][16] = {};
   Index x_offset[4];
   #pragma unroll
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(y_sum_so_far);
     if (tile < K_count) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
@@ -554,31 +708,32 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
         }
       }
     }
-    tiles.multiply(y_sum_so_far);
+    tiles.end(y_sum_so_far);
   }
-  float bias[8];
+  tiles.finish(y_sum_so_far);
+  float bias[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+  for (int n_slot = 0; n_slot < 16; ++n_slot) {
+    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 8 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 8 + n_slot % 2) < N);
   }
-  float y[8][8];
+  float y[4][16];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) y[b_slot][n_slot] = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
+    for (int n_slot = 0; n_slot < 16; ++n_slot) y[b_slot][n_slot] = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      store_one(y_sum_parts_ptr + (part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      store_one(y_sum_parts_ptr + (part * (B * N) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + (n_slot / 2 * 8 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N);
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N);
     }
   }
 }
@@ -678,8 +833,8 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int k_lane = thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 8;
@@ -694,15 +849,15 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
   const Index k_right = k_start + k_right_lane * VECTOR;
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
-  float d_x_so_far[8][8] = {};
+  float d_x_so_far[4][16] = {};
   Index d_y_offset[4];
   #pragma unroll
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, d_y_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_x_so_far);
     if (tile < N_count) {
       const Index n_start = tile * 32;
       const Index n_left = n_start + n_left_lane * VECTOR;
@@ -722,20 +877,21 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
         }
       }
     }
-    tiles.multiply(d_x_so_far);
+    tiles.end(d_x_so_far);
   }
+  tiles.finish(d_x_so_far);
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_x_so_far[b_slot][k_slot], parts > 1 && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_x_so_far[b_slot][k_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), d_x_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, d_x_strides) + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_x_stride_1), d_x_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
 }
@@ -833,8 +989,8 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_prod
     Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int k_lane = thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int b_right_lane = thread / 8;
@@ -849,10 +1005,10 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_prod
   const Index k_right = k_start + k_right_lane * VECTOR;
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
-  float d_weight_so_far[8][8] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  float d_weight_so_far[4][16] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_weight_so_far);
     if (tile < B_count) {
       const Index b_start = tile * 32;
       const Index b_left = b_start + b_left_lane;
@@ -882,20 +1038,21 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_prod
         }
       }
     }
-    tiles.multiply(d_weight_so_far);
+    tiles.end(d_weight_so_far);
   }
+  tiles.finish(d_weight_so_far);
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_weight_so_far[n_slot][k_slot], parts > 1 && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_weight_so_far[n_slot][k_slot], parts > 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), d_weight_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_weight_ptr + ((n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * d_weight_stride_0 + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_weight_stride_1), d_weight_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
 }
@@ -1057,7 +1214,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int b_lane = thread / 4 / 8 / 2 * 16 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
@@ -1078,7 +1235,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
   float y_sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < K + 16 * tiles.ahead; k_start += 16) {
-    tiles.wait();
+    tiles.begin(y_sum_so_far);
     if (k_start < K) {
       const int k_left = k_start + k_left_lane * 4;
       const int k_right = k_start + k_right_lane * 4;
@@ -1091,8 +1248,9 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
         copy_async<4>(tiles.right(k_right_lane * 4 + 0, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
       }
     }
-    tiles.multiply(y_sum_so_far);
+    tiles.end(y_sum_so_far);
   }
+  tiles.finish(y_sum_so_far);
   float y[8][8];
   bool y_sum_test[8][8];
   bool mask4[8][8];
@@ -1103,21 +1261,21 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
       const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
       y[b_slot][n_slot] = maximum(total, 0.0f);
       y_sum_test[b_slot][n_slot] = total <= 0.0f;
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
+      mask4[b_slot][n_slot] = b + (b_slot / 2 * 32 + b_slot % 2 * 8) < B && n + n_slot / 2 * 16 < N;
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 32 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_test[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + (b_slot / 2 * 32 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 16)), &y_sum_test[b_slot][n_slot]);
     }
   }
 }
@@ -1136,8 +1294,8 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
     READ_IN_PLACE Axes y_sum_test_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int n_lane = thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
@@ -1152,15 +1310,15 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
   const Index n_right = n_start + n_right_lane;
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
-  float y_sum_so_far[8][8] = {};
+  float y_sum_so_far[4][16] = {};
   Index x_offset[4];
   #pragma unroll
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(y_sum_so_far);
     if (tile < K_count) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
@@ -1180,51 +1338,52 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
         }
       }
     }
-    tiles.multiply(y_sum_so_far);
+    tiles.end(y_sum_so_far);
   }
-  float bias[8];
+  tiles.finish(y_sum_so_far);
+  float bias[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+  for (int n_slot = 0; n_slot < 16; ++n_slot) {
+    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 8 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 8 + n_slot % 2) < N);
   }
-  float y[8][8];
-  bool y_sum_test[8][8];
+  float y[4][16];
+  bool y_sum_test[4][16];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
       const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
       y[b_slot][n_slot] = maximum(total, 0.0f);
       y_sum_test[b_slot][n_slot] = total <= 0.0f;
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      store_one(y_sum_parts_ptr + (part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      store_one(y_sum_parts_ptr + (part * (B * N) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + (n_slot / 2 * 8 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N);
     }
   }
-  bool mask5[8][8];
+  bool mask5[4][16];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      mask5[b_slot][n_slot] = parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      mask5[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask5[b_slot][n_slot]) y_sum_test_ptr[find<Index>(b + b_slot * 16, B_sizes, y_sum_test_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_sum_test_stride_1] = y_sum_test[b_slot][n_slot];
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
+    }
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      if (mask5[b_slot][n_slot]) y_sum_test_ptr[find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum_test_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum_test_stride_1] = y_sum_test[b_slot][n_slot];
     }
   }
 }
@@ -1364,7 +1523,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
     bool d_x_present, int B, int K, int N, long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int b_lane = thread / 4 / 8 / 2 * 16 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
@@ -1380,7 +1539,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
   float d_x_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, false, 2, 2, 3> tiles;
   for (int n_start = 0; n_start < N + 16 * tiles.ahead; n_start += 16) {
-    tiles.wait();
+    tiles.begin(d_x_so_far);
     if (n_start < N) {
       const int n_left = n_start + n_left_lane * 4;
       const int n_right = n_start + n_right_lane;
@@ -1393,13 +1552,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
         copy_async<4>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 4 + 0), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
       }
     }
-    tiles.multiply(d_x_so_far);
+    tiles.end(d_x_so_far);
   }
+  tiles.finish(d_x_so_far);
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &d_x_so_far[b_slot][k_slot]);
+      if (d_x_present && b + (b_slot / 2 * 32 + b_slot % 2 * 8) < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + (b_slot / 2 * 32 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 16)), &d_x_so_far[b_slot][k_slot]);
     }
   }
 }
@@ -1412,7 +1572,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
     bool d_weight_present, int B, int K, int N, long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int n_lane = thread / 4 / 8 / 2 * 16 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int n_left_lane = thread % 32;
@@ -1428,7 +1588,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
   float d_weight_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, false, false, 2, 2, 3> tiles;
   for (int b_start = 0; b_start < B + 16 * tiles.ahead; b_start += 16) {
-    tiles.wait();
+    tiles.begin(d_weight_so_far);
     if (b_start < B) {
       const int b_left = b_start + b_left_lane;
       const int b_right = b_start + b_right_lane;
@@ -1441,13 +1601,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
         copy_async<4>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 4 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
       }
     }
-    tiles.multiply(d_weight_so_far);
+    tiles.end(d_weight_so_far);
   }
+  tiles.finish(d_weight_so_far);
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &d_weight_so_far[n_slot][k_slot]);
+      if (d_weight_present && n + (n_slot / 2 * 32 + n_slot % 2 * 8) < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + (n_slot / 2 * 32 + n_slot % 2 * 8)) * K + (k + k_slot / 2 * 16)), &d_weight_so_far[n_slot][k_slot]);
     }
   }
 }
@@ -1570,8 +1731,8 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int k_lane = thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 8;
@@ -1586,10 +1747,10 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
   const Index k_right = k_start + k_right_lane * VECTOR;
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
-  float d_x_so_far[8][8] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  float d_x_so_far[4][16] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_x_so_far);
     if (tile < N_count) {
       const Index n_start = tile * 32;
       const Index n_left = n_start + n_left_lane * VECTOR;
@@ -1609,20 +1770,21 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
         }
       }
     }
-    tiles.multiply(d_x_so_far);
+    tiles.end(d_x_so_far);
   }
+  tiles.finish(d_x_so_far);
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_x_so_far[b_slot][k_slot], parts > 1 && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_x_so_far[b_slot][k_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), d_x_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, d_x_strides) + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_x_stride_1), d_x_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
 }
@@ -1701,8 +1863,8 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
     long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int k_lane = thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int b_right_lane = thread / 8;
@@ -1717,10 +1879,10 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
   const Index k_right = k_start + k_right_lane * VECTOR;
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
-  float d_weight_so_far[8][8] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  float d_weight_so_far[4][16] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_weight_so_far);
     if (tile < B_count) {
       const Index b_start = tile * 32;
       const Index b_left = b_start + b_left_lane;
@@ -1745,20 +1907,21 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
         }
       }
     }
-    tiles.multiply(d_weight_so_far);
+    tiles.end(d_weight_so_far);
   }
+  tiles.finish(d_weight_so_far);
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_weight_so_far[n_slot][k_slot], parts > 1 && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_weight_so_far[n_slot][k_slot], parts > 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), d_weight_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_weight_ptr + ((n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * d_weight_stride_0 + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_weight_stride_1), d_weight_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
 }
@@ -1893,8 +2056,8 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
     READ_IN_PLACE Axes y_sum_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int n_lane = thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
@@ -1909,15 +2072,15 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
   const Index n_right = n_start + n_right_lane;
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
-  float y_sum_so_far[8][8] = {};
+  float y_sum_so_far[4][16] = {};
   Index x_offset[4];
   #pragma unroll
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(y_sum_so_far);
     if (tile < K_count) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
@@ -1937,48 +2100,49 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
         }
       }
     }
-    tiles.multiply(y_sum_so_far);
+    tiles.end(y_sum_so_far);
   }
-  float bias[8];
+  tiles.finish(y_sum_so_far);
+  float bias[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+  for (int n_slot = 0; n_slot < 16; ++n_slot) {
+    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 8 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 8 + n_slot % 2) < N);
   }
-  float y[8][8];
+  float y[4][16];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
       y[b_slot][n_slot] = 1.0f / (1.0f + expf(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      store_one(y_sum_parts_ptr + (part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      store_one(y_sum_parts_ptr + (part * (B * N) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + (n_slot / 2 * 8 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N);
     }
   }
-  bool mask5[8][8];
+  bool mask5[4][16];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      mask5[b_slot][n_slot] = parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      store_one(y_sum_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_sum_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_sum_stride_1), y_sum_so_far[b_slot][n_slot], mask5[b_slot][n_slot]);
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      mask5[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      store_one(y_sum_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum_stride_1), y_sum_so_far[b_slot][n_slot], mask5[b_slot][n_slot]);
+    }
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 16; ++n_slot) {
+      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
     }
   }
 }
@@ -2139,8 +2303,8 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_produc
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int k_lane = thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 8;
@@ -2155,10 +2319,10 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_produc
   const Index k_right = k_start + k_right_lane * VECTOR;
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
-  float d_x_so_far[8][8] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  float d_x_so_far[4][16] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_x_so_far);
     if (tile < N_count) {
       const Index n_start = tile * 32;
       const Index n_left = n_start + n_left_lane * VECTOR;
@@ -2178,20 +2342,21 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_produc
         }
       }
     }
-    tiles.multiply(d_x_so_far);
+    tiles.end(d_x_so_far);
   }
+  tiles.finish(d_x_so_far);
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_x_so_far[b_slot][k_slot], parts > 1 && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_x_so_far[b_slot][k_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), d_x_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, d_x_strides) + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_x_stride_1), d_x_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
 }
@@ -2275,8 +2440,8 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_p
     long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int k_lane = thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int b_right_lane = thread / 8;
@@ -2291,10 +2456,10 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_p
   const Index k_right = k_start + k_right_lane * VECTOR;
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
-  float d_weight_so_far[8][8] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  float d_weight_so_far[4][16] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
-    tiles.wait();
+    tiles.begin(d_weight_so_far);
     if (tile < B_count) {
       const Index b_start = tile * 32;
       const Index b_left = b_start + b_left_lane;
@@ -2319,20 +2484,21 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_p
         }
       }
     }
-    tiles.multiply(d_weight_so_far);
+    tiles.end(d_weight_so_far);
   }
+  tiles.finish(d_weight_so_far);
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), d_weight_so_far[n_slot][k_slot], parts > 1 && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_weight_so_far[n_slot][k_slot], parts > 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), d_weight_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K);
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      store_one(d_weight_ptr + ((n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * d_weight_stride_0 + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_weight_stride_1), d_weight_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
 }
@@ -2858,13 +3024,15 @@ inline int64_t largest(List<int64_t> numbers) {
   return found;
 }
 
-inline int64_t multiprocessors(Plan& plan) {
+inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, attribute, device);
   if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
   return count;
 }
+
+inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
@@ -2955,7 +3123,7 @@ template <class To> To argument(const Parts& parts) {
   return axes;
 }
 
-template <class... Parameters, class... Arguments>
+template <int SHARED_BYTES = 0, class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
   if (plan.task != Task::kLaunch) return;
@@ -2965,7 +3133,10 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
+  config.dynamicSmemBytes = SHARED_BYTES;
+  cudaError_t error = cudaSuccess;
+  if (SHARED_BYTES) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+  if (error == cudaSuccess) error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));

@@ -4,6 +4,7 @@
 # ruff: noqa: SIM300, RUF100  (sizes in capitals look like constants)
 """`linear` for PyTorch. After it come its kernels, the plans that launch them, and the support code."""
 
+import contextvars
 import functools
 import math
 import operator
@@ -66,6 +67,41 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
         offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
         index //= sizes[axis]
     return offset + index * (strides[0] // VECTOR * VECTOR)
+
+
+@triton.jit
+def linear_none_forward_y_sum_product_boxes(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, descriptors_ptr, B, K, N, bias_stride_0, device_multiprocessors,
+    weight_stride_0, x_stride_minus_1, y_stride_minus_1, bias_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = bias[n] + y_sum[*b, n]
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    weight_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_minus_1)]
+    y_stride_minus_1 = tl.cast(y_stride_minus_1, INDEX)
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(B, BLOCK_B)
+    count2 = tl.cdiv(N, BLOCK_N)
+    y_tiles = tl.make_tensor_descriptor(y_ptr, [B, N], [y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        b_start = (band_start + in_band % band_size) * BLOCK_B
+        n_start = in_band // band_size * BLOCK_N
+        y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+        for k_start in range(0, K, BLOCK_K):
+            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
+            y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
+        n = n_start + tl.arange(0, BLOCK_N)[None, :]
+        bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & ((n < N) | (BLOCK_N == 1)), other=0).to(tl.float32)
+        y = bias + y_sum_so_far
+        y_tiles.store([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)], y.to(y_tiles.dtype))
 
 
 @triton.jit
@@ -173,6 +209,39 @@ def linear_none_forward_y_sum(
 
 
 @triton.jit
+def linear_none_backward_d_x_sum_product_boxes(
+    weight_ptr, d_y_ptr, d_x_ptr, descriptors_ptr, B, K, N, d_x_stride_1, d_y_stride_minus_1, device_multiprocessors,
+    weight_stride_0, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, d_y_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_y_stride_minus_1)]
+    device_multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, weight_stride_0)]
+    K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(B, BLOCK_B)
+    count2 = tl.cdiv(K, BLOCK_K)
+    d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        b_start = (band_start + in_band % band_size) * BLOCK_B
+        k_start = in_band // band_size * BLOCK_K
+        d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+        for n_start in range(0, N, BLOCK_N):
+            d_y = d_y_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
+            d_x_so_far = tl.dot(d_y, weight, d_x_so_far)
+        b = b_start + tl.arange(0, BLOCK_B)[:, None]
+        k = k_start + tl.arange(0, BLOCK_K)[None, :]
+        mask3 = d_x_present & ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
+        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=mask3)
+
+
+@triton.jit
 def linear_none_backward_d_x_sum_product(
     weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_y_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr,
@@ -266,6 +335,40 @@ def linear_none_backward_d_x_sum(
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+
+
+@triton.jit
+def linear_none_backward_d_weight_sum_product_boxes(
+    x_ptr, d_y_ptr, d_weight_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_minus_1,
+    device_multiprocessors, x_stride_minus_1, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
+    # d_weight[n, k] = d_weight_sum[n, k]
+    B, K, N, d_y_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_y_stride_minus_1)]
+    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
+    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(N, BLOCK_N)
+    count2 = tl.cdiv(K, BLOCK_K)
+    d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        n_start = (band_start + in_band % band_size) * BLOCK_N
+        k_start = in_band // band_size * BLOCK_K
+        d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+        for b_start in range(0, B, BLOCK_B):
+            d_y = d_y_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
+            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
+            d_weight_so_far = tl.dot(d_y, x, d_weight_so_far)
+        n = n_start + tl.arange(0, BLOCK_N)[:, None]
+        k = k_start + tl.arange(0, BLOCK_K)[None, :]
+        mask3 = d_weight_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
+        tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=mask3)
 
 
 @triton.jit
@@ -406,6 +509,47 @@ def linear_none_backward_d_bias_sum_finish(
         d_bias_so_far += d_bias_sum_parts
     d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & n_inside)
+
+
+@triton.jit
+def linear_relu_forward_y_sum_product_boxes(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, descriptors_ptr, B, K, N, bias_stride_0, device_multiprocessors,
+    weight_stride_0, x_stride_minus_1, y_stride_1, y_sum_test_stride_1, B_sizes, y_strides, y_sum_test_strides,
+    bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    weight_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_minus_1)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(B, BLOCK_B)
+    count2 = tl.cdiv(N, BLOCK_N)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        b_start = (band_start + in_band % band_size) * BLOCK_B
+        n_start = in_band // band_size * BLOCK_N
+        y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+        for k_start in range(0, K, BLOCK_K):
+            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
+            y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
+        b = b_start + tl.arange(0, BLOCK_B)[:, None]
+        n = n_start + tl.arange(0, BLOCK_N)[None, :]
+        n_inside = (n < N) | (BLOCK_N == 1)
+        bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
+        total = bias + y_sum_so_far
+        y = maximum(total, 0.0)
+        y_sum_test = total <= 0.0
+        mask4 = ((b < B) | (BLOCK_B == 1)) & n_inside
+        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
+        tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask4)
 
 
 @triton.jit
@@ -551,6 +695,60 @@ def linear_relu_backward_factor_packed(
 
 
 @triton.jit
+def linear_relu_backward_factor_packed2(
+    d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B, N, d_y_stride_1, y_sum_test_stride_1, B_sizes, d_y_strides,
+    y_sum_test_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # A factor of a product is computed once, not once for each tile.
+    B, N = [tl.cast(each, INDEX) for each in (B, N)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
+    y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
+    d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+    tl.store(factor_packed_ptr + (b * N + n), d_y_sum, mask=mask)
+
+
+@triton.jit
+def linear_relu_backward_d_x_sum_product_boxes(
+    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_1, device_multiprocessors,
+    weight_stride_0, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    weight_stride_0 = tl.cast(weight_stride_0, INDEX)
+    K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(B, BLOCK_B)
+    count2 = tl.cdiv(K, BLOCK_K)
+    factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        b_start = (band_start + in_band % band_size) * BLOCK_B
+        k_start = in_band // band_size * BLOCK_K
+        d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+        for n_start in range(0, N, BLOCK_N):
+            factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
+            d_x_so_far = tl.dot(factor_packed, weight, d_x_so_far)
+        b = b_start + tl.arange(0, BLOCK_B)[:, None]
+        k = k_start + tl.arange(0, BLOCK_K)[None, :]
+        mask3 = d_x_present & ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
+        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=mask3)
+
+
+@triton.jit
 def linear_relu_backward_d_x_sum_product(
     weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
@@ -626,6 +824,40 @@ def linear_relu_backward_d_x_sum(
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+
+
+@triton.jit
+def linear_relu_backward_d_weight_sum_product_boxes(
+    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
+    device_multiprocessors, x_stride_minus_1, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
+    # d_weight[n, k] = d_weight_sum[n, k]
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(N, BLOCK_N)
+    count2 = tl.cdiv(K, BLOCK_K)
+    factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        n_start = (band_start + in_band % band_size) * BLOCK_N
+        k_start = in_band // band_size * BLOCK_K
+        d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+        for b_start in range(0, B, BLOCK_B):
+            factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
+            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
+            d_weight_so_far = tl.dot(factor_packed, x, d_weight_so_far)
+        n = n_start + tl.arange(0, BLOCK_N)[:, None]
+        k = k_start + tl.arange(0, BLOCK_K)[None, :]
+        mask3 = d_weight_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
+        tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=mask3)
 
 
 @triton.jit
@@ -731,6 +963,44 @@ def linear_relu_backward_d_bias_sum(
     d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
     tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
     tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
+
+
+@triton.jit
+def linear_sigmoid_forward_y_sum_product_boxes(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, descriptors_ptr, B, K, N, bias_stride_0, device_multiprocessors,
+    weight_stride_0, x_stride_minus_1, y_stride_1, y_sum_stride_1, B_sizes, y_strides, y_sum_strides,
+    bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    weight_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_minus_1)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(B, BLOCK_B)
+    count2 = tl.cdiv(N, BLOCK_N)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        b_start = (band_start + in_band % band_size) * BLOCK_B
+        n_start = in_band // band_size * BLOCK_N
+        y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+        for k_start in range(0, K, BLOCK_K):
+            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
+            y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
+        b = b_start + tl.arange(0, BLOCK_B)[:, None]
+        n = n_start + tl.arange(0, BLOCK_N)[None, :]
+        n_inside = (n < N) | (BLOCK_N == 1)
+        bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
+        y = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
+        mask4 = ((b < B) | (BLOCK_B == 1)) & n_inside
+        tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask4)
+        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
 
 
 @triton.jit
@@ -866,6 +1136,41 @@ def linear_sigmoid_backward_factor_packed(
 
 
 @triton.jit
+def linear_sigmoid_backward_d_x_sum_product_boxes(
+    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_1, device_multiprocessors,
+    weight_stride_0, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+):
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    weight_stride_0 = tl.cast(weight_stride_0, INDEX)
+    K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(B, BLOCK_B)
+    count2 = tl.cdiv(K, BLOCK_K)
+    factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        b_start = (band_start + in_band % band_size) * BLOCK_B
+        k_start = in_band // band_size * BLOCK_K
+        d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+        for n_start in range(0, N, BLOCK_N):
+            factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
+            d_x_so_far = tl.dot(factor_packed, weight, d_x_so_far)
+        b = b_start + tl.arange(0, BLOCK_B)[:, None]
+        k = k_start + tl.arange(0, BLOCK_K)[None, :]
+        mask3 = d_x_present & ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
+        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=mask3)
+
+
+@triton.jit
 def linear_sigmoid_backward_d_x_sum_product(
     weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
     weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
@@ -945,6 +1250,42 @@ def linear_sigmoid_backward_d_x_sum(
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+
+
+@triton.jit
+def linear_sigmoid_backward_d_weight_sum_product_boxes(
+    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
+    device_multiprocessors, x_stride_minus_1, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    TF32: tl.constexpr,
+):
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
+    # d_weight[n, k] = d_weight_sum[n, k]
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(N, BLOCK_N)
+    count2 = tl.cdiv(K, BLOCK_K)
+    factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        n_start = (band_start + in_band % band_size) * BLOCK_N
+        k_start = in_band // band_size * BLOCK_K
+        d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+        for b_start in range(0, B, BLOCK_B):
+            factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
+            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
+            d_weight_so_far = tl.dot(factor_packed, x, d_weight_so_far)
+        n = n_start + tl.arange(0, BLOCK_N)[:, None]
+        k = k_start + tl.arange(0, BLOCK_K)[None, :]
+        mask3 = d_weight_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
+        tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=mask3)
 
 
 @triton.jit
@@ -1093,13 +1434,17 @@ def check_none(call):
 
 
 def plan_forward_none(call):
-    K, weight, N, x, bias, y, B_shape = call["K weight N x bias y *B"]
+    K, weight, N, x, y, bias, B_shape = call["K weight N x y bias *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        area = B * N
+        part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+        part2 = call.card.shared_bytes > 196608 and (part and (itemsize(y) == 2 and y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and y.strides[-1] == 1 and y_strides[-1] % 8 == 0 and y_strides[-1] > 0))
+        is_boxed = part2 and (B >= 128 and N >= 128 and K >= 256 and area >= call.card.multiprocessors * 12288)
         in_vectors = VECTOR > 1
         is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
         m_most = (
@@ -1110,56 +1455,79 @@ def plan_forward_none(call):
         count = 16 if is_single else 32
         count2 = 2 if in_vectors else 1
         count3 = 2 if is_thin else 1
-        BLOCK_K = count * count2 * count3
-        is_long = is_thin or K > BLOCK_K * 32
-        area = B * N
+        count4 = count * count2 * count3
+        is_long = is_thin or K > count4 * 32
         test = in_vectors and factors != "float32"
         n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
         test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count5 = max(power_below(call.card.shared_bytes // 512), 32)
-        count6 = min(128 if is_long or test2 else count4, count5)
-        BLOCK_B = min(m_most, count6)
-        count7 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count4, count5)
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, min(n_most, count6))
+        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+        count6 = max(power_below(call.card.shared_bytes // 512), 32)
+        count7 = min(128 if is_long or test2 else count5, count6)
+        BLOCK_B = 128 if is_boxed else min(m_most, count7)
+        is_wide_box = (
+            cdiv(cdiv(B, 128) * cdiv(N, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(N, 128),
+            call.card.multiprocessors) * 10
+        )
+        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
+        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
         is_wide = (
-            test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
+            test and min(n_most, count8) * min(m_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
             call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
         )
-        BLOCK_N = min(n_most, count6) * (2 if is_wide else 1)
-        count8 = BLOCK_B * min(n_most, count6)
+        count9 = min(n_most, count7) * (2 if is_wide else 1)
+        BLOCK_N = (256 if is_wide_box else 128) if is_boxed else count9
+        BLOCK_K = 64 if is_boxed else count4
+        count10 = min(m_most, count7) * min(n_most, count7)
         is_heavy = (
-            (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count8 > 4096) or is_wide
+            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide
         )
-        warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
+        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
         STAGES = (
-            4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single
-            else 2) * 3 <= call.card.shared_bytes else 2
+            (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-        if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
-        call.launch(
-            linear_none_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1],
-            x.strides[-1], y.strides[-1], B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
-            num_stages=STAGES,
+        programs = (
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
+            else 0
         )
-        if y_sum_parts > 1:
-            VECTOR = math.gcd(8, N, *y_strides)
-            count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+        part3 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+        part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(y) == 2 and y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and y.strides[-1] == 1 and y_strides[-1] % 8 == 0 and y_strides[-1] > 0))
+        is_resident = part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >= call.card.multiprocessors * 12288)
+        if is_resident:
+            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
             call.launch(
-                linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts", B,
-                N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B, BLOCK_N,
-                BLOCK_PART, VECTOR, INDEX, call.wide,
+                linear_none_forward_y_sum_product_boxes,
+                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x weight bias y descriptors.", B,
+                K, N, bias.strides[0], call.card.multiprocessors, weight.strides[0], x_strides[-1], y_strides[-1],
+                bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+                num_stages=STAGES,
             )
+            lend_scratch(call, "descriptors.")
+        else:
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            if y_sum_parts > 1:
+                call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+            call.launch(
+                linear_none_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+                "x weight bias y y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+                weight.strides[1], x.strides[-1], y.strides[-1], B_sizes, x_strides, y_strides, bias.present, BLOCK_B,
+                BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                num_warps=warps, num_stages=STAGES,
+            )
+            if y_sum_parts > 1:
+                VECTOR = math.gcd(8, N, *y_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                call.launch(
+                    linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts",
+                    B, N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B,
+                    BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -1203,7 +1571,7 @@ def plan_forward_none(call):
 
 
 def plan_backward_none(call):
-    d_x, N, K, weight, x, d_y, d_weight, d_bias, B_shape = call["d_x N K weight x d_y d_weight d_bias *B"]
+    d_x, N, K, weight, d_y, x, d_weight, d_bias, B_shape = call["d_x N K weight d_y x d_weight d_bias *B"]
     B_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1211,6 +1579,12 @@ def plan_backward_none(call):
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
+            area = B * K
+            part = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            is_boxed = (
+                call.card.shared_bytes > 196608 and part and (B >= 128 and K >= 128 and N >= 256 and area >=
+                call.card.multiprocessors * 12288)
+            )
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -1221,60 +1595,83 @@ def plan_backward_none(call):
             count = 16 if is_single else 32
             count2 = 2 if in_vectors else 1
             count3 = 2 if is_thin else 1
-            BLOCK_N = count * count2 * count3
-            is_long = is_thin or N > BLOCK_N * 32
-            area = B * K
+            count4 = count * count2 * count3
+            is_long = is_thin or N > count4 * 32
             test = in_vectors and factors != "float32"
             n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
-            count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            BLOCK_B = min(m_most, side, count5)
-            count6 = min(n_most, side, count5)
-            count7 = (
+            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
+            count6 = max(power_below(call.card.shared_bytes // 512), 32)
+            count7 = min(m_most, side, count6)
+            BLOCK_B = 128 if is_boxed else count7
+            count8 = min(n_most, side, count6)
+            count9 = (
                 min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
-                4) * n_most else count4, count5)
+                4) * n_most else count5, count6)
             )
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, count6)
+            tiles = cdiv(B, count7) * cdiv(K, count8)
             is_wide = (
-                test and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024 and tiles >=
+                test and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024 and tiles >=
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = count6 * (2 if is_wide else 1)
+            count10 = count8 * (2 if is_wide else 1)
+            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_N = 64 if is_boxed else count4
             is_heavy = (
-                (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_B * count6 > 4096) or is_wide
+                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
+            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if
-                is_single else 2) * 3 <= call.card.shared_bytes else 2
+                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
+                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            programs = (
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
+                7 else 0
             )
-            if d_x_sum_parts > 1:
-                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            call.launch(
-                linear_none_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
-                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
-                BLOCK_K, BLOCK_N, weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32",
-                VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+            part2 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part2 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
+                call.card.multiprocessors * 12288)
             )
-            if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, K, *d_x_strides)
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+            if is_resident:
+                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_x_sum_product_boxes,
+                    min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors), "weight d_y d_x descriptors.",
+                    B, K, N, d_x.strides[-1], known(d_y_strides[-1]), call.card.multiprocessors, weight.strides[0],
+                    B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", VECTOR, INDEX,
+                    num_warps=warps, num_stages=STAGES,
                 )
+                lend_scratch(call, "descriptors.")
+            else:
+                d_x_sum_parts = (
+                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+                )
+                if d_x_sum_parts > 1:
+                    call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+                call.launch(
+                    linear_none_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                    "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
+                    weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_N,
+                    weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", VECTOR, INDEX,
+                    num_warps=warps, num_stages=STAGES,
+                )
+                if d_x_sum_parts > 1:
+                    VECTOR = math.gcd(8, K, *d_x_strides)
+                    count = max(min(VECTOR, 4), 2)
+                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                    BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                    call.launch(
+                        linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                        "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                        BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    )
         else:
             width = power_above(N)
             is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
@@ -1317,6 +1714,12 @@ def plan_backward_none(call):
     if d_weight.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
+            area = N * K
+            part3 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            is_boxed = (
+                call.card.shared_bytes > 196608 and part3 and (N >= 128 and K >= 128 and B >= 256 and area >=
+                call.card.multiprocessors * 12288)
+            )
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -1327,63 +1730,84 @@ def plan_backward_none(call):
             count = 16 if is_single else 32
             count2 = 2 if in_vectors else 1
             count3 = 2 if is_thin else 1
-            BLOCK_B = count * count2 * count3
-            is_long = is_thin or B > BLOCK_B * 32
-            area = N * K
+            count4 = count * count2 * count3
+            is_long = is_thin or B > count4 * 32
             test = in_vectors and factors != "float32"
             n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count4 = call.card.multiprocessors // 4 * 4096
+            count5 = call.card.multiprocessors // 4 * 4096
             side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
                 else 32
             )
-            count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            BLOCK_N = min(m_most, side, count5)
-            count6 = min(n_most, side, count5)
-            count7 = (
+            count6 = max(power_below(call.card.shared_bytes // 512), 32)
+            count7 = min(m_most, side, count6)
+            BLOCK_N = 128 if is_boxed else count7
+            count8 = min(n_most, side, count6)
+            count9 = (
                 min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count4 else 32, count5)
+                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
             )
-            tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
+            tiles = cdiv(N, count7) * cdiv(K, count8)
             is_wide = (
-                test and min(m_most, count7) * min(n_most, count7) == 16384 and B >= 2048 and K >= 1024 and tiles >=
+                test and min(m_most, count9) * min(n_most, count9) == 16384 and B >= 2048 and K >= 1024 and tiles >=
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = count6 * (2 if is_wide else 1)
+            count10 = count8 * (2 if is_wide else 1)
+            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
-                (factors != "float32" and (BLOCK_N * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_N * count6 > 4096) or is_wide
+                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else min(BLOCK_N * BLOCK_K // 256, 4)
+            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if
-                is_single else 2) * 3 <= call.card.shared_bytes else 2
+                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
+                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            programs = (
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
+                7 else 0
             )
-            if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            call.launch(
-                linear_none_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
-                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX,
-                num_warps=warps, num_stages=STAGES,
+            part4 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part4 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
+                call.card.multiprocessors * 12288)
             )
-            if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+            if is_resident:
+                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_none_backward_d_weight_sum_product_boxes,
+                    min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors), "x d_y d_weight descriptors.",
+                    B, K, N, d_weight.strides[0], d_weight.strides[1], known(d_y_strides[-1]),
+                    call.card.multiprocessors, x_strides[-1], d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
+                lend_scratch(call, "descriptors.")
+            else:
+                d_weight_sum_parts = (
+                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+                )
+                if d_weight_sum_parts > 1:
+                    call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+                call.launch(
+                    linear_none_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                    "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                    known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
+                    d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR,
+                    INDEX, num_warps=warps, num_stages=STAGES,
+                )
+                if d_weight_sum_parts > 1:
+                    VECTOR = math.gcd(8, K, d_weight.strides[0])
+                    count = max(min(VECTOR, 4), 2)
+                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    call.launch(
+                        linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                        "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
+                        d_weight_sum_parts, d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    )
         else:
             VECTOR = math.gcd(8, N, *d_y_strides)
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
@@ -1473,6 +1897,12 @@ def plan_forward_relu(call):
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        area = B * N
+        part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+        is_boxed = (
+            call.card.shared_bytes > 196608 and part and (B >= 128 and N >= 128 and K >= 256 and area >=
+            call.card.multiprocessors * 12288)
+        )
         in_vectors = VECTOR > 1
         is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
         m_most = (
@@ -1483,58 +1913,80 @@ def plan_forward_relu(call):
         count = 16 if is_single else 32
         count2 = 2 if in_vectors else 1
         count3 = 2 if is_thin else 1
-        BLOCK_K = count * count2 * count3
-        is_long = is_thin or K > BLOCK_K * 32
-        area = B * N
+        count4 = count * count2 * count3
+        is_long = is_thin or K > count4 * 32
         test = in_vectors and factors != "float32"
         n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
         test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count5 = max(power_below(call.card.shared_bytes // 512), 32)
-        count6 = min(128 if is_long or test2 else count4, count5)
-        BLOCK_B = min(m_most, count6)
-        count7 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count4, count5)
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, min(n_most, count6))
+        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+        count6 = max(power_below(call.card.shared_bytes // 512), 32)
+        count7 = min(128 if is_long or test2 else count5, count6)
+        BLOCK_B = 128 if is_boxed else min(m_most, count7)
+        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
+        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
         is_wide = (
-            test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
+            test and min(n_most, count8) * min(m_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
             call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
         )
-        BLOCK_N = min(n_most, count6) * (2 if is_wide else 1)
-        count8 = BLOCK_B * min(n_most, count6)
+        count9 = min(n_most, count7) * (2 if is_wide else 1)
+        BLOCK_N = 128 if is_boxed else count9
+        BLOCK_K = 64 if is_boxed else count4
+        count10 = min(m_most, count7) * min(n_most, count7)
         is_heavy = (
-            (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count8 > 4096) or is_wide
+            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide
         )
-        warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
+        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
         STAGES = (
-            4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single
-            else 2) * 3 <= call.card.shared_bytes else 2
+            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
+            * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-        if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
-        call.launch(
-            linear_relu_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
-            num_stages=STAGES,
+        programs = (
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
+            else 0
         )
-        if y_sum_parts > 1:
-            VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
-            count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+        is_resident = (
+            call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
+            call.card.multiprocessors * 12288)
+        )
+        if is_resident:
+            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
             call.launch(
-                linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
-                y_sum_test.strides[-1], B_sizes, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_N,
-                BLOCK_PART, VECTOR, INDEX, call.wide,
+                linear_relu_forward_y_sum_product_boxes,
+                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
+                "x weight bias y y_sum_test descriptors.", B, K, N, bias.strides[0], call.card.multiprocessors,
+                weight.strides[0], x_strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, y_strides,
+                y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+                num_stages=STAGES,
             )
+            lend_scratch(call, "descriptors.")
+        else:
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            if y_sum_parts > 1:
+                call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+            call.launch(
+                linear_relu_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+                "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+                weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
+                y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+                num_stages=STAGES,
+            )
+            if y_sum_parts > 1:
+                VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                call.launch(
+                    linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                    "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
+                    y_sum_test.strides[-1], B_sizes, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_N,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -1591,88 +2043,133 @@ def plan_backward_relu(call):
         call.wide == "float32" and (len(B_sizes) == 1 and y_sum_test_strides[-1] == N * y_sum_test.strides[-1] and
         (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1]))
     )
-    if (d_weight.present or d_x.present) and is_product:
-        VECTOR = math.gcd(8, *y_sum_test_strides, *d_y_strides)
-        vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
-        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B_N = power_below(vector * factor * 128)
-        part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-        call.allocate("factor_packed", B * N, x.dtype if part else "float32")
-        call.launch(
-            linear_relu_backward_factor_packed, cdiv(B * N, BLOCK_B_N), "d_y y_sum_test factor_packed", B, N,
-            known(d_y.strides[-1]), y_sum_test.strides[-1], BLOCK_B_N, INDEX, call.wide,
-        )
+    if d_weight.present or d_x.present:
+        if is_product:
+            VECTOR = math.gcd(8, *y_sum_test_strides, *d_y_strides)
+            vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
+            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
+            BLOCK_B_N = power_below(vector * factor * 128)
+            part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            call.allocate("factor_packed", B * N, x.dtype if part else "float32")
+            call.launch(
+                linear_relu_backward_factor_packed, cdiv(B * N, BLOCK_B_N), "d_y y_sum_test factor_packed", B, N,
+                known(d_y.strides[-1]), y_sum_test.strides[-1], BLOCK_B_N, INDEX, call.wide,
+            )
+        if (
+            call.wide == "float32"
+            and not (len(B_sizes) == 1 and y_sum_test_strides[-1] == N * y_sum_test.strides[-1] and (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1]))
+        ):
+            VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
+            vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
+            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
+            BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
+            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            call.allocate("factor_packed", B * N, x.dtype if part2 else "float32")
+            call.launch(
+                linear_relu_backward_factor_packed2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "d_y y_sum_test factor_packed", B, N, known(d_y.strides[-1]), y_sum_test.strides[-1], B_sizes,
+                known(d_y_strides), y_sum_test_strides, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
+            )
     is_product2 = call.wide == "float32"
     if d_x.present:
         if is_product2:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
+            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part3 else "float32"
+            area = B * K
+            part4 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            is_boxed = (
+                call.card.shared_bytes > 196608 and part4 and (B >= 128 and K >= 128 and N >= 256 and area >=
+                call.card.multiprocessors * 12288)
+            )
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
                 max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
             )
-            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part2 else "float32"
             is_single = factors == "float32"
             count = 16 if is_single else 32
             count2 = 2 if in_vectors else 1
             count3 = 2 if is_thin else 1
-            BLOCK_N = count * count2 * count3
-            is_long = is_thin or N > BLOCK_N * 32
-            area = B * K
+            count4 = count * count2 * count3
+            is_long = is_thin or N > count4 * 32
             test = in_vectors and factors != "float32"
             n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
-            count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            BLOCK_B = min(m_most, side, count5)
-            count6 = min(n_most, side, count5)
-            count7 = (
+            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
+            count6 = max(power_below(call.card.shared_bytes // 512), 32)
+            count7 = min(m_most, side, count6)
+            BLOCK_B = 128 if is_boxed else count7
+            count8 = min(n_most, side, count6)
+            count9 = (
                 min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
-                4) * n_most else count4, count5)
+                4) * n_most else count5, count6)
             )
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, count6)
+            tiles = cdiv(B, count7) * cdiv(K, count8)
             is_wide = (
-                test and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024 and tiles >=
+                test and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024 and tiles >=
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = count6 * (2 if is_wide else 1)
+            count10 = count8 * (2 if is_wide else 1)
+            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_N = 64 if is_boxed else count4
             is_heavy = (
-                (factors != "float32" and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_B * count6 > 4096) or is_wide
+                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
+            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if
-                is_single else 2) * 3 <= call.card.shared_bytes else 2
+                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
+                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
+                7 else 0
+            )
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part6 = (x.dtype if part5 else "float32") != "float32" and (x.dtype if part5 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
+                call.card.multiprocessors * 12288)
             )
-            if d_x_sum_parts > 1:
-                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            call.launch(
-                linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part3 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
-            )
-            if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, K, *d_x_strides)
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+            if is_resident:
+                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                part7 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_relu_backward_d_x_sum_product_boxes,
+                    min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
+                    "weight d_x factor_packed descriptors.", B, K, N, d_x.strides[-1], call.card.multiprocessors,
+                    weight.strides[0], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part7 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
+                lend_scratch(call, "descriptors.")
+            else:
+                d_x_sum_parts = (
+                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+                )
+                if d_x_sum_parts > 1:
+                    call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+                part8 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                call.launch(
+                    linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                    "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
+                    weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part8 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                )
+                if d_x_sum_parts > 1:
+                    VECTOR = math.gcd(8, K, *d_x_strides)
+                    count = max(min(VECTOR, 4), 2)
+                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                    BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                    call.launch(
+                        linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                        "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                        BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    )
         else:
             width = power_above(N)
             is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
@@ -1717,76 +2214,105 @@ def plan_backward_relu(call):
     if d_weight.present:
         if is_product2:
             VECTOR = math.gcd(8, N, K, *x_strides)
+            part9 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part9 else "float32"
+            area = N * K
+            part10 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            is_boxed = (
+                call.card.shared_bytes > 196608 and part10 and (N >= 128 and K >= 128 and B >= 256 and area >=
+                call.card.multiprocessors * 12288)
+            )
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
                 max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
             )
-            part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part4 else "float32"
             is_single = factors == "float32"
             count = 16 if is_single else 32
             count2 = 2 if in_vectors else 1
             count3 = 2 if is_thin else 1
-            BLOCK_B = count * count2 * count3
-            is_long = is_thin or B > BLOCK_B * 32
-            area = N * K
+            count4 = count * count2 * count3
+            is_long = is_thin or B > count4 * 32
             test = in_vectors and factors != "float32"
             n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count4 = call.card.multiprocessors // 4 * 4096
+            count5 = call.card.multiprocessors // 4 * 4096
             side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
                 else 32
             )
-            count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            BLOCK_N = min(m_most, side, count5)
-            count6 = min(n_most, side, count5)
-            count7 = (
+            count6 = max(power_below(call.card.shared_bytes // 512), 32)
+            count7 = min(m_most, side, count6)
+            BLOCK_N = 128 if is_boxed else count7
+            count8 = min(n_most, side, count6)
+            count9 = (
                 min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count4 else 32, count5)
+                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
             )
-            tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
+            tiles = cdiv(N, count7) * cdiv(K, count8)
             is_wide = (
-                test and min(n_most, count7) * min(m_most, count7) == 16384 and B >= 2048 and K >= 1024 and tiles >=
+                test and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024 and tiles >=
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = count6 * (2 if is_wide else 1)
+            count10 = count8 * (2 if is_wide else 1)
+            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
-                (factors != "float32" and (BLOCK_N * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_N * count6 > 4096) or is_wide
+                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else min(BLOCK_N * BLOCK_K // 256, 4)
+            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if
-                is_single else 2) * 3 <= call.card.shared_bytes else 2
+                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
+                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
+                7 else 0
+            )
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
-            d_weight_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            part11 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part12 = (x.dtype if part11 else "float32") != "float32" and (x.dtype if part11 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part12 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
+                call.card.multiprocessors * 12288)
             )
-            if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            call.launch(
-                linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part5 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
-            )
-            if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+            if is_resident:
+                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                part13 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_relu_backward_d_weight_sum_product_boxes,
+                    min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
+                    "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                    call.card.multiprocessors, x_strides[-1], d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part13 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
+                lend_scratch(call, "descriptors.")
+            else:
+                d_weight_sum_parts = (
+                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+                )
+                if d_weight_sum_parts > 1:
+                    call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+                part14 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                call.launch(
+                    linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                    "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                    d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part14 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                )
+                if d_weight_sum_parts > 1:
+                    VECTOR = math.gcd(8, K, d_weight.strides[0])
+                    count = max(min(VECTOR, 4), 2)
+                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    call.launch(
+                        linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                        "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
+                        d_weight_sum_parts, d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    )
         else:
             VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
             vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
@@ -1882,6 +2408,12 @@ def plan_forward_sigmoid(call):
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        area = B * N
+        part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+        is_boxed = (
+            call.card.shared_bytes > 196608 and part and (B >= 128 and N >= 128 and K >= 256 and area >=
+            call.card.multiprocessors * 12288)
+        )
         in_vectors = VECTOR > 1
         is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
         m_most = (
@@ -1892,58 +2424,80 @@ def plan_forward_sigmoid(call):
         count = 16 if is_single else 32
         count2 = 2 if in_vectors else 1
         count3 = 2 if is_thin else 1
-        BLOCK_K = count * count2 * count3
-        is_long = is_thin or K > BLOCK_K * 32
-        area = B * N
+        count4 = count * count2 * count3
+        is_long = is_thin or K > count4 * 32
         test = in_vectors and factors != "float32"
         n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
         test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count5 = max(power_below(call.card.shared_bytes // 512), 32)
-        count6 = min(128 if is_long or test2 else count4, count5)
-        BLOCK_B = min(m_most, count6)
-        count7 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count4, count5)
-        tiles = cdiv(B, BLOCK_B) * cdiv(N, min(n_most, count6))
+        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+        count6 = max(power_below(call.card.shared_bytes // 512), 32)
+        count7 = min(128 if is_long or test2 else count5, count6)
+        BLOCK_B = 128 if is_boxed else min(m_most, count7)
+        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
+        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
         is_wide = (
-            test and min(n_most, count7) * min(m_most, count7) == 16384 and K >= 2048 and N >= 1024 and tiles >=
+            test and min(n_most, count8) * min(m_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
             call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
         )
-        BLOCK_N = min(n_most, count6) * (2 if is_wide else 1)
-        count8 = BLOCK_B * min(n_most, count6)
+        count9 = min(n_most, count7) * (2 if is_wide else 1)
+        BLOCK_N = 128 if is_boxed else count9
+        BLOCK_K = 64 if is_boxed else count4
+        count10 = min(m_most, count7) * min(n_most, count7)
         is_heavy = (
-            (factors != "float32" and (count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count8 > 4096) or is_wide
+            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide
         )
-        warps = 8 if is_heavy else min(BLOCK_B * BLOCK_N // 256, 4)
+        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
         STAGES = (
-            4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single
-            else 2) * 3 <= call.card.shared_bytes else 2
+            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
+            * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-        if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
-        call.launch(
-            linear_sigmoid_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-            call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+        programs = (
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
+            else 0
         )
-        if y_sum_parts > 1:
-            VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
-            count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+        is_resident = (
+            call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
+            call.card.multiprocessors * 12288)
+        )
+        if is_resident:
+            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
             call.launch(
-                linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
-                B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) <= 2,
+                linear_sigmoid_forward_y_sum_product_boxes,
+                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
+                "x weight bias y y_sum descriptors.", B, K, N, bias.strides[0], call.card.multiprocessors,
+                weight.strides[0], x_strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, y_strides, y_sum_strides,
+                bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
             )
+            lend_scratch(call, "descriptors.")
+        else:
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            if y_sum_parts > 1:
+                call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+            call.launch(
+                linear_sigmoid_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+                "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+                weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
+                y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+            )
+            if y_sum_parts > 1:
+                VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                call.launch(
+                    linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                    "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
+                    B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
+                    call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                )
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
@@ -2014,11 +2568,6 @@ def plan_backward_sigmoid(call):
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
-            in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = (
-                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-            )
             test = not bias.present or bias.dtype == x.dtype
             test2 = not d_x.present or d_x.dtype == x.dtype
             test3 = not d_weight.present or d_weight.dtype == x.dtype
@@ -2027,13 +2576,23 @@ def plan_backward_sigmoid(call):
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
                 "float32"
             )
+            area = B * K
+            part2 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            is_boxed = (
+                call.card.shared_bytes > 196608 and part2 and (B >= 128 and K >= 128 and N >= 256 and area >=
+                call.card.multiprocessors * 12288)
+            )
+            in_vectors = VECTOR > 1
+            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
+            m_most = (
+                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+            )
             is_single = factors == "float32"
             count = 16 if is_single else 32
             count2 = 2 if in_vectors else 1
             count3 = 2 if is_thin else 1
-            BLOCK_N = count * count2 * count3
-            is_long = is_thin or N > BLOCK_N * 32
-            area = B * K
+            count4 = count * count2 * count3
+            is_long = is_thin or N > count4 * 32
             test5 = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
                 and test4)
@@ -2042,57 +2601,83 @@ def plan_backward_sigmoid(call):
                 max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test5 else 64,
                 max(power_above(K), 64))
             )
-            count4 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count4
-            count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            BLOCK_B = min(m_most, side, count5)
-            count6 = min(n_most, side, count5)
-            count7 = (
+            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
+            count6 = max(power_below(call.card.shared_bytes // 512), 32)
+            count7 = min(m_most, side, count6)
+            BLOCK_B = 128 if is_boxed else count7
+            count8 = min(n_most, side, count6)
+            count9 = (
                 min(128 if is_thin or N > count2 * count3 * count * 32 or area >= n_most * m_most *
-                (call.card.multiprocessors // 4) else count4, count5)
+                (call.card.multiprocessors // 4) else count5, count6)
             )
-            tiles = cdiv(B, BLOCK_B) * cdiv(K, count6)
+            tiles = cdiv(B, count7) * cdiv(K, count8)
             is_wide = (
-                in_vectors and test5 and min(n_most, count7) * min(m_most, count7) == 16384 and N >= 2048 and K >= 1024
+                in_vectors and test5 and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = count6 * (2 if is_wide else 1)
+            count10 = count8 * (2 if is_wide else 1)
+            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_N = 64 if is_boxed else count4
             is_heavy = (
-                (test5 and (BLOCK_B * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
-                BLOCK_B * count6 > 4096) or is_wide
+                (test5 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count7
+                * count8 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else min(BLOCK_B * BLOCK_K // 256, 4)
+            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if
-                is_single else 2) * 3 <= call.card.shared_bytes else 2
+                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
+                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            programs = (
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
+                7 else 0
             )
-            if d_x_sum_parts > 1:
-                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            call.launch(
-                linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part2 else "float32", VECTOR, INDEX,
-                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
-                num_warps=warps, num_stages=STAGES,
+            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part4 = (x.dtype if part3 else "float32") != "float32" and (x.dtype if part3 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part4 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
+                call.card.multiprocessors * 12288)
             )
-            if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, K, *d_x_strides)
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+            if is_resident:
+                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
-                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_sigmoid_backward_d_x_sum_product_boxes,
+                    min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
+                    "weight d_x factor_packed descriptors.", B, K, N, d_x.strides[-1], call.card.multiprocessors,
+                    weight.strides[0], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part5 else "float32", VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    num_warps=warps, num_stages=STAGES,
                 )
+                lend_scratch(call, "descriptors.")
+            else:
+                d_x_sum_parts = (
+                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+                )
+                if d_x_sum_parts > 1:
+                    call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+                part6 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                call.launch(
+                    linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                    "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
+                    weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part6 else "float32", VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    num_warps=warps, num_stages=STAGES,
+                )
+                if d_x_sum_parts > 1:
+                    VECTOR = math.gcd(8, K, *d_x_strides)
+                    count = max(min(VECTOR, 4), 2)
+                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                    BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                    call.launch(
+                        linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                        "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                        BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    )
         else:
             width = power_above(N)
             is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
@@ -2139,11 +2724,6 @@ def plan_backward_sigmoid(call):
     if d_weight.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
-            in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = (
-                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
-            )
             test = not bias.present or bias.dtype == x.dtype
             test2 = not d_x.present or d_x.dtype == x.dtype
             test3 = not d_weight.present or d_weight.dtype == x.dtype
@@ -2152,13 +2732,23 @@ def plan_backward_sigmoid(call):
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
                 "float32"
             )
+            area = N * K
+            part7 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            is_boxed = (
+                call.card.shared_bytes > 196608 and part7 and (N >= 128 and K >= 128 and B >= 256 and area >=
+                call.card.multiprocessors * 12288)
+            )
+            in_vectors = VECTOR > 1
+            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
+            m_most = (
+                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            )
             is_single = factors == "float32"
             count = 16 if is_single else 32
             count2 = 2 if in_vectors else 1
             count3 = 2 if is_thin else 1
-            BLOCK_B = count * count2 * count3
-            is_long = is_thin or B > BLOCK_B * 32
-            area = N * K
+            count4 = count * count2 * count3
+            is_long = is_thin or B > count4 * 32
             test5 = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
                 and test4)
@@ -2167,60 +2757,87 @@ def plan_backward_sigmoid(call):
                 max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test5 else 64,
                 max(power_above(K), 64))
             )
-            count4 = call.card.multiprocessors // 4 * 4096
+            count5 = call.card.multiprocessors // 4 * 4096
             side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count4
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
                 else 32
             )
-            count5 = max(power_below(call.card.shared_bytes // 512), 32)
-            BLOCK_N = min(m_most, side, count5)
-            count6 = min(n_most, side, count5)
-            count7 = (
+            count6 = max(power_below(call.card.shared_bytes // 512), 32)
+            count7 = min(m_most, side, count6)
+            BLOCK_N = 128 if is_boxed else count7
+            count8 = min(n_most, side, count6)
+            count9 = (
                 min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count4 else 32, count5)
+                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
             )
-            tiles = cdiv(N, BLOCK_N) * cdiv(K, count6)
+            tiles = cdiv(N, count7) * cdiv(K, count8)
             is_wide = (
-                in_vectors and test5 and min(n_most, count7) * min(m_most, count7) == 16384 and B >= 2048 and K >= 1024
+                in_vectors and test5 and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
-            BLOCK_K = count6 * (2 if is_wide else 1)
+            count10 = count8 * (2 if is_wide else 1)
+            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
-                (test5 and (BLOCK_N * count6 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
-                BLOCK_N * count6 > 4096) or is_wide
+                (test5 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count7
+                * count8 > 4096) or is_wide
             )
-            warps = 8 if is_heavy else min(BLOCK_N * BLOCK_K // 256, 4)
+            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if
-                is_single else 2) * 3 <= call.card.shared_bytes else 2
+                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
+                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            programs = (
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
+                7 else 0
             )
-            if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            call.launch(
-                linear_sigmoid_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if part3 else "float32", VECTOR, INDEX,
-                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
-                num_warps=warps, num_stages=STAGES,
+            part8 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part9 = (x.dtype if part8 else "float32") != "float32" and (x.dtype if part8 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part9 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
+                call.card.multiprocessors * 12288)
             )
-            if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, K, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+            if is_resident:
+                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                part10 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
-                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
-                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    linear_sigmoid_backward_d_weight_sum_product_boxes,
+                    min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
+                    "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                    call.card.multiprocessors, x_strides[-1], d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part10 else "float32", VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    num_warps=warps, num_stages=STAGES,
                 )
+                lend_scratch(call, "descriptors.")
+            else:
+                d_weight_sum_parts = (
+                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+                )
+                if d_weight_sum_parts > 1:
+                    call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+                part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                call.launch(
+                    linear_sigmoid_backward_d_weight_sum_product,
+                    cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                    "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                    d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part11 else "float32", VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    num_warps=warps, num_stages=STAGES,
+                )
+                if d_weight_sum_parts > 1:
+                    VECTOR = math.gcd(8, K, d_weight.strides[0])
+                    count = max(min(VECTOR, 4), 2)
+                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    call.launch(
+                        linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                        "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
+                        d_weight_sum_parts, d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    )
         else:
             VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
@@ -2714,6 +3331,19 @@ class Call:
             launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
+def lend_scratch(call, name):
+    """Triton asks an allocator for its descriptors' memory. The last launch gets one that nobody else sees."""
+    launch, slots, *others = call.launches.pop()
+    at = slots.index(call.slots[name])
+
+    def lent(*args, stream):
+        context = contextvars.copy_context()
+        context.run(triton.set_allocator, lambda *_: args[at])
+        context.run(launch, *args, stream=stream)
+
+    call.launches.append((lent, slots, *others))
+
+
 class Planner(namedtuple("Planner", "settle bind")):
     def plan(self, stage, views, params, wanted):
         call = Call(stage, views, params, wanted)
@@ -2723,7 +3353,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "77bacf82a1c7",
+    "77d441439b92",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

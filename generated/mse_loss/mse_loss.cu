@@ -727,13 +727,15 @@ inline int64_t largest(List<int64_t> numbers) {
   return found;
 }
 
-inline int64_t multiprocessors(Plan& plan) {
+inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
   int device = 0, count = 1;
   cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, attribute, device);
   if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
   return count;
 }
+
+inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -819,7 +821,7 @@ template <class To> To argument(const Parts& parts) {
   return axes;
 }
 
-template <class... Parameters, class... Arguments>
+template <int SHARED_BYTES = 0, class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
   if (plan.task != Task::kLaunch) return;
@@ -829,7 +831,10 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
+  config.dynamicSmemBytes = SHARED_BYTES;
+  cudaError_t error = cudaSuccess;
+  if (SHARED_BYTES) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+  if (error == cudaSuccess) error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
