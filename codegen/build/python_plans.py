@@ -56,7 +56,7 @@ class _Body:
     def line(self, opening: str, values: Sequence[Expr | str], closing: str = "", joint: str = ", ") -> list[str]:
         """After the lines that name the values' long parts."""
         printer = PythonPrinter(self.symbol, lambda: self._namer.name("part"))
-        level = SELECT if joint == ", " else printer.level_of(joint.strip()) + 1
+        level = SELECT if joint == ", " else printer.level_of("and" if joint == " or " else joint.strip()) + 1
         texts = [each if isinstance(each, str) else printer.text(each, level) for each in values]
         if not closing.startswith(")") and len(opening + joint.join(texts) + closing) > self.room and len(texts) > 1:
             opening, closing = f"{opening}(", f"){closing}"

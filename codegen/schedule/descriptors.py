@@ -22,7 +22,7 @@ LONGEST_SIDE = 256
 class Side(NamedTuple):
     """One axis of a descriptor."""
 
-    index: Index
+    axis: Index
     offset: Expr
     size: Expr
     stride: Expr
@@ -94,7 +94,7 @@ def _description(load: Load, tile: Sequence[Index], item_size: int, memory: Memo
         tests += [is_single, size > 0]
     ordered = sorted(sides, key=lambda axis: -abs(estimate(memory.stride(load, axis))))
     *outer, last = (sides[axis] for axis in ordered)
-    if len(sides) > _MOST_AXES or memory.stride(load, ordered[-1]) is not ONE or last.index not in tile:
+    if len(sides) > _MOST_AXES or memory.stride(load, ordered[-1]) is not ONE or last.axis not in tile:
         return None
     lanes = VECTOR_BYTES // item_size
     tests += [equal(last.stride, 1), equal(last.offset % lanes, 0)]

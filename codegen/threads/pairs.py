@@ -24,7 +24,7 @@ from codegen.threads.code import (
 from codegen.threads.layout import total
 from codegen.threads.lower import Threads
 from codegen.threads.products import PlainThreads
-from codegen.threads.staging import Fill, with_fills
+from codegen.threads.staging import Fill, fills_in, with_fills
 from codegen.tiles.kernel import Barrier, Branch, Dot, Kernel, Loop, Read, Statement, Var, statements, variables_read
 from codegen.tiles.tidy import without_unused
 
@@ -35,7 +35,7 @@ class PairThreads(PlainThreads):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(replace(kernel, body=without_unused(with_fills(kernel), set()), stages=1))
         self.stages = kernel.stages
-        self.fills = {each.var: each for each in statements(self.kernel.body) if isinstance(each, Fill)}
+        self.fills = {each.var: each for each in fills_in(statements(self.kernel.body))}
         self.used = 0  # bytes of shared memory
         self.may_be_read = False  # whether a product may still read what a new tile would overwrite
         self.is_arriving = False  # whether a tile has been filled since the last wait
@@ -64,7 +64,7 @@ class PairThreads(PlainThreads):
                 return self._multiply(statement)
             case Loop():
                 self.may_be_read |= any(isinstance(each, Dot) for each in statements(statement.body))
-                early = [each for each in statement.body if isinstance(each, Fill) and self._is_early(each)]
+                early = [each for each in fills_in(statement.body) if self._is_early(each)]
                 is_arriving, self.is_arriving = self.is_arriving, self.is_arriving and not early
                 code = self._with_early_fills(statement, early) if early else super()._statement(statement)
                 self.is_arriving |= is_arriving
@@ -90,19 +90,20 @@ class PairThreads(PlainThreads):
         rings = [self._ring(fill, self.stages) for fill in early]
         alike = groupby(early, lambda fill: (fill.source.axes, fill.source.run))
         copies = [self._filling(list(fills), {loop.var: later}) for _, fills in alike]
-        turn = (
+        rest = [each for each in loop.body if not any(map(self._is_early, fills_in([each])))]
+        turn: tuple[Instruction, ...] = (
             Await(self.stages - 2),
             Define(later, (), loop.var + lead),
             *(If(later < stop, each) for each in copies),
             Commit(tuple(fill.var for fill in early)),
-            If(loop.var >= start, self._block([each for each in loop.body if each not in early])),
+            If(loop.var >= start, self._block(rest)),
         )
         self.used = used
         return [*rings, For(loop.var, start - lead, stop, step, turn, 1)]
 
     def _fill_now(self, fill: Fill) -> list[Instruction]:
         code: list[Instruction] = [self._ring(fill, 1)]
-        known: dict[Var, Expr] = {}
+        known: dict[Var, Var] = {}
         for var in (each for each in find(Var, fill.needs) if each.axes):
             (axis,), table = var.axes, replace(var, name=f"{var.name}_shared")
             store = Assign(element(table, [total(*self.layout.offsets(axis))]), self._value(var))
@@ -113,7 +114,7 @@ class PairThreads(PlainThreads):
         self.is_arriving = True
         return [*code, If(TRUE, self._filling([fill], known)), Commit(())]
 
-    def _filling(self, fills: Sequence[Fill], known: dict[Var, Expr]) -> tuple[Instruction, ...]:
+    def _filling(self, fills: Sequence[Fill], known: dict[Var, Var]) -> tuple[Instruction, ...]:
         return _Filler(self.kernel, fills).filling(known)
 
     def _multiply(self, dot: Dot) -> list[Instruction]:
@@ -125,7 +126,8 @@ class PairThreads(PlainThreads):
         elif dot.onto is not dot.var:
             code += self._nest(dims, [Assign(self._value(dot.var), self._value(dot.onto))])
         held = self._dims(frozenset(dot.left_axes))
-        if left not in self.fills and self._value(left) is not element(left, [self.slots[axis] for axis in held]):
+        is_array = isinstance(left, Var) and self._value(left) is element(left, [self.slots[axis] for axis in held])
+        if left not in self.fills and not is_array:
             left = replace(dot.var, name=f"{dot.var.name}_factor", step=len(self.meaning))
             code += [self._array(left, held), *self._nest(held, [Assign(self.meaning[left], self._value(dot.left))])]
         assert isinstance(left, Var) and isinstance(dot.right, Var)
@@ -149,10 +151,9 @@ class _Filler(Threads):
         super().__init__(replace(kernel, blocks=blocks, runs={self.axes[1]: source.run}, body=body, factors=None))
         self.uses.update(find(Var, *self.fills))
 
-    def filling(self, known: dict[Var, Expr]) -> tuple[Instruction, ...]:
+    def filling(self, known: dict[Var, Var]) -> tuple[Instruction, ...]:
         """`known` has what stands for other variables: for one with an axis, a table."""
         for var, other in known.items():
-            assert isinstance(other, Var)
             self.meaning[var] = element(other, [total(*self.layout.offsets(axis)) for axis in var.axes])
         code = self.code().body
         stores = [Assign(self._place(f), self._value(v)) for v, f in self.fills.items() if not f.source.is_copy]

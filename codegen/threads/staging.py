@@ -3,7 +3,7 @@
 Threads share a copy in another way than the results, so it computes its own addresses and masks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,7 +38,12 @@ class Fill:
     may_be_early: bool  # all of which is known before its loop starts
 
 
+def fills_in(body: Iterable[object]) -> list[Fill]:
+    return [each for each in body if isinstance(each, Fill)]
+
+
 def with_fills(kernel: Kernel) -> tuple[Any, ...]:
+    """The kernel's statements, with fills among them."""
     return _Stager(kernel).block(kernel.body, None)
 
 

@@ -76,7 +76,8 @@ def chunk_bounds(chunks: Chunks) -> dict[str, Expr]:
 
 def steps_of_a_loop(chunks: Chunks, memory: Memory) -> Iterator[tuple[list[Repeat], Step]]:
     """What comes before its first kernel."""
-    yield from (([], step) for step in (*chunks.before, *_buffers(chunks.carried, memory)))
+    before: list[Step] = [*chunks.before, *_buffers(chunks.carried, memory)]
+    yield from (([], step) for step in before)
     yield from (([Repeat(chunks.start, chunks.stop, chunks.length)], size) for size in chunks.each_turn)
 
 

@@ -59,12 +59,12 @@ class BoxLowering(Lowering):
         pointer = values.access(element, scope, element.free).pointer
         var = Var(values.names.take(f"{element.tensor}_tiles"), Type.INT, Interval(0, 0))
         terms = tuple((values.of(side.size, self.top), values.of(side.stride, self.top)) for side in sides)
-        blocks = Apply("list", tuple(lift(self.blocks.get(side.index, 1)) for side in sides), Type.AXES)
+        blocks = Apply("list", tuple(lift(self.blocks.get(side.axis, 1)) for side in sides), Type.AXES)
         self.top.body.append(Describe(var, Access(pointer, terms, TRUE), blocks))
-        starts = [self.starts[side.index] for side in sides]
+        starts = [self.starts[side.axis] for side in sides]
         offsets = [values.of(side.offset, self.top) for side in sides]
         corner = tuple(at if offset is ZERO else offset + at for at, offset in zip(starts, offsets, strict=True))
-        return var, Apply("corner", corner, Type.AXES), tuple(side.index for side in sides)
+        return var, Apply("corner", corner, Type.AXES), tuple(side.axis for side in sides)
 
     def _write(self, stores: Sequence[Store], scope: Scope) -> None:
         if (store := stores[0]).target not in self.boxes.descriptions or store.target in self.boxes.factors:

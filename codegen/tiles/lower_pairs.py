@@ -19,7 +19,7 @@ from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import Branch, Collapse, Let, Loop, Update, Var
 from codegen.tiles.lower import Lowering, Visit
-from codegen.tiles.pairs import pair_accumulators
+from codegen.tiles.pairs import Total, pair_accumulators
 from codegen.tiles.values import Scope
 
 
@@ -170,7 +170,7 @@ class PairLowering(Lowering):
     @contextmanager
     def _only_where(self, tests: Sequence[Expr], running: Sequence[Accumulator], scope: Scope) -> Iterator[None]:
         """Rows that fail the tests get their totals back."""
-        totals = [each.total for each in running if tests]
+        totals = [each.total for each in running if tests and isinstance(each, Total)]
         before = [self.values.variable(f"{each.name}_before", each) for each in totals]
         scope.body += [Let(old, each) for old, each in zip(before, totals, strict=True)]
         self.values.spec_names |= set(before)  # or they would be read after the loop

@@ -25,8 +25,8 @@ def pair_accumulators(
         if node.kind == "argmax":
             found[node] = _Position(node, values, scope, blocks, looped)
             continue
-        found[node] = total = _Total(node, cluster, values, scope, blocks, looped)
-        if (rescaling := rescaled_by(node)) and isinstance(peak := found.get(rescaling[0]), _Total):
+        found[node] = total = Total(node, cluster, values, scope, blocks, looped)
+        if (rescaling := rescaled_by(node)) and isinstance(peak := found.get(rescaling[0]), Total):
             total.peak, peak.exponential = peak, rescaling[1]
     return list(found.values())
 
@@ -45,14 +45,14 @@ class _Position(_InBounds, Argmax):
     pass
 
 
-class _Total(_InBounds):
+class Total(_InBounds):
     def __init__(
         self, node: Reduce, cluster: Cluster, values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool
     ) -> None:
         assert cluster.pairs
         self.pairs = pairs = cluster.pairs
         self.matrices = None if pairs.dtype is None else matrices_of(node, pairs.m, pairs.n, cluster.columns)
-        self.peak: _Total | None = None  # the maximum that this sum is relative to
+        self.peak: Total | None = None  # the maximum that this sum is relative to
         self.exponential = ""  # of a maximum that sums are relative to
         self.shrink: Expr = TRUE  # and what they are multiplied by in this turn
         super().__init__(node, values, scope, blocks, looped)

@@ -3,7 +3,6 @@
 import copy
 import math
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -12,11 +11,11 @@ import numpy as np
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, ExpressionPrinter, Form, call, indent, wrapped
 from codegen.backends.triton.boxes import as_box, as_tile, described, listed
+from codegen.backends.triton.patterns import has_a_test_of_data, serve_without_a_type, sums_at_once
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES, ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, lift
-from codegen.ir.walk import find
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.late import is_one, times
 from codegen.schedule.placement import WARP
@@ -61,38 +60,6 @@ from codegen.tiles.numerics import is_exact_in_float32
 from codegen.tiles.products import plain_factors
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
-
-
-def _sums_at_once(body: Sequence[Statement]) -> list[Collapse]:
-    """The leading sums of whole tiles along one axis, which can share their barriers."""
-    sums: list[Collapse] = []
-    for each in body[:3]:
-        if not (isinstance(each, Collapse) and each.function == "add" and len(each.axes) == 1):
-            break
-        first = sums[0] if sums else each
-        alike = each.axes == first.axes and each.value.free == first.value.free >= each.axes
-        if not alike or any(earlier.var in variables_read(each) for earlier in sums):
-            break
-        sums.append(each)
-    return sums
-
-
-def _serve_without_a_type(kernel: Kernel) -> set[Var]:
-    """The arguments that are only a tile's stride or a plain part of a condition, where any Python value serves."""
-    plain: Counter[Expr] = Counter()
-    for statement in statements(kernel.body):
-        parts = [part for part in vars(statement).values() if isinstance(part, Expr)]
-        if isinstance(statement, Read | Write):
-            plain.update(stride for subscript, stride in statement.access.terms if subscript.free)
-            parts.append(statement.access.mask & TRUE)
-        for node in (node for part in parts for node in _mentioned(part)):
-            plain.update(node.args if node.function == "and" else node.args[:1] if node.function == "select" else ())
-    uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
-    return {var for var, count in uses.items() if plain[var] == count}
-
-
-def _mentioned(expr: Expr) -> list[Apply]:
-    return [expr, *(node for arg in expr.args for node in _mentioned(arg))] if isinstance(expr, Apply) else []
 
 
 class TritonPrinter(ExpressionPrinter):
@@ -165,7 +132,7 @@ class TritonPrinter(ExpressionPrinter):
         kernel = self.kernel
         shapes = {*INSTANCE, *kernel.blocks.values(), kernel.stages}
         scalars = [each for each in kernel.parameters if isinstance(each, Scalar) and each.variable not in shapes]
-        typeless = _serve_without_a_type(kernel) if kernel.is_late else set()
+        typeless = serve_without_a_type(kernel) if kernel.is_late else set()
         flags: set[Expr] = {facts.present(name) for name in self._params(scalars)}
         typeless |= {each.variable for each in scalars if each.value in flags}
         for dtype, spelled in (
@@ -224,7 +191,7 @@ class TritonPrinter(ExpressionPrinter):
         lines: list[str] = []
         rest = list(body)
         while rest:
-            sums = _sums_at_once(rest)
+            sums = sums_at_once(rest)
             sums = sums if sums and (sums[0].var.axes or len(self.kernel.blocks) == 1) else []
             sums = [] if self.kernel.has_own_layouts else sums
             lines += self._sums(sums) if len(sums) > 1 else self._statement(rest[0])
@@ -438,7 +405,7 @@ class TritonPrinter(ExpressionPrinter):
                 if value.free == set(axes)
                 else f"({self._filled(frozenset(axes), value, self.real)})"
             )
-            if self._has_a_test_of_data(value):
+            if has_a_test_of_data(value, self.kernel):
                 # Triton would move the change of layout up to that bool, and then fail. It moves nothing past a sum.
                 text = f"tl.sum(({text})[:, :, None], 2)"
             if may_be_double:
@@ -452,28 +419,6 @@ class TritonPrinter(ExpressionPrinter):
         option = f", input_precision={precision}" * (types.dtype not in HALVES)
         option += f", out_dtype={self.real}" * (self.kernel.real != "float32")
         return f"tl.dot({', '.join([*factors, *onto])}{option})"
-
-    def _has_a_test_of_data(self, factor: Expr) -> bool:
-        """Whether it selects by a whole tile of bools or integers that was read from memory."""
-        used, tested = set[Var](), set[Var]()
-
-        def follow(value: Expr, is_tested: bool) -> None:
-            used.update(find(Var, value))
-            tests = [node.args[0] for node in find(Apply, value) if node.function == "select"]
-            tested.update(find(Var, *([value] if is_tested else tests)))
-
-        follow(factor, False)
-        for each in reversed(list(statements(self.kernel.body))):
-            if isinstance(each, Let) and each.var in used:
-                follow(each.value, each.var in tested)
-            elif (
-                isinstance(each, Read)
-                and each.var in tested
-                and each.var.type != Type.FLOAT
-                and each.var.axes >= factor.free
-            ):
-                return True
-        return False
 
     def _range(self, loop: Loop) -> str:
         if loop.written_out:

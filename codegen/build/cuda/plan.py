@@ -298,9 +298,9 @@ class ChoicePrinter:
                 lines, self.turn = self._steps(body, sources, depth + 2), ""
                 return [head, *indented(lines), "}"]
         assert isinstance(step, When)
-        head = filled("if (", text(step.condition).split(" "), "", ") {", depth)
+        test = filled("if (", text(step.condition).split(" "), "", ") {", depth)
         then, otherwise = (self._steps(arm, sources, depth + 2) for arm in (step.then, step.otherwise))
-        return [*head, *indented(then), *["} else {", *indented(otherwise)] * bool(otherwise), "}"]
+        return [*test, *indented(then), *["} else {", *indented(otherwise)] * bool(otherwise), "}"]
 
     def _launch(self, launch: Launch, source: KernelSource, depth: int) -> list[str]:
         def argument(parameter: Pointer | Scalar) -> str:
