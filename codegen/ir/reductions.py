@@ -58,11 +58,17 @@ def _tiny_indices(node: Reduce) -> list[Index]:
     if node.kind not in ("sum", "prod"):
         return []
     tiny = [index for index in node.indices if is_tiny(index)]
-    if tiny and len(tiny) < len(node.indices) and multiplies_matrices(node):
+    if 0 < len(tiny) < len(node.indices) and multiplies_matrices(replace(node, body=rewrite(node.body, _in_a_group))):
         return []
     while math.prod(interval(index.extent).hi for index in tiny) > _MOST_UNROLLED:
         tiny.pop(0)
     return tiny
+
+
+def _in_a_group(node: Expr) -> Expr:
+    """All members of a group read the same elements by `index // size`."""
+    index, size = args_of(node, "floordiv") or (node, node)
+    return ZERO if isinstance(index, Index) and not size.free else node
 
 
 def multiplies_matrices(node: Reduce) -> bool:

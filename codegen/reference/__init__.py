@@ -61,7 +61,9 @@ def _operand_units(op: Op, arrays: Mapping[str, Array], results: Mapping[str, st
         deciding = tensors_read(*rows_multiplied(op, node))
         read = deciding | tensors_read(*nodes_behind(op, deciding))
         dtypes = {floats[name] for name in read & floats.keys() or floats}
-        if len(dtypes) == 1 and (dtype := dtypes.pop()) in HALVES:
+        if {given.get(name) for name in read} <= set(FLOAT8S) and set(results.values()) <= set(SHORT_FLOATS):
+            units[node] = OPERAND_UNITS["float8"]
+        elif len(dtypes) == 1 and (dtype := dtypes.pop()) in HALVES:
             if has_computed_operand(op, node):
                 units[node] = OPERAND_UNITS[dtype]
         elif op.precision == "tf32":

@@ -16,6 +16,7 @@ Array: TypeAlias = NDArray[Any]
 MARGIN = 16  # a result passes within this many errors of the reference
 FAST_UNIT = 2.0**-18  # of the fast forms of special functions
 OPERAND_UNITS = {"bfloat16": 2.0**-10, "float16": 2.0**-13, "tf32": 2.0**-13}  # of a term on tensor cores
+OPERAND_UNITS["float8"] = 2.0**-13  # the terms are exact, but some hundreds at a time are added with so few bits
 DENORMAL_UNIT = 2.0**-27  # of a float16 weight below the normal range, as the unit above is of its spacing
 LONGEST_RUN = 4096  # no kernel adds more terms than this one after another
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from running import ROOT, Runner, floats, shipped, spec_of
+from running import SPECS, Runner, floats, shipped, spec_of
 from trials import by_default, verdict
 
 from codegen.autodiff.passes import passes
@@ -13,7 +13,6 @@ from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.fusion import fuse
 
-PRODUCTS = ROOT / "benchmarks/formulas/specs/products"
 ROWS = "x: float[B, T]", "y: float[B, T]"
 
 
@@ -39,7 +38,7 @@ def test_a_sum_of_all_before_or_after_is_a_scan_and_so_is_its_gradient(tmp_path,
     more = "backward: [x]\ntests: {a: {B: 2, T: 300}}"
     spec = spec_of(tmp_path, *ROWS, f"y[b, t] = sum(x[b, s] * x[b, s] for s in {terms})", more)
     for stage in ("training", "backward"):
-        assert any(each.scans for each in kernels(spec, spec.tests["a"], stage))
+        assert any(each.recurrence for each in kernels(spec, spec.tests["a"], stage))
     assert_right(spec, target, program)
 
 
@@ -67,7 +66,7 @@ def test_a_histogram_spreads_its_atomics_over_copies(tmp_path):
 
 
 def test_packed_weights_are_unpacked_in_the_product(tmp_path):
-    text = (PRODUCTS / "int4_linear.yaml").read_text()
+    text = (SPECS / "int4_linear.yaml").read_text()
     (tmp_path / "packed.yaml").write_text(
         text.replace("tests:", "tests:\n  a: {B: [17], K: 128, N: 24, group: 64, dtype: bfloat16}")
     )

@@ -1,0 +1,63 @@
+"""Patterns in a kernel's statements that Triton wants written in a way of their own."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from codegen.ir.nodes import TRUE, Apply, Expr, Type
+from codegen.ir.walk import find
+from codegen.tiles.kernel import Collapse, Kernel, Let, Read, Statement, Var, Write, statements, variables_read
+
+
+def sums_at_once(body: Sequence[Statement]) -> list[Collapse]:
+    """The leading sums of whole tiles along one axis, which can share their barriers."""
+    sums: list[Collapse] = []
+    for each in body[:3]:
+        if not (isinstance(each, Collapse) and each.function == "add" and len(each.axes) == 1):
+            break
+        first = sums[0] if sums else each
+        alike = each.axes == first.axes and each.value.free == first.value.free >= each.axes
+        if not alike or any(earlier.var in variables_read(each) for earlier in sums):
+            break
+        sums.append(each)
+    return sums
+
+
+def serve_without_a_type(kernel: Kernel) -> set[Var]:
+    """The arguments that are only a tile's stride or a plain part of a condition, where any Python value serves."""
+    plain: Counter[Expr] = Counter()
+    for statement in statements(kernel.body):
+        parts = [part for part in vars(statement).values() if isinstance(part, Expr)]
+        if isinstance(statement, Read | Write):
+            plain.update(stride for subscript, stride in statement.access.terms if subscript.free)
+            parts.append(statement.access.mask & TRUE)
+        for node in (node for part in parts for node in _mentioned(part)):
+            plain.update(node.args if node.function == "and" else node.args[:1] if node.function == "select" else ())
+    uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
+    return {var for var, count in uses.items() if plain[var] == count}
+
+
+def _mentioned(expr: Expr) -> list[Apply]:
+    return [expr, *(node for arg in expr.args for node in _mentioned(arg))] if isinstance(expr, Apply) else []
+
+
+def has_a_test_of_data(factor: Expr, kernel: Kernel) -> bool:
+    """Whether it selects by a whole tile of bools or integers that was read from memory."""
+    used, tested = set[Var](), set[Var]()
+
+    def follow(value: Expr, is_tested: bool) -> None:
+        used.update(find(Var, value))
+        tests = [node.args[0] for node in find(Apply, value) if node.function == "select"]
+        tested.update(find(Var, *([value] if is_tested else tests)))
+
+    follow(factor, False)
+    for each in reversed(list(statements(kernel.body))):
+        if isinstance(each, Let) and each.var in used:
+            follow(each.value, each.var in tested)
+        elif (
+            isinstance(each, Read)
+            and each.var in tested
+            and each.var.type != Type.FLOAT
+            and each.var.axes >= factor.free
+        ):
+            return True
+    return False

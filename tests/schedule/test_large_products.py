@@ -1,0 +1,135 @@
+"""Products that fill a card: tiles that descriptors move, warp groups, and the pairs of the CUDA target."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from running import ROOT, Runner, floats, shipped, spec_at, spec_of
+from trials import by_default, verdict
+
+from codegen.checker.cases import workload_case
+from codegen.host.workloads import bind_workload
+from codegen.ir.spec import Workload
+from codegen.runtime.executors import compile_for, support
+from codegen.runtime.passes import Pass, pass_of
+from codegen.schedule import chunks, cost
+from codegen.schedule.device import CARDS, DEFAULT_CARD
+
+ATTENTION = ROOT / "tests/specs/attention"
+LARGE = Workload("large", {"B": (1672,), "K": 264, "N": 1096}, dtype="bfloat16")
+
+
+def calls(spec, workload, stage, target, card=DEFAULT_CARD):
+    one = pass_of(bind_workload(spec, workload), stage)
+    return one.staged(one.program(target, one.schedule(target, card=card))).calls
+
+
+def assembly(found, target, architecture="sm_90"):
+    if lack := support(target)["compile"]:
+        pytest.skip(lack)
+    return [each.assembly for each in compile_for(target, found, architecture)]
+
+
+def assert_right(spec, workload, target, program=by_default):
+    found = verdict(spec, workload_case(spec, workload), target, program)
+    assert found.status == "passed", found.detail
+
+
+@pytest.mark.parametrize(("target", "instruction"), [("triton", "cp.async.bulk.tensor"), ("cuda", "wgmma.mma_async")])
+def test_a_large_product_takes_hoppers_instructions(target, instruction):
+    (text,) = assembly(calls(shipped("linear"), LARGE, "forward", target), target)
+    assert instruction in text
+
+
+@pytest.mark.parametrize(("sizes", "card"), [({"K": 263}, "sm_90"), ({"B": (8,)}, "sm_90"), ({}, "sm_80")])
+def test_odd_rows_few_rows_and_older_cards_take_no_descriptors(sizes, card):
+    found = calls(shipped("linear"), replace(LARGE, sizes=LARGE.sizes | sizes), "forward", "triton", CARDS[card])
+    assert not any("descriptor" in each.source.text for each in found)
+
+
+def test_tiles_that_descriptors_move_are_right_where_they_hang_over():
+    small, spec = replace(LARGE, sizes={"B": (136,), "K": 264, "N": 264}), shipped("linear")
+    card = replace(DEFAULT_CARD, multiprocessors=2)
+    assert all("descriptor" in each.source.text for each in calls(spec, small, "forward", "triton", card))
+    program = Pass.program
+    assert_right(spec, small, "triton", lambda one, target: program(one, target, one.schedule(target, card=card)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("program", [by_default, Pass.late_program])
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_large_ragged_products_are_right(dtype, target, program):
+    assert_right(
+        shipped("linear"), replace(LARGE, sizes={"B": (1672,), "K": 1288, "N": 1352}, dtype=dtype), target, program
+    )
+
+
+@pytest.mark.gpu
+def test_float8_tensor_cores_are_right_on_ragged_sizes():
+    workload = Workload("large", {"M": 1672, "K": 1296, "N": 1352}, dtype="bfloat16")
+    assert "float8e4nv" in calls(shipped("fp8_linear"), workload, "forward", "triton")[0].source.text
+    assert_right(shipped("fp8_linear"), workload, "triton")
+
+
+def small(spec, **sizes):
+    test = spec.tests["small"]
+    return replace(test, sizes={name: sizes.get(name, size) for name, size in test.sizes.items()}, dtype="bfloat16")
+
+
+@pytest.mark.parametrize("name", ["mask_filter", "learned_bias", "use_masked_softmax"])
+def test_pairs_on_the_tensor_cores_of_the_cuda_target_are_right(name):
+    spec = spec_at(ATTENTION / f"{name}.yaml")
+    workload = small(spec, B=1, H=1, T=20, S=70, D=16)
+    assert "multiply<" in calls(spec, workload, "training", "cuda")[-1].source.text
+    assert_right(spec, workload, "cuda")
+
+
+@pytest.mark.parametrize(
+    ("card", "instruction"), [("sm_75", "shfl.sync.idx"), ("sm_86", "mma.sync"), ("sm_90", "wgmma.mma_async")]
+)
+def test_pairs_take_what_the_card_has(card, instruction):
+    spec = shipped("attention")
+    (text,) = assembly(calls(spec, spec.workloads["gpt"], "training", "cuda", CARDS[card]), "cuda", card)
+    assert instruction in text
+
+
+def test_the_cuda_target_stores_a_chunk_of_long_pairs_at_a_time():
+    spec = shipped("linear_cross_entropy")
+    workload = replace(spec.tests["options"], sizes={"T": 20, "D": 40, "V": 270}, dtype="bfloat16")
+    with mock.patch.object(cost, "LONGEST_WIDTH", 2), mock.patch.object(chunks, "_FEWEST", 1):
+        assert pass_of(bind_workload(spec, workload), "backward").schedule("cuda").fusion.in_chunks
+        assert_right(spec, workload, "cuda")
+
+
+def test_a_param_that_turns_a_formula_off_is_compiled_in():
+    spec = shipped("linear_cross_entropy")
+    plain, capped = (calls(spec, spec.workloads[name], "training", "triton")[0] for name in ("model", "options"))
+    assert "rough_tanh" in capped.source.text and "rough_tanh" not in plain.source.text
+
+
+@pytest.mark.parametrize("target", ["triton", "triton late"])
+def test_an_experts_nan_reaches_only_its_own_tokens_in_any_order(target):
+    random = np.random.default_rng(0)
+    x, weight = floats(random.normal(size=(70, 64))), floats(random.normal(size=(5, 64, 64)))
+    expert = random.choice([-1, 0, 1, 4, 5], 70)
+    weight[1:4] = np.nan
+    expected = np.einsum("tk,tnk->tn", x, np.concatenate([weight, 0 * weight[:1]])[expert])
+    np.testing.assert_allclose(Runner("expert_linear", target)(x, weight, expert), expected, atol=1e-4)
+
+
+def test_a_file_computes_a_factor_whose_axes_do_not_merge():
+    random = np.random.default_rng(0)
+    x, gate, up = (floats(random.normal(size=shape)) for shape in ((32, 32), (40, 32), (40, 32)))
+    d_y = floats(random.normal(size=(32, 48)))[:, :40]
+    found, expected = (Runner("gated_linear", each).backward(x, gate, up, d_y=d_y) for each in ("triton late", "numpy"))
+    for name, gradient in expected.items():
+        np.testing.assert_allclose(found[name], gradient, atol=1e-3)
+
+
+def test_a_convolution_with_a_literal_window_is_a_product_through_use(tmp_path):
+    more = "use: [conv2d]\nworkloads: {a: {N: 8, C: 64, H: 32, W: 32, O: 64, dtype: bfloat16}}"
+    inputs = "x: float[N, C, H, W]; w: float[O, C, 3, 3]"
+    spec = spec_of(tmp_path, inputs, "y: float[N, O, H, W]", "y = conv2d(x, w, padding=1)", more)
+    assert calls(spec, spec.workloads["a"], "forward", "triton")[-1].source.kernel.matrices
