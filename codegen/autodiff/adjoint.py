@@ -29,7 +29,7 @@ from codegen.ir.op import (
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.ranges import interval
-from codegen.ir.recurrences import in_blocks, is_elementwise
+from codegen.ir.recurrences import in_blocks, is_elementwise, is_taken, renamed, results_of_states
 from codegen.ir.reductions import (
     Lifter,
     desugar,
@@ -96,6 +96,8 @@ def derived_formula(op: Op) -> str:
     backward = gradient(replace(op, written_backward=()))
     own = [each for each in backward.definitions if each.name not in in_forward]
     own = list(needed_for([tensor.name for tensor in backward.outputs], own))
+    results = results_of_states(op.definitions)
+    own = [each.map(lambda root: renamed(root, results)) for each in own]
     own = name_repeats(own, names_in(op) | names_in(backward))
     shapes = {tensor.name: tensor.shape for tensor in backward.inputs}
     shapes |= {definition.name: definition.shape for definition in (*backward.definitions, *own)}
@@ -123,6 +125,7 @@ class _Adjoint:
         self.product: Expr | None = None  # the current definition's value, if it may be a matrix product
         self.pairs: frozenset[Index] = frozenset()  # the axes of the pairwise value that it is or reduces
         self.carried: set[str] = set()  # the current recurrence's tensors, if it is elementwise
+        self.turns: dict[str, tuple[Definition, Definition, bool]] = {}  # for `is_taken`, in a recurrence
         self.orders = orders_in(op.definitions)
         self._find_active()
 
@@ -233,9 +236,10 @@ class _Adjoint:
             made.append(total := Definition(names[each.name], each.indices, _NOTHING, loops=loops))
             self.lifter.enter(total, names.values())
             used = TRUE if when_all_used(self.reads[each.name], each) is TRUE else ne(total.element, 0)
+            self.turns = {other.name: (each, other, other in block[: block.index(each)]) for other in block}
             self._propagate(each.value, Only(used, total.element), each.indices, each.name, each.element)
         self.lifter.enter(None)
-        self.carried = set()
+        self.carried, self.turns = set(), {}
         for name, start in starts.items():
             reads = map(self._with_known_subscripts, self.reads[name][outside[name] :])
             terms = [gather_by_search(read, start.indices, self.op.derived_sizes) for read in reads]
@@ -273,6 +277,8 @@ class _Adjoint:
     def _send(self, load: Load, read: Scatter) -> None:
         """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
         read = self._summed_first(read, load.tensor) if self.pairs and load.tensor not in self.op.pairwise else read
+        if load.tensor in self.turns:  # a lifted reduction has left the conditions behind that put its reads in order
+            read = replace(read, where=all_of([is_taken(load, *self.turns[load.tensor]), read.where]))
         if load.tensor in self.carried and not _is_plain(load):
             # Worked out at the reader's own step, it shares all that the other gradients compute there.
             sent = self.lifter.define(

@@ -100,12 +100,15 @@ class Recurrence:
                 case ast.For(orelse=[]):
                     yield from self._lines(statement.body, *self._enter(statement, steps, scope), with_locals)
                 case ast.If():
-                    taken = statement.body if settled(statement.test, Scope(self.context)) else statement.orelse
+                    taken = statement.body if settled(statement.test, scope) else statement.orelse
                     yield from self._lines(taken, steps, scope, with_locals)
                 case ast.Assign(targets=[ast.Subscript() as target]):
                     yield _Line(target, statement.value, steps, scope)
                 case ast.Assign(targets=[ast.Name(id=name)]) if scope.get(name) is None:
                     scope = assign_locals(statement, scope) if with_locals else scope
+                case ast.Assign(targets=[ast.Name(id=name)]):
+                    hint = f"each name is defined once; a value that steps hand on is a tensor, as `h[{[*steps][-1]}]`"
+                    raise error_at(statement, f"`{name}` is already defined", hint)
                 case ast.AugAssign():
                     hint = "write `h[t] = pad(h, 0)[t - 1] + ...`, or put the scatter in a `for` of its own"
                     raise error_at(statement, "a `for` holds definitions or scatters, never both", hint)

@@ -133,7 +133,8 @@ class Formula:
             context.names[name] = Array(names[name], (), Type.BOOL)
         block = recurrence.definitions(names)
         tightened = [each.map(context.checks.tightened) for each in block]
-        for requirement in prove_order(tightened, [*self.definitions.values()]):
+        written = {state: name for name, state in names.items()}
+        for requirement in prove_order(tightened, [*self.definitions.values()], written):
             context.checks.add(requirement)
         for each in in_blocks(block):
             self.add(each)
@@ -160,7 +161,7 @@ class Formula:
                 case ast.Assign(targets=[ast.Name(id=name)]) if scope.get(name) is None:
                     scope = assign_locals(statement, scope)
                 case _:
-                    hint = "define a tensor without a loop, as in `y[i] = ...`, and reduce with `sum(... for i in N)`"
+                    hint = "reduce with `sum(... for i in N)`, or give each step an element, as in `s[i] = ...`"
                     raise error_at(statement, "a scatter only adds to elements, with `+=` or `-=`", hint)
 
     def _accumulate(self, node: ast.AugAssign, loops: Loops, scope: Scope) -> None:

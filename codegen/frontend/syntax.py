@@ -79,7 +79,8 @@ def _mark(tree: ast.AST, text: Text) -> None:
             raise error_at(node, TOO_DEEP)
         # These nest without brackets. `a + b + c` is flat to its author, though its tree leans left.
         nests = isinstance(node, ast.UnaryOp | ast.IfExp) or isinstance(getattr(node, "op", None), ast.Pow)
-        stack += [(child, depth + nests) for child in ast.iter_child_nodes(node) if child._fields]
+        children = ast.iter_child_nodes(node)
+        stack += [(child, depth + nests) for child in children if child._fields or isinstance(child, ast.stmt)]
 
 
 def location(node: ast.AST) -> Location:

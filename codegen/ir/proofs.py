@@ -1,7 +1,7 @@
 """The proof that reads stay inside their tensors. What depends on the sizes is left for the host to check."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -14,7 +14,7 @@ from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Index, Load, Reduc
 from codegen.ir.op import Definition, Op, Requirement, positions_of, written_out
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
-from codegen.ir.recurrences import gap, shared_depth
+from codegen.ir.recurrences import gap, renamed, results_of_states, shared_depth
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.sorting import is_sort
 from codegen.ir.walk import (
@@ -44,7 +44,9 @@ def prove_reads(op: Op) -> Op:
     return replace(op, checks=(*op.checks, *needs.values()))
 
 
-def prove_order(block: Sequence[Definition], before: Sequence[Definition]) -> Iterator[Requirement]:
+def prove_order(
+    block: Sequence[Definition], before: Sequence[Definition], written: Mapping[str, str]
+) -> Iterator[Requirement]:
     """That the definitions of a `for` read each other only where a step has been taken. `before` are the others."""
     members, positions = {each.name: each for each in block}, positions_of(before)
     for at, reader in enumerate(block):
@@ -57,7 +59,7 @@ def prove_order(block: Sequence[Definition], before: Sequence[Definition]) -> It
                 for each in (*gaps, all_of(sorted(conditions, key=lambda each: each.digest)))
             )
             holds = simplify(_when_earlier(gaps, context, source in block[:at]))
-            message = f"{format_expr(load, limit=120)} may be read before it is defined"
+            message = f"{format_expr(renamed(load, written), limit=120)} may be read before it is defined"
             if holds is FALSE:
                 step = reader.loops[-1].index + (" + 1" if reader.loops[-1].reverse else " - 1")
                 hint = f"read an earlier step, such as `{step}`, or at this step a tensor that is defined above"
@@ -89,8 +91,11 @@ class _Prover:
         self.shapes.update({f"d_{tensor.name}": tensor.shape for tensor in op.outputs})
         self.shapes.update({each.name: each.shape for each in op.all_definitions if each.loops})
         self.integers: dict[str, Definition] = {}
+        self.written = results_of_states(op.all_definitions)
 
     def needs(self, definition: Definition) -> Iterator[Requirement]:
+        if definition.value.type != Type.FLOAT and not definition.scatters:
+            self.integers[definition.name] = replace(definition, value=self._see_through(definition.value))
         roots = [(definition.value, _not_empty(definition.indices))]
         for scatter in definition.scatters:
             inside = _not_empty(scatter.indices)
@@ -106,8 +111,6 @@ class _Prover:
                 if in_range(subscript, extent) is not TRUE:
                     yield from self._need(definition, load, self._see_through(subscript), extent, conditions)
         self.shapes[definition.name] = definition.shape
-        if definition.value.type != Type.FLOAT and not (definition.scatters or definition.loops):
-            self.integers[definition.name] = replace(definition, value=self._see_through(definition.value))
 
     def _see_through(self, expr: Expr) -> Expr:
         """With integer and bool temporaries written out, since their bounds come from their formulas."""
@@ -121,8 +124,8 @@ class _Prover:
             return
         context = all_of(condition for condition in known if not condition.on_host)
         inside = _when_inside(subscript, extent, context, _MOST_SPLITS)
-        read = format_expr(load, self.op.groups, limit=120)
-        tensor = load.tensor if isinstance(load, Load) else "its elements"
+        read = format_expr(renamed(load, self.written), self.op.groups, limit=120)
+        tensor = self.written.get(load.tensor, load.tensor) if isinstance(load, Load) else "its elements"
         hint = f"use pad({tensor}, 0)[...], or clamp the integer subscript" if isinstance(load, Load) else "clamp it"
         if inside is FALSE and find(Load, subscript):
             raise SpecError(
@@ -213,7 +216,7 @@ def _cases(condition: Expr) -> list[list[Expr]]:
     if function == "and":
         cases = [[]]
         for part in operands(condition, "and"):
-            both = [case + other for case in cases for other in _cases(part)]
+            both = [case + other for case in cases for other in _cases(part) if not _clash(case, other)]
             cases = both if len(both) <= _MOST_CASES else cases
         return cases
     if len(args) != 2 or args[0].type != Type.INT:
@@ -223,6 +226,11 @@ def _cases(condition: Expr) -> list[list[Expr]]:
         return [[gap] for gap in (a - b - 1, b - a - 1) if not never_negative(-1 - gap)]
     facts = {"lt": [b - a - 1], "le": [b - a], "gt": [a - b - 1], "ge": [a - b], "eq": [a - b, b - a]}[function]
     return [[part for fact in facts for part in _split_extremes(simplify(fact))]]
+
+
+def _clash(facts: list[Expr], others: list[Expr]) -> bool:
+    """As `k != 0` and `k != 1` leave no case with `1 <= k <= 0`."""
+    return any((polynomial(a + b).constant or 0) < 0 for a in facts for b in others)
 
 
 def _split_extremes(fact: Expr) -> list[Expr]:

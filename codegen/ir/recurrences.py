@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.ir.inequalities import never_negative
-from codegen.ir.nodes import Expr, Index, Load
+from codegen.ir.nodes import Const, Expr, Index, Load, eq
 from codegen.ir.op import Definition, Loop, blocks_of
 from codegen.ir.polynomial import polynomial
-from codegen.ir.walk import loads_in, reductions_in
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import loads_in, reductions_in, rewrite
 
 STRETCH, SHORT_STRETCH = 16, 8  # steps from one checkpoint to the next
 _MOST_STEPS_BACK = 8  # each costs a register
@@ -34,6 +35,25 @@ def reads_within(block: Block) -> Iterator[tuple[Load, Definition, Definition]]:
 
 def shared_depth(a: Definition, b: Definition) -> int:
     return sum(1 for mine, theirs in zip(a.loops, b.loops, strict=False) if mine == theirs)
+
+
+def is_taken(read: Load, reader: Definition, source: Definition, is_above: bool) -> Expr:
+    """Whether the element is there when it is read. `is_above` says so for the reader's own step."""
+    found: Expr = Const(is_above)
+    for steps in (gap(read, reader, source, depth) for depth in reversed(range(shared_depth(reader, source)))):
+        found = simplify((steps > 0) | (eq(steps, 0) & found))
+    return found
+
+
+def results_of_states(definitions: Sequence[Definition]) -> dict[str, str]:
+    """For each state that the frontend has put behind a result, the name that the formula gives it."""
+    places = {each.name: each.where for each in definitions}
+    copies = [(each.value, each) for each in definitions if isinstance(each.value, Load) and each.where is not None]
+    return {load.tensor: each.name for load, each in copies if places.get(load.tensor) == each.where}
+
+
+def renamed(root: Expr, names: Mapping[str, str]) -> Expr:
+    return rewrite(root, lambda n: replace(n, tensor=names.get(n.tensor, n.tensor)) if isinstance(n, Load) else n)
 
 
 def in_blocks(definitions: Sequence[Definition], depth: int = 0) -> list[Definition]:
@@ -96,7 +116,7 @@ def _cycles(edges: Mapping[str, Sequence[str]]) -> list[list[str]]:
 
 def independent_axes(block: Block) -> list[dict[str, Index]]:
     """The axes along which no element of the block reads another, each as every definition's index."""
-    first, reads, found = block[0], list(reads_within(block)), []
+    first, reads, found = block[0], list(reads_within(block)), list[dict[str, Index]]()
     for index in (index for index in first.indices if index not in first.steps):
         axis, holds = {first.name: index}, True
         for load, reader, source in reads * len(block):

@@ -54,7 +54,7 @@ def by_counting(sort: Reduce) -> Expr:
     taken = {each.name for each in find(Index, sort)}
     own, other = (Index(fresh(wish, taken), sort.indices[0].extent) for wish in ("ranked", "rival"))
     (a, a_passes), (b, b_passes) = (
-        (substitute(part, {sort.indices[0]: index}) for part in (sort.body, sort.where)) for index in (other, own)
+        [substitute(part, {sort.indices[0]: index}) for part in (sort.body, sort.where)] for index in (other, own)
     )
     low, high = (b, a) if sort.descending else (a, b)
     comes_first = select(other < own, ~_is_less(high, low), _is_less(low, high))

@@ -72,9 +72,9 @@ class StepLowering(Lowering):
                 each.add(step)
 
         if recurrence.axis in self.blocks:
-            self._stretches(self.blocks[recurrence.axis], scope, lambda *at: self._scan(*at, carries, work))
+            self._stretches(self.blocks[recurrence.axis], scope, lambda at, inner: self._scan(at, inner, carries, work))
         elif self._early_reads() or len(carries) < len(recurrence.states):
-            self._stretches(recurrence.stretch, scope, lambda *at: self._stretch(*at, carries, work))
+            self._stretches(recurrence.stretch, scope, lambda at, inner: self._stretch(at, inner, carries, work))
         else:
             self._stretches(1, scope, lambda start, step: self._step(self._at(start, step), carries, work))
         self._finish(running, scope)
