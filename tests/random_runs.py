@@ -17,7 +17,9 @@ from typing import NamedTuple
 
 import click
 from conftest import CACHES, why_no_gpu
+from forms import as_if_large
 from random_specs import BATCH, is_over_pairs, random_spec
+from random_steps import STEP_COUNTS, STEPS, has_steps
 from trials import at_random, by_default, verdict
 
 from codegen.autodiff.adjoint import gradient
@@ -72,6 +74,8 @@ def random_case(spec, run):
     if is_over_pairs(run.seed):
         numbers[BATCH] = chance.randint(1, 3)
         halvable = 3 if lengths is LENGTHS else 32  # whatever the budget, a side keeps the 16 that tensor cores take
+    if has_steps(run.seed):
+        numbers |= {name: chance.choice(STEP_COUNTS if name == STEPS else LENGTHS[:10]) for name in names}
     while work(op, numbers) > budget and (large := [name for name in names if numbers[name] >= halvable]):
         numbers[chance.choices(large, [numbers[name] ** 0.5 for name in large])[0]] //= 2
     numbers = make_legal(op, numbers)
@@ -135,7 +139,8 @@ def judge(text, run):
             return run_built(prepare(spec, case, 0), target, None if why_no_gpu() else 0), words
         if run.target != FORMULA:
             program = random.Random(run.seed).choice([by_default, Pass.late_program, *[at_random(run.seed)] * 4])
-            return verdict(spec, case, run.target, program), words
+            with as_if_large() if has_steps(run.seed) and run.seed % 8 == 1 else contextlib.nullcontext():
+                return verdict(spec, case, run.target, program), words
         call = case.bind(spec)
         if not call.op.differentiable:
             return Verdict("skipped", "it has no gradients"), str(case)

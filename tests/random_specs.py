@@ -3,6 +3,7 @@
 import random
 from typing import NamedTuple
 
+from random_steps import StepWriter, has_steps
 from spec_files import spec_text
 
 SIZES = ("A", "B", "C")
@@ -89,7 +90,7 @@ class Tensor(NamedTuple):
 
 
 def random_spec(seed):
-    return (_PairWriter if is_over_pairs(seed) else _Writer)(seed).text()
+    return (_PairWriter if is_over_pairs(seed) else StepWriter if has_steps(seed) else _Writer)(seed).text()
 
 
 def is_over_pairs(seed):

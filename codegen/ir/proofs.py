@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from codegen.errors import SpecError
 from codegen.ir.cases import by_branch, by_remainder
 from codegen.ir.extremes import extremes
 from codegen.ir.inequalities import never_negative, when_never_negative
-from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq
+from codegen.ir.nodes import FALSE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, convert, eq, select
 from codegen.ir.op import Definition, Op, Requirement, positions_of, written_out
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
@@ -26,6 +26,7 @@ from codegen.ir.walk import (
     operands,
     replace_outside_reductions,
 )
+from codegen.ir.walk import replace as replace_nodes
 
 _MOST_CASES = 16
 _MOST_SPLITS = 3  # of one subscript into cases
@@ -39,9 +40,21 @@ def prove_reads(op: Op) -> Op:
     prover = _Prover(op)
     needs: dict[Expr, Requirement] = {}
     for definition in op.all_definitions:
-        for need in prover.needs(definition):
-            needs.setdefault(need.condition, need)
+        for read in prover.open_reads(definition):
+            for need in prover.need(definition, *read):
+                needs.setdefault(need.condition, need)
     return replace(op, checks=(*op.checks, *needs.values()))
+
+
+def with_proved_reads(op: Op, derived: Sequence[Definition]) -> list[Definition]:
+    """For definitions that follow the op's. A read that has left its conditions behind gets a test of its own."""
+    prover, unproved = _Prover(replace(op, written_backward=tuple(derived))), dict[Definition, dict[Expr, Expr]]()
+    for each in (*op.definitions, *derived):
+        for load, subscript, extent, known in prover.open_reads(each):
+            if isinstance(load, Load) and _when_inside(subscript, extent, _on_device(known), _MOST_SPLITS) is FALSE:
+                inside = simplify(all_of(map(in_range, load.subscripts, prover.shapes[load.tensor])))
+                unproved.setdefault(each, {})[load] = select(inside, load, convert(ZERO, load.type))
+    return [each.map(partial(replace_nodes, nodes=unproved.get(each, {}))) for each in derived]
 
 
 def prove_order(
@@ -93,7 +106,8 @@ class _Prover:
         self.integers: dict[str, Definition] = {}
         self.written = results_of_states(op.all_definitions)
 
-    def needs(self, definition: Definition) -> Iterator[Requirement]:
+    def open_reads(self, definition: Definition) -> Iterator[tuple[Load | Reduce, Expr, Expr, list[Expr]]]:
+        """Each subscript that is not plainly inside, with its read, its extent and what is known there."""
         if definition.value.type != Type.FLOAT and not definition.scatters:
             self.integers[definition.name] = replace(definition, value=self._see_through(definition.value))
         roots = [(definition.value, _not_empty(definition.indices))]
@@ -109,21 +123,19 @@ class _Prover:
             )
             for subscript, extent in zip(at, shape, strict=True):
                 if in_range(subscript, extent) is not TRUE:
-                    yield from self._need(definition, load, self._see_through(subscript), extent, conditions)
+                    known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
+                    if not any(condition is FALSE for condition in known):
+                        yield load, self._see_through(subscript), extent, known
         self.shapes[definition.name] = definition.shape
 
     def _see_through(self, expr: Expr) -> Expr:
         """With integer and bool temporaries written out, since their bounds come from their formulas."""
         return simplify(written_out(expr, self.integers))
 
-    def _need(
-        self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, conditions: Conditions
+    def need(
+        self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, known: list[Expr]
     ) -> Iterator[Requirement]:
-        known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
-        if any(condition is FALSE for condition in known):
-            return
-        context = all_of(condition for condition in known if not condition.on_host)
-        inside = _when_inside(subscript, extent, context, _MOST_SPLITS)
+        inside = _when_inside(subscript, extent, _on_device(known), _MOST_SPLITS)
         read = format_expr(renamed(load, self.written), self.op.groups, limit=120)
         tensor = self.written.get(load.tensor, load.tensor) if isinstance(load, Load) else "its elements"
         hint = f"use pad({tensor}, 0)[...], or clamp the integer subscript" if isinstance(load, Load) else "clamp it"
@@ -135,6 +147,10 @@ class _Prover:
         if holds is not TRUE:
             message = f"{_place_of(definition)}{read} may read outside {tensor}"
             yield Requirement(holds, message + f"; {hint}" * (inside is FALSE))
+
+
+def _on_device(conditions: Sequence[Expr]) -> Expr:
+    return all_of(condition for condition in conditions if not condition.on_host)
 
 
 def _reads(roots: list[tuple[Expr, Conditions]]) -> Iterator[tuple[Load | Reduce, Conditions]]:
