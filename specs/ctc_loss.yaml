@@ -37,5 +37,7 @@ draw:
   targets: integers(1, C)
   input_lengths: integers(T // 2, T + 1)
   target_lengths: integers(0, min(S, T // 4) + 1)
+tests:
+  repeated_labels: {T: 24, B: 5, C: 3, S: 6}
 workloads:
   speech: {T: 1000, B: 64, C: 32, S: 150}

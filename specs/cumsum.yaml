@@ -6,6 +6,8 @@ outputs:
 forward: |
   y[*b, t] = sum(x[*b, s] for s in range(0, t + 1))
 backward: [x]
+tests:
+  segments: {B: [2], T: 16390}
 workloads:
   rows: {B: 4096, T: 8192}
   long_rows: {B: 64, T: 1048576}

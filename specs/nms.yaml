@@ -19,5 +19,10 @@ forward: |
 
   for k in N:
       keep[*b, k] = not any(keep[*b, j] and overlap(b, j, k) > threshold for j in range(0, k))
+draw:
+  boxes: uniform(0, 1)  # a quarter have their corners in order, and those crowd one square
+  scores: choice(0.1, 0.3, 0.5, 0.7, 0.9)
+tests:
+  crowded: {B: [2], N: 130, threshold: 0.1}
 workloads:
   detector: {B: 32, N: 1000}

@@ -123,7 +123,9 @@ class StepWriter:
     def prefix(self, name):
         kind = self.pick(["sum", "sum", "prod", "max", "min", "logsumexp", "mean"])
         terms = ["g[a, s, b]", "1 + tanh(x[a, s, b]) / 16"]
-        terms = terms if kind == "prod" else ["x[a, s, b]", "x[a, s, b]", "x[a, s, b] * g[a, s, b]", "x[a, s, b] * v[a, b]"]
+        terms = (
+            terms if kind == "prod" else ["x[a, s, b]", "x[a, s, b]", "x[a, s, b] * g[a, s, b]", "x[a, s, b] * v[a, b]"]
+        )
         options = ", default=0.25" * (kind not in ("sum", "prod") or self.often(0.2))
         options += ', ties="first"' * (kind in ("max", "min") and self.often(0.3))
         elements = f"{self.source(self.pick(terms))} for s in {self.pick(SPANS)}"
@@ -139,6 +141,8 @@ class StepWriter:
         order = f"argsort(({self.pick(keys)} for s in {span}){options})[{place}]"
         source = self.pick(self.floats[-2:])
         self.lines.append(f"{name}n[a: A, t: T, b: B] = {order}")
-        self.lines.append(f"{name}[a, t, b] = {f'pad({source}, 0)' if ' if ' in span else source}[a, {name}n[a, t, b], b]")
+        self.lines.append(
+            f"{name}[a, t, b] = {f'pad({source}, 0)' if ' if ' in span else source}[a, {name}n[a, t, b], b]"
+        )
         self.outputs += [f"{name}n: int[A, T, B]"] * self.often(0.5)
         self.floats.append(name)

@@ -24,13 +24,14 @@ from codegen.ir.op import (
     in_rounds,
     needed_for,
     positions_of,
+    renamed,
     written_out,
 )
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.proofs import with_proved_reads
 from codegen.ir.ranges import interval
-from codegen.ir.recurrences import in_blocks, is_elementwise, is_taken, renamed, results_of_states
+from codegen.ir.recurrences import in_blocks, is_elementwise, is_taken, results_of_states
 from codegen.ir.reductions import (
     Lifter,
     desugar,
@@ -97,8 +98,7 @@ def derived_formula(op: Op) -> str:
     backward = gradient(replace(op, written_backward=()))
     own = [each for each in backward.definitions if each.name not in in_forward]
     own = list(needed_for([tensor.name for tensor in backward.outputs], own))
-    results = results_of_states(op.definitions)
-    own = [each.map(lambda root: renamed(root, results)) for each in with_proved_reads(op, own)]
+    own = list(renamed(with_proved_reads(op, own), results_of_states(op.definitions)))
     own = name_repeats(own, names_in(op) | names_in(backward))
     shapes = {tensor.name: tensor.shape for tensor in backward.inputs}
     shapes |= {definition.name: definition.shape for definition in (*backward.definitions, *own)}

@@ -10,11 +10,26 @@ from codegen.errors import SpecError
 from codegen.ir.cases import by_branch, by_remainder
 from codegen.ir.extremes import extremes
 from codegen.ir.inequalities import never_negative, when_never_negative
-from codegen.ir.nodes import FALSE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, convert, eq, select
+from codegen.ir.nodes import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Type,
+    args_of,
+    convert,
+    eq,
+    select,
+)
 from codegen.ir.op import Definition, Op, Requirement, positions_of, written_out
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
-from codegen.ir.recurrences import gap, renamed, results_of_states, shared_depth
+from codegen.ir.recurrences import gap, results_of_states, shared_depth
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.sorting import is_sort
 from codegen.ir.walk import (
@@ -25,6 +40,7 @@ from codegen.ir.walk import (
     loads_in,
     operands,
     replace_outside_reductions,
+    rewrite,
 )
 from codegen.ir.walk import replace as replace_nodes
 
@@ -72,7 +88,7 @@ def prove_order(
                 for each in (*gaps, all_of(sorted(conditions, key=lambda each: each.digest)))
             )
             holds = simplify(_when_earlier(gaps, context, source in block[:at]))
-            message = f"{format_expr(renamed(load, written), limit=120)} may be read before it is defined"
+            message = f"{format_expr(_as_written(load, written), limit=120)} may be read before it is defined"
             if holds is FALSE:
                 step = reader.loops[-1].index + (" + 1" if reader.loops[-1].reverse else " - 1")
                 hint = f"read an earlier step, such as `{step}`, or at this step a tensor that is defined above"
@@ -91,6 +107,10 @@ def _when_earlier(gaps: Sequence[Expr], context: Expr, is_above: bool) -> Expr:
         return found if found is TRUE or gaps[0].on_host else FALSE
 
     return at_least(1) | (at_least(0) & _when_earlier(gaps[1:], simplify(context & eq(gaps[0], 0)), is_above))
+
+
+def _as_written(root: Expr, names: Mapping[str, str]) -> Expr:
+    return rewrite(root, lambda n: replace(n, tensor=names.get(n.tensor, n.tensor)) if isinstance(n, Load) else n)
 
 
 def _place_of(definition: Definition) -> str:
@@ -136,7 +156,7 @@ class _Prover:
         self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, known: list[Expr]
     ) -> Iterator[Requirement]:
         inside = _when_inside(subscript, extent, _on_device(known), _MOST_SPLITS)
-        read = format_expr(renamed(load, self.written), self.op.groups, limit=120)
+        read = format_expr(_as_written(load, self.written), self.op.groups, limit=120)
         tensor = self.written.get(load.tensor, load.tensor) if isinstance(load, Load) else "its elements"
         hint = f"use pad({tensor}, 0)[...], or clamp the integer subscript" if isinstance(load, Load) else "clamp it"
         if inside is FALSE and find(Load, subscript):

@@ -8,7 +8,7 @@ from codegen.ir.nodes import Const, Expr, Index, Load, eq
 from codegen.ir.op import Definition, Loop, blocks_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import loads_in, reductions_in, rewrite
+from codegen.ir.walk import loads_in, reductions_in
 
 STRETCH, SHORT_STRETCH = 16, 8  # steps from one checkpoint to the next
 _MOST_STEPS_BACK = 8  # each costs a register
@@ -50,10 +50,6 @@ def results_of_states(definitions: Sequence[Definition]) -> dict[str, str]:
     places = {each.name: each.where for each in definitions}
     copies = [(each.value, each) for each in definitions if isinstance(each.value, Load) and each.where is not None]
     return {load.tensor: each.name for load, each in copies if places.get(load.tensor) == each.where}
-
-
-def renamed(root: Expr, names: Mapping[str, str]) -> Expr:
-    return rewrite(root, lambda n: replace(n, tensor=names.get(n.tensor, n.tensor)) if isinstance(n, Load) else n)
 
 
 def in_blocks(definitions: Sequence[Definition], depth: int = 0) -> list[Definition]:

@@ -158,7 +158,9 @@ def _after(steps: Sequence[Index], value: Expr, members: set[str]) -> Expr:
     """A read of what the kernel writes must not leave its loops, even if its subscripts do not have their indices."""
 
     def held(node: Expr) -> Expr:
-        if not isinstance(node, Load) or node.tensor not in members or not node.free.isdisjoint(steps):
+        if not isinstance(node, Load) or node.tensor not in members:
+            return node
+        if any(not at.free.isdisjoint(steps) and not loads_in(at) for at in node.subscripts):  # data may be broadcast
             return node
         first, *others = node.subscripts
         return node.with_children([Apply("after", (steps[-1], first), Type.INT), *others])

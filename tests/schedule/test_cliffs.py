@@ -39,7 +39,7 @@ def test_a_sum_of_all_before_or_after_is_a_scan_and_so_is_its_gradient(tmp_path,
     more = "backward: [x]\ntests: {a: {B: 2, T: 300}}"
     spec = spec_of(tmp_path, *ROWS, f"y[b, t] = sum(x[b, s] * x[b, s] for s in {terms})", more)
     for stage in ("training", "backward"):
-        assert any(each.scans for each in kernels(spec, spec.tests["a"], stage))
+        assert any(each.recurrence for each in kernels(spec, spec.tests["a"], stage))
     assert_right(spec, target, program)
 
 
