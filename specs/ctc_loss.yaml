@@ -35,7 +35,7 @@ backward: [log_probs]
 draw:
   log_probs: uniform(-6, 0)
   targets: integers(1, C)
-  input_lengths: integers(T // 2, T + 1)
+  input_lengths: integers(min(T, 1000) // 2, min(T, 1000) + 1)  # beyond that, no error can be estimated in float32
   target_lengths: integers(0, min(S, T // 4) + 1)
 tests:
   repeated_labels: {T: 24, B: 5, C: 3, S: 6}

@@ -49,7 +49,8 @@ def results_of_states(definitions: Sequence[Definition]) -> dict[str, str]:
     """For each state that the frontend has put behind a result, the name that the formula gives it."""
     places = {each.name: each.where for each in definitions}
     copies = [(each.value, each) for each in definitions if isinstance(each.value, Load) and each.where is not None]
-    return {load.tensor: each.name for load, each in copies if places.get(load.tensor) == each.where}
+    states = [(load.tensor, each) for load, each in copies if load.tensor.startswith(f"{each.name}_state")]
+    return {state: each.name for state, each in states if places.get(state) == each.where}
 
 
 def in_blocks(definitions: Sequence[Definition], depth: int = 0) -> list[Definition]:

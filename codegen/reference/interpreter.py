@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, args_of
 from codegen.ir.op import Definition, Op, Size, blocks_of, expressions_of, needed_for
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction
@@ -33,6 +33,19 @@ _DTYPES = {Type.BOOL: np.bool_, Type.INT: np.int64, Type.FLOAT: np.float64}
 
 def nodes_behind(op: Op, names: Collection[str]) -> set[Expr]:
     return set(postorder(*(e for definition in needed_for(names, op.definitions) for e in definition.expressions)))
+
+
+def _shifts_of(op: Op) -> set[Expr]:
+    """As `top` in `top + log(exp(a - top) + ...)`. Its error cancels, and if counted would double at each step."""
+    nodes = postorder(*(each.value for each in op.definitions if each.loops))
+    parts = (
+        part for node in nodes if args_of(node, "exp") for each in postorder(node) for part in args_of(each, "sub")
+    )
+    return {
+        part
+        for part in parts
+        if (args := args_of(part, "detach")) and (args_of(args[0], "max") or args_of(args[0], "min"))
+    }
 
 
 def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple[range, ...]]:
@@ -80,7 +93,7 @@ class Interpreter:
             elif tensor.default is not None:
                 self.tensors[tensor.name] = Value(np.full((1,) * len(tensor.shape), tensor.default))
         self.recomputed: dict[str, Definition] = {}
-        self.limit = BOX
+        self.limit, self.shifts = BOX, _shifts_of(op) if rounding else set()
 
     def _sizes(self, extents: Sequence[Expr]) -> tuple[int, ...]:
         return tuple(max(int(evaluate(extent, self.values)), 0) for extent in extents)
@@ -187,6 +200,8 @@ class Interpreter:
     def _apply(self, node: Apply, args: Sequence[Value]) -> Value:
         if node.function == "select":
             return choose(*args)
+        if node in self.shifts:
+            return args[0]._replace(error=0.0)
         value = PRIMITIVES[node.function].numpy(*(arg.value for arg in args))
         return self.rounding.apply(node, args, value) if self.rounding else Value(value)
 

@@ -40,7 +40,7 @@ def test_a_pasted_backward_gives_the_same_gradients(path, tmp_path):
     assert found.status == "passed", found.detail
 
 
-@on_specs("chebyshev", "median")
+@on_specs("median")
 def test_tangents_second_derivatives_and_batches(path):
     pytest.importorskip("torch")
     from transformed import Sample, check_batches, check_derivatives

@@ -88,7 +88,7 @@ def test_an_error_shows_file_line_caret_and_hint(tmp_path):
         ({"forward": "y[i] = 0\nfor i in N: y[i] += y[0]"}, "y[i] +=", "is read by this scatter"),
         ({"forward": "y[i] = 0\ns = y[0]\nfor i in N: y[i] += 1"}, "y[i] +=", "before it"),
         ({"forward": "for i in N: x[i] += 1"}, "x[i]", "starting value"),
-        ({"forward": "for i in N: y[i] = 1"}, "y[i]", "only adds"),
+        ({"forward": "y[i] = 0\nfor i in N: y[i] *= 2"}, "y[i] *=", "only adds"),
         ({"forward": "y[*b, i] = b", **GROUPED}, "b", "can only subscript"),
         ({"forward": "y[*b, i] = z[*b]", **GROUPED}, "*b]", "the group `*C`"),
         ({"forward": "y[*b, i] = 1 / B", **GROUPED}, "B", "`size(...)`"),

@@ -5,7 +5,10 @@ import contextlib
 import numpy as np
 import pytest
 from forms import as_if_large
-from running import ROOT, Runner, assert_close, floats, on_all_targets, spec_of
+from running import ROOT, SPECS, Runner, assert_close, floats, on_all_targets, spec_of
+
+from codegen.frontend import read_spec
+from codegen.reference import estimate_op
 
 GATED = "for t in T:\n    y[t] = g[t] * pad(y, 0)[t - 1] + x[t]"
 on_cuda_and_numpy = pytest.mark.parametrize(
@@ -120,3 +123,12 @@ def test_nms_is_torchvisions(target):
             expected = torchvision.ops.nms(torch.from_numpy(boxes[row]), torch.from_numpy(scores[row]), threshold)
             assert 1 < len(expected) < 60
             assert order[keep].tolist() == expected.tolist()
+
+
+def test_the_tolerance_of_a_recurrence_in_log_space_stays_small():
+    """The error of the maximum that each step subtracts and adds again cancels."""
+    arrays = {"log_probs": np.full((100, 1, 2), -3, np.float32), "targets": np.ones((1, 3), int)}
+    arrays |= {"input_lengths": np.array([100]), "target_lengths": np.array([3])}
+    op, sizes = read_spec(SPECS / "ctc_loss.yaml").op({}), {"T": 100, "B": 1, "C": 2, "S": 3, "blank": 0}
+    loss = estimate_op(op, arrays, sizes, {"loss": "float32"}, "float32")["loss"]
+    assert 0 < loss.error < 1e-5 * loss.value
