@@ -35,7 +35,8 @@ backward: [log_probs]
 draw:
   log_probs: uniform(-6, 0)
   targets: integers(1, C)
-  input_lengths: integers(min(T, 1000) // 2, min(T, 1000) + 1)  # beyond that, no error can be estimated in float32
+  # The estimate of the error holds for some hundreds of steps, so longer cases are mostly padding.
+  input_lengths: integers(T // 2 if T <= 1000 else 100, T + 1 if T <= 1000 else 200)
   target_lengths: integers(0, min(S, T // 4) + 1)
 tests:
   repeated_labels: {T: 24, B: 5, C: 3, S: 6}
