@@ -1,20 +1,35 @@
 """The proof that reads stay inside their tensors. What depends on the sizes is left for the host to check."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from codegen.errors import SpecError
 from codegen.ir.cases import by_branch, by_remainder
 from codegen.ir.extremes import extremes
 from codegen.ir.inequalities import never_negative, when_never_negative
-from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq
+from codegen.ir.nodes import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Type,
+    args_of,
+    convert,
+    eq,
+    select,
+)
 from codegen.ir.op import Definition, Op, Requirement, positions_of, written_out
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
-from codegen.ir.recurrences import gap, shared_depth
+from codegen.ir.recurrences import gap, results_of_states, shared_depth
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.sorting import is_sort
 from codegen.ir.walk import (
@@ -25,7 +40,9 @@ from codegen.ir.walk import (
     loads_in,
     operands,
     replace_outside_reductions,
+    rewrite,
 )
+from codegen.ir.walk import replace as replace_nodes
 
 _MOST_CASES = 16
 _MOST_SPLITS = 3  # of one subscript into cases
@@ -39,12 +56,26 @@ def prove_reads(op: Op) -> Op:
     prover = _Prover(op)
     needs: dict[Expr, Requirement] = {}
     for definition in op.all_definitions:
-        for need in prover.needs(definition):
-            needs.setdefault(need.condition, need)
+        for read in prover.open_reads(definition):
+            for need in prover.need(definition, *read):
+                needs.setdefault(need.condition, need)
     return replace(op, checks=(*op.checks, *needs.values()))
 
 
-def prove_order(block: Sequence[Definition], before: Sequence[Definition]) -> Iterator[Requirement]:
+def with_proved_reads(op: Op, derived: Sequence[Definition]) -> list[Definition]:
+    """For definitions that follow the op's. A read that has left its conditions behind gets a test of its own."""
+    prover, unproved = _Prover(replace(op, written_backward=tuple(derived))), dict[Definition, dict[Expr, Expr]]()
+    for each in (*op.definitions, *derived):
+        for load, subscript, extent, known in prover.open_reads(each):
+            if isinstance(load, Load) and _when_inside(subscript, extent, _on_device(known), _MOST_SPLITS) is FALSE:
+                inside = simplify(all_of(map(in_range, load.subscripts, prover.shapes[load.tensor])))
+                unproved.setdefault(each, {})[load] = select(inside, load, convert(ZERO, load.type))
+    return [each.map(partial(replace_nodes, nodes=unproved.get(each, {}))) for each in derived]
+
+
+def prove_order(
+    block: Sequence[Definition], before: Sequence[Definition], written: Mapping[str, str]
+) -> Iterator[Requirement]:
     """That the definitions of a `for` read each other only where a step has been taken. `before` are the others."""
     members, positions = {each.name: each for each in block}, positions_of(before)
     for at, reader in enumerate(block):
@@ -57,7 +88,7 @@ def prove_order(block: Sequence[Definition], before: Sequence[Definition]) -> It
                 for each in (*gaps, all_of(sorted(conditions, key=lambda each: each.digest)))
             )
             holds = simplify(_when_earlier(gaps, context, source in block[:at]))
-            message = f"{format_expr(load, limit=120)} may be read before it is defined"
+            message = f"{format_expr(_as_written(load, written), limit=120)} may be read before it is defined"
             if holds is FALSE:
                 step = reader.loops[-1].index + (" + 1" if reader.loops[-1].reverse else " - 1")
                 hint = f"read an earlier step, such as `{step}`, or at this step a tensor that is defined above"
@@ -78,6 +109,10 @@ def _when_earlier(gaps: Sequence[Expr], context: Expr, is_above: bool) -> Expr:
     return at_least(1) | (at_least(0) & _when_earlier(gaps[1:], simplify(context & eq(gaps[0], 0)), is_above))
 
 
+def _as_written(root: Expr, names: Mapping[str, str]) -> Expr:
+    return rewrite(root, lambda n: replace(n, tensor=names.get(n.tensor, n.tensor)) if isinstance(n, Load) else n)
+
+
 def _place_of(definition: Definition) -> str:
     return f"{os.path.basename(definition.where.file)}:{definition.where.line}: " if definition.where else ""
 
@@ -89,8 +124,12 @@ class _Prover:
         self.shapes.update({f"d_{tensor.name}": tensor.shape for tensor in op.outputs})
         self.shapes.update({each.name: each.shape for each in op.all_definitions if each.loops})
         self.integers: dict[str, Definition] = {}
+        self.written = results_of_states(op.all_definitions)
 
-    def needs(self, definition: Definition) -> Iterator[Requirement]:
+    def open_reads(self, definition: Definition) -> Iterator[tuple[Load | Reduce, Expr, Expr, list[Expr]]]:
+        """Each subscript that is not plainly inside, with its read, its extent and what is known there."""
+        if definition.value.type != Type.FLOAT and not definition.scatters:
+            self.integers[definition.name] = replace(definition, value=self._see_through(definition.value))
         roots = [(definition.value, _not_empty(definition.indices))]
         for scatter in definition.scatters:
             inside = _not_empty(scatter.indices)
@@ -104,25 +143,21 @@ class _Prover:
             )
             for subscript, extent in zip(at, shape, strict=True):
                 if in_range(subscript, extent) is not TRUE:
-                    yield from self._need(definition, load, self._see_through(subscript), extent, conditions)
+                    known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
+                    if not any(condition is FALSE for condition in known):
+                        yield load, self._see_through(subscript), extent, known
         self.shapes[definition.name] = definition.shape
-        if definition.value.type != Type.FLOAT and not (definition.scatters or definition.loops):
-            self.integers[definition.name] = replace(definition, value=self._see_through(definition.value))
 
     def _see_through(self, expr: Expr) -> Expr:
         """With integer and bool temporaries written out, since their bounds come from their formulas."""
         return simplify(written_out(expr, self.integers))
 
-    def _need(
-        self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, conditions: Conditions
+    def need(
+        self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, known: list[Expr]
     ) -> Iterator[Requirement]:
-        known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
-        if any(condition is FALSE for condition in known):
-            return
-        context = all_of(condition for condition in known if not condition.on_host)
-        inside = _when_inside(subscript, extent, context, _MOST_SPLITS)
-        read = format_expr(load, self.op.groups, limit=120)
-        tensor = load.tensor if isinstance(load, Load) else "its elements"
+        inside = _when_inside(subscript, extent, _on_device(known), _MOST_SPLITS)
+        read = format_expr(_as_written(load, self.written), self.op.groups, limit=120)
+        tensor = self.written.get(load.tensor, load.tensor) if isinstance(load, Load) else "its elements"
         hint = f"use pad({tensor}, 0)[...], or clamp the integer subscript" if isinstance(load, Load) else "clamp it"
         if inside is FALSE and find(Load, subscript):
             raise SpecError(
@@ -132,6 +167,10 @@ class _Prover:
         if holds is not TRUE:
             message = f"{_place_of(definition)}{read} may read outside {tensor}"
             yield Requirement(holds, message + f"; {hint}" * (inside is FALSE))
+
+
+def _on_device(conditions: Sequence[Expr]) -> Expr:
+    return all_of(condition for condition in conditions if not condition.on_host)
 
 
 def _reads(roots: list[tuple[Expr, Conditions]]) -> Iterator[tuple[Load | Reduce, Conditions]]:
@@ -213,7 +252,7 @@ def _cases(condition: Expr) -> list[list[Expr]]:
     if function == "and":
         cases = [[]]
         for part in operands(condition, "and"):
-            both = [case + other for case in cases for other in _cases(part)]
+            both = [case + other for case in cases for other in _cases(part) if not _clash(case, other)]
             cases = both if len(both) <= _MOST_CASES else cases
         return cases
     if len(args) != 2 or args[0].type != Type.INT:
@@ -223,6 +262,11 @@ def _cases(condition: Expr) -> list[list[Expr]]:
         return [[gap] for gap in (a - b - 1, b - a - 1) if not never_negative(-1 - gap)]
     facts = {"lt": [b - a - 1], "le": [b - a], "gt": [a - b - 1], "ge": [a - b], "eq": [a - b, b - a]}[function]
     return [[part for fact in facts for part in _split_extremes(simplify(fact))]]
+
+
+def _clash(facts: list[Expr], others: list[Expr]) -> bool:
+    """As `k != 0` and `k != 1` leave no case with `1 <= k <= 0`."""
+    return any((polynomial(a + b).constant or 0) < 0 for a in facts for b in others)
 
 
 def _split_extremes(fact: Expr) -> list[Expr]:
