@@ -21,8 +21,10 @@ test: .venv/installed-for-tests
 campaign: .venv/installed-for-tests
 	$(INSTALL) ray
 	$(BIN)/python -m pytest -q tests/tuner -k ray
+	$(INSTALL) 'transformers>=5.17,<6'
+	$(BIN)/python -m pytest -q tests/example/test_llama.py
 	$(BIN)/python -m pytest -q -n auto -m campaign
-	$(BIN)/codegen test specs/ tests/specs/ tests/specs/found/ tests/specs/attention/ tests/specs/pairs/
+	$(BIN)/codegen test specs/ tests/specs/ tests/specs/found/ tests/specs/attention/ tests/specs/pairs/ tests/specs/recurrences/ tests/specs/order/
 	$(RANDOM_RUNS) --targets formula,numpy,cuda
 	$(RANDOM_RUNS) --targets triton,triton-built,cuda-built --budget 512
 

@@ -25,6 +25,8 @@ STEPS = {
     "sort": ("eager",),
 }
 SHIPPED = [SPECS / f"{op}.yaml" for op in STEPS if op != "sort"]
+_PRODUCTS = "linear_cross_entropy gated_linear expert_linear int4_linear fp8_linear conv_transpose2d conv3d"
+SHIPPED += [SPECS / f"{op}.yaml" for op in _PRODUCTS.split()]
 YOLO = SPECS / "yolo_loss.yaml"
 SHORTENED = ("linear_recurrence-time_middle", "selective_scan-mamba", "cumsum-long_rows")
 SHORT = "-short"  # ends the case of such a row at a tenth of its length

@@ -21,7 +21,7 @@ from codegen.ir.spec import Spec, Workload
 from codegen.runtime.passes import pass_of
 from codegen.runtime.workers import end_with_parent
 from codegen.schedule.explain import cliff
-from codegen.schedule.targets import TARGETS
+from codegen.schedule.targets import TARGETS, UnsupportedError
 from codegen.schedule.tuned import read_tuned
 
 Built = tuple[dict[str, str], list[str]]  # files by name, and warnings
@@ -54,10 +54,18 @@ def cliffs(spec: Spec, workload: Workload, target: str) -> list[str]:
     return [warning for warning in found if warning]
 
 
-def _build(spec: Spec | Path, selection: Selection, targets: Sequence[str], card: str | None) -> Built:
+def _build(spec: Spec | Path, selection: Selection, targets: Sequence[str], card: str | None, alone: bool) -> Built:
+    """Among several, a spec that shaders cannot express gets none, and a warning."""
     spec = read_spec(spec) if isinstance(spec, Path) else spec
-    warnings = [each for workload in selection.workloads(spec)[:1] for each in cliffs(spec, workload, targets[0])]
-    return source_files(spec, selection, targets, card), warnings
+    try:
+        warnings = [each for workload in selection.workloads(spec)[:1] for each in cliffs(spec, workload, targets[0])]
+        return source_files(spec, selection, targets, card), warnings
+    except UnsupportedError as error:
+        others = [target for target in targets if not TARGETS[target].is_shader]
+        if alone or len(others) == len(targets):
+            raise
+        files, warnings = _build(spec, selection, others, card, alone) if others else ({}, [])
+        return files, [*warnings, f"{spec.path.name}: warning: it gets no shaders: {error}"]
 
 
 def _start_worker() -> None:
@@ -67,15 +75,14 @@ def _start_worker() -> None:
 
 def _each_spec(specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None) -> Iterator[Built]:
     """On all cores, unless there is too little work to pay for starting them."""
+    one = partial(_build, selection=selection, targets=targets, card=card, alone=len(specs) == 1)
     if len(specs) < 4:
-        yield from (_build(spec, selection, targets, card) for spec in specs)
+        yield from map(one, specs)
         return
     with ProcessPoolExecutor(
         min(len(specs), usable_cores()), multiprocessing.get_context("spawn"), _start_worker
     ) as pool:
-        yield from pool.map(
-            partial(_build, selection=selection, targets=targets, card=card), [spec.path for spec in specs]
-        )
+        yield from pool.map(one, [spec.path for spec in specs])
 
 
 @click.command()

@@ -62,7 +62,7 @@ def template_tiling(profile: Profile, setting: Setting) -> Tiling:
         length = times(*(counts[index] for index in rows))
         wanted = power_below(most(over(length, _TURNS), helpers))
         spread(parallel[1:], over(total, spread(rows, least(most(wanted, 4), total))))
-    elif not rows and profile.crossing is not None and profile.crossing is not outermost:
+    elif not rows and profile.crossing is not None and profile.crossing in parallel[1:]:
         # A sector of memory along each of the two axes that have unit stride.
         placed = spread([profile.crossing], over(total, spread(parallel[-1:], 2)))
         spread([index for index in parallel[:-1] if index is not profile.crossing], over(total, times(placed, 2)))

@@ -1,4 +1,4 @@
-"""The specs in specs/products, in plain PyTorch."""
+"""The products, in plain PyTorch."""
 
 from typing import Any
 
