@@ -3,8 +3,7 @@
 import contextlib
 from unittest import mock
 
-from codegen.schedule import cost, defaults, segments, sorting
-from codegen.tiles import launches
+from codegen.schedule import cost, segments, sorting
 
 _LOWERED = [
     (cost, "_LONGEST_STEP", 0),
@@ -13,7 +12,7 @@ _LOWERED = [
     (segments, "_SCANNED", 16),
     (segments, "_WALKED", 16),
     (sorting, "_COUNTED_RUN", 4),
-    *((module, "TILE_RUN", 8) for module in (sorting, defaults, launches)),
+    (sorting, "_TILE_RUN", 8),
 ]
 
 

@@ -35,8 +35,8 @@ class Passes(NamedTuple):
 def passes(op: Op, derived: bool = False) -> Passes:
     """Pointwise values are recomputed. What took a reduction, a scatter or steps is saved, unless it is pairwise."""
     inference = forward_in_folds(with_linear_prefixes(op, for_gradients=False))
-    names, linear = structural_symbols(op, inference), with_linear_prefixes(op, for_gradients=True)
-    found = _with_saved_values(linear, inference if linear is op else forward_in_folds(linear), derived)
+    names, stepwise = structural_symbols(op, inference), with_linear_prefixes(op, for_gradients=True)
+    found = _with_saved_values(stepwise, inference if stepwise is op else forward_in_folds(stepwise), derived)
     found = found._replace(forward=inference) if op.differentiable else Passes(inference, inference, None)
     return Passes(*(each and with_structure(each, names) for each in found))  # type: ignore[arg-type]
 

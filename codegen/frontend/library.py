@@ -10,12 +10,11 @@ from codegen.frontend.declarations import KEYS, Module, declare
 from codegen.frontend.document import parse_document
 from codegen.frontend.limits import MAX_USE_DEPTH
 from codegen.frontend.settings import read_names
+from codegen.frontend.shipped import SHIPPED
 from codegen.frontend.text import Text, read_text, suggest
 from codegen.ir.spec import Source
 
 _SUFFIXES = (".yaml", ".yml")
-_PACKAGE = Path(__file__).resolve().parents[1]
-_SHIPPED = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"  # a wheel, a checkout
 
 
 def find_spec(name_or_path: str | os.PathLike[str]) -> Path:
@@ -26,7 +25,7 @@ def find_spec(name_or_path: str | os.PathLike[str]) -> Path:
     if not os.fspath(name_or_path).isidentifier():
         hint = suggest(path.name, [each.name for each in _specs_in(path.parent).values()])
         raise SpecError(f"there is no spec file {path}", hint=hint)
-    shipped = _specs_in(_SHIPPED)
+    shipped = _specs_in(SHIPPED)
     if path.name in shipped:
         return shipped[path.name]
     nearby = _specs_in(Path())
@@ -89,13 +88,13 @@ def restored(source: Source, known: dict[Source, Module]) -> Module:
 
 
 def _find_used(name: Text, folder: Path) -> Path:
-    for place in (folder, _SHIPPED):
+    for place in (folder, SHIPPED):
         found = [path for suffix in _SUFFIXES if os.path.isfile(path := place / (name.name() + suffix))]
         if len(found) > 1:
             raise name.error(f"both {found[0].name} and {found[1].name} exist", "remove or rename one of them")
         if found:
             return found[0]
-    hint = suggest(name.value, _specs_in(_SHIPPED) | _specs_in(folder))
+    hint = suggest(name.value, _specs_in(SHIPPED) | _specs_in(folder))
     raise name.error(f"there is no spec `{name.value}` beside this one or among the shipped ones", hint)
 
 

@@ -21,6 +21,7 @@ from codegen.frontend.scope import (
     Value,
     describe,
 )
+from codegen.frontend.shipped import SHIPPED
 from codegen.frontend.syntax import error_at, source
 from codegen.frontend.text import suggest
 from codegen.ir.bits import BITWISE, SHIFTS
@@ -40,7 +41,6 @@ _INSTEAD = {
     **dict.fromkeys(("elu", "selu", "relu6", "asinh", "acosh", "atanh"), "define it with `def`"),
     "reversed": "`reversed` stands only in the `for` of a recurrence",
     **dict.fromkeys(("sort", "sorted", "topk", "median"), "read the tensor at `argsort(x[i] for i in N)[k]`"),
-    "cumsum": "write `sum(x[s] for s in range(0, t + 1))`",
     "len": "use the size's name",
     "range": "`range` stands only after `for ... in`",
 }
@@ -91,6 +91,8 @@ def not_a_function(node: ast.Call, name: str, scope: Scope) -> SpecError:
         return error_at(node, f"`{name}` takes a generator", f"write {name}(x[i] for i in N)")
     if (known := scope.get(name)) is not None:
         return error_at(node, f"`{name}` is {describe(known)}, not a function", "subscripts go in square brackets")
+    if name in (path.stem for path in SHIPPED.glob("*.yaml")):
+        return error_at(node, f"there is no function `{name}`", f"for the shipped spec, add `use: [{name}]`")
     helpers = [key for key, value in scope.context.names.items() if isinstance(value, Helper)]
     hint = _INSTEAD.get(name) or suggest(name, [*helpers, *scope.context.callees, *FUNCTIONS, *REDUCTIONS, "pad"])
     return error_at(node, f"there is no function `{name}`", hint or "define it with `def`, or name its spec in `use`")

@@ -169,7 +169,7 @@ def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) ->
             return bool(dict(tilings[cluster.name].blocks)[cluster.recurrence.axis.name] > 1)
         if cluster.factors:
             return card.has_triton_products
-        return cluster.sorted_axis is not None or (not cluster.rows and profile(cluster, memory).crossing is not None)
+        return cluster.sort is not None or (not cluster.rows and profile(cluster, memory).crossing is not None)
 
     return "triton" if any(map(turns_tiles, fused.clusters)) and _can_run("triton") else "cuda"
 

@@ -149,6 +149,7 @@ class Sorted(Expr):
     axis: Index
     places: Expr  # only so many lanes need be right
     is_position: bool
+    run: int  # the tile's length, unless the axis is shorter
     type = Type.INT
 
     @property
@@ -158,7 +159,7 @@ class Sorted(Expr):
     def with_children(self, children: Sequence[Expr]) -> Expr:
         key, position, axis, places = children
         assert isinstance(axis, Index)
-        return Sorted(key, position, axis, places, self.is_position)
+        return Sorted(key, position, axis, places, self.is_position, self.run)
 
 
 @dataclass(frozen=True)
@@ -188,11 +189,11 @@ class Cluster:
     @property
     def has_fixed_axes(self) -> bool:
         """Whether the order along an axis means something, so that none may be split, merged or shared."""
-        return bool(self.recurrence or self.phases or self.sorted_axis is not None)
+        return bool(self.recurrence or self.phases or self.sort is not None)
 
     @cached_property
-    def sorted_axis(self) -> Index | None:
-        return next((each.axis for each in find(Sorted, *self.expressions)), None)
+    def sort(self) -> Sorted | None:
+        return next(iter(find(Sorted, *self.expressions)), None)
 
     def map(self, change: Callable[[Expr], Expr]) -> Cluster:
         """Changes what it stores, and its states."""

@@ -33,14 +33,13 @@ from codegen.schedule.late import (
 )  # fmt: skip
 from codegen.schedule.placement import WARP
 from codegen.schedule.profile import Profile
-from codegen.schedule.sorting import TILE_RUN
 from codegen.schedule.split import can_split, reuse_axes
 from codegen.schedule.tiling import Tiling
 from codegen.schedule.windows import sliding_axes, window_taps
 
 LONGEST_WHOLE_ROW = 32768
 _MOST_SUMS = 100  # accumulators in one thread
-_SMALL = 2**20  # elements; below that a kernel waits for latency, so each thread should do little
+_SMALL = 2**20  # elements; below that a kernel waits for latency
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,8 @@ def default_tiling(profile: Profile, setting: Setting) -> Tiling:
         chooser.steps(profile.cluster.recurrence)
     elif profile.cluster.phases:
         chooser.phases()
-    elif (axis := profile.cluster.sorted_axis) is not None:
-        chooser.sort(axis)
+    elif (sort := profile.cluster.sort) is not None:
+        chooser.sort(sort.axis, sort.run)
     elif taps := window_taps(profile):
         chooser.window(taps)
     elif not chooser.rows and profile.crossing is not None:
@@ -105,7 +104,8 @@ class _Chooser:
         self.runs: dict[Index, Late] = {profile.axes[-1]: self.vector} if profile.axes and not is_scatter else {}
         self.warps: Late = 4
         self.stages: Late = 1
-        self.keeps_reads, self.is_small, self.named = False, setting.is_small(profile), setting.named
+        self.keeps_reads, self.named = False, setting.named
+        self.is_small = profile.is_heavy or setting.is_small(profile)  # then each thread should do little
 
     def first_of(self, *cases: tuple[Late, Callable[[], Any]]) -> None:
         """Does the first case whose condition holds. If only the call can tell, each number becomes a choice."""
@@ -359,11 +359,11 @@ class _Chooser:
         if unit not in self.parallel:
             self.fill(self.parallel, most(over(WARP, work), 1))
 
-    def sort(self, axis: Index) -> None:
+    def sort(self, axis: Index, run: int) -> None:
         """In one warp, lanes meet without a barrier."""
         self.blocks[axis], self.runs = self.blocks.pop(axis), {}
-        self.blocks[axis] = width = least(power_above(self.size(axis)), TILE_RUN)
-        self.warps = most(over(width, 16 * WARP), 1)
+        self.blocks[axis] = width = least(power_above(self.size(axis)), run)
+        self.warps = most(over(width, (4 if self.profile.is_heavy else 16) * WARP), 1)
         self.fill([index for index in self.parallel if index is not axis], most(over(8 * WARP, width), 1))
 
     def search(self) -> None:
@@ -380,7 +380,10 @@ class _Chooser:
         is_strided = both(set(self.rows) <= set(taps) and self.parallel[-1] not in taps, self.profile.interleaved)
         self.warps = pick(self.named("is_strided", is_strided), 2, 4)
         first = [index for index in self.parallel[-1:] if index in taps and self.cluster.part is None]
-        self.fill([*(tap for tap in taps if tap not in first), *others, *first], pick(is_strided, 4, 32) * WARP)
+        self.fill(
+            [*(tap for tap in taps if tap not in first), *others, *first],
+            pick(either(is_strided, self.is_small), 4, 32) * WARP,
+        )
 
     def window_in_registers(self, taps: list[Index], others: list[Index]) -> None:
         """A thread owns all the taps of a patch of positions, so it reads each element of the window once."""

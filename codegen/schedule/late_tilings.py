@@ -144,7 +144,7 @@ def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[in
     found = dict(tuned.tilings).get(cluster.name)
     if found is None or found.programs > _MOST_PROGRAMS or (cluster.part is not None and not found.programs):
         return None
-    if cluster.sorted_axis is not None:
+    if cluster.sort is not None:
         return None
     names, blocks = [name for name, _ in default.blocks], dict(found.blocks)
     if cluster.product:

@@ -9,12 +9,14 @@ from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol, Type, lift
 from codegen.ir.polynomial import polynomial
 from codegen.ir.walk import loads_in, postorder
+from codegen.schedule import instructions
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late, both, either, estimate, is_constant, settled
 from codegen.schedule.memory import Memory
 from codegen.schedule.variant import VECTOR_BYTES
 
 _LONG_CALCULATION = 30  # nodes
+_HEAVY = 150  # instructions
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Profile:
     gathers: bool  # some subscript takes arithmetic
     interleaved: Late  # neighbours in one access are not neighbours in another: a short last axis, or a strided read
     largest: Load | None  # the access that decides the order of the axes
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether an element takes so much arithmetic that a thread has registers for only a few."""
+        return instructions.of_floats(*self.cluster.expressions) > _HEAVY
 
     @property
     def is_search(self) -> bool:

@@ -266,7 +266,7 @@ class _Space:
             )
         if (steps := cluster.recurrence) and not self._takes_steps_legally(steps, blocks):
             return False
-        if (axis := cluster.sorted_axis) is not None and blocks[axis.name] != dict(self._default.blocks)[axis.name]:
+        if (sort := cluster.sort) is not None and blocks[sort.axis.name] != dict(self._default.blocks)[sort.axis.name]:
             return False
         placed = place(blocks, dict(tiling.runs), tiling.warps)
         per_thread = math.prod(blocks.values()) // thread_count(placed)

@@ -34,10 +34,12 @@ from codegen.ir.ranges import Interval, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, substitute
 from codegen.schedule.cluster import Carried, Chunks, Cluster, Recurrence, Sorted, State, Store
+from codegen.schedule.late import estimate, is_constant
 from codegen.schedule.memory import Temporary
 from codegen.schedule.variant import Variant
 
-TILE_RUN = 4096  # where a tile can be sorted as a whole
+_TILE_RUN = 4096  # where a tile can be sorted as a whole
+_FEW_PLACES = 16  # are picked one by one, for which shorter runs do better
 _COUNTED_RUN = 32  # elsewhere each element counts those of its run that come before it
 
 
@@ -51,7 +53,9 @@ def sort_of(stage: Definition, variant: Variant, name: Callable[[str], str]) -> 
     root = stage.value
     assert isinstance(root, Reduce) and isinstance(root.place, Index)
     (index,), rows, places = root.indices, stage.indices[:-1], root.place.extent
-    length, run = index.extent, TILE_RUN if variant.layouts else _COUNTED_RUN
+    are_few = is_constant(places) and estimate(places) <= _FEW_PLACES
+    length, run = index.extent, (min(_TILE_RUN, 1024) if are_few else _TILE_RUN) if variant.layouts else _COUNTED_RUN
+    kept = simplify(minimum(places, run))  # of each run, which follow each other in the buffers
     taken = {each.name for each in find(Index, *stage.expressions)}
     keys, positions = name(f"{stage.name}_keys"), name(f"{stage.name}_positions")
     merges = simplify(_halvings(maximum(ceildiv(length, run), 1)))
@@ -69,13 +73,19 @@ def sort_of(stage: Definition, variant: Variant, name: Callable[[str], str]) -> 
 
     element = key, simplify(select(root.where, index, index + length))
     if variant.layouts:
-        ordered = Sorted(*element, index, simplify(minimum(places, run)), False)
-        made = stores(ZERO, index, (ordered, replace(ordered, is_position=True)), (index,), index % run < places)
+        ordered = Sorted(*element, index, kept, False, run)
+        made = stores(
+            ZERO,
+            index // run * kept + index % run,
+            (ordered, replace(ordered, is_position=True)),
+            (index,),
+            index % run < places,
+        )
     else:
         rival, first = Index(fresh("rival", taken) + "'", Const(run)), index - index % run
         other = substitute(element[0], {index: first + rival}), substitute(element[1], {index: first + rival})
         rank = Reduce("sum", (rival,), ONE, (first + rival < length) & _is_before(other, element))
-        made = stores(ZERO, first + rank, element, (index,), rank < places)
+        made = stores(ZERO, index // run * kept + rank, element, (index,), rank < places)
     made = [replace(store, exact=True) for store in made]
     clusters = [Cluster(f"{stage.name}_runs", (*rows, index), (), tuple(made), (stage.name,), "it sorts runs")]
 
@@ -85,16 +95,19 @@ def sort_of(stage: Definition, variant: Variant, name: Callable[[str], str]) -> 
         number = Index(fresh("run", taken), simplify(ceildiv(length, width)))
         place = Index(fresh("place", taken), simplify(minimum(width, places)))
         halving = Index(fresh("halving", taken), _halvings(place.extent + 1))
-        axes, start = (*rows, number, place, halving), (number + 1 - 2 * (number % 2)) * width
+        axes, partner = (*rows, number, place, halving), number + 1 - 2 * (number % 2)
 
         def read(at: Expr) -> tuple[Expr, Expr]:
             return Load(keys, (turn % 2, *rows, at), Type.INT), Load(positions, (turn % 2, *rows, at), Type.INT)
 
         # A binary search for how many elements of the other run come first.
-        own, found = read(number * width + place), Carried.of("ahead", Type.INT, axes, Interval(0, interval(width).hi))
-        most = simplify(maximum(minimum(place.extent, length - start), 0))
+        own, found = (
+            read(number * place.extent + place),
+            Carried.of("ahead", Type.INT, axes, Interval(0, interval(width).hi)),
+        )
+        most = simplify(maximum(minimum(place.extent, length - partner * width), 0))
         tried = minimum(found.at(1) + apply("shift_left", ONE, halving.extent - 1 - halving), most)
-        other, wins_ties = read(start + tried - 1), eq(number % 2, 1)
+        other, wins_ties = read(partner * place.extent + tried - 1), eq(number % 2, 1)
         is_first = (
             _is_before(other, own)
             if root.where is not TRUE
@@ -102,14 +115,15 @@ def sort_of(stage: Definition, variant: Variant, name: Callable[[str], str]) -> 
         )
         search = State(found, simplify(select(is_first, tried, found.at(1))), False, None)
         where = eq(halving, halving.extent - 1) & (number * width + place < length) & (place + found < places)
-        made = stores(1 - turn % 2, (number - number % 2) * width + place + found, own, axes[-3:], where)
+        made = stores(1 - turn % 2, number // 2 * minimum(2 * width, places) + place + found, own, axes[-3:], where)
         made = [replace(store, adds=True) for store in made]
         loop = Chunks(turn, ONE, merges, (Size(width, apply("shift_left", Const(run), turn)),))
         reason, recurrence = "it merges pairs of sorted runs", Recurrence(halving, (search,), False, ())
         merge = Cluster(f"{stage.name}_merge", axes[:-1], (halving,), tuple(made), (), reason, chunks=loop)
         clusters.append(replace(merge, recurrence=recurrence))
 
-    shape = (simplify(minimum(merges + 1, 2)), *(row.extent for row in rows), length)
+    room = simplify(minimum(ceildiv(length, run) * kept, length))
+    shape = (simplify(minimum(merges + 1, 2)), *(row.extent for row in rows), room)
     buffers = {
         keys: Temporary((simplify(convert(is_long, Type.INT) * 2), *shape[1:]), "int32" if is_narrow else "int64"),
         positions: Temporary(shape, "int32" if variant.narrow else "int64"),

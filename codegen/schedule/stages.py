@@ -31,9 +31,10 @@ from codegen.ir.op import Definition, Op, expressions_of, needed_for
 from codegen.ir.primitives import for_kernels
 from codegen.ir.ranges import interval
 from codegen.ir.recurrences import in_blocks, recurrences_in, states_of
-from codegen.ir.reductions import Lifter, multiplies_matrices, names_in, unroll_tiny
+from codegen.ir.reductions import Lifter, is_tiny, multiplies_matrices, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, per_node, product, reductions_in, rewrite, substitute, tensors_read
+from codegen.schedule import instructions
 from codegen.schedule.choices import with_sums_over_choices
 from codegen.schedule.chunks import with_stored_weights
 from codegen.schedule.late import typical
@@ -47,12 +48,7 @@ _MOST_TAPS = 256
 _COPIED_ELEMENTS, _MOST_COPIES, _RUN = 2**17, 256, 512
 _MOST_STENCIL_READS = 24  # of one stencil written out at each tap of the next
 _MOST_REPEATED = 80  # instructions for each tap of a window; writing a value and reading it back takes as long
-_INSTRUCTIONS = {
-    "pow": 70,
-    **dict.fromkeys(("tanh", "erf", "erfc", "log", "log1p", "expm1", "sin", "cos", "tan", "atan", "atan2"), 25),
-    **dict.fromkeys(("log10", "sinh", "cosh", "erfinv"), 25),
-    **dict.fromkeys(("exp", "div", "sqrt"), 10),
-}
+_MOST_BROADCAST = 150  # instructions for a value that each thread along some other axis would compute again
 
 
 @dataclass(frozen=True)
@@ -83,9 +79,18 @@ def _written_out(node: Expr) -> Expr:
 
 
 def _instructions(definition: Definition) -> int:
-    """About what the special functions of one element cost."""
     own = (node for node in find(Apply, definition.value) if node.free == set(definition.indices))
-    return sum(_INSTRUCTIONS.get(node.function, 0) for node in own)
+    return instructions.of_special_functions(own)
+
+
+def _read_along_other_axes(definitions: Sequence[Definition]) -> set[str]:
+    """The tensors of which one element serves a whole long axis."""
+    found = set()
+    for each in definitions:
+        for root in (each.value, *find(Reduce, each.value)):
+            axes = {*root.free, *root.indices} if isinstance(root, Reduce) else root.free
+            found |= {load.tensor for load in find(Load, root) if not all(map(is_tiny, axes - load.free))}
+    return found
 
 
 def _mixes_shapes(definition: Definition) -> bool:
@@ -217,6 +222,7 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
     in_windows = {load.tensor for load in reads if len(load.free) > len(load.subscripts)}
     products = [node for node in find(Reduce, *expressions_of(lifter.definitions)) if multiplies_matrices(node)]
     slid_over = {load.tensor for load in find(Load, *products) if len(load.free) > len(load.subscripts)}
+    broadcast = _read_along_other_axes(lifter.definitions) - set(op.pairwise)
     taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
     for source in lifter.definitions:
         definition = source.map(partial(specialise, reader=source))
@@ -230,6 +236,9 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
         is_dear = not costly and definition.name in in_windows and _instructions(definition) > _MOST_REPEATED
         is_dear |= not costly and definition.name in slid_over and _mixes_shapes(definition)
+        is_dear |= (
+            not costly and source.name in broadcast and instructions.of_floats(definition.value) > _MOST_BROADCAST
+        )
         # So would inlining every stencil of a chain, or worse.
         own_taps = 0 if costly or taps[definition.name] < 2 else max(_taps(definition.value).values(), default=0)
         is_spread = own_taps > 1 and own_taps * taps[definition.name] > _MOST_STENCIL_READS

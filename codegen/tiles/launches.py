@@ -16,7 +16,6 @@ from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
 from codegen.schedule.descriptors import boxes_of
 from codegen.schedule.late import is_late
 from codegen.schedule.memory import Memory
-from codegen.schedule.sorting import TILE_RUN
 from codegen.schedule.split import most_parts, part_counts, split_reductions, tile_count
 from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
@@ -54,8 +53,8 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
         conditions += [simplify(bind_symbols(row.extent, parts) <= blocks[row.name]) for row in whole]
         if tiling.resident and (boxes := boxes_of(cluster, memory)):
             conditions += conjuncts(simplify(bind_symbols(lift(boxes.holds), parts)))
-        if (axis := cluster.sorted_axis) is not None and blocks[axis.name] < TILE_RUN:
-            conditions.append(simplify(axis.extent <= blocks[axis.name]))
+        if (sort := cluster.sort) is not None and blocks[sort.axis.name] < sort.run:
+            conditions.append(simplify(sort.axis.extent <= blocks[sort.axis.name]))
         steps += [*(([*loop], each) for each in preparing), ([*loop, *conjuncts(needed[cluster.name])], launch)]
         parts |= {each.symbol.name: bind_symbols(each.value, parts) for each in preparing if isinstance(each, Size)}
         positions += [bind_symbols(bound, parts) for bound in launch.kernel.positions]

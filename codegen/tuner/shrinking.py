@@ -24,6 +24,7 @@ def shrink(job: Job, blocks: Mapping[str, int]) -> Job:
         smaller = [each for _, _, workload in steps if _is_below(each := replace(job, workload=workload), points)]
         if not smaller:
             break
+        smaller.sort(key=lambda each: _points(each.call) <= MOST_POINTS // 4)  # a size that counts twice may overshoot
         variant = _variant(job.call)
         job = next((each for each in smaller if _variant(each.call) == variant), smaller[0])
     return job

@@ -2278,36 +2278,36 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     long long G_inverse, int H, int KH, int S, int T, long long h_group_tiles_inverse, int window, float factor) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  unsigned char* const shared = shared_memory<65536>();
+  unsigned char* const shared = shared_memory<57344>();
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int j_lane = thread % 4;
   const int e_lane = thread % 4;
   const int count = G * T;
-  const int m_tiles = (count + 127) >> 7;
+  const int m_tiles = (count + 63) >> 6;
   const int count3 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
   const int band_size = minimum(count3 * B + B - band_start, 8);
   const int e = e_lane * 2;
-  const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane;
+  const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
   const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
-  float peak[4];
+  float peak[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) peak[m_slot] = -infinity();
-  float z_raw[4] = {};
-  float y_raw[4][16] = {};
+  for (int m_slot = 0; m_slot < 2; ++m_slot) peak[m_slot] = -infinity();
+  float z_raw[2] = {};
+  float y_raw[2][16] = {};
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
   const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Divisor<int> by_G = {G, G_inverse};
-  int j_bound[4];
-  int index10[4];
+  int j_bound[2];
+  int index10[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
     const int index3 = index + 1 - T;
     j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
@@ -2315,48 +2315,48 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   }
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
   int j_sure_stop = 2147483647;
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
-  int index11[4];
-  bool mask[4];
+  int index11[2];
+  bool mask[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
     mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H;
   }
-  Ring<Half, 128, 64, 1> q_tile{shared + 0};
+  Ring<Half, 64, 64, 1> q_tile{shared + 0};
   {
     const int m_lane2 = thread / 8;
     const int e_lane2 = thread % 8;
     const int e = e_lane2 * 8;
-    const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane2;
-    int index11[8];
-    bool mask[8];
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int index11[4];
+    bool mask[4];
     #pragma unroll
-    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
       index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       mask[m_slot2] = m_inside && index11[m_slot2] < H;
     }
     #pragma unroll
-    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
   const int j_whole_stop = maximum(j_sure_stop / 64 * 64, j_whole_start);
   const bool h_group_test = h_group < KH;
-  Ring<Half, 64, 64, 3> k_tile{shared + 16384};
-  Ring<Half, 64, 64, 3> v_tile{shared + 40960};
+  Ring<Half, 64, 64, 3> k_tile{shared + 8192};
+  Ring<Half, 64, 64, 3> v_tile{shared + 32768};
   #pragma unroll 1
   for (int j_start = j_whole_start - 64 * 2; j_start < j_whole_stop; j_start += 64) {
     await_copies<1>();
@@ -2377,64 +2377,64 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     }
     commit_copies(k_tile, v_tile);
     if (j_start >= j_whole_start) {
-      float sum[4][16];
+      float sum[2][16];
       multiply<4, false, true, true>(sum, q_tile, k_tile);
       settle<4>(sum);
-      float product[4][16];
+      float product[2][16];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           product[m_slot][j_slot2] = exact_product(factor, sum[m_slot][j_slot2]);
         }
       }
-      float peak_tile[4];
+      float peak_tile[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile[m_slot] = -infinity();
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile[m_slot] = -infinity();
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           peak_tile[m_slot] = maximum(peak_tile[m_slot], product[m_slot][j_slot2]);
         }
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         peak_tile[m_slot] = across_threads<Maximum, 3, 128>(peak_tile[m_slot]);
       }
-      float shift[4];
-      float shrink[4];
+      float shift[2];
+      float shrink[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         const float peak_now = maximum(peak[m_slot], peak_tile[m_slot]);
         shift[m_slot] = peak_now == -infinity() ? 0.0f : peak_now;
         shrink[m_slot] = rough_exp2(peak[m_slot] - shift[m_slot]);
         peak[m_slot] = peak_now;
       }
-      float exp2_value[4][16];
+      float exp2_value[2][16];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           exp2_value[m_slot][j_slot2] = rough_exp2(product[m_slot][j_slot2] - shift[m_slot]);
         }
       }
-      float z_raw_tile[4] = {};
+      float z_raw_tile[2] = {};
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) z_raw_tile[m_slot] += exp2_value[m_slot][j_slot2];
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw_tile[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile[m_slot]);
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw[m_slot] = z_raw[m_slot] * shrink[m_slot] + z_raw_tile[m_slot];
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int e_slot = 0; e_slot < 16; ++e_slot) y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink[m_slot];
       }
@@ -2445,18 +2445,18 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   const int j_gap_edge = j_whole_stop - j_whole_start;
   int j_first_edge = 2147483647;
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
-  Ring<Half, 64, 64, 3> k_edge_tile{shared + 16384};
-  Ring<Half, 64, 64, 3> v_edge_tile{shared + 40960};
+  Ring<Half, 64, 64, 3> k_edge_tile{shared + 8192};
+  Ring<Half, 64, 64, 3> v_edge_tile{shared + 32768};
   #pragma unroll 1
   for (int j_start_edge = j_first_edge / 64 * 64 - 64 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 64) {
     await_copies<1>();
@@ -2486,82 +2486,82 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     commit_copies(k_edge_tile, v_edge_tile);
     if (j_start_edge >= j_first_edge / 64 * 64) {
       const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      bool within_edge[4][16];
+      bool within_edge[2][16];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           within_edge[m_slot][j_slot2] = j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0);
         }
       }
-      float sum_edge[4][16];
+      float sum_edge[2][16];
       multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
       settle<4>(sum_edge);
-      float product_edge[4][16];
+      float product_edge[2][16];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           product_edge[m_slot][j_slot2] = exact_product(factor, sum_edge[m_slot][j_slot2]);
         }
       }
-      float peak_tile_edge[4];
+      float peak_tile_edge[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile_edge[m_slot] = -infinity();
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile_edge[m_slot] = -infinity();
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[m_slot][j_slot2] ? product_edge[m_slot][j_slot2] : -infinity());
         }
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         peak_tile_edge[m_slot] = across_threads<Maximum, 3, 128>(peak_tile_edge[m_slot]);
       }
-      float shift_edge[4];
-      float shrink_edge[4];
+      float shift_edge[2];
+      float shrink_edge[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         const float peak_now_edge = maximum(peak[m_slot], peak_tile_edge[m_slot]);
         shift_edge[m_slot] = peak_now_edge == -infinity() ? 0.0f : peak_now_edge;
         shrink_edge[m_slot] = rough_exp2(peak[m_slot] - shift_edge[m_slot]);
         peak[m_slot] = peak_now_edge;
       }
-      float exp2_value_edge[4][16];
+      float exp2_value_edge[2][16];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           exp2_value_edge[m_slot][j_slot2] = rough_exp2(product_edge[m_slot][j_slot2] - shift_edge[m_slot]);
         }
       }
-      float z_raw_tile_edge[4] = {};
+      float z_raw_tile_edge[2] = {};
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           z_raw_tile_edge[m_slot] = within_edge[m_slot][j_slot2] ? z_raw_tile_edge[m_slot] + exp2_value_edge[m_slot][j_slot2] : z_raw_tile_edge[m_slot];
         }
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw_tile_edge[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile_edge[m_slot]);
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw[m_slot] = z_raw[m_slot] * shrink_edge[m_slot] + z_raw_tile_edge[m_slot];
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int e_slot = 0; e_slot < 16; ++e_slot) {
           y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
         }
       }
-      float y_raw_factor[4][16];
+      float y_raw_factor[2][16];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
           y_raw_factor[m_slot][j_slot2] = within_edge[m_slot][j_slot2] ? exp2_value_edge[m_slot][j_slot2] : 0.0f;
@@ -2572,37 +2572,37 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
   }
-  float product2[4];
-  float total[4];
+  float product2[2];
+  float total[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
     total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
   }
-  float product4[4][16];
+  float product4[2][16];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; ++e_slot) {
       product4[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
       if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
       if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &product4[m_slot][e_slot]);
@@ -2642,36 +2642,36 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     long long G_inverse, int H, int KH, int S, int T, long long h_group_tiles_inverse, int window, float factor) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  unsigned char* const shared = shared_memory<49153>();
+  unsigned char* const shared = shared_memory<24576>();
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int j_lane = thread % 4;
   const int e_lane = thread % 4;
   const int count = G * T;
-  const int m_tiles = (count + 127) >> 7;
+  const int m_tiles = (count + 63) >> 6;
   const int count3 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
   const int band_size = minimum(count3 * B + B - band_start, 8);
   const int e = e_lane * 2;
-  const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane;
+  const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
   const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
-  float peak[4];
+  float peak[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) peak[m_slot] = -infinity();
-  float z_raw[4] = {};
-  float y_raw[4][16] = {};
+  for (int m_slot = 0; m_slot < 2; ++m_slot) peak[m_slot] = -infinity();
+  float z_raw[2] = {};
+  float y_raw[2][16] = {};
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
   const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Divisor<int> by_G = {G, G_inverse};
-  int j_bound[4];
-  int index10[4];
+  int j_bound[2];
+  int index10[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
     const int index3 = index + 1 - T;
     j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
@@ -2679,120 +2679,126 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   }
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
-  const int j_whole_start = (j_sure_start + 16 - 1) / 16 * 16;
+  const int j_whole_start = (j_sure_start + 32 - 1) / 32 * 32;
   int j_sure_stop = 2147483647;
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
-  int index11[4];
-  bool mask[4];
+  int index11[2];
+  bool mask[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
     mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H;
   }
-  Ring<Half, 128, 64, 1> q_tile{shared + 0};
+  Ring<Half, 64, 64, 1> q_tile{shared + 0};
   {
     const int m_lane2 = thread / 8;
     const int e_lane2 = thread % 8;
     const int e = e_lane2 * 8;
-    const int m = (m_tiles - 1 - in_band / band_size) * 128 + m_lane2;
-    int index11[8];
-    bool mask[8];
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int index11[4];
+    bool mask[4];
     #pragma unroll
-    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
       index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       mask[m_slot2] = m_inside && index11[m_slot2] < H;
     }
     #pragma unroll
-    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+    for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
-  const int j_whole_stop = maximum(j_sure_stop / 16 * 16, j_whole_start);
+  const int j_whole_stop = maximum(j_sure_stop / 32 * 32, j_whole_start);
   const bool h_group_test = h_group < KH;
-  Ring<Half, 16, 64, 3> k_tile{shared + 16384};
-  Ring<Half, 16, 64, 3> v_tile{shared + 22528};
+  Ring<Half, 32, 64, 2> k_tile{shared + 8192};
+  Ring<Half, 32, 64, 2> v_tile{shared + 16384};
   #pragma unroll 1
-  for (int j_start = j_whole_start - 16 * 2; j_start < j_whole_stop; j_start += 16) {
-    await_copies<1>();
-    const int j_start_ahead = j_start + 16 * 2;
+  for (int j_start = j_whole_start - 32 * 1; j_start < j_whole_stop; j_start += 32) {
+    await_copies<0>();
+    const int j_start_ahead = j_start + 32 * 1;
     if (j_start_ahead < j_whole_stop) {
       const int j_lane2 = thread / 8;
       const int e_lane2 = thread % 8;
       const int e = e_lane2 * 8;
       const int j = j_start_ahead + j_lane2;
-      copy_async<8>(k_tile.at(j_lane2, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + e), h_group_test);
-      copy_async<8>(v_tile.at(j_lane2, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + e), h_group_test);
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+      }
     }
     commit_copies(k_tile, v_tile);
     if (j_start >= j_whole_start) {
-      float sum[4][4];
+      float sum[2][8];
       multiply<4, false, true, true>(sum, q_tile, k_tile);
       settle<4>(sum);
-      float product[4][4];
+      float product[2][8];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          product[m_slot][j_slot] = exact_product(factor, sum[m_slot][j_slot]);
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          product[m_slot][j_slot2] = exact_product(factor, sum[m_slot][j_slot2]);
         }
       }
-      float peak_tile[4];
+      float peak_tile[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile[m_slot] = -infinity();
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile[m_slot] = -infinity();
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          peak_tile[m_slot] = maximum(peak_tile[m_slot], product[m_slot][j_slot]);
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          peak_tile[m_slot] = maximum(peak_tile[m_slot], product[m_slot][j_slot2]);
         }
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         peak_tile[m_slot] = across_threads<Maximum, 3, 128>(peak_tile[m_slot]);
       }
-      float shift[4];
-      float shrink[4];
+      float shift[2];
+      float shrink[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         const float peak_now = maximum(peak[m_slot], peak_tile[m_slot]);
         shift[m_slot] = peak_now == -infinity() ? 0.0f : peak_now;
         shrink[m_slot] = rough_exp2(peak[m_slot] - shift[m_slot]);
         peak[m_slot] = peak_now;
       }
-      float exp2_value[4][4];
+      float exp2_value[2][8];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          exp2_value[m_slot][j_slot] = rough_exp2(product[m_slot][j_slot] - shift[m_slot]);
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          exp2_value[m_slot][j_slot2] = rough_exp2(product[m_slot][j_slot2] - shift[m_slot]);
         }
       }
-      float z_raw_tile[4] = {};
+      float z_raw_tile[2] = {};
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) z_raw_tile[m_slot] += exp2_value[m_slot][j_slot];
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) z_raw_tile[m_slot] += exp2_value[m_slot][j_slot2];
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw_tile[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile[m_slot]);
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw[m_slot] = z_raw[m_slot] * shrink[m_slot] + z_raw_tile[m_slot];
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int e_slot = 0; e_slot < 16; ++e_slot) y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink[m_slot];
       }
@@ -2803,116 +2809,126 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   const int j_gap_edge = j_whole_stop - j_whole_start;
   int j_first_edge = 2147483647;
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
-  Ring<Half, 16, 64, 3> k_edge_tile{shared + 16384};
-  Ring<Half, 16, 64, 3> v_edge_tile{shared + 22528};
+  Ring<Half, 32, 64, 2> k_edge_tile{shared + 8192};
+  Ring<Half, 32, 64, 2> v_edge_tile{shared + 16384};
   #pragma unroll 1
-  for (int j_start_edge = j_first_edge / 16 * 16 - 16 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 16) {
-    await_copies<1>();
-    const int j_start_edge_ahead = j_start_edge + 16 * 2;
+  for (int j_start_edge = j_first_edge / 32 * 32 - 32 * 1; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 32) {
+    await_copies<0>();
+    const int j_start_edge_ahead = j_start_edge + 32 * 1;
     if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
       const int j_lane2 = thread / 8;
       const int e_lane2 = thread % 8;
       const int e = e_lane2 * 8;
       const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
-      const int j_index_edge = j_edge + T;
-      const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-      const bool mask_edge = j_edge < S && j_edge < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
-      const bool mask_edge2 = h_group_test && mask_edge;
-      copy_async<8>(k_edge_tile.at(j_lane2, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + e), mask_edge2);
-      copy_async<8>(v_edge_tile.at(j_lane2, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + e), mask_edge2);
+      bool mask_edge2[2];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 16 + T;
+        const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
+        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+        mask_edge2[j_slot] = h_group_test && mask_edge;
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        copy_async<8>(k_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 2; ++j_slot) {
+        copy_async<8>(v_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+      }
     }
     commit_copies(k_edge_tile, v_edge_tile);
-    if (j_start_edge >= j_first_edge / 16 * 16) {
+    if (j_start_edge >= j_first_edge / 32 * 32) {
       const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      bool within_edge[4][4];
+      bool within_edge[2][8];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          within_edge[m_slot][j_slot] = j_edge + (j_slot / 2 * 8 + j_slot % 2) >= j_bound[m_slot] && j_edge + (j_slot / 2 * 8 + j_slot % 2) < maximum(index10[m_slot], 0);
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          within_edge[m_slot][j_slot2] = j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0);
         }
       }
-      float sum_edge[4][4];
+      float sum_edge[2][8];
       multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
       settle<4>(sum_edge);
-      float product_edge[4][4];
+      float product_edge[2][8];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          product_edge[m_slot][j_slot] = exact_product(factor, sum_edge[m_slot][j_slot]);
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          product_edge[m_slot][j_slot2] = exact_product(factor, sum_edge[m_slot][j_slot2]);
         }
       }
-      float peak_tile_edge[4];
+      float peak_tile_edge[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) peak_tile_edge[m_slot] = -infinity();
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile_edge[m_slot] = -infinity();
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[m_slot][j_slot] ? product_edge[m_slot][j_slot] : -infinity());
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[m_slot][j_slot2] ? product_edge[m_slot][j_slot2] : -infinity());
         }
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         peak_tile_edge[m_slot] = across_threads<Maximum, 3, 128>(peak_tile_edge[m_slot]);
       }
-      float shift_edge[4];
-      float shrink_edge[4];
+      float shift_edge[2];
+      float shrink_edge[2];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         const float peak_now_edge = maximum(peak[m_slot], peak_tile_edge[m_slot]);
         shift_edge[m_slot] = peak_now_edge == -infinity() ? 0.0f : peak_now_edge;
         shrink_edge[m_slot] = rough_exp2(peak[m_slot] - shift_edge[m_slot]);
         peak[m_slot] = peak_now_edge;
       }
-      float exp2_value_edge[4][4];
+      float exp2_value_edge[2][8];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          exp2_value_edge[m_slot][j_slot] = rough_exp2(product_edge[m_slot][j_slot] - shift_edge[m_slot]);
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          exp2_value_edge[m_slot][j_slot2] = rough_exp2(product_edge[m_slot][j_slot2] - shift_edge[m_slot]);
         }
       }
-      float z_raw_tile_edge[4] = {};
+      float z_raw_tile_edge[2] = {};
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          z_raw_tile_edge[m_slot] = within_edge[m_slot][j_slot] ? z_raw_tile_edge[m_slot] + exp2_value_edge[m_slot][j_slot] : z_raw_tile_edge[m_slot];
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          z_raw_tile_edge[m_slot] = within_edge[m_slot][j_slot2] ? z_raw_tile_edge[m_slot] + exp2_value_edge[m_slot][j_slot2] : z_raw_tile_edge[m_slot];
         }
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw_tile_edge[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile_edge[m_slot]);
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         z_raw[m_slot] = z_raw[m_slot] * shrink_edge[m_slot] + z_raw_tile_edge[m_slot];
       }
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int e_slot = 0; e_slot < 16; ++e_slot) {
           y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
         }
       }
-      float y_raw_factor[4][4];
+      float y_raw_factor[2][8];
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          y_raw_factor[m_slot][j_slot] = within_edge[m_slot][j_slot] ? exp2_value_edge[m_slot][j_slot] : 0.0f;
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          y_raw_factor[m_slot][j_slot2] = within_edge[m_slot][j_slot2] ? exp2_value_edge[m_slot][j_slot2] : 0.0f;
         }
       }
       multiply<4, true, true, false>(y_raw, y_raw_factor, v_edge_tile);
@@ -2920,37 +2936,37 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
   }
-  float product2[4];
-  float total[4];
+  float product2[2];
+  float total[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
     total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
   }
-  float product4[4][16];
+  float product4[2][16];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; ++e_slot) {
       product4[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
       if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
     }
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
       if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &product4[m_slot][e_slot]);
@@ -3805,7 +3821,6 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   }
 }
 
-// Each of the `parts` leaves a partial result, which a later kernel combines.
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
 // d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
 // d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
@@ -3827,157 +3842,152 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
-    const long long* __restrict__ lengths_ptr, const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
-    const float* __restrict__ shift_ptr, float* __restrict__ d_k_raw_parts_ptr, float* __restrict__ d_v_sum_parts_ptr,
-    bool lengths_present, int B, int G, int H, int KH, long long KH_inverse, int S, int T, int parts,
-    long long parts_inverse, int window, float factor) {
+    const long long* __restrict__ lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_k_ptr,
+    Half* __restrict__ d_v_ptr, const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
+    const float* __restrict__ shift_ptr, bool d_k_present, bool d_v_present, bool lengths_present, int B, int G, int H,
+    int KH, long long KH_inverse, int S, int T, int window, float factor, float factor2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  unsigned char* const shared = shared_memory<57344>();
+  unsigned char* const shared = shared_memory<65536>();
   const int j_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int i_lane = thread % 4;
   const int d_lane = thread % 4;
-  const Divisor<int> by_parts = {parts, parts_inverse};
-  const int cell = program / by_parts;
-  const int j_tiles = (S + 127) >> 7;
-  const int band_start = cell / (j_tiles * 8) * 8;
-  const int in_band = cell % (j_tiles * 8);
+  const int j_tiles = (S + 63) >> 6;
+  const int band_start = program / (j_tiles * 8) * 8;
+  const int in_band = program % (j_tiles * 8);
   const int band_size = minimum(B * KH - band_start, 8);
-  const int d = d_lane * 2;
-  const int j = in_band / band_size * 128 + j_lane;
-  const int part = program % by_parts;
   const int band_row = band_start + in_band % band_size;
   const Divisor<int> by_KH = {KH, KH_inverse};
   const int b = band_row / by_KH;
-  const int kh = band_row % by_KH;
-  float d_k_raw[4][16] = {};
-  float d_v_sum[4][16] = {};
+  const int d = d_lane * 2;
+  const int j = in_band / band_size * 64 + j_lane;
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
-  Ring<Half, 128, 64, 1> k_tile{shared + 0};
+  const int kh = band_row % by_KH;
+  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  float d_k_raw[2][16] = {};
+  float d_v_sum[2][16] = {};
+  Ring<Half, 64, 64, 1> k_tile{shared + 0};
   {
     const int j_lane2 = thread / 8;
     const int d_lane2 = thread % 8;
     const int d = d_lane2 * 8;
-    const int j = in_band / band_size * 128 + j_lane2;
+    const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
-    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+    for (int j_slot = 0; j_slot < 4; ++j_slot) {
       copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
-  Ring<Half, 128, 64, 1> v_tile{shared + 16384};
+  Ring<Half, 64, 64, 1> v_tile{shared + 8192};
   {
     const int j_lane2 = thread / 8;
     const int d_lane2 = thread % 8;
     const int d = d_lane2 * 8;
-    const int j = in_band / band_size * 128 + j_lane2;
+    const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
-    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+    for (int j_slot = 0; j_slot < 4; ++j_slot) {
       copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const bool test = window == 0;
+  const bool test2 = window == 0;
   const int kh_index = kh * G;
-  int i_bound[4];
-  int index12[4];
+  int index7[2];
+  int index12[2];
   #pragma unroll
-  for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
     const int j_index = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) + T;
-    const int index7 = maximum(maximum(j_index - b_index2, 0), test ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
-    i_bound[j_slot2] = minimum(index7, T);
-    index12[j_slot2] = test ? T : minimum(T, j_index + window - b_index2);
+    index7[j_slot2] = maximum(maximum(j_index - b_index2, 0), test2 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
+    index12[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index2);
   }
   for (int h = 0; h < G; ++h) {
     const int index8 = kh_index + h;
-    int i_bound2[4];
+    int i_bound2[2];
     #pragma unroll
-    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
       i_bound2[j_slot2] = maximum(minimum(index8 < H ? T : 0, index12[j_slot2]), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
-    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
-      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? i_bound[j_slot2] : 0);
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index7[j_slot2], T) : 0);
     }
     i_sure_start = across_threads<Maximum, 124, 128>(i_sure_start);
-    const int i_whole_start = (i_sure_start + 32 - 1) / 32 * 32;
+    const int i_whole_start = (i_sure_start + 64 - 1) / 64 * 64;
     int i_sure_stop = 2147483647;
     #pragma unroll
-    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
       i_sure_stop = minimum(i_sure_stop, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? i_bound2[j_slot2] : T);
     }
     i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
-    const int i_whole_stop = maximum(i_sure_stop / 32 * 32, i_whole_start);
-    Ring<Half, 32, 64, 3> q_tile{shared + 32768};
-    Ring<Half, 32, 64, 3> d_y_tile{shared + 45056};
+    const int i_whole_stop = maximum(i_sure_stop / 64 * 64, i_whole_start);
+    Ring<Half, 64, 64, 3> q_tile{shared + 16384};
+    Ring<Half, 64, 64, 3> d_y_tile{shared + 40960};
     #pragma unroll 1
-    for (int i_start = i_whole_start + part * 32 - parts * 32 * 2; i_start < i_whole_stop; i_start += parts * 32) {
+    for (int i_start = i_whole_start - 64 * 2; i_start < i_whole_stop; i_start += 64) {
       await_copies<1>();
-      const int i_start_ahead = i_start + parts * 32 * 2;
+      const int i_start_ahead = i_start + 64 * 2;
       if (i_start_ahead < i_whole_stop) {
         const int i_lane2 = thread / 8;
         const int d_lane2 = thread % 8;
         const int d = d_lane2 * 8;
         const int i = i_start_ahead + i_lane2;
         #pragma unroll
-        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
           copy_async<8>(q_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
         #pragma unroll
-        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
           copy_async<8>(d_y_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
       }
       commit_copies(q_tile, d_y_tile);
-      if (i_start >= i_whole_start + part * 32) {
+      if (i_start >= i_whole_start) {
         const int i = i_start + i_lane * 2;
-        float s_sum[4][8];
+        float s_sum[2][16];
         multiply<4, false, true, true>(s_sum, k_tile, q_tile);
-        float shift[8];
+        float shift[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+        for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
           load<2>(&shift[i_slot2], shift_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
         }
         settle<4>(s_sum);
-        float exp2_value[4][8];
+        float exp2_value[2][16];
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
             exp2_value[j_slot2][i_slot2] = rough_exp2(factor * s_sum[j_slot2][i_slot2] - shift[i_slot2]);
           }
         }
-        float d_weight_raw[4][8];
+        float d_weight_raw[2][16];
         multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
-        float y_scale[8];
+        float y_scale[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+        for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
           load<2>(&y_scale[i_slot2], y_scale_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
         }
-        float d_weight_row[8];
+        float d_weight_row[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+        for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
           load<2>(&d_weight_row[i_slot2], d_weight_row_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
         }
         settle<4>(d_weight_raw);
-        float d_k_raw_factor[4][8];
+        float d_k_raw_factor[2][16];
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
             d_k_raw_factor[j_slot2][i_slot2] = exp2_value[j_slot2][i_slot2] * (d_weight_raw[j_slot2][i_slot2] * y_scale[i_slot2] + d_weight_row[i_slot2]);
           }
         }
         multiply<4, true, true, false>(d_k_raw, d_k_raw_factor, q_tile);
-        float d_v_sum_factor[4][8];
+        float d_v_sum_factor[2][16];
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
             d_v_sum_factor[j_slot2][i_slot2] = y_scale[i_slot2] * exp2_value[j_slot2][i_slot2];
           }
         }
@@ -3988,106 +3998,106 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     const int i_gap_edge = i_whole_stop - i_whole_start;
     int i_first_edge = 2147483647;
     #pragma unroll
-    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
-      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (i_bound[j_slot2] < i_bound2[j_slot2] ? i_bound[j_slot2] : T) : T);
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? minimum(index7[j_slot2], T) : T) : T);
     }
     i_first_edge = across_threads<Minimum, 124, 128>(i_first_edge);
     int i_stop_edge = (-2147483647 - 1);
     #pragma unroll
-    for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
-      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (i_bound[j_slot2] < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
     }
     i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
-    Ring<Half, 32, 64, 3> q_edge_tile{shared + 32768};
-    Ring<Half, 32, 64, 3> d_y_edge_tile{shared + 45056};
+    Ring<Half, 64, 64, 3> q_edge_tile{shared + 16384};
+    Ring<Half, 64, 64, 3> d_y_edge_tile{shared + 40960};
     #pragma unroll 1
-    for (int i_start_edge = i_first_edge / 32 * 32 + part * 32 - parts * 32 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += parts * 32) {
+    for (int i_start_edge = i_first_edge / 64 * 64 - 64 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 64) {
       await_copies<1>();
-      const int i_start_edge_ahead = i_start_edge + parts * 32 * 2;
+      const int i_start_edge_ahead = i_start_edge + 64 * 2;
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
         const int i_lane2 = thread / 8;
         const int d_lane2 = thread % 8;
         const int d = d_lane2 * 8;
         const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
-        bool mask_edge[2];
+        bool mask_edge[4];
         #pragma unroll
-        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
           const int index_edge = b_index2 + (i_edge + i_slot * 16);
           const int index_edge3 = index_edge + 1 - T;
-          const bool test_edge = (test ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test ? S : minimum(S, index_edge + window - T));
+          const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
           mask_edge[i_slot] = i_edge + i_slot * 16 < T && test_edge;
         }
         #pragma unroll
-        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
           copy_async<8>(q_edge_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
         #pragma unroll
-        for (int i_slot = 0; i_slot < 2; ++i_slot) {
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
           copy_async<8>(d_y_edge_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
       }
       commit_copies(q_edge_tile, d_y_edge_tile);
-      if (i_start_edge >= i_first_edge / 32 * 32 + part * 32) {
+      if (i_start_edge >= i_first_edge / 64 * 64) {
         const int i_edge = (i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge) + i_lane * 2;
-        bool mask_edge[8];
+        bool mask_edge[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
           const int index_edge = b_index2 + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2));
           const int index_edge3 = index_edge + 1 - T;
-          const bool test_edge = (test ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test ? S : minimum(S, index_edge + window - T));
+          const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
           mask_edge[i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < T && test_edge;
         }
-        bool within_edge[4][8];
+        bool within_edge[2][16];
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
-            within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= i_bound[j_slot2] && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
+          for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
+            within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= minimum(index7[j_slot2], T) && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
           }
         }
-        float s_sum_edge[4][8];
+        float s_sum_edge[2][16];
         multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
-        float shift_edge[8];
+        float shift_edge[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
           load<1>(&shift_edge[i_slot2], shift_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
         }
         settle<4>(s_sum_edge);
-        float exp2_value_edge[4][8];
+        float exp2_value_edge[2][16];
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
             exp2_value_edge[j_slot2][i_slot2] = rough_exp2(factor * s_sum_edge[j_slot2][i_slot2] - shift_edge[i_slot2]);
           }
         }
-        float d_weight_raw_edge[4][8];
+        float d_weight_raw_edge[2][16];
         multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
-        float y_scale_edge[8];
+        float y_scale_edge[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
           load<1>(&y_scale_edge[i_slot2], y_scale_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
         }
-        float d_weight_row_edge[8];
+        float d_weight_row_edge[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
           load<1>(&d_weight_row_edge[i_slot2], d_weight_row_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
         }
         settle<4>(d_weight_raw_edge);
-        float d_k_raw_factor2[4][8];
+        float d_k_raw_factor2[2][16];
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
             d_k_raw_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? exp2_value_edge[j_slot2][i_slot2] * (d_weight_raw_edge[j_slot2][i_slot2] * y_scale_edge[i_slot2] + d_weight_row_edge[i_slot2]) : 0.0f;
           }
         }
         multiply<4, true, true, false>(d_k_raw, d_k_raw_factor2, q_edge_tile);
-        float d_v_sum_factor2[4][8];
+        float d_v_sum_factor2[2][16];
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
-          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+          for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
             d_v_sum_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? y_scale_edge[i_slot2] * exp2_value_edge[j_slot2][i_slot2] : 0.0f;
           }
         }
@@ -4096,87 +4106,36 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
       }
     }
   }
+  float d_k_scale[2];
   #pragma unroll
-  for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    d_k_scale[j_slot2] = minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2] ? factor2 : 0.0f;
+  }
+  float d_k[2][16];
+  float d_v[2][16];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; ++d_slot) {
+      const float d_k_sum = d_k_raw[j_slot2][d_slot] * d_k_scale[j_slot2];
+      d_k[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_k_sum : 0.0f;
+      d_v[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_v_sum[j_slot2][d_slot] : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 2) {
-      if (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_k_raw_parts_ptr + (part * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_k_raw[j_slot2][d_slot]);
+      if (d_k_present && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_k[j_slot2][d_slot]);
     }
   }
   #pragma unroll
-  for (int j_slot2 = 0; j_slot2 < 4; ++j_slot2) {
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 2) {
-      if (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_v_sum_parts_ptr + (part * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_v_sum[j_slot2][d_slot]);
+      if (d_v_present && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * 64 + (d + d_slot / 2 * 8)), &d_v[j_slot2][d_slot]);
     }
   }
-}
-
-// Combines the partial results in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_k_raw_finish(
-    const long long* __restrict__ lengths_ptr, Half* __restrict__ d_k_ptr, Half* __restrict__ d_v_ptr,
-    const float* __restrict__ d_k_raw_parts_ptr, const float* __restrict__ d_v_sum_parts_ptr, bool d_k_present,
-    bool d_v_present, bool lengths_present, int B, int G, int H, int KH, long long KH_inverse, int S, int T,
-    long long j_tiles_inverse, int parts, int window, float factor) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int j_lane = thread / 16;
-  const int d_lane = thread % 16;
-  const Divisor<int> by_KH = {KH, KH_inverse};
-  const Divisor<int> by_j_tiles = {(S + 7) >> 3, j_tiles_inverse};
-  const int b = program / by_j_tiles / by_KH;
-  const int j = program % by_j_tiles * 8 + j_lane;
-  const int d = d_lane * 4;
-  long long lengths;
-  load<1>(&lengths, lengths_ptr + b, lengths_present);
-  const int kh = program / by_j_tiles % by_KH;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const bool test = j < b_index2;
-  float d_k_raw_so_far[4] = {};
-  float d_v_sum_so_far[4] = {};
-  for (int part_start = 0; part_start < parts; part_start += 2) {
-    const int part = part_start;
-    float d_k_raw_parts[2][4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<4>(&d_k_raw_parts[part_slot][0], d_k_raw_parts_ptr + ((part + part_slot) * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), part + part_slot < parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 4; ++d_slot) d_k_raw_so_far[d_slot] += d_k_raw_parts[part_slot][d_slot];
-    }
-    float d_v_sum_parts[2][4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<4>(&d_v_sum_parts[part_slot][0], d_v_sum_parts_ptr + ((part + part_slot) * (B * KH * S * 64) + b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), part + part_slot < parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 4; ++d_slot) d_v_sum_so_far[d_slot] += d_v_sum_parts[part_slot][d_slot];
-    }
-  }
-  float d_k_raw[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) d_k_raw[d_slot] = d_k_raw_so_far[d_slot];
-  float d_v_sum[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) d_v_sum[d_slot] = d_v_sum_so_far[d_slot];
-  const bool test2 = window == 0;
-  const int j_index = j + T;
-  const int index7 = maximum(maximum(j_index - b_index2, 0), test2 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
-  const bool test4 = minimum(G, H - kh * G) > 0 && index7 < (test2 ? T : minimum(T, j_index + window - b_index2));
-  const float d_k_scale = test4 ? factor : 0.0f;
-  float d_k_out[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) d_k_out[d_slot] = test ? d_k_raw[d_slot] * d_k_scale : 0.0f;
-  if (d_k_present) store<4>(d_k_ptr + (b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), &d_k_out[0]);
-  float d_v_out[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) d_v_out[d_slot] = test ? d_v_sum[d_slot] : 0.0f;
-  if (d_v_present) store<4>(d_v_ptr + (b * (KH * S * 64) + kh * (S * 64) + j * 64 + d), &d_v_out[0]);
 }
 
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
@@ -6831,12 +6790,12 @@ struct CallCausal {
                              floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
                              floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
                              floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * T <= 1073741824 &&
-                             G * T >= 32;
+                             G * T >= 16;
 
     // gpt
-    if (may_be_fast && S >= 16 && shared_bytes(plan) >= 65536) {
-      launch<65536>(plan, attention_causal_forward_gpt<__nv_bfloat16>,
-                    B * (floor_quotient(H - 1, G) + 1) * ((G * T + 127) / 128), 128, q, k, v, lengths, y, peak, z_raw,
+    if (may_be_fast && S >= 16 && shared_bytes(plan) >= 57344) {
+      launch<57344>(plan, attention_causal_forward_gpt<__nv_bfloat16>,
+                    B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw,
                     y_raw, lengths.present, B, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
                     floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
                     1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
@@ -6844,12 +6803,12 @@ struct CallCausal {
     }
 
     // gpt
-    if (may_be_fast && S >= 4 && shared_bytes(plan) >= 49153) {
-      launch<49153>(plan, attention_causal_forward_gpt2<__nv_bfloat16>,
-                    B * (floor_quotient(H - 1, G) + 1) * ((G * T + 127) / 128), 128, q, k, v, lengths, y, peak, z_raw,
-                    y_raw, lengths.present, B, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
-                    floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-                    1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
+    if (may_be_fast && S >= 8) {
+      launch(plan, attention_causal_forward_gpt2<__nv_bfloat16>, B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64),
+             128, q, k, v, lengths, y, peak, z_raw, y_raw, lengths.present, B, G,
+             floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
+             floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
+             1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
       return;
     }
 
@@ -6968,14 +6927,12 @@ struct CallCausal {
                              floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
                              floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
                              floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * KH + G <= 1073741824 &&
-                             B * H * T <= 1073741824 && B * KH <= 1073741824 && G * T <= 1073741824 && G * T >= 16;
+                             B * H * T <= 1073741824 && B * KH <= 1073741824 && G * T <= 1073741824 && G * T >= 16 &&
+                             S >= 16;
 
     // gpt
-    if (may_be_fast &&
-        most(least((T + 31) / 32, most(floor_quotient(multiprocessors(plan) * 2, most(B * KH * ((S + 127) / 128), 1)), 1)), 1) * B * KH * S * 64 <= 1073741824 &&
-        T >= 8 && S >= 32 && shared_bytes(plan) >= 65536) {
-      Buffer d_weight_row, y_scale, shift, d_k_raw_parts2, d_v_sum_parts;
-      int64_t d_k_raw_parts = 0;
+    if (may_be_fast && T >= 16 && shared_bytes(plan) >= 65536) {
+      Buffer d_weight_row, y_scale, shift;
       d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
       y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
       shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
@@ -6994,28 +6951,18 @@ struct CallCausal {
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
       }
-      d_k_raw_parts = most(least((T + 31) / 32, most(floor_quotient(multiprocessors(plan) * 2, most(B * KH * ((S + 127) /
-                      128), 1)), 1)), 1);
-      d_k_raw_parts2 = plan.workspace.take(d_k_raw_parts * B * KH * S * 64, CODEGEN_FLOAT32);
-      d_v_sum_parts = plan.workspace.take(d_k_raw_parts * B * KH * S * 64, CODEGEN_FLOAT32);
       if (d_k.present || d_v.present) {
-        launch<57344>(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>,
-                      B * KH * ((S + 127) / 128) * d_k_raw_parts, 128, q, k, v, lengths, d_y, d_weight_row, y_scale,
-                      shift, d_k_raw_parts2, d_v_sum_parts, lengths.present, B, G, H, KH,
-                      floor_quotient(4611686018427387904, KH) + 1, S, T, d_k_raw_parts,
-                      floor_quotient(4611686018427387904, d_k_raw_parts) + 1, params.window,
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
-        launch(plan, attention_causal_backward_gpt_d_k_raw_finish<__nv_bfloat16>, B * KH * ((S + 7) / 8), 128, lengths,
-               d_k, d_v, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B, G, H, KH,
-               floor_quotient(4611686018427387904, KH) + 1, S, T, floor_quotient(4611686018427387904, (S + 7) / 8) + 1,
-               d_k_raw_parts, params.window,
-               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+        launch<65536>(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q, k, v,
+                      lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present, lengths.present, B,
+                      G, H, KH, floor_quotient(4611686018427387904, KH) + 1, S, T, params.window,
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
       }
       return;
     }
 
     // gpt
-    if (may_be_fast && T >= 4 && S >= 16 && shared_bytes(plan) >= 49153) {
+    if (may_be_fast && T >= 4 && shared_bytes(plan) >= 49153) {
       Buffer d_weight_row, y_scale, shift;
       d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
       y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);

@@ -1702,10 +1702,11 @@ def plan_forward(call):
             )
     elif call.layout == 1:
         if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
-            BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER = (
-                fill(1024, KH, KW, CG, N, OH, OW, cdiv(O_, OG), OG)
-            )
+            is_small = N * KH * OH * KW * OW * cdiv(O_, OG) * CG * OG < 1048576
             warps = 4
+            BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER = (
+                fill((4 if is_small else 32) * 32, KH, KW, CG, N, OH, OW, cdiv(O_, OG), OG)
+            )
             if found := tuned(
                 TUNED_FORWARD_Y_SUM_CHANNELS_LAST,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1723,8 +1724,9 @@ def plan_forward(call):
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
         is_strided = stride[1] > 1
+        is_small = N * cdiv(O_, OG) * CG * OG * KH * OH * KW * OW < 1048576
         BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH, OW)
+            fill((4 if is_strided or is_small else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH, OW)
         )
         warps = 2 if is_strided else 4
         call.launch(
@@ -1971,15 +1973,28 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
                 1) * stride[0] * stride[1] >= 16 and part25 * part26 * OG >= 16) or part27))
             ):
-                part28 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-                part29 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-                BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                    fill(1024, part28, stride[0], part29, stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]),
-                    cdiv(C, max(CG, 1)), max(CG, 1))
+                count = (
+                    cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 -
+                    dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if
+                    remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
                 )
-                part30 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                count2 = (
+                    cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 -
+                    dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if
+                    remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+                )
+                count3 = cdiv(C, max(CG, 1))
+                is_small = (
+                    N * cdiv(H, stride[0]) * count * stride[0] * cdiv(W, stride[1]) * count2 * stride[1] * count3 *
+                    OG * max(CG, 1) < 1048576
+                )
+                BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
+                    fill((4 if is_small else 32) * 32, count, stride[0], count2, stride[1], OG, N, cdiv(H,
+                    stride[0]), cdiv(W, stride[1]), count3, max(CG, 1))
+                )
+                part28 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_backward_d_x_sum_channels_last, part30 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_backward_d_x_sum_channels_last, part28 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight d_y d_x", N, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER,
                     BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG,
                     OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
@@ -1988,22 +2003,35 @@ def plan_backward(call):
                     weight.strides[3], INDEX, call.wide,
                 )
         else:
-            part31 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part32 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part33 = part31 * part32 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            part29 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+            part30 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part31 = part29 * part30 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
             if (
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part31 * part32 * OG >= 16) or part33))
+                1) * stride[0] * stride[1] >= 16 and part29 * part30 * OG >= 16) or part31))
             ):
-                part34 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-                part35 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+                count = cdiv(C, max(CG, 1))
+                count2 = (
+                    cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 -
+                    dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if
+                    remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+                )
+                count3 = (
+                    cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 -
+                    dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if
+                    remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+                )
+                is_small = (
+                    N * count * OG * max(CG, 1) * cdiv(H, stride[0]) * count2 * stride[0] * cdiv(W, stride[1]) *
+                    count3 * stride[1] < 1048576
+                )
                 BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill(1024, OG, max(CG, 1), part34, stride[0], part35, N, cdiv(C, max(CG, 1)), cdiv(H,
+                    fill((4 if is_small else 32) * 32, OG, max(CG, 1), count2, stride[0], count3, N, count, cdiv(H,
                     stride[0]), cdiv(W, stride[1]), stride[1])
                 )
-                part36 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                part32 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_backward_d_x_sum, part36 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
+                    conv2d_backward_d_x_sum, part32 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
                     d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW,
                     BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
                     d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
@@ -2096,8 +2124,8 @@ def plan_backward(call):
                 )
         if is_product4:
             VECTOR = math.gcd(8, O_, OG)
-            part37 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
-            in_vectors = part37 and VECTOR > 1
+            part33 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+            in_vectors = part33 and VECTOR > 1
             count = CG * KH * KW
             m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
             factors = x.dtype if itemsize(x) == 2 else "float32"
@@ -2168,10 +2196,11 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
                 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
-                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                    fill(1024, KH, KW, OG, N, OH, OW, cdiv(O_, OG), CG)
-                )
+                is_small = N * OH * KH * OW * KW * cdiv(O_, OG) * OG * CG < 1048576
                 warps = 4
+                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
+                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH, OW, cdiv(O_, OG), CG)
+                )
                 is_shared = (
                     cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
                     BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) *
@@ -2184,8 +2213,8 @@ def plan_backward(call):
                     (N,),
                 ):
                     BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = found
-                part38 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-                d_weight_sum_parts = max(part38, 1)
+                part34 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+                d_weight_sum_parts = max(part34, 1)
                 if d_weight_sum_parts > 1:
                     call.allocate(
                         "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -2220,8 +2249,9 @@ def plan_backward(call):
             not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
             and (CG * KH * KW >= 256 or OG >= 256))))
         ):
+            is_small = N * cdiv(O_, OG) * OG * CG * OH * KH * OW * KW < 1048576
             BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
-                fill(1024, OG, KH, N, cdiv(O_, OG), CG, OH, OW, KW)
+                fill((4 if is_small else 32) * 32, OG, KH, N, cdiv(O_, OG), CG, OH, OW, KW)
             )
             is_shared = (
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
@@ -2229,8 +2259,8 @@ def plan_backward(call):
                 BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
-            part39 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part39, 1)
+            part35 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part35, 1)
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -2895,7 +2925,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "c823425224d7",
+    "80346bdeac74",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

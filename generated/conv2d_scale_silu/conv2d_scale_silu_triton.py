@@ -1835,8 +1835,9 @@ def plan_forward(call):
     elif call.layout == 1:
         if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
             is_strided = CG > 1
+            is_small = N * OH2 * KH * OG * OW2 * KW * cdiv(O_, OG) * CG < 1048576
             BLOCK_KH, BLOCK_O_INNER, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
-                fill((4 if is_strided else 32) * 32, KH, OG, KW, CG, N, OH2, OW2, cdiv(O_, OG))
+                fill((4 if is_strided or is_small else 32) * 32, KH, OG, KW, CG, N, OH2, OW2, cdiv(O_, OG))
             )
             warps = 2 if is_strided else 4
             call.launch(
@@ -1850,8 +1851,9 @@ def plan_forward(call):
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
         is_strided = stride[1] > 1
+        is_small = N * cdiv(O_, OG) * CG * OG * OH2 * KH * OW2 * KW < 1048576
         BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH2, OW2)
+            fill((4 if is_strided or is_small else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH2, OW2)
         )
         warps = 2 if is_strided else 4
         call.launch(
@@ -2146,11 +2148,20 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
                 1) * stride[0] * stride[1] >= 16 and part22) or part24))
             ):
+                count = (
+                    cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                )
+                count2 = (
+                    cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                )
+                count3 = cdiv(C, max(CG, 1))
+                is_small = (
+                    N * cdiv(H, stride[0]) * count * stride[0] * cdiv(W, stride[1]) * count2 * stride[1] * count3 *
+                    OG * max(CG, 1) < 1048576
+                )
                 BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                    fill(1024, cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0],
-                    stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] -
-                    padding[1], stride[1]), stride[1], OG, N, cdiv(H, stride[0]), cdiv(W, stride[1]), cdiv(C,
-                    max(CG, 1)), max(CG, 1))
+                    fill((4 if is_small else 32) * 32, count, stride[0], count2, stride[1], OG, N, cdiv(H,
+                    stride[0]), cdiv(W, stride[1]), count3, max(CG, 1))
                 )
                 part25 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
@@ -2172,11 +2183,20 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
                 1) * stride[0] * stride[1] >= 16 and part26) or part28))
             ):
+                count = cdiv(C, max(CG, 1))
+                count2 = (
+                    cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                )
+                count3 = (
+                    cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                )
+                is_small = (
+                    N * count * OG * max(CG, 1) * cdiv(H, stride[0]) * count2 * stride[0] * cdiv(W, stride[1]) *
+                    count3 * stride[1] < 1048576
+                )
                 BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill(1024, OG, max(CG, 1), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0]
-                    - padding[0], stride[0]), stride[0], cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW +
-                    stride[1] - padding[1], stride[1]), N, cdiv(C, max(CG, 1)), cdiv(H, stride[0]), cdiv(W,
-                    stride[1]), stride[1])
+                    fill((4 if is_small else 32) * 32, OG, max(CG, 1), count2, stride[0], count3, N, count, cdiv(H,
+                    stride[0]), cdiv(W, stride[1]), stride[1])
                 )
                 part29 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
@@ -2403,8 +2423,9 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
                 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
+                is_small = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * OG * CG < 1048576
                 BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                    fill(1024, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
+                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
                 )
                 is_shared = (
                     cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
@@ -2451,8 +2472,9 @@ def plan_backward(call):
             not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
             and (CG * KH * KW >= 256 or OG >= 256))))
         ):
+            is_small = N * cdiv(O_, OG) * OG * CG * OH2 * KH * OW2 * KW < 1048576
             BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
-                fill(1024, OG, KH, N, cdiv(O_, OG), CG, OH2, OW2, KW)
+                fill((4 if is_small else 32) * 32, OG, KH, N, cdiv(O_, OG), CG, OH2, OW2, KW)
             )
             is_shared = (
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
@@ -3091,7 +3113,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "03ba8dfc0d78",
+    "6ce9d1ac9268",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

@@ -1288,8 +1288,9 @@ def plan_forward(call):
         not (call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ >
         1)))
     ):
+        is_small = N * C * O_ * OD * KD * OH * KH * OW * KW < 1048576
         BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_C, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = (
-            fill(1024, KD, KH, KW, N, C, O_, OD, OH, OW)
+            fill((4 if is_small else 32) * 32, KD, KH, KW, N, C, O_, OD, OH, OW)
         )
         is_shared = (
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) <
@@ -1570,9 +1571,13 @@ def plan_backward(call):
                 count = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0])
                 count2 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
                 count3 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2])
+                is_small = (
+                    N * O_ * C * cdiv(D, stride[0]) * count * stride[0] * cdiv(H, stride[1]) * count2 * stride[1] *
+                    cdiv(W, stride[2]) * count3 * stride[2] < 1048576
+                )
                 BLOCK_KD, BLOCK_D_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_D_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill(1024, count, stride[0], count2, stride[1], count3, N, O_, C, cdiv(D, stride[0]), cdiv(H,
-                    stride[1]), cdiv(W, stride[2]), stride[2])
+                    fill((4 if is_small else 32) * 32, count, stride[0], count2, stride[1], count3, N, O_, C, cdiv(D,
+                    stride[0]), cdiv(H, stride[1]), cdiv(W, stride[2]), stride[2])
                 )
                 part44 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
                 is_shared = (
@@ -1703,8 +1708,9 @@ def plan_backward(call):
                     d_weight.strides[3], d_weight.strides[4], INDEX, call.wide,
                 )
         else:
+            is_small = N * O_ * C * OD * KD * OH * KH * OW * KW < 1048576
             BLOCK_KD, BLOCK_KH, BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
-                fill(1024, KD, KH, N, O_, C, OD, OH, OW, KW)
+                fill((4 if is_small else 32) * 32, KD, KH, N, O_, C, OD, OH, OW, KW)
             )
             is_shared = (
                 cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) <
@@ -2289,7 +2295,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "1c5d53c2f7fd",
+    "245134200943",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

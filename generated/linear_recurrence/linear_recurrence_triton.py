@@ -1235,7 +1235,7 @@ def plan_forward(call):
         "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
         4095) // 4096 * B * D) <= 1073741824 else "int64"
     )
-    if call.layout == 1 and (B * D < 528 and T >= 16384) or call.layout != 1 and (B * D < 33792 and T >= 1024):
+    if (call.layout == 1 and (B * D < 528 and T >= 16384)) or (call.layout != 1 and (B * D < 33792 and T >= 1024)):
         VECTOR = math.gcd(8, D, gate.strides[0], gate.strides[1], first.strides[0], x.strides[0], x.strides[1])
         count = (T + 255) // 256
         count2 = B * count * D
@@ -1340,7 +1340,10 @@ def plan_forward(call):
                     h.strides[2], x.strides[0], x.strides[1], x.strides[2], first.present, BLOCK_B, BLOCK_D, VECTOR,
                     INDEX, call.wide, num_warps=warps,
                 )
-    if call.layout == 1 and not (B * D < 528 and T >= 16384) or call.layout != 1 and not (B * D < 33792 and T >= 1024):
+    if (
+        (call.layout == 1 and not (B * D < 528 and T >= 16384))
+        or (call.layout != 1 and not (B * D < 33792 and T >= 1024))
+    ):
         if call.layout == 1:
             VECTOR = (
                 math.gcd(8, T, gate.strides[0], gate.strides[2], x.strides[0], x.strides[2], h.strides[0], h.strides[2])
@@ -1402,7 +1405,7 @@ def plan_backward(call):
         "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
         4095) // 4096 * B * D) <= 1073741824 else "int64"
     )
-    if call.layout == 1 and (B * D < 528 and T >= 16384) or call.layout != 1 and (B * D < 33792 and T >= 1024):
+    if (call.layout == 1 and (B * D < 528 and T >= 16384)) or (call.layout != 1 and (B * D < 33792 and T >= 1024)):
         VECTOR = math.gcd(8, D, gate.strides[0], gate.strides[1], d_h.strides[0], d_h.strides[1])
         count = (T + 255) // 256
         count2 = B * count * D
@@ -1547,7 +1550,10 @@ def plan_backward(call):
                     "d_first d_first_sum_parts", B, D, d_first.strides[0], d_first.strides[1], h_state_segment_parts,
                     d_first.present, BLOCK_B, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if call.layout == 1 and not (B * D < 528 and T >= 16384) or call.layout != 1 and not (B * D < 33792 and T >= 1024):
+    if (
+        (call.layout == 1 and not (B * D < 528 and T >= 16384))
+        or (call.layout != 1 and not (B * D < 33792 and T >= 1024))
+    ):
         if call.layout == 1:
             VECTOR = (
                 math.gcd(8, T, d_h.strides[0], d_h.strides[2], gate.strides[0], gate.strides[2], x.strides[0],
@@ -2027,7 +2033,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "50c70f118e0e",
+    "e59b02c363a6",
     Planner(check_params, bind),
     name="linear_recurrence_c3eca89549eb",
     inputs=("gate", "x", "first"),

@@ -594,8 +594,8 @@ def check_params(params):
 
 
 def plan_forward(call):
-    OH, stride, padding, OW, C, x, y_max_min, y, window, N, H, W = call[
-        "OH stride padding OW C x y_max_min y window N H W"
+    OH, stride, padding, OW, C, x, y_max_min, y, N, window, H, W = call[
+        "OH stride padding OW C x y_max_min y N window H W"
     ]
     INDEX = (
         "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
@@ -606,7 +606,10 @@ def plan_forward(call):
             math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
             y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3])
         )
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
+        is_small = N * OH * window * OW * window * C < 1048576
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = (
+            fill((4 if is_small else 32) * 32, window, window, N, OH, OW, C)
+        )
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
                 max_pool2d_forward_channels_last,
@@ -628,8 +631,9 @@ def plan_forward(call):
     else:
         STAGES = 1
         is_strided = stride > 1
+        is_small = N * C * OH * window * OW * window < 1048576
         BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided else 32) * 32, window, window, N, C, OH, OW)
+            fill((4 if is_strided or is_small else 32) * 32, window, window, N, C, OH, OW)
         )
         warps = 2 if is_strided else 4
         if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
@@ -654,14 +658,17 @@ def plan_forward(call):
 
 
 def plan_inference(call):
-    OH, stride, padding, OW, C, x, y, window, N, H, W = call["OH stride padding OW C x y window N H W"]
+    OH, stride, padding, OW, C, x, y, N, window, H, W = call["OH stride padding OW C x y N window H W"]
     INDEX = (
         "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
         "int64"
     )
     if call.layout == 1:
         VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
+        is_small = N * OH * window * OW * window * C < 1048576
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = (
+            fill((4 if is_small else 32) * 32, window, window, N, OH, OW, C)
+        )
         call.launch(
             max_pool2d_inference_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
@@ -672,8 +679,9 @@ def plan_inference(call):
     else:
         STAGES = 1
         is_strided = stride > 1
+        is_small = N * C * OH * window * OW * window < 1048576
         BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided else 32) * 32, window, window, N, C, OH, OW)
+            fill((4 if is_strided or is_small else 32) * 32, window, window, N, C, OH, OW)
         )
         warps = 2 if is_strided else 4
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
@@ -699,8 +707,9 @@ def plan_backward(call):
             y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3])
         )
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
+        is_small = N * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride * C < 1048576
         BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_W_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C = (
-            fill(1024, count, stride, count, stride, N, cdiv(H, stride), cdiv(W, stride), C)
+            fill((4 if is_small else 32) * 32, count, stride, count, stride, N, cdiv(H, stride), cdiv(W, stride), C)
         )
         call.launch(
             max_pool2d_backward_channels_last,
@@ -714,10 +723,11 @@ def plan_backward(call):
     else:
         STAGES = 1
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
-        BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-            fill(1024, count, stride, count, N, C, cdiv(H, stride), cdiv(W, stride), stride)
-        )
+        is_small = N * C * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride < 1048576
         warps = 4
+        BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+            fill((4 if is_small else 32) * 32, count, stride, count, N, C, cdiv(H, stride), cdiv(W, stride), stride)
+        )
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
@@ -1161,7 +1171,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "b3ccf39b5541",
+    "6d0d757fd7a5",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

@@ -331,6 +331,7 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order_runs(
   const int n_outer_index = n_outer * 32;
   float scores[4];
   load<4>(&scores[0], scores_ptr + (b * N + (n_outer_index + n_inner)), n_outer_inside && n_outer_index + n_inner < N);
+  const int N_count4 = minimum(N, 32);
   int index4[4];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
@@ -350,21 +351,23 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order_runs(
   }
   const bool test8 = N > 32;
   long long index9[4];
+  bool test11[4];
   bool test12[4];
   bool mask4[4];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    index9[n_inner_slot] = static_cast<long long>(n_outer_index) + sum_so_far[n_inner_slot];
+    index9[n_inner_slot] = static_cast<long long>(n_outer * N_count4) + sum_so_far[n_inner_slot];
+    test11[n_inner_slot] = index9[n_inner_slot] < static_cast<long long>(minimum(N_count2 * N_count4, N));
     test12[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
-    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && n_outer_inside && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N) && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N;
+    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && n_outer_inside && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N;
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    if (mask4[n_inner_slot]) order_order_keys_ptr[b * N + index9[n_inner_slot]] = convert<int>(index4[n_inner_slot]);
+    if (mask4[n_inner_slot]) order_order_keys_ptr[b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index9[n_inner_slot]] = convert<int>(index4[n_inner_slot]);
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    if (n_outer_inside && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N) && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N) order_order_positions_ptr[b * N + index9[n_inner_slot]] = convert<int>(static_cast<long long>(n_outer_index + (n_inner + n_inner_slot)));
+    if (n_outer_inside && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N) order_order_positions_ptr[b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index9[n_inner_slot]] = convert<int>(static_cast<long long>(n_outer_index + (n_inner + n_inner_slot)));
   }
 }
 
@@ -384,44 +387,45 @@ __global__ void __launch_bounds__(32) nms_forward_detector_order_order_merge(
   const bool place_inside = place < count2;
   int ahead_before = 0;
   const int order_order_merge_count = order_order_merge & 1;
-  const int run_index2 = run * order_order_run;
+  const int run_index2 = run * count2;
   const bool test = N > 32;
   const int N_count3 = int(test) * 2;
   const bool test2 = order_order_merge_count < N_count3;
-  const int N_count5 = minimum(factor2 + 1, 2);
+  const int N_count8 = minimum(((N + 31) >> 5) * minimum(N, 32), N);
+  const int N_count10 = minimum(factor2 + 1, 2);
   const int index7 = run_index2 + place;
-  const bool test5 = index7 < N;
+  const bool test5 = index7 < N_count8;
   int order_order_keys2;
-  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * (B * N) + b * N + index7), test2 && place_inside && test5);
+  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index7), test2 && place_inside && test5);
   int order_order_positions;
-  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * (B * N) + b * N + index7), order_order_merge_count < N_count5 && place_inside && test5);
+  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index7), order_order_merge_count < N_count10 && place_inside && test5);
   const int run_index = run & 1;
   const bool run_test = run_index == 1;
-  const int run_index3 = run_index * order_order_run;
-  const int run_index4 = run_index3 * 2;
-  const int run_index9 = maximum(minimum(count2, run_index4 + N - run_index2 - order_order_run), 0);
+  const int run_index6 = run * order_order_run;
+  const int run_index10 = maximum(minimum(count2, run_index * order_order_run * 2 + N - run_index6 - order_order_run), 0);
+  const int run_index12 = run_index * count2 * 2;
   const bool run_test2 = run_index != 1;
   const int order_order_merge_count2 = 1 - order_order_merge_count;
+  const int run_index14 = (run >> 1) * minimum(order_order_run * 2, N);
   const bool test12 = order_order_merge_count2 < N_count3;
-  const bool test16 = order_order_merge_count2 < N_count5;
-  const int count4 = factor - 1;
+  const bool test16 = order_order_merge_count2 < N_count10;
+  const int count5 = factor - 1;
+  const bool test14 = run_index6 + place < N;
   for (int halving_start = 0; halving_start < factor; ++halving_start) {
     const int halving_index2 = factor - halving_start - 1;
     const long long index = static_cast<long long>(ahead_before) + (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0);
-    const long long index2 = minimum(index, static_cast<long long>(run_index9));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(order_order_run) - static_cast<long long>(run_index4) - 1;
+    const long long index2 = minimum(index, static_cast<long long>(run_index10));
+    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count2) - static_cast<long long>(run_index12) - 1;
     int order_order_keys;
-    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * (B * N) + b * N + index6), test2 && place_inside && index6 >= 0 && index6 < static_cast<long long>(N));
+    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index6), test2 && place_inside && index6 >= 0 && index6 < static_cast<long long>(N_count8));
     const long long index8 = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index2 : static_cast<long long>(ahead_before);
     const int ahead = index8;
-    if (halving_start == count4) {
-      const long long index11 = static_cast<long long>(run_index2) + static_cast<long long>(ahead) + static_cast<long long>(place) - static_cast<long long>(run_index3);
-      const bool test13 = index11 >= 0;
-      const bool test14 = index11 < static_cast<long long>(N);
+    if (halving_start == count5) {
+      const long long index10 = static_cast<long long>(run_index14) + static_cast<long long>(ahead) + static_cast<long long>(place);
+      const bool test13 = index10 < static_cast<long long>(N_count8);
       const bool test15 = ahead + place < N;
-      const bool mask4 = test12 && test && place_inside && test13 && test14 && test5 && test15;
-      if (mask4) order_order_keys_ptr[order_order_merge_count2 * (B * N) + b * N + index11] = convert<int>(static_cast<long long>(order_order_keys2));
-      if (test16 && place_inside && test13 && test14 && test5 && test15) order_order_positions_ptr[order_order_merge_count2 * (B * N) + b * N + index11] = convert<int>(static_cast<long long>(order_order_positions));
+      if (test12 && test && place_inside && test13 && test14 && test15) order_order_keys_ptr[order_order_merge_count2 * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index10] = convert<int>(static_cast<long long>(order_order_keys2));
+      if (test16 && place_inside && test13 && test14 && test15) order_order_positions_ptr[order_order_merge_count2 * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index10] = convert<int>(static_cast<long long>(order_order_positions));
     }
     ahead_before = ahead;
   }
@@ -438,8 +442,13 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order(
   const int b = program / by_k_tiles;
   const int N_count2 = factor & 1;
   const int k = program % by_k_tiles * 256 + thread * 2;
+  bool mask[2];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    mask[k_slot] = N_count2 < minimum(factor + 1, 2) && k < N && k + k_slot < minimum(((N + 31) >> 5) * minimum(N, 32), N);
+  }
   int order_order_positions[2];
-  load<2>(&order_order_positions[0], order_order_positions_ptr + (N_count2 * (B * N) + b * N + k), N_count2 < minimum(factor + 1, 2) && k < N);
+  load<2>(&order_order_positions[0], order_order_positions_ptr + (N_count2 * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + k), mask[0]);
   if (k < N) store<2>(order_order_ptr + (b * N + k), &order_order_positions[0]);
   if (k < N) store<2>(order_ptr + (b * N + k), &order_order_positions[0]);
 }
@@ -563,6 +572,8 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
   for (int n_inner_slot = 0; n_inner_slot < 8; n_inner_slot += VECTOR) {
     load_data<VECTOR>(&scores[n_inner_slot], scores_ptr + (scores_offset + (n_outer_index + (n_inner + n_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(scores_stride_1)), b_inside && n_outer_inside && n_outer_index + (n_inner + n_inner_slot / VECTOR * (VECTOR * 4)) < N);
   }
+  const Index order_order_keys_stride = minimum(N_count * minimum(N, 32), N);
+  const Index N_count2 = minimum(N, 32);
   long long index4[8];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
@@ -582,21 +593,23 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
   }
   const bool test8 = N > 32;
   long long index9[8];
+  bool test11[8];
   bool test12[8];
   bool mask4[8];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    index9[n_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(n_outer_index)) + (sum_so_far[n_inner_slot]));
+    index9[n_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(n_outer * N_count2)) + (sum_so_far[n_inner_slot]));
+    test11[n_inner_slot] = index9[n_inner_slot] < static_cast<long long>(minimum(N_count * N_count2, N));
     test12[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
-    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N) && test12[n_inner_slot];
+    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot];
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    if (mask4[n_inner_slot]) order_order_keys_ptr[b * N + index9[n_inner_slot]] = index4[n_inner_slot];
+    if (mask4[n_inner_slot]) order_order_keys_ptr[b * order_order_keys_stride + index9[n_inner_slot]] = index4[n_inner_slot];
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    if (b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N) && test12[n_inner_slot]) order_order_positions_ptr[b * N + index9[n_inner_slot]] = n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR));
+    if (b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot]) order_order_positions_ptr[b * order_order_keys_stride + index9[n_inner_slot]] = n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR));
   }
 }
 
@@ -604,9 +617,9 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) nms_forward_order_order_merge(
     long long* __restrict__ order_order_keys_ptr, long long* __restrict__ order_order_positions_ptr, Index B,
-    Index BLOCK_B, Index BLOCK_PLACE, Index BLOCK_RUN, Index N, Index count, Index count3, Index factor, Index factor2,
-    Index order_order_merge_count, Index order_order_run, Index place_tiles, long long place_tiles_inverse,
-    Index run_tiles, long long run_tiles_inverse) {
+    Index BLOCK_B, Index BLOCK_PLACE, Index BLOCK_RUN, Index N, Index N_count, Index count, Index count3, Index factor,
+    Index factor2, Index order_order_merge_count, Index order_order_run, Index place_tiles,
+    long long place_tiles_inverse, Index run_tiles, long long run_tiles_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_PLACE * BLOCK_RUN, BLOCK_B);
@@ -621,45 +634,48 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_merge(
   const bool run_inside = run < count + 1;
   const bool place_inside = place < count3;
   long long ahead_before = 0;
+  const Index order_order_keys_stride = N_count * B;
+  const Index order_order_keys_stride2 = N_count;
   const bool test = N > 32;
-  const Index N_count2 = int(test) * 2;
-  const bool test2 = order_order_merge_count < N_count2;
-  const Index N_count4 = minimum(factor2 + 1, 2);
-  const Index run_index2 = run * order_order_run;
+  const Index N_count3 = int(test) * 2;
+  const bool test2 = order_order_merge_count < N_count3;
+  const Index N_count5 = minimum(factor2 + 1, 2);
+  const Index run_index2 = run * count3;
   const Index index7 = run_index2 + place;
-  const bool test5 = index7 < N;
+  const bool test5 = index7 < N_count;
   long long order_order_keys2;
-  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * (B * N) + b * N + index7), test2 && b_inside && run_inside && place_inside && test5);
+  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), test2 && b_inside && run_inside && place_inside && test5);
   long long order_order_positions;
-  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * (B * N) + b * N + index7), order_order_merge_count < N_count4 && b_inside && run_inside && place_inside && test5);
+  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), order_order_merge_count < N_count5 && b_inside && run_inside && place_inside && test5);
   const Index order_order_merge_count2 = 1 - order_order_merge_count;
-  const bool test12 = order_order_merge_count2 < N_count2;
-  const bool test16 = order_order_merge_count2 < N_count4;
-  const Index count4 = factor - 1;
+  const bool test12 = order_order_merge_count2 < N_count3;
+  const bool test16 = order_order_merge_count2 < N_count5;
+  const Index count5 = factor - 1;
   const Index run_index = run & 1;
   const bool run_test = run_index == 1;
-  const Index run_index3 = run_index * order_order_run;
-  const Index run_index4 = run_index3 * 2;
-  const Index run_index9 = maximum(minimum(count3, run_index4 + N - run_index2 - order_order_run), 0);
+  const Index run_index6 = run * order_order_run;
+  const Index run_index10 = maximum(minimum(count3, run_index * order_order_run * 2 + N - run_index6 - order_order_run), 0);
+  const Index run_index12 = run_index * count3 * 2;
   const bool run_test2 = run_index != 1;
+  const Index run_index14 = (run >> 1) * minimum(order_order_run * 2, N);
+  const bool test14 = run_index6 + place < N;
   for (Index halving_start = 0; halving_start < factor; ++halving_start) {
     const Index halving_index2 = factor - halving_start - 1;
     const long long index = (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0) + ahead_before;
-    const long long index2 = minimum(index, static_cast<long long>(run_index9));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(order_order_run) - static_cast<long long>(run_index4) - 1;
-    const bool mask = test2 && b_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(N);
+    const long long index2 = minimum(index, static_cast<long long>(run_index10));
+    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count3) - static_cast<long long>(run_index12) - 1;
+    const bool mask = test2 && b_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(N_count);
     long long order_order_keys;
-    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * (B * N) + b * N + index6), mask);
+    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index6), mask);
     const long long ahead = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index2 : ahead_before;
-    if (halving_start == count4) {
-      const long long index11 = static_cast<long long>(run_index2) + ahead + static_cast<long long>(place) - static_cast<long long>(run_index3);
-      const bool test13 = index11 >= 0;
-      const bool test14 = index11 < static_cast<long long>(N);
+    if (halving_start == count5) {
+      const long long index10 = static_cast<long long>(run_index14) + ahead + static_cast<long long>(place);
+      const bool test13 = index10 < static_cast<long long>(N_count);
       const bool test15 = ahead + static_cast<long long>(place) < static_cast<long long>(N);
-      const bool mask4 = test12 && test && b_inside && run_inside && place_inside && test5 && test13 && test14 && test15;
-      if (mask4) order_order_keys_ptr[order_order_merge_count2 * (B * N) + b * N + index11] = order_order_keys2;
-      const bool mask5 = test16 && b_inside && run_inside && place_inside && test5 && test13 && test14 && test15;
-      if (mask5) order_order_positions_ptr[order_order_merge_count2 * (B * N) + b * N + index11] = order_order_positions;
+      const bool mask4 = test12 && test && b_inside && run_inside && place_inside && test14 && test13 && test15;
+      if (mask4) order_order_keys_ptr[order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10] = order_order_keys2;
+      const bool mask5 = test16 && b_inside && run_inside && place_inside && test14 && test13 && test15;
+      if (mask5) order_order_positions_ptr[order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10] = order_order_positions;
     }
     ahead_before = ahead;
   }
@@ -671,7 +687,7 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) nms_forward_order_order(
     Data<void> order_ptr, long long* __restrict__ order_order_ptr,
     const long long* __restrict__ order_order_positions_ptr, Index B, Index BLOCK_B, Index BLOCK_K, Index N,
-    Index N_count, Index factor, Index k_tiles, long long k_tiles_inverse, Index order_stride_1,
+    Index N_count, Index N_count2, Index factor, Index k_tiles, long long k_tiles_inverse, Index order_stride_1,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes order_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -681,10 +697,15 @@ __global__ void __launch_bounds__(256) nms_forward_order_order(
   const Index b = program / by_k_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask[k_slot] = N_count2 < minimum(factor + 1, 2) && b_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < N && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) < N_count;
+  }
   long long order_order_positions[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load<VECTOR>(&order_order_positions[k_slot], order_order_positions_ptr + (N_count * (B * N) + b * N + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), N_count < minimum(factor + 1, 2) && b_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < N);
+    load<VECTOR>(&order_order_positions[k_slot], order_order_positions_ptr + (N_count2 * (N_count * B) + b * N_count + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
@@ -1341,6 +1362,8 @@ struct Call {
     if (!ready(plan)) return;
     const auto term = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 6;
     const auto term2 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N);
+    const auto term3 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N) * 2;
+    const auto term4 = (floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) + 1) / 2 * least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 2, N) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 2, N);
 
     // detector
     if (all_are(CODEGEN_FLOAT32, {&boxes, &scores}) && all_are(CODEGEN_INT64, {&order}) && B.rank == 1 &&
@@ -1351,14 +1374,16 @@ struct Call {
         (keep.stride[1] == 1 || N <= 1) && N % 4 == 0 && B <= 1073741824 && N <= 1073741824 &&
         boxes.span < 2147483647 && scores.span < 2147483647 && order.span < 2147483647 && keep.span < 2147483647 &&
         N - 1 <= 1024 && term + N <= 1073741824 &&
-        term2 + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) <= 1073741824 &&
-        int64_t(N > 32) * B * N * 2 <= 1073741824 &&
-        least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B * N <= 1073741824 && (N + 31) / 32 >= 4 && N >= 64 &&
-        N - 1 >= 256 && B * N >= 256) {
+        term2 + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) <= 1073741824 && term3 <= 1073741824 &&
+        term4 <= 1073741824 && least((N + 31) / 32 * least(N, 32), N) * int64_t(N > 32) * B * 2 <= 1073741824 &&
+        least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N) * 4 <= 1073741824 &&
+        least((N + 31) / 32 * least(N, 32), N) * least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B <= 1073741824 &&
+        B * N <= 1073741824 && (N + 31) / 32 >= 4 && N >= 64 && N - 1 >= 256 && B * N >= 256) {
       Buffer order_order_keys, order_order_positions, order_order, keep_state_max, keep_state;
       int64_t order_order_run = 0;
-      order_order_keys = plan.workspace.take(int64_t(N > 32) * 2 * B * N, CODEGEN_INT32);
-      order_order_positions = plan.workspace.take(least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B * N,
+      order_order_keys = plan.workspace.take(int64_t(N > 32) * 2 * B * least((N + 31) / 32 * least(N, 32), N),
+                                             CODEGEN_INT32);
+      order_order_positions = plan.workspace.take(least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B * least((N + 31) / 32 * least(N, 32), N),
           CODEGEN_INT32);
       launch(plan, nms_forward_detector_order_order_runs, B * (((N + 31) / 32 + 15) / 16), 128, scores, order_order_keys,
              order_order_positions, N, floor_quotient(4611686018427387904, ((N + 31) / 32 + 15) / 16) + 1);
@@ -1387,15 +1412,18 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_N_OUTER = 0, BLOCK_B = 0, order_order_run = 0, BLOCK_PLACE = 0, BLOCK_RUN = 0,
             N_block = 0, BLOCK_K = 0, BLOCK_TERM = 0;
     Buffer order_order_keys, order_order_positions, order_order, keep_state_max, keep_state;
-    const auto term3 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 6;
-    const auto term4 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N);
-    const auto term5 = largest({plan.reach, (N + 31) / 32 * 32, term3 + N, term4 + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), int64_t(N > 32) * B * N * 2, least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B * N, floor_quotient(N + 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))), floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)))}) <= 1073741824;
-    INDEX = term5 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term5 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 6;
+    const auto term6 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N);
+    const auto term7 = least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N) * 2 + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N) * floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)));
+    const auto term8 = floor_quotient(floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) + 1, 2) * least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 2, N) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 2, N);
+    const auto term9 = largest({plan.reach, (N + 31) / 32 * 32, term5 + N, term6 + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), term7, least((N + 31) / 32 * least(N, 32), N) * int64_t(N > 32) * B * 2, least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N) * 4, term8, least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * least((N + 31) / 32 * least(N, 32), N) * B, (N + 31) / 32 * least(N, 32), floor_quotient(N + 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))), least((N + 31) / 32 * least(N, 32), N), floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)))}) <= 1073741824;
+    INDEX = term9 ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = gcd(gcd(8, N), vector_of(scores, 1));
     BLOCK_N_OUTER = fit((N + 31) / 32, 64, 16);
     BLOCK_B = floor_quotient(256, BLOCK_N_OUTER * 4);
-    order_order_keys = plan.workspace.take(int64_t(N > 32) * 2 * B * N, CODEGEN_INT64);
-    order_order_positions = plan.workspace.take(least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B * N,
+    order_order_keys = plan.workspace.take(int64_t(N > 32) * 2 * B * least((N + 31) / 32 * least(N, 32), N),
+                                           CODEGEN_INT64);
+    order_order_positions = plan.workspace.take(least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B * least((N + 31) / 32 * least(N, 32), N),
         CODEGEN_INT64);
     launch_instance(plan, CODEGEN_TEMPLATE(nms_forward_order_order_runs), shared_dtype({&boxes, &scores}), VECTOR_,
                     INDEX, cdiv(B, BLOCK_B) * cdiv((N + 31) / 32, BLOCK_N_OUTER), 256, scores, order_order_keys,
@@ -1405,7 +1433,7 @@ struct Call {
                     B.size, scores.group_stride);
     for (int64_t turn_ = 0; turn_ < bit_length(most((N + 31) / 32, 1) - 1); turn_ += 1) {
       order_order_run = shifted_left(32, turn_);
-      VECTOR_ = gcd(gcd(gcd(8, N), least(order_order_run, N)), order_order_run);
+      VECTOR_ = gcd(gcd(8, least((N + 31) / 32 * least(N, 32), N)), least(order_order_run, N));
       BLOCK_PLACE = fit(least(order_order_run, N), 256, 16);
       BLOCK_RUN = fit(floor_quotient(N - 1, order_order_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
       BLOCK_B = floor_quotient(256, BLOCK_RUN * BLOCK_PLACE);
@@ -1413,23 +1441,25 @@ struct Call {
                       INDEX,
                       cdiv(B, BLOCK_B) * cdiv(floor_quotient(N - 1, order_order_run) + 1, BLOCK_RUN) * cdiv(least(order_order_run, N), BLOCK_PLACE),
                       256, order_order_keys, order_order_positions, B, BLOCK_B, BLOCK_PLACE, BLOCK_RUN, N,
-                      floor_quotient(N - 1, order_order_run), least(order_order_run, N),
-                      bit_length(least(order_order_run, N)), bit_length(most((N + 31) / 32, 1) - 1), turn_ % 2,
-                      order_order_run, cdiv(least(order_order_run, N), BLOCK_PLACE),
+                      least((N + 31) / 32 * least(N, 32), N), floor_quotient(N - 1, order_order_run),
+                      least(order_order_run, N), bit_length(least(order_order_run, N)),
+                      bit_length(most((N + 31) / 32, 1) - 1), turn_ % 2, order_order_run,
+                      cdiv(least(order_order_run, N), BLOCK_PLACE),
                       floor_quotient(4611686018427387904, cdiv(least(order_order_run, N), BLOCK_PLACE)) + 1,
                       cdiv(floor_quotient(N - 1, order_order_run) + 1, BLOCK_RUN),
                       floor_quotient(4611686018427387904, cdiv(floor_quotient(N - 1, order_order_run) + 1, BLOCK_RUN)) + 1);
     }
-    VECTOR_ = gcd(gcd(8, N), vector_of(order, 1));
+    VECTOR_ = gcd(gcd(gcd(8, least((N + 31) / 32 * least(N, 32), N)), N), vector_of(order, 1));
     N_block = fit(cdiv(N, 8), 256, 16);
     BLOCK_B = floor_quotient(256, N_block);
     BLOCK_K = N_block * 8;
     order_order = plan.workspace.take(B * N, CODEGEN_INT64);
     launch_instance(plan, CODEGEN_TEMPLATE(nms_forward_order_order), shared_dtype({&boxes, &scores}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_K), 256, order, order_order, order_order_positions, B, BLOCK_B,
-                    BLOCK_K, N, bit_length(most((N + 31) / 32, 1) - 1) % 2, bit_length(most((N + 31) / 32, 1) - 1),
-                    cdiv(N, BLOCK_K), floor_quotient(4611686018427387904, cdiv(N, BLOCK_K)) + 1, order.stride[1],
-                    B.size, order.group_stride);
+                    BLOCK_K, N, least((N + 31) / 32 * least(N, 32), N), bit_length(most((N + 31) / 32, 1) - 1) % 2,
+                    bit_length(most((N + 31) / 32, 1) - 1), cdiv(N, BLOCK_K),
+                    floor_quotient(4611686018427387904, cdiv(N, BLOCK_K)) + 1, order.stride[1], B.size,
+                    order.group_stride);
     VECTOR_ = 8;
     BLOCK_TERM = fit(N - 1, 256, 16);
     BLOCK_B = floor_quotient(256, BLOCK_TERM);

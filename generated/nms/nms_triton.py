@@ -154,24 +154,30 @@ def nms_forward_order_order_runs(
     n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     scores = tl.load(scores_ptr + (locate(b, B_sizes, scores_strides, VECTOR) + n * scores_stride_1), mask=b_inside & n_inside, other=0).to(real)
-    keys, positions = sort_pairs(-ordinal(scores) - 1, tl.zeros([BLOCK_B, BLOCK_N], INDEX) + n, b_inside & n_inside, tl.minimum(N, 4096))
+    N_count = tl.minimum(N, 4096)
+    keys, positions = sort_pairs(-ordinal(scores) - 1, tl.zeros([BLOCK_B, BLOCK_N], INDEX) + n, b_inside & n_inside, N_count)
     test = N > 4096
-    n_test = (n & 4095) < N
-    mask2 = (test.to(tl.int32) * 2 > 0) & test & b_inside & n_inside & n_test
-    tl.store(order_order_keys_ptr + (b * N + n), keys, mask=mask2)
-    tl.store(order_order_positions_ptr + (b * N + n), positions, mask=b_inside & n_inside & n_test)
+    n_index3 = n & 4095
+    n_index4 = (n >> 12) * N_count + n_index3
+    n_test = n_index4 < tl.minimum(((N + 4095) >> 12) * N_count, N)
+    n_test2 = n_index3 < N
+    mask2 = (test.to(tl.int32) * 2 > 0) & test & b_inside & n_inside & n_test & n_test2
+    tl.store(order_order_keys_ptr + (b * tl.minimum(floor_divide(N + 4095, 4096) * tl.minimum(N, 4096), N) + n_index4), keys, mask=mask2)
+    tl.store(order_order_positions_ptr + (b * tl.minimum(floor_divide(N + 4095, 4096) * tl.minimum(N, 4096), N) + n_index4), positions, mask=b_inside & n_inside & n_test & n_test2)
 
 
 @triton.jit
 def nms_forward_order_order_merge(
-    order_order_keys_ptr, order_order_positions_ptr, B, N, count3, factor, factor2, order_order_merge, order_order_run,
-    BLOCK_B: tl.constexpr, BLOCK_PLACE: tl.constexpr, BLOCK_RUN: tl.constexpr, VECTOR: tl.constexpr,
+    order_order_keys_ptr, order_order_positions_ptr, B, N, N_count2, count3, factor, factor2, order_order_merge,
+    order_order_run, BLOCK_B: tl.constexpr, BLOCK_PLACE: tl.constexpr, BLOCK_RUN: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # It merges pairs of sorted runs.
-    B, N, count3, factor, factor2 = [tl.cast(each, INDEX) for each in (B, N, count3, factor, factor2)]
-    order_order_merge, order_order_run = [tl.cast(each, INDEX) for each in (order_order_merge, order_order_run)]
-    N, count3, order_order_run = [each // VECTOR * VECTOR for each in (N, count3, order_order_run)]  # the same, now known to allow vectors
+    B, N, N_count2, count3, factor = [tl.cast(each, INDEX) for each in (B, N, N_count2, count3, factor)]
+    factor2, order_order_merge = [tl.cast(each, INDEX) for each in (factor2, order_order_merge)]
+    order_order_run = tl.cast(order_order_run, INDEX)
+    N_count2, count3 = [each // VECTOR * VECTOR for each in (N_count2, count3)]  # the same, now known to allow vectors
+    order_order_run = order_order_run // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count2 = floor_divide(N - 1, order_order_run) + 1
     run_tiles = tl.cdiv(count2, BLOCK_RUN)
@@ -183,63 +189,68 @@ def nms_forward_order_order_merge(
     run_inside = (run < count2) | (BLOCK_RUN == 1)
     place_inside = (place < count3) | (BLOCK_PLACE == 1)
     ahead_before = tl.zeros([BLOCK_B, BLOCK_RUN, BLOCK_PLACE], tl.int64)
+    order_order_keys_stride = N_count2 * B
     order_order_merge_count = order_order_merge & 1
+    order_order_keys_stride2 = N_count2
     test = N > 4096
-    N_count3 = test.to(tl.int32) * 2
-    test2 = order_order_merge_count < N_count3
-    N_count5 = tl.minimum(factor2 + 1, 2)
-    run_index2 = run * order_order_run
+    N_count4 = test.to(tl.int32) * 2
+    test2 = order_order_merge_count < N_count4
+    N_count6 = tl.minimum(factor2 + 1, 2)
+    run_index2 = run * count3
     index7 = run_index2 + place
-    test5 = index7 < N
-    order_order_keys2 = tl.load(order_order_keys_ptr + (order_order_merge_count * (B * N) + b * N + index7), mask=test2 & b_inside & run_inside & place_inside & test5, other=0)
-    order_order_positions = tl.load(order_order_positions_ptr + (order_order_merge_count * (B * N) + b * N + index7), mask=(order_order_merge_count < N_count5) & b_inside & run_inside & place_inside & test5, other=0)
+    test5 = index7 < N_count2
+    order_order_keys2 = tl.load(order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), mask=test2 & b_inside & run_inside & place_inside & test5, other=0)
+    order_order_positions = tl.load(order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), mask=(order_order_merge_count < N_count6) & b_inside & run_inside & place_inside & test5, other=0)
     order_order_merge_count2 = 1 - order_order_merge_count
-    test12 = order_order_merge_count2 < N_count3
-    test16 = order_order_merge_count2 < N_count5
-    count4 = factor - 1
+    test12 = order_order_merge_count2 < N_count4
+    test16 = order_order_merge_count2 < N_count6
+    count5 = factor - 1
     run_index = run & 1
     run_test = run_index == 1
-    run_index3 = run_index * order_order_run
-    run_index4 = run_index3 * 2
-    run_index9 = tl.maximum(tl.minimum(count3, run_index4 + N - run_index2 - order_order_run), 0)
+    run_index6 = run * order_order_run
+    run_index10 = tl.maximum(tl.minimum(count3, run_index * order_order_run * 2 + N - run_index6 - order_order_run), 0)
+    run_index12 = run_index * count3 * 2
     run_test2 = run_index != 1
+    run_index14 = (run >> 1) * tl.minimum(order_order_run * 2, N)
+    test14 = run_index6 + place < N
     for halving_start in range(0, factor):
         halving_index2 = factor - halving_start - 1
         index = tl.where((halving_index2 >= 0) & (halving_index2 < 64), tl.cast(1, tl.int64) << tl.where((halving_index2 >= 0) & (halving_index2 < 64), halving_index2, 63), 0) + ahead_before
-        index2 = tl.minimum(index, tl.cast(run_index9, tl.int64))
-        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(order_order_run, tl.int64) - tl.cast(run_index4, tl.int64) - 1
-        mask = test2 & b_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(N, tl.int64))
-        order_order_keys = tl.load(order_order_keys_ptr + (order_order_merge_count * (B * N) + b * N + index6), mask=mask, other=0)
+        index2 = tl.minimum(index, tl.cast(run_index10, tl.int64))
+        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index12, tl.int64) - 1
+        mask = test2 & b_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(N_count2, tl.int64))
+        order_order_keys = tl.load(order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index6), mask=mask, other=0)
         ahead = tl.where((run_test & (order_order_keys <= order_order_keys2)) | (run_test2 & (order_order_keys < order_order_keys2)), index2, ahead_before)
-        if halving_start == count4:
-            index11 = tl.cast(run_index2, tl.int64) + ahead + tl.cast(place, tl.int64) - tl.cast(run_index3, tl.int64)
-            test13 = index11 >= 0
-            test14 = index11 < tl.cast(N, tl.int64)
+        if halving_start == count5:
+            index10 = tl.cast(run_index14, tl.int64) + ahead + tl.cast(place, tl.int64)
+            test13 = index10 < tl.cast(N_count2, tl.int64)
             test15 = ahead + tl.cast(place, tl.int64) < tl.cast(N, tl.int64)
-            mask4 = test12 & test & b_inside & run_inside & place_inside & test5 & test13 & test14 & test15
-            tl.store(order_order_keys_ptr + (order_order_merge_count2 * (B * N) + b * N + index11), order_order_keys2, mask=mask4)
-            mask5 = test16 & b_inside & run_inside & place_inside & test5 & test13 & test14 & test15
-            tl.store(order_order_positions_ptr + (order_order_merge_count2 * (B * N) + b * N + index11), order_order_positions, mask=mask5)
+            mask4 = test12 & test & b_inside & run_inside & place_inside & test14 & test13 & test15
+            tl.store(order_order_keys_ptr + (order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10), order_order_keys2, mask=mask4)
+            mask5 = test16 & b_inside & run_inside & place_inside & test14 & test13 & test15
+            tl.store(order_order_positions_ptr + (order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10), order_order_positions, mask=mask5)
         ahead_before = ahead
 
 
 @triton.jit
 def nms_forward_order_order(
-    order_ptr, order_order_ptr, order_order_positions_ptr, B, N, factor, order_stride_1, B_sizes, order_strides,
-    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    order_ptr, order_order_ptr, order_order_positions_ptr, B, N, N_count, factor, order_stride_1, B_sizes,
+    order_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # order_order[*b, k: N] = argsort((scores[*b, n] for n in N), descending=True)[k]
     # order[*b, k] = order_order[*b, k]
-    B, N, factor = [tl.cast(each, INDEX) for each in (B, N, factor)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    B, N, N_count, factor = [tl.cast(each, INDEX) for each in (B, N, N_count, factor)]
+    N, N_count = [each // VECTOR * VECTOR for each in (N, N_count)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     k_tiles = tl.cdiv(N, BLOCK_K)
-    N_count = factor & 1
+    N_count2 = factor & 1
     b = program // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = (b < B) | (BLOCK_B == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
     k_inside = (k < N) | (BLOCK_K == 1)
-    order_order_positions = tl.load(order_order_positions_ptr + (N_count * (B * N) + b * N + k), mask=(N_count < tl.minimum(factor + 1, 2)) & b_inside & k_inside, other=0)
+    mask = (N_count2 < tl.minimum(factor + 1, 2)) & b_inside & k_inside & (k < N_count)
+    order_order_positions = tl.load(order_order_positions_ptr + (N_count2 * (N_count * B) + b * N_count + k), mask=mask, other=0)
     mask2 = b_inside & k_inside
     tl.store(order_order_ptr + (b * N + k), order_order_positions, mask=mask2)
     tl.store(order_ptr + (locate(b, B_sizes, order_strides, VECTOR) + k * order_stride_1), saturate(order_order_positions, order_ptr), mask=mask2)
@@ -355,14 +366,19 @@ def plan_forward(call):
     B = math.prod(B_shape)
     part = shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 6 + shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))
     part2 = shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1))) + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N)
-    part3 = max(call.reach, part + N, part2 + shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), int(N > 4096) * B * N * 2, min(bit_length(max((N + 4095) // 4096, 1) - 1) + 1, 2) * B * N, floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))) <= 1073741824
-    INDEX = "int32" if part3 else "int64"
+    part3 = min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * 2 + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))
+    part4 = min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 2, N) * ((floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1))) + 1) // 2) + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 2, N)
+    part5 = max(call.reach, part + N, part2 + shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), part3, min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * 4, part4, min((N + 4095) // 4096 * min(N, 4096), N) * int(N > 4096) * B * 2, min((N + 4095) // 4096 * min(N, 4096), N) * min(bit_length(max((N + 4095) // 4096, 1) - 1) + 1, 2) * B, min((N + 4095) // 4096 * min(N, 4096), N), floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))) <= 1073741824
+    INDEX = "int32" if part5 else "int64"
     VECTOR = math.gcd(8, N, *scores_strides)
     BLOCK_N = min(power_above(N), 4096)
     BLOCK_B = power_below(max(256 // BLOCK_N, 1))
     warps = max(BLOCK_N // 512, 1)
-    call.allocate("order_order_keys", int(N > 4096) * 2 * B * N, "int64")
-    call.allocate("order_order_positions", min(bit_length(max((N + 4095) // 4096, 1) - 1) + 1, 2) * B * N, "int64")
+    call.allocate("order_order_keys", int(N > 4096) * 2 * B * min((N + 4095) // 4096 * min(N, 4096), N), "int64")
+    call.allocate(
+        "order_order_positions",
+        min(bit_length(max((N + 4095) // 4096, 1) - 1) + 1, 2) * B * min((N + 4095) // 4096 * min(N, 4096), N), "int64",
+    )
     call.launch(
         nms_forward_order_order_runs, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
         "scores order_order_keys order_order_positions", B, N, scores.strides[-1], B_sizes, scores_strides, BLOCK_B,
@@ -370,26 +386,27 @@ def plan_forward(call):
     )
     for order_order_merge in range(0, bit_length(max((N + 4095) // 4096, 1) - 1), 1):
         order_order_run = shift_left(4096, order_order_merge)
-        VECTOR = math.gcd(8, N, min(order_order_run, N), order_order_run)
+        VECTOR = math.gcd(8, min((N + 4095) // 4096 * min(N, 4096), N), min(order_order_run, N))
         count = (N - 1) // order_order_run + 1
         warps = 2 if B * count * min(order_order_run, N) >= call.card.multiprocessors * 512 else 1
         BLOCK_B, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, count, min(order_order_run, N))
         call.launch(
             nms_forward_order_order_merge,
             cdiv(B, BLOCK_B) * cdiv((N - 1) // order_order_run + 1, BLOCK_RUN) * cdiv(min(order_order_run, N), BLOCK_PLACE),
-            "order_order_keys order_order_positions", B, N, min(order_order_run, N),
-            bit_length(min(order_order_run, N)), bit_length(max((N + 4095) // 4096, 1) - 1), order_order_merge,
-            order_order_run, BLOCK_B, BLOCK_PLACE, BLOCK_RUN, VECTOR, INDEX, call.wide, num_warps=warps,
+            "order_order_keys order_order_positions", B, N, min((N + 4095) // 4096 * min(N, 4096), N),
+            min(order_order_run, N), bit_length(min(order_order_run, N)), bit_length(max((N + 4095) // 4096, 1) - 1),
+            order_order_merge, order_order_run, BLOCK_B, BLOCK_PLACE, BLOCK_RUN, VECTOR, INDEX, call.wide,
+            num_warps=warps,
         )
-    VECTOR = math.gcd(8, N, *order_strides)
+    VECTOR = math.gcd(8, min((N + 4095) // 4096 * min(N, 4096), N), N, *order_strides)
     vector = min(VECTOR, 2)
     factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
     BLOCK_B, BLOCK_K = fill(vector * factor * 128, B, N)
     call.allocate("order_order", B * N, "int64")
     call.launch(
         nms_forward_order_order, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_K), "order order_order order_order_positions", B, N,
-        bit_length(max((N + 4095) // 4096, 1) - 1), order.strides[-1], B_sizes, order_strides, BLOCK_B, BLOCK_K, VECTOR,
-        INDEX, call.wide,
+        min((N + 4095) // 4096 * min(N, 4096), N), bit_length(max((N + 4095) // 4096, 1) - 1), order.strides[-1],
+        B_sizes, order_strides, BLOCK_B, BLOCK_K, VECTOR, INDEX, call.wide,
     )
     elements = min(power_above(N - 1), 16384)
     BLOCK_ELEMENT, BLOCK_TERM = fill(elements, 1, N - 1)
@@ -838,7 +855,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "56eea087de3d",
+    "be6027a8eaab",
     Planner(check_params, bind),
     name="nms_a3d19d078b87",
     inputs=("boxes", "scores"),

@@ -353,29 +353,31 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order_run
   }
   const bool test8 = E > 32;
   long long index9[4][4];
+  bool test11[4][4];
   bool test12[4][4];
   bool mask4[4][4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      index9[n_slot][e_inner_slot] = static_cast<long long>(e_outer_index) + sum_so_far[n_slot][e_inner_slot];
+      index9[n_slot][e_inner_slot] = static_cast<long long>(e_outer * 8) + sum_so_far[n_slot][e_inner_slot];
+      test11[n_slot][e_inner_slot] = index9[n_slot][e_inner_slot] < static_cast<long long>(minimum(E_count2 * 8, E));
       test12[n_slot][e_inner_slot] = sum_so_far[n_slot][e_inner_slot] < 8;
-      mask4[n_slot][e_inner_slot] = int(test8) * 2 > 0 && test8 && n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && index9[n_slot][e_inner_slot] < static_cast<long long>(E) && test12[n_slot][e_inner_slot];
+      mask4[n_slot][e_inner_slot] = int(test8) * 2 > 0 && test8 && n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && test11[n_slot][e_inner_slot] && test12[n_slot][e_inner_slot];
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      if (mask4[n_slot][e_inner_slot]) expert_order_keys_ptr[(n + n_slot) * E + index9[n_slot][e_inner_slot]] = convert<int>(index4[n_slot][e_inner_slot]);
+      if (mask4[n_slot][e_inner_slot]) expert_order_keys_ptr[(n + n_slot) * minimum(floor_divide(E + 31, 32) * 8, E) + index9[n_slot][e_inner_slot]] = convert<int>(index4[n_slot][e_inner_slot]);
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      if (n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && index9[n_slot][e_inner_slot] < static_cast<long long>(E) && test12[n_slot][e_inner_slot]) expert_order_positions_ptr[(n + n_slot) * E + index9[n_slot][e_inner_slot]] = convert<int>(static_cast<long long>(e_outer_index + (e_inner + e_inner_slot)));
+      if (n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && test11[n_slot][e_inner_slot] && test12[n_slot][e_inner_slot]) expert_order_positions_ptr[(n + n_slot) * minimum(floor_divide(E + 31, 32) * 8, E) + index9[n_slot][e_inner_slot]] = convert<int>(static_cast<long long>(e_outer_index + (e_inner + e_inner_slot)));
     }
   }
 }
@@ -399,37 +401,38 @@ __global__ void __launch_bounds__(64) top_k_router_forward_moe_expert_order_merg
   const bool test = E > 32;
   const int E_count3 = int(test) * 2;
   const bool test2 = expert_order_merge_count < E_count3;
-  const int E_count5 = minimum(factor + 1, 2);
-  const int run_index2 = run * expert_order_run;
-  const int index7 = run_index2 + place;
-  const bool test5 = index7 < E;
+  const int E_count7 = minimum(((E + 31) >> 5) * 8, E);
+  const int E_count9 = minimum(factor + 1, 2);
+  const int run_index2 = run * 8;
+  const int index6 = run_index2 + place;
+  const bool test5 = index6 < E_count7;
   int expert_order_keys2;
-  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * (E * N) + n * E + index7), test2 && run_inside && test5);
+  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index6), test2 && run_inside && test5);
   int expert_order_positions;
-  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * (E * N) + n * E + index7), expert_order_merge_count < E_count5 && run_inside && test5);
+  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index6), expert_order_merge_count < E_count9 && run_inside && test5);
   const int expert_order_merge_count2 = 1 - expert_order_merge_count;
   const bool test12 = expert_order_merge_count2 < E_count3;
-  const bool test16 = expert_order_merge_count2 < E_count5;
+  const bool test16 = expert_order_merge_count2 < E_count9;
   const int run_index = run & 1;
   const bool run_test = run_index == 1;
-  const int run_index3 = run_index * expert_order_run;
-  const int run_index4 = run_index3 * 2;
-  const int run_index9 = maximum(minimum(run_index4 + E - run_index2 - expert_order_run, 8), 0);
+  const int run_index6 = run * expert_order_run;
+  const int run_index10 = maximum(minimum(run_index * expert_order_run * 2 + E - run_index6 - expert_order_run, 8), 0);
+  const int run_index11 = run_index * 16;
   const bool run_test2 = run_index != 1;
+  const int run_index13 = (run >> 1) * 8;
+  const bool test14 = run_index6 + place < E;
   for (int halving_start = 0; halving_start < 4; ++halving_start) {
-    const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index9);
-    const long long index6 = static_cast<long long>(run_index2 + index2) + static_cast<long long>(expert_order_run) - static_cast<long long>(run_index4) - 1;
+    const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index10);
+    const int index5 = run_index2 + index2 + 7 - run_index11;
     int expert_order_keys;
-    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * (E * N) + n * E + index6), test2 && run_inside && index6 >= 0 && index6 < static_cast<long long>(E));
+    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index5), test2 && run_inside && index5 >= 0 && index5 < E_count7);
     const int ahead = (run_test && expert_order_keys <= expert_order_keys2) || (run_test2 && expert_order_keys < expert_order_keys2) ? index2 : ahead_before;
     if (halving_start == 3) {
-      const long long index11 = static_cast<long long>(run_index2) + static_cast<long long>(ahead) + static_cast<long long>(place) - static_cast<long long>(run_index3);
-      const bool test13 = index11 >= 0;
-      const bool test14 = index11 < static_cast<long long>(E);
+      const int index9 = run_index13 + ahead + place;
+      const bool test13 = index9 < E_count7;
       const bool test15 = ahead + place < 8;
-      const bool mask4 = test12 && test && run_inside && test13 && test14 && test5 && test15;
-      if (mask4) expert_order_keys_ptr[expert_order_merge_count2 * (E * N) + n * E + index11] = convert<int>(static_cast<long long>(expert_order_keys2));
-      if (test16 && run_inside && test13 && test14 && test5 && test15) expert_order_positions_ptr[expert_order_merge_count2 * (E * N) + n * E + index11] = convert<int>(static_cast<long long>(expert_order_positions));
+      if (test12 && test && run_inside && test13 && test14 && test15) expert_order_keys_ptr[expert_order_merge_count2 * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index9] = convert<int>(static_cast<long long>(expert_order_keys2));
+      if (test16 && run_inside && test13 && test14 && test15) expert_order_positions_ptr[expert_order_merge_count2 * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index9] = convert<int>(static_cast<long long>(expert_order_positions));
     }
     ahead_before = ahead;
   }
@@ -451,10 +454,10 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order(
   bool mask[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    mask[k_slot] = E_count < minimum(factor + 1, 2) && n_inside && k + k_slot < E;
+    mask[k_slot] = E_count < minimum(factor + 1, 2) && n_inside && k + k_slot < minimum(((E + 31) >> 5) * 8, E);
   }
   int expert_order_positions[4];
-  load<4>(&expert_order_positions[0], expert_order_positions_ptr + (E_count * (E * N) + n * E + k), mask[0]);
+  load<4>(&expert_order_positions[0], expert_order_positions_ptr + (E_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + k), mask[0]);
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; k_slot += 2) {
     if (n_inside) store<2>(expert_order_ptr + (n * 8 + (k + k_slot)), &expert_order_positions[k_slot]);
@@ -531,6 +534,8 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
   for (int e_inner_slot = 0; e_inner_slot < 8; e_inner_slot += VECTOR) {
     load_data<VECTOR>(&logits[e_inner_slot], logits_ptr + (n * logits_stride_0 + (e_outer_index + (e_inner + e_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(logits_stride_1)), n_inside && e_outer_inside && e_outer_index + (e_inner + e_inner_slot / VECTOR * (VECTOR * 4)) < E);
   }
+  const Index expert_order_keys_stride = minimum(E_count * minimum(top, 32), E);
+  const Index top_count = minimum(top, 32);
   long long index4[8];
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
@@ -550,21 +555,23 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
   }
   const bool test8 = E > 32;
   long long index9[8];
+  bool test11[8];
   bool test12[8];
   bool mask4[8];
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    index9[e_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(e_outer_index)) + (sum_so_far[e_inner_slot]));
+    index9[e_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(e_outer * top_count)) + (sum_so_far[e_inner_slot]));
+    test11[e_inner_slot] = index9[e_inner_slot] < static_cast<long long>(minimum(E_count * top_count, E));
     test12[e_inner_slot] = sum_so_far[e_inner_slot] < static_cast<long long>(top);
-    mask4[e_inner_slot] = int(test8) * 2 > 0 && test8 && n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && index9[e_inner_slot] < static_cast<long long>(E) && test12[e_inner_slot];
+    mask4[e_inner_slot] = int(test8) * 2 > 0 && test8 && n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && test11[e_inner_slot] && test12[e_inner_slot];
   }
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    if (mask4[e_inner_slot]) expert_order_keys_ptr[n * E + index9[e_inner_slot]] = index4[e_inner_slot];
+    if (mask4[e_inner_slot]) expert_order_keys_ptr[n * expert_order_keys_stride + index9[e_inner_slot]] = index4[e_inner_slot];
   }
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    if (n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && index9[e_inner_slot] < static_cast<long long>(E) && test12[e_inner_slot]) expert_order_positions_ptr[n * E + index9[e_inner_slot]] = e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR));
+    if (n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && test11[e_inner_slot] && test12[e_inner_slot]) expert_order_positions_ptr[n * expert_order_keys_stride + index9[e_inner_slot]] = e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR));
   }
 }
 
@@ -572,9 +579,9 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_merge(
     long long* __restrict__ expert_order_keys_ptr, long long* __restrict__ expert_order_positions_ptr, Index BLOCK_N,
-    Index BLOCK_PLACE, Index BLOCK_RUN, Index E, Index N, Index count, Index count3, Index expert_order_merge_count,
-    Index expert_order_run, Index factor, Index factor2, Index place_tiles, long long place_tiles_inverse,
-    Index run_tiles, long long run_tiles_inverse, Index top) {
+    Index BLOCK_PLACE, Index BLOCK_RUN, Index E, Index N, Index count, Index count3, Index count4,
+    Index expert_order_merge_count, Index expert_order_run, Index factor, Index factor2, Index place_tiles,
+    long long place_tiles_inverse, Index run_tiles, long long run_tiles_inverse, Index top) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_PLACE * BLOCK_RUN, BLOCK_N);
@@ -589,45 +596,48 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_merge(
   const bool run_inside = run < count + 1;
   const bool place_inside = place < count3;
   long long ahead_before = 0;
+  const Index expert_order_keys_stride = count4 * N;
+  const Index expert_order_keys_stride2 = count4;
   const bool test = E > 32;
   const Index E_count2 = int(test) * 2;
   const bool test2 = expert_order_merge_count < E_count2;
   const Index E_count4 = minimum(factor2 + 1, 2);
-  const Index run_index2 = run * expert_order_run;
+  const Index run_index2 = run * count3;
   const Index index7 = run_index2 + place;
-  const bool test5 = index7 < E;
+  const bool test5 = index7 < count4;
   long long expert_order_keys2;
-  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * (E * N) + n * E + index7), test2 && n_inside && run_inside && place_inside && test5);
+  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), test2 && n_inside && run_inside && place_inside && test5);
   long long expert_order_positions;
-  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * (E * N) + n * E + index7), expert_order_merge_count < E_count4 && n_inside && run_inside && place_inside && test5);
+  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), expert_order_merge_count < E_count4 && n_inside && run_inside && place_inside && test5);
   const Index expert_order_merge_count2 = 1 - expert_order_merge_count;
   const bool test12 = expert_order_merge_count2 < E_count2;
   const bool test16 = expert_order_merge_count2 < E_count4;
-  const Index count4 = factor - 1;
+  const Index count6 = factor - 1;
   const Index run_index = run & 1;
   const bool run_test = run_index == 1;
-  const Index run_index3 = run_index * expert_order_run;
-  const Index run_index4 = run_index3 * 2;
-  const Index run_index9 = maximum(minimum(count3, run_index4 + E - run_index2 - expert_order_run), 0);
+  const Index run_index6 = run * expert_order_run;
+  const Index run_index10 = maximum(minimum(count3, run_index * expert_order_run * 2 + E - run_index6 - expert_order_run), 0);
+  const Index run_index12 = run_index * count3 * 2;
   const bool run_test2 = run_index != 1;
+  const Index run_index14 = (run >> 1) * minimum(expert_order_run * 2, top);
+  const bool test14 = run_index6 + place < E;
   for (Index halving_start = 0; halving_start < factor; ++halving_start) {
     const Index halving_index2 = factor - halving_start - 1;
     const long long index = ahead_before + (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0);
-    const long long index2 = minimum(index, static_cast<long long>(run_index9));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(expert_order_run) - static_cast<long long>(run_index4) - 1;
-    const bool mask = test2 && n_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(E);
+    const long long index2 = minimum(index, static_cast<long long>(run_index10));
+    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count3) - static_cast<long long>(run_index12) - 1;
+    const bool mask = test2 && n_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(count4);
     long long expert_order_keys;
-    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * (E * N) + n * E + index6), mask);
+    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index6), mask);
     const long long ahead = (run_test && expert_order_keys <= expert_order_keys2) || (run_test2 && expert_order_keys < expert_order_keys2) ? index2 : ahead_before;
-    if (halving_start == count4) {
-      const long long index11 = static_cast<long long>(run_index2) + ahead + static_cast<long long>(place) - static_cast<long long>(run_index3);
-      const bool test13 = index11 >= 0;
-      const bool test14 = index11 < static_cast<long long>(E);
+    if (halving_start == count6) {
+      const long long index10 = static_cast<long long>(run_index14) + ahead + static_cast<long long>(place);
+      const bool test13 = index10 < static_cast<long long>(count4);
       const bool test15 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
-      const bool mask4 = test12 && test && n_inside && run_inside && place_inside && test5 && test13 && test14 && test15;
-      if (mask4) expert_order_keys_ptr[expert_order_merge_count2 * (E * N) + n * E + index11] = expert_order_keys2;
-      const bool mask5 = test16 && n_inside && run_inside && place_inside && test5 && test13 && test14 && test15;
-      if (mask5) expert_order_positions_ptr[expert_order_merge_count2 * (E * N) + n * E + index11] = expert_order_positions;
+      const bool mask4 = test12 && test && n_inside && run_inside && place_inside && test14 && test13 && test15;
+      if (mask4) expert_order_keys_ptr[expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10] = expert_order_keys2;
+      const bool mask5 = test16 && n_inside && run_inside && place_inside && test14 && test13 && test15;
+      if (mask5) expert_order_positions_ptr[expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10] = expert_order_positions;
     }
     ahead_before = ahead;
   }
@@ -638,8 +648,8 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_merge(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) top_k_router_forward_expert_order(
     Data<void> expert_ptr, long long* __restrict__ expert_order_ptr,
-    const long long* __restrict__ expert_order_positions_ptr, Index BLOCK_K, Index BLOCK_N, Index E, Index E_count,
-    Index N, Index expert_order_stride_0, Index expert_order_stride_1, Index expert_stride_0, Index expert_stride_1,
+    const long long* __restrict__ expert_order_positions_ptr, Index BLOCK_K, Index BLOCK_N, Index E_count, Index N,
+    Index count, Index expert_order_stride_0, Index expert_order_stride_1, Index expert_stride_0, Index expert_stride_1,
     Index factor, Index k_tiles, long long k_tiles_inverse, Index top) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -652,12 +662,12 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order(
   bool mask[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    mask[k_slot] = E_count < minimum(factor + 1, 2) && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) < E;
+    mask[k_slot] = E_count < minimum(factor + 1, 2) && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) < count;
   }
   long long expert_order_positions[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load<VECTOR>(&expert_order_positions[k_slot], expert_order_positions_ptr + (E_count * (E * N) + n * E + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
+    load<VECTOR>(&expert_order_positions[k_slot], expert_order_positions_ptr + (E_count * (count * N) + n * count + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
@@ -1836,12 +1846,13 @@ struct Call {
         (weight_sum.stride[0] == 1 || N <= 1) && E % 4 == 0 && N <= 1073741824 && E <= 1073741824 &&
         logits.span < 2147483647 && weight.span < 2147483647 && expert.span < 2147483647 &&
         expert_order.span < 2147483647 && weight_max.span < 2147483647 && weight_sum.span < 2147483647 &&
-        term + E <= 1073741824 && int64_t(E > 32) * E * N * 2 <= 1073741824 &&
-        least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * E * N <= 1073741824 && N >= 64 && (E + 31) / 32 >= 2) {
+        term + E <= 1073741824 && least((E + 31) / 32 * 8, E) * int64_t(E > 32) * N * 2 <= 1073741824 &&
+        least((E + 31) / 32 * 8, E) * least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N <= 1073741824 &&
+        N >= 64 && (E + 31) / 32 >= 2) {
       Buffer expert_order_keys, expert_order_positions;
       int64_t expert_order_run = 0;
-      expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * E, CODEGEN_INT32);
-      expert_order_positions = plan.workspace.take(least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N * E,
+      expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * least((E + 31) / 32 * 8, E), CODEGEN_INT32);
+      expert_order_positions = plan.workspace.take(least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N * least((E + 31) / 32 * 8, E),
           CODEGEN_INT32);
       launch(plan, top_k_router_forward_moe_expert_order_runs, (N + 7) / 8 * (((E + 31) / 32 + 7) / 8), 128, logits,
              expert_order_keys, expert_order_positions, E, N,
@@ -1867,14 +1878,17 @@ struct Call {
     Buffer expert_order_keys, expert_order_positions, weight_max_parts2, weight_sum_parts2;
     const auto term2 = shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * 6 + shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)));
     const auto term3 = shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1))) + shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)), params.top);
-    const auto term4 = largest({plan.reach, (E + 31) / 32 * 32, term2 + E, term3, int64_t(E > 32) * E * N * 2, least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * E * N, floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1))), floor_quotient(E + 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)))}) <= 1073741824;
-    INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term4 = least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)), params.top) * 2 + least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)), params.top) * floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)));
+    const auto term5 = floor_quotient(floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1))) + 1, 2) * least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * 2, params.top) + least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * 2, params.top);
+    const auto term6 = largest({plan.reach, (E + 31) / 32 * 32, term2 + E, term3, term4, term5, least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)), params.top) * 4, least((E + 31) / 32 * least(params.top, 32), E) * int64_t(E > 32) * N * 2, least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * least((E + 31) / 32 * least(params.top, 32), E) * N, (E + 31) / 32 * least(params.top, 32), least((E + 31) / 32 * least(params.top, 32), E), floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1))), floor_quotient(E + 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)))}) <= 1073741824;
+    INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(params.top > 131072 && N * 11 < multiprocessors(plan) * 8)) {
       VECTOR_ = gcd(gcd(8, E), vector_of(logits, 1));
       BLOCK_E_OUTER = fit((E + 31) / 32, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_E_OUTER * 4);
-      expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * E, CODEGEN_INT64);
-      expert_order_positions = plan.workspace.take(least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N * E,
+      expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * least((E + 31) / 32 * least(params.top, 32), E),
+                                              CODEGEN_INT64);
+      expert_order_positions = plan.workspace.take(least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N * least((E + 31) / 32 * least(params.top, 32), E),
           CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_runs), shared_dtype({&logits, &weight}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv((E + 31) / 32, BLOCK_E_OUTER), 256, logits,
@@ -1884,7 +1898,7 @@ struct Call {
                       logits.stride[1], params.top);
       for (int64_t turn_ = 0; turn_ < bit_length(most((E + 31) / 32, 1) - 1); turn_ += 1) {
         expert_order_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(gcd(8, E), least(expert_order_run, params.top)), expert_order_run);
+        VECTOR_ = gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), least(expert_order_run, params.top));
         BLOCK_PLACE = fit(least(expert_order_run, params.top), 256, 16);
         BLOCK_RUN = fit(floor_quotient(E - 1, expert_order_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_N = floor_quotient(256, BLOCK_RUN * BLOCK_PLACE);
@@ -1892,24 +1906,27 @@ struct Call {
                         shared_dtype({&logits, &weight}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN) * cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
                         256, expert_order_keys, expert_order_positions, BLOCK_N, BLOCK_PLACE, BLOCK_RUN, E, N,
-                        floor_quotient(E - 1, expert_order_run), least(expert_order_run, params.top), turn_ % 2,
-                        expert_order_run, bit_length(least(expert_order_run, params.top)),
-                        bit_length(most((E + 31) / 32, 1) - 1), cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
+                        floor_quotient(E - 1, expert_order_run), least(expert_order_run, params.top),
+                        least((E + 31) / 32 * least(params.top, 32), E), turn_ % 2, expert_order_run,
+                        bit_length(least(expert_order_run, params.top)), bit_length(most((E + 31) / 32, 1) - 1),
+                        cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
                         floor_quotient(4611686018427387904, cdiv(least(expert_order_run, params.top), BLOCK_PLACE)) + 1,
                         cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN),
                         floor_quotient(4611686018427387904, cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN)) + 1,
                         params.top);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, E), params.top), vector_of(expert_order, 1)), vector_of(expert, 1));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), params.top),
+                vector_of(expert_order, 1)), vector_of(expert, 1));
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_N = floor_quotient(256, top_block);
       BLOCK_K = top_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order), shared_dtype({&logits, &weight}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(params.top, BLOCK_K), 256, expert, expert_order,
-                      expert_order_positions, BLOCK_K, BLOCK_N, E, bit_length(most((E + 31) / 32, 1) - 1) % 2, N,
-                      expert_order.stride[0], expert_order.stride[1], expert.stride[0], expert.stride[1],
-                      bit_length(most((E + 31) / 32, 1) - 1), cdiv(params.top, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, params.top);
+                      expert_order_positions, BLOCK_K, BLOCK_N, bit_length(most((E + 31) / 32, 1) - 1) % 2, N,
+                      least((E + 31) / 32 * least(params.top, 32), E), expert_order.stride[0], expert_order.stride[1],
+                      expert.stride[0], expert.stride[1], bit_length(most((E + 31) / 32, 1) - 1),
+                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
+                      params.top);
       VECTOR_ = gcd(gcd(gcd(8, params.top), vector_of(expert_order, 1)), vector_of(weight, 1));
       top_block = fit(cdiv(params.top, 8), least(most(power_below(most(cdiv(params.top, 8) / 4,
                   floor_quotient(multiprocessors(plan) * 1024, most(N, 1)))), 4), 256), 16);
@@ -1924,8 +1941,9 @@ struct Call {
       VECTOR_ = gcd(gcd(8, E), vector_of(logits, 1));
       BLOCK_E_OUTER = fit((E + 31) / 32, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_E_OUTER * 4);
-      expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * E, CODEGEN_INT64);
-      expert_order_positions = plan.workspace.take(least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N * E,
+      expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * least((E + 31) / 32 * least(params.top, 32), E),
+                                              CODEGEN_INT64);
+      expert_order_positions = plan.workspace.take(least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N * least((E + 31) / 32 * least(params.top, 32), E),
           CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_runs), shared_dtype({&logits, &weight}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv((E + 31) / 32, BLOCK_E_OUTER), 256, logits,
@@ -1935,7 +1953,7 @@ struct Call {
                       logits.stride[1], params.top);
       for (int64_t turn_ = 0; turn_ < bit_length(most((E + 31) / 32, 1) - 1); turn_ += 1) {
         expert_order_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(gcd(8, E), least(expert_order_run, params.top)), expert_order_run);
+        VECTOR_ = gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), least(expert_order_run, params.top));
         BLOCK_PLACE = fit(least(expert_order_run, params.top), 256, 16);
         BLOCK_RUN = fit(floor_quotient(E - 1, expert_order_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_N = floor_quotient(256, BLOCK_RUN * BLOCK_PLACE);
@@ -1943,24 +1961,27 @@ struct Call {
                         shared_dtype({&logits, &weight}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN) * cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
                         256, expert_order_keys, expert_order_positions, BLOCK_N, BLOCK_PLACE, BLOCK_RUN, E, N,
-                        floor_quotient(E - 1, expert_order_run), least(expert_order_run, params.top), turn_ % 2,
-                        expert_order_run, bit_length(least(expert_order_run, params.top)),
-                        bit_length(most((E + 31) / 32, 1) - 1), cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
+                        floor_quotient(E - 1, expert_order_run), least(expert_order_run, params.top),
+                        least((E + 31) / 32 * least(params.top, 32), E), turn_ % 2, expert_order_run,
+                        bit_length(least(expert_order_run, params.top)), bit_length(most((E + 31) / 32, 1) - 1),
+                        cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
                         floor_quotient(4611686018427387904, cdiv(least(expert_order_run, params.top), BLOCK_PLACE)) + 1,
                         cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN),
                         floor_quotient(4611686018427387904, cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN)) + 1,
                         params.top);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, E), params.top), vector_of(expert_order, 1)), vector_of(expert, 1));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), params.top),
+                vector_of(expert_order, 1)), vector_of(expert, 1));
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_N = floor_quotient(256, top_block);
       BLOCK_K = top_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order), shared_dtype({&logits, &weight}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(params.top, BLOCK_K), 256, expert, expert_order,
-                      expert_order_positions, BLOCK_K, BLOCK_N, E, bit_length(most((E + 31) / 32, 1) - 1) % 2, N,
-                      expert_order.stride[0], expert_order.stride[1], expert.stride[0], expert.stride[1],
-                      bit_length(most((E + 31) / 32, 1) - 1), cdiv(params.top, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, params.top);
+                      expert_order_positions, BLOCK_K, BLOCK_N, bit_length(most((E + 31) / 32, 1) - 1) % 2, N,
+                      least((E + 31) / 32 * least(params.top, 32), E), expert_order.stride[0], expert_order.stride[1],
+                      expert.stride[0], expert.stride[1], bit_length(most((E + 31) / 32, 1) - 1),
+                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
+                      params.top);
       VECTOR_ = gcd(gcd(8, params.top), vector_of(expert_order, 1));
       top_block = fit(cdiv(params.top, 8), least(most(power_below(most(cdiv(params.top, 8) / 4,
                   floor_quotient(multiprocessors(plan) * 1024, most(N, 1)))), 4), 256), 16);

@@ -137,24 +137,30 @@ def top_k_router_forward_expert_order_runs(
     e = program % e_tiles * BLOCK_E + tl.arange(0, BLOCK_E)[None, :]
     e_inside = (e < E) | (BLOCK_E == 1)
     logits = tl.load(logits_ptr + (n * logits_stride_0 + e * logits_stride_1), mask=n_inside & e_inside, other=0).to(real)
-    keys, positions = sort_pairs(-ordinal(logits) - 1, tl.zeros([BLOCK_N, BLOCK_E], INDEX) + e, n_inside & e_inside, tl.minimum(top, 4096))
+    top_count = tl.minimum(top, 4096)
+    keys, positions = sort_pairs(-ordinal(logits) - 1, tl.zeros([BLOCK_N, BLOCK_E], INDEX) + e, n_inside & e_inside, top_count)
     test = E > 4096
-    e_test = (e & 4095) < top
-    mask2 = (test.to(tl.int32) * 2 > 0) & test & n_inside & e_inside & e_test
-    tl.store(expert_order_keys_ptr + (n * E + e), keys, mask=mask2)
-    tl.store(expert_order_positions_ptr + (n * E + e), positions, mask=n_inside & e_inside & e_test)
+    e_index3 = e & 4095
+    e_index4 = (e >> 12) * top_count + e_index3
+    e_test = e_index4 < tl.minimum(((E + 4095) >> 12) * top_count, E)
+    e_test2 = e_index3 < top
+    mask2 = (test.to(tl.int32) * 2 > 0) & test & n_inside & e_inside & e_test & e_test2
+    tl.store(expert_order_keys_ptr + (n * tl.minimum(floor_divide(E + 4095, 4096) * tl.minimum(top, 4096), E) + e_index4), keys, mask=mask2)
+    tl.store(expert_order_positions_ptr + (n * tl.minimum(floor_divide(E + 4095, 4096) * tl.minimum(top, 4096), E) + e_index4), positions, mask=n_inside & e_inside & e_test & e_test2)
 
 
 @triton.jit
 def top_k_router_forward_expert_order_merge(
-    expert_order_keys_ptr, expert_order_positions_ptr, E, N, count3, expert_order_merge, expert_order_run, factor,
-    factor2, BLOCK_N: tl.constexpr, BLOCK_PLACE: tl.constexpr, BLOCK_RUN: tl.constexpr, top: tl.constexpr,
+    expert_order_keys_ptr, expert_order_positions_ptr, E, N, count3, count4, expert_order_merge, expert_order_run,
+    factor, factor2, BLOCK_N: tl.constexpr, BLOCK_PLACE: tl.constexpr, BLOCK_RUN: tl.constexpr, top: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # It merges pairs of sorted runs.
-    E, N, count3, expert_order_merge = [tl.cast(each, INDEX) for each in (E, N, count3, expert_order_merge)]
-    expert_order_run, factor, factor2, top = [tl.cast(each, INDEX) for each in (expert_order_run, factor, factor2, top)]
-    E, count3, expert_order_run = [each // VECTOR * VECTOR for each in (E, count3, expert_order_run)]  # the same, now known to allow vectors
+    E, N, count3, count4 = [tl.cast(each, INDEX) for each in (E, N, count3, count4)]
+    expert_order_merge, expert_order_run = [tl.cast(each, INDEX) for each in (expert_order_merge, expert_order_run)]
+    factor, factor2, top = [tl.cast(each, INDEX) for each in (factor, factor2, top)]
+    count3, count4 = [each // VECTOR * VECTOR for each in (count3, count4)]  # the same, now known to allow vectors
+    expert_order_run = expert_order_run // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count2 = floor_divide(E - 1, expert_order_run) + 1
     run_tiles = tl.cdiv(count2, BLOCK_RUN)
@@ -166,57 +172,60 @@ def top_k_router_forward_expert_order_merge(
     run_inside = (run < count2) | (BLOCK_RUN == 1)
     place_inside = (place < count3) | (BLOCK_PLACE == 1)
     ahead_before = tl.zeros([BLOCK_N, BLOCK_RUN, BLOCK_PLACE], tl.int64)
+    expert_order_keys_stride = count4 * N
     expert_order_merge_count = expert_order_merge & 1
+    expert_order_keys_stride2 = count4
     test = E > 4096
     E_count3 = test.to(tl.int32) * 2
     test2 = expert_order_merge_count < E_count3
     E_count5 = tl.minimum(factor2 + 1, 2)
-    run_index2 = run * expert_order_run
+    run_index2 = run * count3
     index7 = run_index2 + place
-    test5 = index7 < E
-    expert_order_keys2 = tl.load(expert_order_keys_ptr + (expert_order_merge_count * (E * N) + n * E + index7), mask=test2 & n_inside & run_inside & place_inside & test5, other=0)
-    expert_order_positions = tl.load(expert_order_positions_ptr + (expert_order_merge_count * (E * N) + n * E + index7), mask=(expert_order_merge_count < E_count5) & n_inside & run_inside & place_inside & test5, other=0)
+    test5 = index7 < count4
+    expert_order_keys2 = tl.load(expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), mask=test2 & n_inside & run_inside & place_inside & test5, other=0)
+    expert_order_positions = tl.load(expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), mask=(expert_order_merge_count < E_count5) & n_inside & run_inside & place_inside & test5, other=0)
     expert_order_merge_count2 = 1 - expert_order_merge_count
     test12 = expert_order_merge_count2 < E_count3
     test16 = expert_order_merge_count2 < E_count5
-    count4 = factor - 1
+    count6 = factor - 1
     run_index = run & 1
     run_test = run_index == 1
-    run_index3 = run_index * expert_order_run
-    run_index4 = run_index3 * 2
-    run_index9 = tl.maximum(tl.minimum(count3, run_index4 + E - run_index2 - expert_order_run), 0)
+    run_index6 = run * expert_order_run
+    run_index10 = tl.maximum(tl.minimum(count3, run_index * expert_order_run * 2 + E - run_index6 - expert_order_run), 0)
+    run_index12 = run_index * count3 * 2
     run_test2 = run_index != 1
+    run_index14 = (run >> 1) * tl.minimum(expert_order_run * 2, top)
+    test14 = run_index6 + place < E
     for halving_start in range(0, factor):
         halving_index2 = factor - halving_start - 1
         index = tl.where((halving_index2 >= 0) & (halving_index2 < 64), tl.cast(1, tl.int64) << tl.where((halving_index2 >= 0) & (halving_index2 < 64), halving_index2, 63), 0) + ahead_before
-        index2 = tl.minimum(index, tl.cast(run_index9, tl.int64))
-        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(expert_order_run, tl.int64) - tl.cast(run_index4, tl.int64) - 1
-        mask = test2 & n_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(E, tl.int64))
-        expert_order_keys = tl.load(expert_order_keys_ptr + (expert_order_merge_count * (E * N) + n * E + index6), mask=mask, other=0)
+        index2 = tl.minimum(index, tl.cast(run_index10, tl.int64))
+        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index12, tl.int64) - 1
+        mask = test2 & n_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(count4, tl.int64))
+        expert_order_keys = tl.load(expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index6), mask=mask, other=0)
         ahead = tl.where((run_test & (expert_order_keys <= expert_order_keys2)) | (run_test2 & (expert_order_keys < expert_order_keys2)), index2, ahead_before)
-        if halving_start == count4:
-            index11 = tl.cast(run_index2, tl.int64) + ahead + tl.cast(place, tl.int64) - tl.cast(run_index3, tl.int64)
-            test13 = index11 >= 0
-            test14 = index11 < tl.cast(E, tl.int64)
+        if halving_start == count6:
+            index10 = tl.cast(run_index14, tl.int64) + ahead + tl.cast(place, tl.int64)
+            test13 = index10 < tl.cast(count4, tl.int64)
             test15 = ahead + tl.cast(place, tl.int64) < tl.cast(top, tl.int64)
-            mask4 = test12 & test & n_inside & run_inside & place_inside & test5 & test13 & test14 & test15
-            tl.store(expert_order_keys_ptr + (expert_order_merge_count2 * (E * N) + n * E + index11), expert_order_keys2, mask=mask4)
-            mask5 = test16 & n_inside & run_inside & place_inside & test5 & test13 & test14 & test15
-            tl.store(expert_order_positions_ptr + (expert_order_merge_count2 * (E * N) + n * E + index11), expert_order_positions, mask=mask5)
+            mask4 = test12 & test & n_inside & run_inside & place_inside & test14 & test13 & test15
+            tl.store(expert_order_keys_ptr + (expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10), expert_order_keys2, mask=mask4)
+            mask5 = test16 & n_inside & run_inside & place_inside & test14 & test13 & test15
+            tl.store(expert_order_positions_ptr + (expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10), expert_order_positions, mask=mask5)
         ahead_before = ahead
 
 
 @triton.jit
 def top_k_router_forward_expert_order(
-    expert_ptr, expert_order_ptr, expert_order_positions_ptr, E, N, factor, BLOCK_K: tl.constexpr,
+    expert_ptr, expert_order_ptr, expert_order_positions_ptr, N, count, factor, BLOCK_K: tl.constexpr,
     BLOCK_N: tl.constexpr, expert_order_stride_0: tl.constexpr, expert_order_stride_1: tl.constexpr,
     expert_stride_0: tl.constexpr, expert_stride_1: tl.constexpr, top: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # expert_order[n, k: top] = argsort((logits[n, e] for e in E), descending=True)[k]
     # expert[n, k] = expert_order[n, k]
-    E, N, factor, top = [tl.cast(each, INDEX) for each in (E, N, factor, top)]
-    E = E // VECTOR * VECTOR  # the same, now known to allow vectors
+    N, count, factor, top = [tl.cast(each, INDEX) for each in (N, count, factor, top)]
+    count = count // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     k_tiles = tl.cdiv(top, BLOCK_K)
     E_count = factor & 1
@@ -224,8 +233,8 @@ def top_k_router_forward_expert_order(
     n_inside = (n < N) | (BLOCK_N == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
     k_inside = (k < top) | (top % BLOCK_K == 0)
-    mask = (E_count < tl.minimum(factor + 1, 2)) & n_inside & k_inside & (k < E)
-    expert_order_positions = tl.load(expert_order_positions_ptr + (E_count * (E * N) + n * E + k), mask=mask, other=0)
+    mask = (E_count < tl.minimum(factor + 1, 2)) & n_inside & k_inside & (k < count)
+    expert_order_positions = tl.load(expert_order_positions_ptr + (E_count * (count * N) + n * count + k), mask=mask, other=0)
     mask2 = n_inside & k_inside
     tl.store(expert_order_ptr + (n * expert_order_stride_0 + k * expert_order_stride_1), expert_order_positions, mask=mask2)
     tl.store(expert_ptr + (n * expert_stride_0 + k * expert_stride_1), saturate(expert_order_positions, expert_ptr), mask=mask2)
@@ -629,15 +638,21 @@ def plan_forward(call):
     ]
     part = shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 6 + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
     part2 = shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))) + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))
-    part3 = max(call.reach, part + E, part2 + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top), int(E > 4096) * E * N * 2, min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * E * N, floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))) <= 1073741824
-    INDEX = "int32" if part3 else "int64"
+    part3 = min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * 2 + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
+    part4 = min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 2, top) * ((floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))) + 1) // 2) + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 2, top)
+    part5 = max(call.reach, part + E, part2 + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top), part3, part4, min((E + 4095) // 4096 * min(top, 4096), E) * int(E > 4096) * N * 2, min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * 4, min((E + 4095) // 4096 * min(top, 4096), E) * min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * N, min((E + 4095) // 4096 * min(top, 4096), E), floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))) <= 1073741824
+    INDEX = "int32" if part5 else "int64"
     if not (top > 131072 and N * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, E, logits.strides[0])
         BLOCK_E = min(power_above(E), 4096)
         BLOCK_N = power_below(max(256 // BLOCK_E, 1))
         warps = max(BLOCK_E // 512, 1)
-        call.allocate("expert_order_keys", int(E > 4096) * 2 * N * E, "int64")
-        call.allocate("expert_order_positions", min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * N * E, "int64")
+        call.allocate("expert_order_keys", int(E > 4096) * 2 * N * min((E + 4095) // 4096 * min(top, 4096), E), "int64")
+        call.allocate(
+            "expert_order_positions",
+            min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * N * min((E + 4095) // 4096 * min(top, 4096), E),
+            "int64",
+        )
         call.launch(
             top_k_router_forward_expert_order_runs, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E),
             "logits expert_order_keys expert_order_positions", E, N, logits.strides[0], logits.strides[1], BLOCK_E,
@@ -645,26 +660,29 @@ def plan_forward(call):
         )
         for expert_order_merge in range(0, bit_length(max((E + 4095) // 4096, 1) - 1), 1):
             expert_order_run = shift_left(4096, expert_order_merge)
-            VECTOR = math.gcd(8, E, min(expert_order_run, top), expert_order_run)
+            VECTOR = math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), min(expert_order_run, top))
             count = (E - 1) // expert_order_run + 1
             warps = 2 if N * count * min(expert_order_run, top) >= call.card.multiprocessors * 512 else 1
             BLOCK_N, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, N, count, min(expert_order_run, top))
             call.launch(
                 top_k_router_forward_expert_order_merge,
                 cdiv(N, BLOCK_N) * cdiv((E - 1) // expert_order_run + 1, BLOCK_RUN) * cdiv(min(expert_order_run, top), BLOCK_PLACE),
-                "expert_order_keys expert_order_positions", E, N, min(expert_order_run, top), expert_order_merge,
-                expert_order_run, bit_length(min(expert_order_run, top)), bit_length(max((E + 4095) // 4096, 1) - 1),
-                BLOCK_N, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                "expert_order_keys expert_order_positions", E, N, min(expert_order_run, top),
+                min((E + 4095) // 4096 * min(top, 4096), E), expert_order_merge, expert_order_run,
+                bit_length(min(expert_order_run, top)), bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_N,
+                BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, E, top, expert_order.strides[0], expert.strides[0])
-        vector = min(VECTOR, 2)
+        VECTOR = (
+            math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0])
+        )
+        vector = min(VECTOR, 2) if expert_order.strides[1] == 1 else 1
         factor = 1 if N * top < 1048576 else 2 if vector > 1 else 4
         BLOCK_N, BLOCK_K = fill(vector * factor * 128, N, top)
         call.launch(
             top_k_router_forward_expert_order, cdiv(N, BLOCK_N) * cdiv(top, BLOCK_K),
-            "expert expert_order expert_order_positions", E, N, bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K,
-            BLOCK_N, expert_order.strides[0], expert_order.strides[1], expert.strides[0], expert.strides[1], top,
-            VECTOR, INDEX, call.wide,
+            "expert expert_order expert_order_positions", N, min((E + 4095) // 4096 * min(top, 4096), E),
+            bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K, BLOCK_N, expert_order.strides[0],
+            expert_order.strides[1], expert.strides[0], expert.strides[1], top, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, top, expert_order.strides[0], weight.strides[0])
         width = power_above(top)
@@ -696,8 +714,12 @@ def plan_forward(call):
         BLOCK_E = min(power_above(E), 4096)
         BLOCK_N = power_below(max(256 // BLOCK_E, 1))
         warps = max(BLOCK_E // 512, 1)
-        call.allocate("expert_order_keys", int(E > 4096) * 2 * N * E, "int64")
-        call.allocate("expert_order_positions", min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * N * E, "int64")
+        call.allocate("expert_order_keys", int(E > 4096) * 2 * N * min((E + 4095) // 4096 * min(top, 4096), E), "int64")
+        call.allocate(
+            "expert_order_positions",
+            min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * N * min((E + 4095) // 4096 * min(top, 4096), E),
+            "int64",
+        )
         call.launch(
             top_k_router_forward_expert_order_runs, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E),
             "logits expert_order_keys expert_order_positions", E, N, logits.strides[0], logits.strides[1], BLOCK_E,
@@ -705,26 +727,29 @@ def plan_forward(call):
         )
         for expert_order_merge in range(0, bit_length(max((E + 4095) // 4096, 1) - 1), 1):
             expert_order_run = shift_left(4096, expert_order_merge)
-            VECTOR = math.gcd(8, E, min(expert_order_run, top), expert_order_run)
+            VECTOR = math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), min(expert_order_run, top))
             count = (E - 1) // expert_order_run + 1
             warps = 2 if N * count * min(expert_order_run, top) >= call.card.multiprocessors * 512 else 1
             BLOCK_N, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, N, count, min(expert_order_run, top))
             call.launch(
                 top_k_router_forward_expert_order_merge,
                 cdiv(N, BLOCK_N) * cdiv((E - 1) // expert_order_run + 1, BLOCK_RUN) * cdiv(min(expert_order_run, top), BLOCK_PLACE),
-                "expert_order_keys expert_order_positions", E, N, min(expert_order_run, top), expert_order_merge,
-                expert_order_run, bit_length(min(expert_order_run, top)), bit_length(max((E + 4095) // 4096, 1) - 1),
-                BLOCK_N, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                "expert_order_keys expert_order_positions", E, N, min(expert_order_run, top),
+                min((E + 4095) // 4096 * min(top, 4096), E), expert_order_merge, expert_order_run,
+                bit_length(min(expert_order_run, top)), bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_N,
+                BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, E, top, expert_order.strides[0], expert.strides[0])
-        vector = min(VECTOR, 2)
+        VECTOR = (
+            math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0])
+        )
+        vector = min(VECTOR, 2) if expert_order.strides[1] == 1 else 1
         factor = 1 if N * top < 1048576 else 2 if vector > 1 else 4
         BLOCK_N, BLOCK_K = fill(vector * factor * 128, N, top)
         call.launch(
             top_k_router_forward_expert_order, cdiv(N, BLOCK_N) * cdiv(top, BLOCK_K),
-            "expert expert_order expert_order_positions", E, N, bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K,
-            BLOCK_N, expert_order.strides[0], expert_order.strides[1], expert.strides[0], expert.strides[1], top,
-            VECTOR, INDEX, call.wide,
+            "expert expert_order expert_order_positions", N, min((E + 4095) // 4096 * min(top, 4096), E),
+            bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K, BLOCK_N, expert_order.strides[0],
+            expert_order.strides[1], expert.strides[0], expert.strides[1], top, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, top, expert_order.strides[0])
         vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
@@ -1289,7 +1314,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "89e0e614b8ea",
+    "10785b67bd8e",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

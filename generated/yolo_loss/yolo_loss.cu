@@ -509,123 +509,113 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
     long long g_tiles_inverse, float alpha, float beta, float least_size) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int a_outer_lane = thread / 8;
-  const int a_inner_lane = thread % 8;
-  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int A_count2 = (A + 31) >> 5;
-  const Divisor<int> by_a_outer_tiles = {(A_count2 + 15) >> 4, a_outer_tiles_inverse};
-  const int b = program / by_a_outer_tiles / by_g_tiles;
-  const int g = program / by_a_outer_tiles % by_g_tiles * 4;
-  const int a_outer = program % by_a_outer_tiles * 16 + a_outer_lane;
-  const bool a_outer_inside = a_outer < A_count2;
-  const int a_inner = a_inner_lane * 4;
+  const int a_inner_lane = thread / 32;
+  const int g_lane = thread % 32;
+  const int a_outer_tiles = (A + 31) >> 5;
+  const Divisor<int> by_a_outer_tiles = {a_outer_tiles, a_outer_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
+  const int b = program / by_g_tiles / 8 / by_a_outer_tiles;
+  const int a_outer = program / by_g_tiles / 8 % by_a_outer_tiles;
   const int a_outer_index = a_outer * 32;
+  const int a_inner = program / by_g_tiles % 8 * 4 + a_inner_lane;
+  const int g = program % by_g_tiles * 64 + g_lane * 2;
+  const int index = a_outer_index + a_inner;
+  const bool test4 = index < A;
   long long count;
   load<1>(&count, count_ptr + b);
-  long long labels[4];
+  long long labels[2];
+  load<2>(&labels[0], labels_ptr + (b * G + g), g < G);
+  float points[2];
+  load<2>(&points[0], points_ptr + index * 2, test4);
+  float truth[2][4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) load<2>(&labels[g_slot], labels_ptr + (b * G + (g + g_slot)));
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g < G);
   }
-  float points[4][2];
+  float strides;
+  load<1>(&strides, strides_ptr + index, test4);
+  float reach_sum[4];
+  load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + index * 4), test4);
+  bool test3[2];
   #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-    load<2>(&points[a_inner_slot][0], points_ptr + (a_outer_index + (a_inner + a_inner_slot)) * 2, a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
-  }
-  float strides[4];
-  load<4>(&strides[0], strides_ptr + (a_outer_index + a_inner), a_outer_inside && a_outer_index + a_inner < A);
-  float reach_sum[4][4];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-    load<4>(&reach_sum[a_inner_slot][0], reach_sum_ptr + (b * (A * 4) + (a_outer_index + (a_inner + a_inner_slot)) * 4), a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
-  }
-  bool test3[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     test3[g_slot] = labels[g_slot] >= 0 && labels[g_slot] < static_cast<long long>(C);
   }
-  float classes[4][4];
+  float classes[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      load_halves<1>(&classes[g_slot][a_inner_slot], classes_ptr + (b * (A * C) + (a_outer_index + (a_inner + a_inner_slot)) * C + labels[g_slot]), a_outer_inside && test3[g_slot] && a_outer_index + (a_inner + a_inner_slot) < A);
-    }
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    load_halves<1>(&classes[g_slot], classes_ptr + (b * (A * C) + index * C + labels[g_slot]), g < G && test3[g_slot] && test4);
   }
-  float product[4];
-  float product2[4];
-  float true_box[4];
-  float true_box2[4];
-  float true_box3[4];
-  float true_box4[4];
-  float product17[4];
-  float atan_value[4];
+  float product[2];
+  float product2[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     product[g_slot] = exact_product(maximum(truth[g_slot][2], least_size), 0.5f);
     product2[g_slot] = exact_product(maximum(truth[g_slot][3], least_size), 0.5f);
+  }
+  const float total2 = points[0] + exact_product(strides, reach_sum[2]);
+  float true_box[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     true_box[g_slot] = truth[g_slot][0] + exact_product(truth[g_slot][2], 0.5f);
+  }
+  const float total3 = points[0] + exact_product(-1.0f, exact_product(strides, reach_sum[0]));
+  float true_box2[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     true_box2[g_slot] = truth[g_slot][0] + exact_product(exact_product(-1.0f, truth[g_slot][2]), 0.5f);
+  }
+  const float total4 = points[1] + exact_product(strides, reach_sum[3]);
+  float true_box3[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     true_box3[g_slot] = truth[g_slot][1] + exact_product(truth[g_slot][3], 0.5f);
+  }
+  const float total5 = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
+  float true_box4[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     true_box4[g_slot] = truth[g_slot][1] + exact_product(exact_product(-1.0f, truth[g_slot][3]), 0.5f);
+  }
+  const float difference5 = total2 - total3;
+  const float difference6 = total4 - total5;
+  float product17[2];
+  float atan_value[2];
+  int index4[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     const float difference7 = true_box[g_slot] - true_box2[g_slot];
     const float difference8 = true_box3[g_slot] - true_box4[g_slot];
     product17[g_slot] = exact_product(difference7, difference8);
-    atan_value[g_slot] = atanf(difference7 / (difference8 + 1e-07f));
+    atan_value[g_slot] = atanf(sparse_divide(difference7, difference8 + 1e-07f));
+    const bool test9 = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points[1] - truth[g_slot][1]) < product2[g_slot]);
+    const float product15 = exact_product(maximum(minimum(total2, true_box[g_slot]) - maximum(total3, true_box2[g_slot]), 0.0f), maximum(minimum(total4, true_box3[g_slot]) - maximum(total5, true_box4[g_slot]), 0.0f));
+    const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17[g_slot] - product15 + 1e-07f);
+    const float difference11 = total3 + total2 - true_box2[g_slot] - true_box[g_slot];
+    const float difference13 = total5 + total4 - true_box4[g_slot] - true_box3[g_slot];
+    const float difference14 = maximum(total2, true_box[g_slot]) - minimum(total3, true_box2[g_slot]);
+    const float difference15 = maximum(total4, true_box3[g_slot]) - minimum(total5, true_box4[g_slot]);
+    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+    const float product23 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference5 / (difference6 + 1e-07f)));
+    const float product24 = exact_product(product23, product23);
+    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
+    const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes[g_slot] : -infinity()))), alpha), param_power(test9 ? max_value9 : 0.0f, beta));
+    index4[g_slot] = -ordinal(product26) - 1;
   }
-  float total2[4];
-  float total3[4];
-  float total4[4];
-  float total5[4];
-  float difference5[4];
-  float difference6[4];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-    total2[a_inner_slot] = points[a_inner_slot][0] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][2]);
-    total3[a_inner_slot] = points[a_inner_slot][0] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][0]));
-    total4[a_inner_slot] = points[a_inner_slot][1] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][3]);
-    total5[a_inner_slot] = points[a_inner_slot][1] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][1]));
-    difference5[a_inner_slot] = total2[a_inner_slot] - total3[a_inner_slot];
-    difference6[a_inner_slot] = total4[a_inner_slot] - total5[a_inner_slot];
-  }
-  int index4[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      const bool test9 = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points[a_inner_slot][0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points[a_inner_slot][1] - truth[g_slot][1]) < product2[g_slot]);
-      const float product15 = exact_product(maximum(minimum(total2[a_inner_slot], true_box[g_slot]) - maximum(total3[a_inner_slot], true_box2[g_slot]), 0.0f), maximum(minimum(total4[a_inner_slot], true_box3[g_slot]) - maximum(total5[a_inner_slot], true_box4[g_slot]), 0.0f));
-      const float quotient2 = sparse_divide(product15, exact_product(difference5[a_inner_slot], difference6[a_inner_slot]) + product17[g_slot] - product15 + 1e-07f);
-      const float difference11 = total3[a_inner_slot] + total2[a_inner_slot] - true_box2[g_slot] - true_box[g_slot];
-      const float difference13 = total5[a_inner_slot] + total4[a_inner_slot] - true_box4[g_slot] - true_box3[g_slot];
-      const float difference14 = maximum(total2[a_inner_slot], true_box[g_slot]) - minimum(total3[a_inner_slot], true_box2[g_slot]);
-      const float difference15 = maximum(total4[a_inner_slot], true_box3[g_slot]) - minimum(total5[a_inner_slot], true_box4[g_slot]);
-      const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-      const float product23 = exact_product(0.63661975f, atan_value[g_slot] - atanf(sparse_divide(difference5[a_inner_slot], difference6[a_inner_slot] + 1e-07f)));
-      const float product24 = exact_product(product23, product23);
-      const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
-      const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes[g_slot][a_inner_slot] : -infinity()))), alpha), param_power(test9 ? max_value9 : 0.0f, beta));
-      index4[g_slot][a_inner_slot] = -ordinal(product26) - 1;
-    }
-  }
-  long long sum_so_far[4][4] = {};
+  long long sum_so_far[2] = {};
   for (int rival = 0; rival < 32; ++rival) {
     const int index5 = a_outer_index + rival;
     const bool test10 = index5 < A;
-    const bool mask4 = a_outer_inside && test10;
     float points_0_2[2];
-    load<2>(&points_0_2[0], points_ptr + index5 * 2, mask4);
+    load<2>(&points_0_2[0], points_ptr + index5 * 2, test10);
     float strides2;
-    load<1>(&strides2, strides_ptr + index5, mask4);
+    load<1>(&strides2, strides_ptr + index5, test10);
     float reach_sum_0_2[4];
-    load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), mask4);
-    float classes2[4];
+    load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), test10);
+    float classes2[2];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&classes2[g_slot], classes_ptr + (b * (A * C) + index5 * C + labels[g_slot]), a_outer_inside && test3[g_slot] && test10);
+    for (int g_slot = 0; g_slot < 2; ++g_slot) {
+      load_halves<1>(&classes2[g_slot], classes_ptr + (b * (A * C) + index5 * C + labels[g_slot]), test10 && g < G && test3[g_slot]);
     }
     const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
     const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
@@ -633,57 +623,43 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
     const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
     const float difference24 = total18 - total19;
     const float difference25 = total20 - total21;
-    int index8[4];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    for (int g_slot = 0; g_slot < 2; ++g_slot) {
       const bool test14 = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points_0_2[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points_0_2[1] - truth[g_slot][1]) < product2[g_slot]);
       const float product33 = exact_product(maximum(minimum(total18, true_box[g_slot]) - maximum(total19, true_box2[g_slot]), 0.0f), maximum(minimum(total20, true_box3[g_slot]) - maximum(total21, true_box4[g_slot]), 0.0f));
-      const float quotient8 = product33 / (exact_product(difference24, difference25) + product17[g_slot] - product33 + 1e-07f);
+      const float quotient8 = sparse_divide(product33, exact_product(difference24, difference25) + product17[g_slot] - product33 + 1e-07f);
       const float difference28 = total19 + total18 - true_box2[g_slot] - true_box[g_slot];
       const float difference30 = total21 + total20 - true_box4[g_slot] - true_box3[g_slot];
       const float difference31 = maximum(total18, true_box[g_slot]) - minimum(total19, true_box2[g_slot]);
       const float difference32 = maximum(total20, true_box3[g_slot]) - minimum(total21, true_box4[g_slot]);
-      const float quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
+      const float quotient9 = sparse_divide(exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f), exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
       const float product40 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference24 / (difference25 + 1e-07f)));
       const float product41 = exact_product(product40, product40);
-      const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
+      const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, sparse_divide(product41, 1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
       const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes2[g_slot] : -infinity()))), alpha), param_power(test14 ? max_value16 : 0.0f, beta));
-      index8[g_slot] = -ordinal(product43) - 1;
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      #pragma unroll
-      for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-        sum_so_far[g_slot][a_inner_slot] += test10 && (index8[g_slot] < index4[g_slot][a_inner_slot] || (index8[g_slot] == index4[g_slot][a_inner_slot] && index5 < a_outer_index + (a_inner + a_inner_slot))) ? 1 : 0;
-      }
+      const int index8 = -ordinal(product43) - 1;
+      sum_so_far[g_slot] += test10 && (index8 < index4[g_slot] || (index8 == index4[g_slot] && index5 < index)) ? 1 : 0;
     }
   }
   const bool test20 = A > 32;
-  long long index9[4][4];
-  bool test24[4][4];
-  bool mask6[4][4];
+  long long index9[2];
+  bool test23[2];
+  bool test24[2];
+  bool mask4[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      index9[g_slot][a_inner_slot] = static_cast<long long>(a_outer_index) + sum_so_far[g_slot][a_inner_slot];
-      test24[g_slot][a_inner_slot] = sum_so_far[g_slot][a_inner_slot] < 10;
-      mask6[g_slot][a_inner_slot] = int(test20) * 2 > 0 && test20 && a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A && index9[g_slot][a_inner_slot] >= 0 && index9[g_slot][a_inner_slot] < static_cast<long long>(A) && test24[g_slot][a_inner_slot];
-    }
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    index9[g_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[g_slot];
+    test23[g_slot] = index9[g_slot] < static_cast<long long>(minimum(a_outer_tiles * 10, A));
+    test24[g_slot] = sum_so_far[g_slot] < 10;
+    mask4[g_slot] = int(test20) * 2 > 0 && test20 && g < G && test4 && index9[g_slot] >= 0 && test23[g_slot] && test24[g_slot];
   }
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      if (mask6[g_slot][a_inner_slot]) pick_keys_ptr[b * (A * G) + (g + g_slot) * A + index9[g_slot][a_inner_slot]] = convert<int>(index4[g_slot][a_inner_slot]);
-    }
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (mask4[g_slot]) pick_keys_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + (g + g_slot) * minimum(floor_divide(A + 31, 32) * 10, A) + index9[g_slot]] = convert<int>(index4[g_slot]);
   }
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      if (a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A && index9[g_slot][a_inner_slot] >= 0 && index9[g_slot][a_inner_slot] < static_cast<long long>(A) && test24[g_slot][a_inner_slot]) pick_positions_ptr[b * (A * G) + (g + g_slot) * A + index9[g_slot][a_inner_slot]] = convert<int>(static_cast<long long>(a_outer_index + (a_inner + a_inner_slot)));
-    }
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (g < G && test4 && index9[g_slot] >= 0 && test23[g_slot] && test24[g_slot]) pick_positions_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + (g + g_slot) * minimum(floor_divide(A + 31, 32) * 10, A) + index9[g_slot]] = convert<int>(static_cast<long long>(index));
   }
 }
 
@@ -709,39 +685,39 @@ __global__ void __launch_bounds__(64) yolo_loss_forward_coco_pick_merge(
   const bool test = A > 32;
   const int A_count3 = int(test) * 2;
   const bool test2 = pick_merge_count < A_count3;
-  const int A_count5 = minimum(factor + 1, 2);
-  const int run_index2 = run * pick_run;
-  const int index7 = run_index2 + place;
-  const bool test5 = index7 < A;
+  const int A_count7 = minimum(((A + 31) >> 5) * 10, A);
+  const int A_count9 = minimum(factor + 1, 2);
+  const int run_index2 = run * 10;
+  const int index6 = run_index2 + place;
+  const bool test5 = index6 < A_count7;
   int pick_keys2;
-  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index7), test2 && run_inside && place_inside && test5);
+  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index6), test2 && run_inside && place_inside && test5);
   int pick_positions;
-  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index7), pick_merge_count < A_count5 && run_inside && place_inside && test5);
+  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index6), pick_merge_count < A_count9 && run_inside && place_inside && test5);
   const int pick_merge_count2 = 1 - pick_merge_count;
   const bool test12 = pick_merge_count2 < A_count3;
-  const bool test16 = pick_merge_count2 < A_count5;
+  const bool test16 = pick_merge_count2 < A_count9;
   const int run_index = run & 1;
   const bool run_test = run_index == 1;
-  const int run_index3 = run_index * pick_run;
-  const int run_index4 = run_index3 * 2;
-  const int run_index9 = maximum(minimum(run_index4 + A - run_index2 - pick_run, 10), 0);
+  const int run_index6 = run * pick_run;
+  const int run_index10 = maximum(minimum(run_index * pick_run * 2 + A - run_index6 - pick_run, 10), 0);
+  const int run_index11 = run_index * 20;
   const bool run_test2 = run_index != 1;
+  const int run_index13 = (run >> 1) * 10;
+  const bool test14 = run_index6 + place < A;
   for (int halving_start = 0; halving_start < 4; ++halving_start) {
-    const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index9);
-    const long long index6 = static_cast<long long>(run_index2 + index2) + static_cast<long long>(pick_run) - static_cast<long long>(run_index4) - 1;
-    const bool mask = test2 && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(A);
+    const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index10);
+    const int index5 = run_index2 + index2 + 9 - run_index11;
     int pick_keys;
-    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index6), mask);
+    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index5), test2 && run_inside && place_inside && index5 >= 0 && index5 < A_count7);
     const int ahead = (run_test && pick_keys <= pick_keys2) || (run_test2 && pick_keys < pick_keys2) ? index2 : ahead_before;
     if (halving_start == 3) {
-      const long long index11 = static_cast<long long>(run_index2) + static_cast<long long>(ahead) + static_cast<long long>(place) - static_cast<long long>(run_index3);
-      const bool test13 = index11 >= 0;
-      const bool test14 = index11 < static_cast<long long>(A);
+      const int index9 = run_index13 + ahead + place;
+      const bool test13 = index9 < A_count7;
       const bool test15 = ahead + place < 10;
-      const bool mask4 = test12 && test && run_inside && place_inside && test13 && test14 && test5 && test15;
-      if (mask4) pick_keys_ptr[pick_merge_count2 * (A * B * G) + b * (A * G) + g * A + index11] = convert<int>(static_cast<long long>(pick_keys2));
-      const bool mask5 = test16 && run_inside && place_inside && test13 && test14 && test5 && test15;
-      if (mask5) pick_positions_ptr[pick_merge_count2 * (A * B * G) + b * (A * G) + g * A + index11] = convert<int>(static_cast<long long>(pick_positions));
+      const bool mask4 = test12 && test && run_inside && place_inside && test13 && test14 && test15;
+      if (mask4) pick_keys_ptr[pick_merge_count2 * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9] = convert<int>(static_cast<long long>(pick_keys2));
+      if (test16 && run_inside && place_inside && test13 && test14 && test15) pick_positions_ptr[pick_merge_count2 * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9] = convert<int>(static_cast<long long>(pick_positions));
     }
     ahead_before = ahead;
   }
@@ -765,33 +741,27 @@ __global__ void __launch_bounds__(64) yolo_loss_forward_coco_pick_merge(
 //     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
 //     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
 //     abs(poi...
-__global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick(
+__global__ void __launch_bounds__(80) yolo_loss_forward_coco_pick(
     long long* __restrict__ pick_ptr, const int* __restrict__ pick_positions_ptr, int A, int B, int G, int factor,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 4;
-  const int k_lane = thread % 4;
-  const Divisor<int> by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
+  const int g_lane = thread / 5;
+  const int k_lane = thread % 5;
+  const Divisor<int> by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
   const int b = program / by_g_tiles;
   const int A_count = factor & 1;
-  const int g = program % by_g_tiles * 32 + g_lane;
+  const int g = program % by_g_tiles * 16 + g_lane;
   const bool g_inside = g < G;
-  const int k = k_lane * 4;
-  bool mask[4];
+  const int k = k_lane * 2;
+  bool mask[2];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    mask[k_slot] = A_count < minimum(factor + 1, 2) && g_inside && k + k_slot < 10 && k + k_slot < A;
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    mask[k_slot] = A_count < minimum(factor + 1, 2) && g_inside && k + k_slot < minimum(((A + 31) >> 5) * 10, A);
   }
-  int pick_positions[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; k_slot += 2) {
-    load<2>(&pick_positions[k_slot], pick_positions_ptr + (A_count * (A * B * G) + b * (A * G) + g * A + (k + k_slot)), mask[k_slot]);
-  }
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; k_slot += 2) {
-    if (g_inside && k + k_slot < 10) store<2>(pick_ptr + (b * (G * 10) + g * 10 + (k + k_slot)), &pick_positions[k_slot]);
-  }
+  int pick_positions[2];
+  load<2>(&pick_positions[0], pick_positions_ptr + (A_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + k), mask[0]);
+  if (g_inside) store<2>(pick_ptr + (b * (G * 10) + g * 10 + k), &pick_positions[0]);
 }
 
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
@@ -1081,86 +1051,80 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_owner(
   const int thread = threadIdx.x;
   const int a_lane = thread / 64;
   const int g_lane = thread % 64;
-  const Divisor<int> by_a_tiles = {(A + 63) >> 6, a_tiles_inverse};
+  const Divisor<int> by_a_tiles = {(A + 3) >> 2, a_tiles_inverse};
   const int g = g_lane;
-  const int a = program % by_a_tiles * 64 + a_lane * 4;
+  const int a = program % by_a_tiles * 4 + a_lane;
   const int b = program / by_a_tiles;
   const bool g_inside = g < G;
-  float owner_best[32];
+  float owner_best[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) owner_best[a_slot] = -infinity();
-  int owner_at[32];
+  for (int a_slot = 0; a_slot < 2; ++a_slot) owner_best[a_slot] = -infinity();
+  int owner_at[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) owner_at[a_slot] = G;
+  for (int a_slot = 0; a_slot < 2; ++a_slot) owner_at[a_slot] = G;
   long long count;
   load<1>(&count, count_ptr + b);
-  float points[32][2];
+  float points[2][2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
-    load<2>(&points[a_slot][0], points_ptr + (a + (a_slot / 4 * 8 + a_slot % 4)) * 2, a + a_slot / 4 * 8 < A);
-  }
+  for (int a_slot = 0; a_slot < 2; ++a_slot) load<2>(&points[a_slot][0], points_ptr + (a + a_slot * 2) * 2);
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float strides[32];
+  float strides[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; a_slot += 4) {
-    load<4>(&strides[a_slot], strides_ptr + (a + a_slot / 4 * 8), a + a_slot / 4 * 8 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) load<1>(&strides[a_slot], strides_ptr + (a + a_slot * 2));
+  float reach_sum[2][4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot * 2) * 4));
   }
-  float reach_sum[32][4];
+  long long claims[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
-    load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + (a_slot / 4 * 8 + a_slot % 4)) * 4), a + a_slot / 4 * 8 < A);
-  }
-  long long claims[32];
+  for (int a_slot = 0; a_slot < 2; ++a_slot) load<1>(&claims[a_slot], claims_ptr + (b * A + (a + a_slot * 2)));
+  long long claimant[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; a_slot += 2) {
-    load<2>(&claims[a_slot], claims_ptr + (b * A + (a + (a_slot / 4 * 8 + a_slot % 4))), a + a_slot / 4 * 8 < A);
-  }
-  long long claimant[32];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 32; a_slot += 2) {
-    load<2>(&claimant[a_slot], claimant_ptr + (b * A + (a + (a_slot / 4 * 8 + a_slot % 4))), a + a_slot / 4 * 8 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&claimant[a_slot], claimant_ptr + (b * A + (a + a_slot * 2)));
   }
   const float product = exact_product(maximum(truth[2], least_size), 0.5f);
   const float product2 = exact_product(maximum(truth[3], least_size), 0.5f);
-  float box[32];
+  float box[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     box[a_slot] = points[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
   }
   const float true_box = truth[0] + exact_product(truth[2], 0.5f);
-  float box2[32];
+  float box2[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
     box2[a_slot] = points[a_slot][0] + exact_product(-1.0f, reach);
   }
   const float true_box2 = truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f);
-  float box3[32];
+  float box3[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     box3[a_slot] = points[a_slot][1] + exact_product(strides[a_slot], reach_sum[a_slot][3]);
   }
   const float true_box3 = truth[1] + exact_product(truth[3], 0.5f);
-  float box4[32];
+  float box4[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     box4[a_slot] = points[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
   }
   const float true_box4 = truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f);
-  float difference5[32];
-  float difference6[32];
+  float difference5[2];
+  float difference6[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     difference5[a_slot] = box[a_slot] - box2[a_slot];
     difference6[a_slot] = box3[a_slot] - box4[a_slot];
   }
   const float difference7 = true_box - true_box2;
   const float difference8 = true_box3 - true_box4;
-  float chosen[32];
-  bool mask[32];
+  float chosen[2];
+  bool mask[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     const bool test5 = ((static_cast<long long>(g) < count) & (fabsf(points[a_slot][0] - truth[0]) < product)) & (fabsf(points[a_slot][1] - truth[1]) < product2);
     const float product14 = exact_product(maximum(minimum(box[a_slot], true_box) - maximum(box2[a_slot], true_box2), 0.0f), maximum(minimum(box3[a_slot], true_box3) - maximum(box4[a_slot], true_box4), 0.0f));
     const float quotient = sparse_divide(product14, exact_product(difference5[a_slot], difference6[a_slot]) + exact_product(difference7, difference8) - product14 + 1e-07f);
@@ -1178,140 +1142,116 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_owner(
     owner_best[a_slot] = wins ? chosen[a_slot] : owner_best[a_slot];
     owner_at[a_slot] = wins ? g : owner_at[a_slot];
   }
-  float owner_top[32];
+  float owner_top[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     owner_top[a_slot] = across_threads<Maximum, 63, 128>(owner_best[a_slot]);
   }
-  int owner[32];
+  int owner[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     owner[a_slot] = across_threads<Minimum, 63, 128>((owner_best[a_slot] == owner_top[a_slot]) | (owner_best[a_slot] != owner_best[a_slot]) ? owner_at[a_slot] : G);
   }
-  long long own_overlap_sum[32];
+  long long own_overlap_sum[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     own_overlap_sum[a_slot] = across_threads<Sum, 63, 128>(static_cast<long long>(mask[a_slot] ? 1 : 0));
   }
-  float own_overlap_max[32];
+  float own_overlap_max[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     own_overlap_max[a_slot] = across_threads<Maximum, 63, 128>(mask[a_slot] ? chosen[a_slot] : -infinity());
   }
-  int owner_out[32];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; ++a_slot) owner_out[a_slot] = owner[a_slot] == G ? -1 : owner[a_slot];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 32; a_slot += 2) {
-    if (a + a_slot / 4 * 8 < A && g_lane == 0) store<2>(owner_ptr + (b * A + (a + (a_slot / 4 * 8 + a_slot % 4))), &owner_out[a_slot]);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    if (g_lane == 0) owner_ptr[b * A + (a + a_slot * 2)] = owner[a_slot] == G ? -1 : owner[a_slot];
   }
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; a_slot += 2) {
-    if (a + a_slot / 4 * 8 < A && g_lane == 0) store<2>(own_overlap_sum_ptr + (b * A + (a + (a_slot / 4 * 8 + a_slot % 4))), &own_overlap_sum[a_slot]);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    if (g_lane == 0) own_overlap_sum_ptr[b * A + (a + a_slot * 2)] = own_overlap_sum[a_slot];
   }
   #pragma unroll
-  for (int a_slot = 0; a_slot < 32; a_slot += 4) {
-    if (a + a_slot / 4 * 8 < A && g_lane == 0) store<4>(own_overlap_max_ptr + (b * A + (a + a_slot / 4 * 8)), &own_overlap_max[a_slot]);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    if (g_lane == 0) own_overlap_max_ptr[b * A + (a + a_slot * 2)] = own_overlap_max[a_slot];
   }
 }
 
-// Each of the `parts` leaves a partial result, which a later kernel combines.
 // own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
-// best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
-// best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
 template <typename Half>
-__global__ void __launch_bounds__(128) yolo_loss_forward_coco_best_overlap(
+__global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_alignment(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
     const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ best_overlap_parts_ptr,
-    float* __restrict__ best_alignment_parts_ptr, int A, int B, int C, int G, long long g_tiles_inverse, int parts,
-    long long parts_inverse, float alpha, float beta) {
+    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ own_alignment_ptr, int A, int C, int G,
+    long long a_tiles_inverse, float alpha, float beta) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int a_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const Divisor<int> by_parts = {parts, parts_inverse};
-  const int cell = program / by_parts;
-  const Divisor<int> by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
-  const int g = cell % by_g_tiles * 64 + g_lane;
-  const int part = program % by_parts;
-  const int b = cell / by_g_tiles;
-  const bool g_inside = g < G;
-  float best_overlap_so_far = -infinity();
-  float best_alignment_so_far = -infinity();
-  for (int tile = part; tile < ((A + 15) >> 4); tile += parts) {
-    const int a = tile * 16 + a_lane;
-    long long owner[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 2)), a + a_slot * 2 < A);
-    }
-    long long own_overlap_sum[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot * 2)), a + a_slot * 2 < A);
-    }
-    float own_overlap_max[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot * 2)), a + a_slot * 2 < A);
-    }
-    bool test2[8];
-    bool test[8];
-    bool test6[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test2[a_slot] = own_overlap_sum[a_slot] > 0;
-      test[a_slot] = owner[a_slot] == static_cast<long long>(g);
-      best_overlap_so_far = maximum(best_overlap_so_far, a + a_slot * 2 < A ? (test[a_slot] && test2[a_slot] ? own_overlap_max[a_slot] : 0.0f) : -infinity());
-      test6[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-    }
-    long long labels[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a + a_slot * 2 < A && test6[a_slot]);
-    }
-    long long own_label[8];
-    bool test9[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test6[a_slot] ? labels[a_slot] : -1;
-      test9[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot * 2) * C + own_label[a_slot]), a + a_slot * 2 < A && test9[a_slot]);
-    }
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float own_overlap = test2[a_slot] ? own_overlap_max[a_slot] : 0.0f;
-      const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test9[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
-      best_alignment_so_far = maximum(best_alignment_so_far, a + a_slot * 2 < A ? (test[a_slot] ? own_alignment : 0.0f) : -infinity());
-    }
+  const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
+  const int b = program / by_a_tiles;
+  const int a = program % by_a_tiles * 1024 + thread * 8;
+  long long owner[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
   }
-  float best_overlap;
-  best_overlap = across_threads<Maximum, 64, 128>(best_overlap_so_far);
-  float best_alignment;
-  best_alignment = across_threads<Maximum, 64, 128>(best_alignment_so_far);
-  if (g_inside && a_lane == 0) best_overlap_parts_ptr[part * (B * G) + b * G + g] = best_overlap;
-  if (g_inside && a_lane == 0) best_alignment_parts_ptr[part * (B * G) + b * G + g] = best_alignment;
+  long long own_overlap_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  float own_overlap_max[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  bool test3[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+  }
+  long long labels[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+  }
+  long long own_label[8];
+  bool test6[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+  }
+  float classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test6[a_slot]);
+  }
+  float own_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
+    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    if (a < A) store<4>(own_alignment_ptr + (b * A + (a + a_slot)), &own_alignment[a_slot]);
+  }
 }
 
-// Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(32) yolo_loss_forward_coco_best_overlap_finish(
-    float* __restrict__ best_overlap_ptr, float* __restrict__ best_alignment_ptr,
-    const float* __restrict__ best_overlap_parts_ptr, const float* __restrict__ best_alignment_parts_ptr, int B, int G,
-    long long g_tiles_inverse, int parts) {
+// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
+// best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
+// best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
+__global__ void __launch_bounds__(256) yolo_loss_forward_coco_best_overlap(
+    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
+    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ best_overlap_ptr,
+    float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr, int A, int G,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = thread / 2;
-  const int g_lane = thread % 2;
-  const Divisor<int> by_g_tiles = {(G + 7) >> 3, g_tiles_inverse};
-  const int g = program % by_g_tiles * 8 + g_lane * 4;
+  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
   const int b = program / by_g_tiles;
   float best_overlap_so_far[4];
   #pragma unroll
@@ -1319,34 +1259,45 @@ __global__ void __launch_bounds__(32) yolo_loss_forward_coco_best_overlap_finish
   float best_alignment_so_far[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) best_alignment_so_far[g_slot] = -infinity();
-  for (int part_start = 0; part_start < parts; part_start += 16) {
-    const int part = part_start + part_lane;
-    const bool part_inside = part < parts;
-    float best_overlap_parts[4];
-    load<4>(&best_overlap_parts[0], best_overlap_parts_ptr + (part * (B * G) + b * G + g), part_inside);
+  for (int a_start = 0; a_start < A; a_start += 512) {
+    const int a = a_start + thread * 2;
+    long long owner[2];
+    load<2>(&owner[0], owner_ptr + (b * A + a), a < A);
+    long long own_overlap_sum[2];
+    load<2>(&own_overlap_sum[0], own_overlap_sum_ptr + (b * A + a), a < A);
+    float own_overlap_max[2];
+    load<2>(&own_overlap_max[0], own_overlap_max_ptr + (b * A + a), a < A);
+    bool test[4][2];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      best_overlap_so_far[g_slot] = maximum(best_overlap_so_far[g_slot], part_inside ? best_overlap_parts[g_slot] : -infinity());
+      #pragma unroll
+      for (int a_slot = 0; a_slot < 2; ++a_slot) {
+        test[g_slot][a_slot] = owner[a_slot] == static_cast<long long>(g + g_slot);
+        best_overlap_so_far[g_slot] = maximum(best_overlap_so_far[g_slot], a < A ? (test[g_slot][a_slot] && own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f) : -infinity());
+      }
     }
-    float best_alignment_parts[4];
-    load<4>(&best_alignment_parts[0], best_alignment_parts_ptr + (part * (B * G) + b * G + g), part_inside);
+    float own_alignment[2];
+    load<2>(&own_alignment[0], own_alignment_ptr + (b * A + a), a < A);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      best_alignment_so_far[g_slot] = maximum(best_alignment_so_far[g_slot], part_inside ? best_alignment_parts[g_slot] : -infinity());
+      #pragma unroll
+      for (int a_slot = 0; a_slot < 2; ++a_slot) {
+        best_alignment_so_far[g_slot] = maximum(best_alignment_so_far[g_slot], a < A ? (test[g_slot][a_slot] ? own_alignment[a_slot] : 0.0f) : -infinity());
+      }
     }
   }
   float best_overlap[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    best_overlap[g_slot] = across_threads<Maximum, 30, 32>(best_overlap_so_far[g_slot]);
+    best_overlap[g_slot] = across_threads<Maximum, 255, 256>(best_overlap_so_far[g_slot]);
   }
   float best_alignment[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    best_alignment[g_slot] = across_threads<Maximum, 30, 32>(best_alignment_so_far[g_slot]);
+    best_alignment[g_slot] = across_threads<Maximum, 255, 256>(best_alignment_so_far[g_slot]);
   }
-  if (part_lane == 0) store<4>(best_overlap_ptr + (b * G + g), &best_overlap[0]);
-  if (part_lane == 0) store<4>(best_alignment_ptr + (b * G + g), &best_alignment[0]);
+  if (thread == 0) store<4>(best_overlap_ptr + (b * G + g), &best_overlap[0]);
+  if (thread == 0) store<4>(best_alignment_ptr + (b * G + g), &best_alignment[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1354,11 +1305,7 @@ __global__ void __launch_bounds__(32) yolo_loss_forward_coco_best_overlap_finish
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -1374,104 +1321,80 @@ __global__ void __launch_bounds__(32) yolo_loss_forward_coco_best_overlap_finish
 // box_error[b, a] = 1.0 - (part2[b, a] - ((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) **
 //     2.0 + (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a, 3]) ** 2.0) / 4.0 / ((max(box[b, a,
 //     2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) ** 2.0 + (max(box[b, a, 3], own_box[b, a, 3])
+//     - min(box[b, a, 1], own_box[b, a, 1])) ** 2.0 + 1e-07) - part3[b, a] * detach(part3[b, a] / (1.0 -
+//     part2[b, a] + part3[b, a] + 1e-07)))
+// box_loss_sum = sum(target[b, a] * box_error[b, a] for b in B for a in A if owner[b, a] >= 0 and 0 <= owner[b,
+//     a] and owner[b, a] < G)
 // ...
-template <typename Half>
 __global__ void __launch_bounds__(256) yolo_loss_forward_coco_total_sum(
-    const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, const long long* __restrict__ labels_ptr,
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
     const float* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const float* __restrict__ own_overlap_max_ptr,
     const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
-    float* __restrict__ total_sum_parts_ptr, float* __restrict__ box_loss_sum_parts_ptr, int A,
-    long long A_count2_inverse, int B, int C, int G, int parts, float alpha, float beta) {
+    const float* __restrict__ own_alignment_ptr, float* __restrict__ total_sum_parts_ptr,
+    float* __restrict__ box_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int G, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 128;
-  const int a_lane = thread % 128;
   float total_sum_so_far = 0.0f;
   float box_loss_sum_so_far = 0.0f;
   const int A_count2 = (A + 1023) >> 10;
   const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  for (int tile = program; tile < ((B + 1) >> 1) * A_count2; tile += parts) {
-    const int b = tile / by_A_count2 * 2 + b_lane;
-    const bool b_inside = b < B;
-    const int a = tile % by_A_count2 * 1024 + a_lane * 8;
-    long long owner[8];
+  for (int tile = program; tile < B * A_count2; tile += parts) {
+    const int b = tile / by_A_count2;
+    const int a = tile % by_A_count2 * 1024 + thread;
+    float own_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&own_alignment[a_slot], own_alignment_ptr + (b * A + (a + a_slot * 256)), a + a_slot * 256 < A);
     }
-    long long own_overlap_sum[8];
+    long long owner[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 256)), a + a_slot * 256 < A);
     }
-    float own_overlap_max[8];
+    bool test3[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-      load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), b_inside && a < A);
-    }
-    bool test3[8];
-    bool mask2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
       test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-      mask2[a_slot] = b_inside && a < A && test3[a_slot];
     }
-    long long labels[8];
+    float best_overlap[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
     }
-    float best_overlap[8];
+    float best_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
     }
-    float best_alignment[8];
+    float target[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    long long own_label[8];
-    bool test6[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), b_inside && a < A && test6[a_slot]);
-    }
-    float target[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-      const float own_alignment = param_power(fast_divide(1.0f, 1.0f + rough_exp(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
       const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      target[a_slot] = own_alignment * (test3[a_slot] ? scale : 0.0f);
-      total_sum_so_far = mask2[a_slot] ? total_sum_so_far + target[a_slot] : total_sum_so_far;
+      target[a_slot] = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
+      total_sum_so_far = a + a_slot * 256 < A && test3[a_slot] ? total_sum_so_far + target[a_slot] : total_sum_so_far;
     }
-    float points[8][2];
+    float points[4][2];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) load<2>(&points[a_slot][0], points_ptr + (a + a_slot) * 2, a < A);
-    float strides[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 4) load<4>(&strides[a_slot], strides_ptr + (a + a_slot), a < A);
-    float reach_sum[8][4];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<2>(&points[a_slot][0], points_ptr + (a + a_slot * 256) * 2, a + a_slot * 256 < A);
     }
-    float truth[8][4];
+    float strides[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), mask2[a_slot]);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&strides[a_slot], strides_ptr + (a + a_slot * 256), a + a_slot * 256 < A);
+    }
+    float reach_sum[4][4];
+    #pragma unroll
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot * 256) * 4), a + a_slot * 256 < A);
+    }
+    float truth[4][4];
+    #pragma unroll
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a + a_slot * 256 < A && test3[a_slot]);
     }
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
       const float box = points[a_slot][0] + strides[a_slot] * reach_sum[a_slot][2];
       const float own_box = test3[a_slot] ? truth[a_slot][0] + truth[a_slot][2] * 0.5f : 0.0f;
       const float reach = strides[a_slot] * reach_sum[a_slot][0];
@@ -1486,24 +1409,24 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_total_sum(
       const float difference4 = box3 - box4;
       const float difference5 = own_box - own_box2;
       const float difference6 = own_box3 - own_box4;
-      const float quotient2 = fast_divide(product12, difference3 * difference4 + difference5 * difference6 - product12 + 1e-07f);
+      const float quotient = fast_divide(product12, difference3 * difference4 + difference5 * difference6 - product12 + 1e-07f);
       const float difference9 = box2 + box - own_box2 - own_box;
       const float difference11 = box4 + box3 - own_box4 - own_box3;
       const float difference12 = maximum(box, own_box) - minimum(box2, own_box2);
       const float difference13 = maximum(box3, own_box3) - minimum(box4, own_box4);
-      const float quotient3 = fast_divide((difference9 * difference9 + difference11 * difference11) * 0.25f, difference12 * difference12 + difference13 * difference13 + 1e-07f);
+      const float quotient2 = fast_divide((difference9 * difference9 + difference11 * difference11) * 0.25f, difference12 * difference12 + difference13 * difference13 + 1e-07f);
       const float product20 = 0.63661975f * (atanf(fast_divide(difference5, difference6 + 1e-07f)) - atanf(fast_divide(difference3, difference4 + 1e-07f)));
       const float product21 = product20 * product20;
-      const float box_error = 1.0f - (quotient2 - quotient3 - product21 * fast_divide(product21, 1.0f - quotient2 + product21 + 1e-07f));
-      box_loss_sum_so_far = mask2[a_slot] ? box_loss_sum_so_far + target[a_slot] * box_error : box_loss_sum_so_far;
+      const float box_error = 1.0f - (quotient - quotient2 - product21 * fast_divide(product21, 1.0f - quotient + product21 + 1e-07f));
+      box_loss_sum_so_far = a + a_slot * 256 < A && test3[a_slot] ? box_loss_sum_so_far + target[a_slot] * box_error : box_loss_sum_so_far;
     }
   }
   float total_sum;
   total_sum = across_threads<Sum, 255, 256>(total_sum_so_far);
   float box_loss_sum;
   box_loss_sum = across_threads<Sum, 255, 256>(box_loss_sum_so_far);
-  if (b_lane == 0 && a_lane == 0) total_sum_parts_ptr[program] = total_sum;
-  if (b_lane == 0 && a_lane == 0) box_loss_sum_parts_ptr[program] = box_loss_sum;
+  if (thread == 0) total_sum_parts_ptr[program] = total_sum;
+  if (thread == 0) box_loss_sum_parts_ptr[program] = box_loss_sum;
 }
 
 // Combines the partial results in a fixed order.
@@ -1624,10 +1547,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_side_error_sum(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -1639,10 +1559,10 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_side_error_sum(
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_forward_coco_class_loss_sum(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, float* __restrict__ class_loss_sum_parts_ptr, int A,
-    long long A_count2_inverse, int B, int C, long long C_count2_inverse, int G, int parts, float alpha, float beta) {
+    const long long* __restrict__ owner_ptr, const float* __restrict__ best_overlap_ptr,
+    const float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr,
+    float* __restrict__ class_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int C,
+    long long C_count2_inverse, int G, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int a_lane = thread / 16;
@@ -1667,15 +1587,10 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_class_loss_sum(
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
       load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 8)), a + a_slot * 8 < A);
     }
-    long long own_overlap_sum[2];
+    float own_alignment[2];
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      load<1>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot * 8)), a + a_slot * 8 < A);
-    }
-    float own_overlap_max[2];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      load<1>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot * 8)), a + a_slot * 8 < A);
+      load<1>(&own_alignment[a_slot], own_alignment_ptr + (b * A + (a + a_slot * 8)), a + a_slot * 8 < A);
     }
     float classes[2][8];
     #pragma unroll
@@ -1703,24 +1618,12 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_class_loss_sum(
       load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 8 < A && test3[a_slot]);
     }
     long long own_label[2];
-    bool test7[2];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test7[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes2[2];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      load_halves<1>(&classes2[a_slot], classes_ptr + (b * (A * C) + (a + a_slot * 8) * C + own_label[a_slot]), a + a_slot * 8 < A && test7[a_slot]);
-    }
     float target[2];
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-      const float own_alignment = param_power(1.0f / (1.0f + rough_exp(-(test7[a_slot] ? classes2[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
+      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
       const float scale = best_overlap[a_slot] / (best_alignment[a_slot] + 1e-09f);
-      target[a_slot] = own_alignment * (test3[a_slot] ? scale : 0.0f);
+      target[a_slot] = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
@@ -1765,10 +1668,6 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_class_loss_sum_fin
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -1777,109 +1676,77 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_class_loss_sum_fin
 // side_loss_sum = sum(target[b, a] * side_error[b, a, s] / 4.0 for b in B for a in A for s in 4 if 0 <= owner[b,
 //     a] and owner[b, a] < G)
 // side_loss = side_gain / total * side_loss_sum
-template <typename Half>
 __global__ void __launch_bounds__(256) yolo_loss_forward_coco_side_loss_sum(
-    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
     const float* __restrict__ normalizer_max_ptr, const float* __restrict__ normalizer_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, const float* __restrict__ side_error_sum_ptr,
-    float* __restrict__ side_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int C, int G, int parts,
-    float alpha, float beta) {
+    const long long* __restrict__ owner_ptr, const float* __restrict__ best_overlap_ptr,
+    const float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr,
+    const float* __restrict__ side_error_sum_ptr, float* __restrict__ side_loss_sum_parts_ptr, int A,
+    long long A_count2_inverse, int B, int G, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 128;
-  const int a_lane = thread % 128;
   float side_loss_sum_so_far = 0.0f;
   const int A_count2 = (A + 1023) >> 10;
   const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  for (int tile = program; tile < ((B + 1) >> 1) * A_count2; tile += parts) {
-    const int b = tile / by_A_count2 * 2 + b_lane;
-    const bool b_inside = b < B;
-    const int a = tile % by_A_count2 * 1024 + a_lane * 8;
-    long long owner[8];
+  for (int tile = program; tile < B * A_count2; tile += parts) {
+    const int b = tile / by_A_count2;
+    const int a = tile % by_A_count2 * 1024 + thread;
+    long long owner[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 256)), a + a_slot * 256 < A);
     }
-    long long own_overlap_sum[8];
+    float own_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&own_alignment[a_slot], own_alignment_ptr + (b * A + (a + a_slot * 256)), a + a_slot * 256 < A);
     }
-    float own_overlap_max[8];
+    float normalizer_max[4][4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-      load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<4>(&normalizer_max[a_slot][0], normalizer_max_ptr + (b * (A * 4) + (a + a_slot * 256) * 4), a + a_slot * 256 < A);
     }
-    float normalizer_max[8][4];
+    float normalizer_sum[4][4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&normalizer_max[a_slot][0], normalizer_max_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<4>(&normalizer_sum[a_slot][0], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot * 256) * 4), a + a_slot * 256 < A);
     }
-    float normalizer_sum[8][4];
+    float side_error_sum[4][4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&normalizer_sum[a_slot][0], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<4>(&side_error_sum[a_slot][0], side_error_sum_ptr + (b * (A * 4) + (a + a_slot * 256) * 4), a + a_slot * 256 < A);
     }
-    float side_error_sum[8][4];
+    bool test3[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&side_error_sum[a_slot][0], side_error_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
-    }
-    bool test3[8];
-    bool mask2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
       test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-      mask2[a_slot] = b_inside && a < A && test3[a_slot];
     }
-    long long labels[8];
+    float best_overlap[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
     }
-    float best_overlap[8];
+    float best_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    float best_alignment[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    long long own_label[8];
-    bool test6[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), b_inside && a < A && test6[a_slot]);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
+      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
     }
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-      const float own_alignment = param_power(fast_divide(1.0f, 1.0f + rough_exp(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
+    for (int a_slot = 0; a_slot < 4; ++a_slot) {
       const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      const float target = own_alignment * (test3[a_slot] ? scale : 0.0f);
+      const float target = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
       const float normalizer = choose(fabsf(normalizer_max[a_slot][0]) == infinity(), normalizer_max[a_slot][0], normalizer_max[a_slot][0] + logf(normalizer_sum[a_slot][0]));
       const float side_error = normalizer - side_error_sum[a_slot][0];
       const float side_error2 = choose(fabsf(normalizer_max[a_slot][1]) == infinity(), normalizer_max[a_slot][1], normalizer_max[a_slot][1] + logf(normalizer_sum[a_slot][1])) - side_error_sum[a_slot][1];
-      const float total5 = (test3[a_slot] ? target * side_error * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error2 * 0.25f : 0.0f);
+      const float total4 = (test3[a_slot] ? target * side_error * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error2 * 0.25f : 0.0f);
       const float side_error3 = choose(fabsf(normalizer_max[a_slot][2]) == infinity(), normalizer_max[a_slot][2], normalizer_max[a_slot][2] + logf(normalizer_sum[a_slot][2])) - side_error_sum[a_slot][2];
       const float side_error4 = choose(fabsf(normalizer_max[a_slot][3]) == infinity(), normalizer_max[a_slot][3], normalizer_max[a_slot][3] + logf(normalizer_sum[a_slot][3])) - side_error_sum[a_slot][3];
-      const float total9 = total5 + (test3[a_slot] ? target * side_error3 * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error4 * 0.25f : 0.0f);
-      side_loss_sum_so_far = b_inside && a < A ? side_loss_sum_so_far + total9 : side_loss_sum_so_far;
+      const float total8 = total4 + (test3[a_slot] ? target * side_error3 * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error4 * 0.25f : 0.0f);
+      side_loss_sum_so_far = a + a_slot * 256 < A ? side_loss_sum_so_far + total8 : side_loss_sum_so_far;
     }
   }
   float side_loss_sum;
   side_loss_sum = across_threads<Sum, 255, 256>(side_loss_sum_so_far);
-  if (b_lane == 0 && a_lane == 0) side_loss_sum_parts_ptr[program] = side_loss_sum;
+  if (thread == 0) side_loss_sum_parts_ptr[program] = side_loss_sum;
 }
 
 // Combines the partial results in a fixed order.
@@ -2033,182 +1900,132 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
     const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
     const float* __restrict__ truth_ptr, const long long* __restrict__ labels_ptr,
     const long long* __restrict__ count_ptr, const float* __restrict__ reach_sum_ptr, int* __restrict__ pick_keys_ptr,
-    int* __restrict__ pick_positions_ptr, int A, int C, int G, long long a_outer_tiles_inverse,
-    long long g_tiles_inverse, float alpha, float beta, float least_size) {
+    int* __restrict__ pick_positions_ptr, int A, int C, int G, long long G_inverse, long long a_outer_tiles_inverse,
+    float alpha, float beta, float least_size) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int a_outer_lane = thread / 8;
-  const int a_inner_lane = thread % 8;
-  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int a_outer_lane = thread / 16;
+  const int a_inner_lane = thread % 16;
+  const Divisor<int> by_G = {G, G_inverse};
   const int A_count2 = (A + 31) >> 5;
-  const Divisor<int> by_a_outer_tiles = {(A_count2 + 15) >> 4, a_outer_tiles_inverse};
-  const int b = program / by_a_outer_tiles / by_g_tiles;
-  const int g = program / by_a_outer_tiles % by_g_tiles * 4;
-  const int a_outer = program % by_a_outer_tiles * 16 + a_outer_lane;
+  const Divisor<int> by_a_outer_tiles = {(A_count2 + 7) >> 3, a_outer_tiles_inverse};
+  const int b = program / by_a_outer_tiles / by_G;
+  const int g = program / by_a_outer_tiles % by_G;
+  const int a_outer = program % by_a_outer_tiles * 8 + a_outer_lane;
   const bool a_outer_inside = a_outer < A_count2;
-  const int a_inner = a_inner_lane * 4;
+  const int a_inner = a_inner_lane * 2;
   const int a_outer_index = a_outer * 32;
+  long long labels;
+  load<1>(&labels, labels_ptr + (b * G + g));
   long long count;
   load<1>(&count, count_ptr + b);
-  long long labels[4];
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
+  float points[2][2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) load<2>(&labels[g_slot], labels_ptr + (b * G + (g + g_slot)));
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
-  }
-  float points[4][2];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
     load<2>(&points[a_inner_slot][0], points_ptr + (a_outer_index + (a_inner + a_inner_slot)) * 2, a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
   }
-  float strides[4];
-  load<4>(&strides[0], strides_ptr + (a_outer_index + a_inner), a_outer_inside && a_outer_index + a_inner < A);
-  float reach_sum[4][4];
+  float strides[2];
+  load<2>(&strides[0], strides_ptr + (a_outer_index + a_inner), a_outer_inside && a_outer_index + a_inner < A);
+  float reach_sum[2][4];
   #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
     load<4>(&reach_sum[a_inner_slot][0], reach_sum_ptr + (b * (A * 4) + (a_outer_index + (a_inner + a_inner_slot)) * 4), a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
   }
-  bool test3[4];
+  const bool test3 = labels >= 0 && labels < static_cast<long long>(C);
+  float classes[2];
+  load_halves<2>(&classes[0], classes_ptr + (b * (A * C) + (a_outer_index + a_inner) + labels * A), test3 && a_outer_inside && a_outer_index + a_inner < A);
+  const bool test5 = static_cast<long long>(g) < count;
+  const float product = exact_product(maximum(truth[2], least_size), 0.5f);
+  const float product2 = exact_product(maximum(truth[3], least_size), 0.5f);
+  const float true_box = truth[0] + exact_product(truth[2], 0.5f);
+  const float true_box2 = truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f);
+  const float true_box3 = truth[1] + exact_product(truth[3], 0.5f);
+  const float true_box4 = truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f);
+  const float difference7 = true_box - true_box2;
+  const float difference8 = true_box3 - true_box4;
+  const float product17 = exact_product(difference7, difference8);
+  const float atan_value = atanf(difference7 / (difference8 + 1e-07f));
+  int index4[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    test3[g_slot] = labels[g_slot] >= 0 && labels[g_slot] < static_cast<long long>(C);
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+    const bool test9 = (test5 & (fabsf(points[a_inner_slot][0] - truth[0]) < product)) & (fabsf(points[a_inner_slot][1] - truth[1]) < product2);
+    const float total2 = points[a_inner_slot][0] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][2]);
+    const float total3 = points[a_inner_slot][0] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][0]));
+    const float total4 = points[a_inner_slot][1] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][3]);
+    const float total5 = points[a_inner_slot][1] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][1]));
+    const float product15 = exact_product(maximum(minimum(total2, true_box) - maximum(total3, true_box2), 0.0f), maximum(minimum(total4, true_box3) - maximum(total5, true_box4), 0.0f));
+    const float difference5 = total2 - total3;
+    const float difference6 = total4 - total5;
+    const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17 - product15 + 1e-07f);
+    const float difference11 = total3 + total2 - true_box2 - true_box;
+    const float difference13 = total5 + total4 - true_box4 - true_box3;
+    const float difference14 = maximum(total2, true_box) - minimum(total3, true_box2);
+    const float difference15 = maximum(total4, true_box3) - minimum(total5, true_box4);
+    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+    const float product23 = exact_product(0.63661975f, atan_value - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
+    const float product24 = exact_product(product23, product23);
+    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
+    const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test3 ? classes[a_inner_slot] : -infinity()))), alpha), param_power(test9 ? max_value9 : 0.0f, beta));
+    index4[a_inner_slot] = -ordinal(product26) - 1;
   }
-  float classes[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_halves<4>(&classes[g_slot][0], classes_ptr + (b * (A * C) + (a_outer_index + a_inner) + labels[g_slot] * A), a_outer_inside && test3[g_slot] && a_outer_index + a_inner < A);
-  }
-  float product[4];
-  float product2[4];
-  float true_box[4];
-  float true_box2[4];
-  float true_box3[4];
-  float true_box4[4];
-  float product17[4];
-  float atan_value[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    product[g_slot] = exact_product(maximum(truth[g_slot][2], least_size), 0.5f);
-    product2[g_slot] = exact_product(maximum(truth[g_slot][3], least_size), 0.5f);
-    true_box[g_slot] = truth[g_slot][0] + exact_product(truth[g_slot][2], 0.5f);
-    true_box2[g_slot] = truth[g_slot][0] + exact_product(exact_product(-1.0f, truth[g_slot][2]), 0.5f);
-    true_box3[g_slot] = truth[g_slot][1] + exact_product(truth[g_slot][3], 0.5f);
-    true_box4[g_slot] = truth[g_slot][1] + exact_product(exact_product(-1.0f, truth[g_slot][3]), 0.5f);
-    const float difference7 = true_box[g_slot] - true_box2[g_slot];
-    const float difference8 = true_box3[g_slot] - true_box4[g_slot];
-    product17[g_slot] = exact_product(difference7, difference8);
-    atan_value[g_slot] = atanf(difference7 / (difference8 + 1e-07f));
-  }
-  float total2[4];
-  float total3[4];
-  float total4[4];
-  float total5[4];
-  float difference5[4];
-  float difference6[4];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-    total2[a_inner_slot] = points[a_inner_slot][0] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][2]);
-    total3[a_inner_slot] = points[a_inner_slot][0] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][0]));
-    total4[a_inner_slot] = points[a_inner_slot][1] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][3]);
-    total5[a_inner_slot] = points[a_inner_slot][1] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][1]));
-    difference5[a_inner_slot] = total2[a_inner_slot] - total3[a_inner_slot];
-    difference6[a_inner_slot] = total4[a_inner_slot] - total5[a_inner_slot];
-  }
-  int index4[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      const bool test9 = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points[a_inner_slot][0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points[a_inner_slot][1] - truth[g_slot][1]) < product2[g_slot]);
-      const float product15 = exact_product(maximum(minimum(total2[a_inner_slot], true_box[g_slot]) - maximum(total3[a_inner_slot], true_box2[g_slot]), 0.0f), maximum(minimum(total4[a_inner_slot], true_box3[g_slot]) - maximum(total5[a_inner_slot], true_box4[g_slot]), 0.0f));
-      const float quotient2 = sparse_divide(product15, exact_product(difference5[a_inner_slot], difference6[a_inner_slot]) + product17[g_slot] - product15 + 1e-07f);
-      const float difference11 = total3[a_inner_slot] + total2[a_inner_slot] - true_box2[g_slot] - true_box[g_slot];
-      const float difference13 = total5[a_inner_slot] + total4[a_inner_slot] - true_box4[g_slot] - true_box3[g_slot];
-      const float difference14 = maximum(total2[a_inner_slot], true_box[g_slot]) - minimum(total3[a_inner_slot], true_box2[g_slot]);
-      const float difference15 = maximum(total4[a_inner_slot], true_box3[g_slot]) - minimum(total5[a_inner_slot], true_box4[g_slot]);
-      const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-      const float product23 = exact_product(0.63661975f, atan_value[g_slot] - atanf(sparse_divide(difference5[a_inner_slot], difference6[a_inner_slot] + 1e-07f)));
-      const float product24 = exact_product(product23, product23);
-      const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
-      const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes[g_slot][a_inner_slot] : -infinity()))), alpha), param_power(test9 ? max_value9 : 0.0f, beta));
-      index4[g_slot][a_inner_slot] = -ordinal(product26) - 1;
-    }
-  }
-  long long sum_so_far[4][4] = {};
+  long long sum_so_far[2] = {};
   for (int rival = 0; rival < 32; ++rival) {
     const int index5 = a_outer_index + rival;
     const bool test10 = index5 < A;
     const bool mask4 = a_outer_inside && test10;
+    float classes2;
+    load_halves<1>(&classes2, classes_ptr + (b * (A * C) + index5 + labels * A), test3 && a_outer_inside && test10);
     float points_0_2[2];
     load<2>(&points_0_2[0], points_ptr + index5 * 2, mask4);
     float strides2;
     load<1>(&strides2, strides_ptr + index5, mask4);
     float reach_sum_0_2[4];
     load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), mask4);
-    float classes2[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&classes2[g_slot], classes_ptr + (b * (A * C) + index5 + labels[g_slot] * A), a_outer_inside && test3[g_slot] && test10);
-    }
+    const bool test14 = (test5 & (fabsf(points_0_2[0] - truth[0]) < product)) & (fabsf(points_0_2[1] - truth[1]) < product2);
     const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
     const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
     const float total20 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
     const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
+    const float product33 = exact_product(maximum(minimum(total18, true_box) - maximum(total19, true_box2), 0.0f), maximum(minimum(total20, true_box3) - maximum(total21, true_box4), 0.0f));
     const float difference24 = total18 - total19;
     const float difference25 = total20 - total21;
-    int index8[4];
+    const float quotient8 = product33 / (exact_product(difference24, difference25) + product17 - product33 + 1e-07f);
+    const float difference28 = total19 + total18 - true_box2 - true_box;
+    const float difference30 = total21 + total20 - true_box4 - true_box3;
+    const float difference31 = maximum(total18, true_box) - minimum(total19, true_box2);
+    const float difference32 = maximum(total20, true_box3) - minimum(total21, true_box4);
+    const float quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
+    const float product40 = exact_product(0.63661975f, atan_value - atanf(difference24 / (difference25 + 1e-07f)));
+    const float product41 = exact_product(product40, product40);
+    const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
+    const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test3 ? classes2 : -infinity()))), alpha), param_power(test14 ? max_value16 : 0.0f, beta));
+    const int index8 = -ordinal(product43) - 1;
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const bool test14 = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points_0_2[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points_0_2[1] - truth[g_slot][1]) < product2[g_slot]);
-      const float product33 = exact_product(maximum(minimum(total18, true_box[g_slot]) - maximum(total19, true_box2[g_slot]), 0.0f), maximum(minimum(total20, true_box3[g_slot]) - maximum(total21, true_box4[g_slot]), 0.0f));
-      const float quotient8 = product33 / (exact_product(difference24, difference25) + product17[g_slot] - product33 + 1e-07f);
-      const float difference28 = total19 + total18 - true_box2[g_slot] - true_box[g_slot];
-      const float difference30 = total21 + total20 - true_box4[g_slot] - true_box3[g_slot];
-      const float difference31 = maximum(total18, true_box[g_slot]) - minimum(total19, true_box2[g_slot]);
-      const float difference32 = maximum(total20, true_box3[g_slot]) - minimum(total21, true_box4[g_slot]);
-      const float quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
-      const float product40 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference24 / (difference25 + 1e-07f)));
-      const float product41 = exact_product(product40, product40);
-      const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
-      const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes2[g_slot] : -infinity()))), alpha), param_power(test14 ? max_value16 : 0.0f, beta));
-      index8[g_slot] = -ordinal(product43) - 1;
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      #pragma unroll
-      for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-        sum_so_far[g_slot][a_inner_slot] += test10 && (index8[g_slot] < index4[g_slot][a_inner_slot] || (index8[g_slot] == index4[g_slot][a_inner_slot] && index5 < a_outer_index + (a_inner + a_inner_slot))) ? 1 : 0;
-      }
+    for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+      sum_so_far[a_inner_slot] += test10 && (index8 < index4[a_inner_slot] || (index8 == index4[a_inner_slot] && index5 < a_outer_index + (a_inner + a_inner_slot))) ? 1 : 0;
     }
   }
   const bool test20 = A > 32;
-  long long index9[4][4];
-  bool test24[4][4];
-  bool mask6[4][4];
+  long long index9[2];
+  bool test23[2];
+  bool test24[2];
+  bool mask6[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      index9[g_slot][a_inner_slot] = static_cast<long long>(a_outer_index) + sum_so_far[g_slot][a_inner_slot];
-      test24[g_slot][a_inner_slot] = sum_so_far[g_slot][a_inner_slot] < 10;
-      mask6[g_slot][a_inner_slot] = int(test20) * 2 > 0 && test20 && a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A && index9[g_slot][a_inner_slot] >= 0 && index9[g_slot][a_inner_slot] < static_cast<long long>(A) && test24[g_slot][a_inner_slot];
-    }
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+    index9[a_inner_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[a_inner_slot];
+    test23[a_inner_slot] = index9[a_inner_slot] < static_cast<long long>(minimum(A_count2 * 10, A));
+    test24[a_inner_slot] = sum_so_far[a_inner_slot] < 10;
+    mask6[a_inner_slot] = int(test20) * 2 > 0 && test20 && a_outer_inside && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A;
   }
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      if (mask6[g_slot][a_inner_slot]) pick_keys_ptr[b * (A * G) + (g + g_slot) * A + index9[g_slot][a_inner_slot]] = convert<int>(index4[g_slot][a_inner_slot]);
-    }
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+    if (mask6[a_inner_slot]) pick_keys_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9[a_inner_slot]] = convert<int>(index4[a_inner_slot]);
   }
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int a_inner_slot = 0; a_inner_slot < 4; ++a_inner_slot) {
-      if (a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A && index9[g_slot][a_inner_slot] >= 0 && index9[g_slot][a_inner_slot] < static_cast<long long>(A) && test24[g_slot][a_inner_slot]) pick_positions_ptr[b * (A * G) + (g + g_slot) * A + index9[g_slot][a_inner_slot]] = convert<int>(static_cast<long long>(a_outer_index + (a_inner + a_inner_slot)));
-    }
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+    if (a_outer_inside && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A) pick_positions_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9[a_inner_slot]] = convert<int>(static_cast<long long>(a_outer_index + (a_inner + a_inner_slot)));
   }
 }
 
@@ -2216,259 +2033,64 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
-// best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
-// best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
 template <typename Half>
-__global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_best_overlap(
+__global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_own_alignment(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
     const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ best_overlap_ptr,
-    float* __restrict__ best_alignment_ptr, int A, int C, int G, long long g_tiles_inverse, float alpha, float beta) {
+    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ own_alignment_ptr, int A, int C, int G,
+    long long a_tiles_inverse, float alpha, float beta) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float best_overlap_so_far[4];
+  const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
+  const int b = program / by_a_tiles;
+  const int a = program % by_a_tiles * 1024 + thread * 8;
+  long long owner[8];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) best_overlap_so_far[g_slot] = -infinity();
-  float best_alignment_so_far[4];
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  long long own_overlap_sum[8];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) best_alignment_so_far[g_slot] = -infinity();
-  for (int a_start = 0; a_start < A; a_start += 1024) {
-    const int a = a_start + thread * 8;
-    long long owner[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
-    }
-    long long own_overlap_sum[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
-    }
-    float own_overlap_max[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-      load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
-    }
-    bool test2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) test2[a_slot] = own_overlap_sum[a_slot] > 0;
-    bool test[4][8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      #pragma unroll
-      for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        test[g_slot][a_slot] = owner[a_slot] == static_cast<long long>(g + g_slot);
-        best_overlap_so_far[g_slot] = maximum(best_overlap_so_far[g_slot], a < A ? (test[g_slot][a_slot] && test2[a_slot] ? own_overlap_max[a_slot] : 0.0f) : -infinity());
-      }
-    }
-    bool test6[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test6[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-    }
-    long long labels[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test6[a_slot]);
-    }
-    long long own_label[8];
-    bool test9[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test6[a_slot] ? labels[a_slot] : -1;
-      test9[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test9[a_slot]);
-    }
-    float own_alignment[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float own_overlap = test2[a_slot] ? own_overlap_max[a_slot] : 0.0f;
-      own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test9[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      #pragma unroll
-      for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        best_alignment_so_far[g_slot] = maximum(best_alignment_so_far[g_slot], a < A ? (test[g_slot][a_slot] ? own_alignment[a_slot] : 0.0f) : -infinity());
-      }
-    }
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
   }
-  float best_overlap[4];
+  float own_overlap_max[8];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    best_overlap[g_slot] = across_threads<Maximum, 127, 128>(best_overlap_so_far[g_slot]);
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
   }
-  float best_alignment[4];
+  bool test3[8];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    best_alignment[g_slot] = across_threads<Maximum, 127, 128>(best_alignment_so_far[g_slot]);
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
-  if (thread == 0) store<4>(best_overlap_ptr + (b * G + g), &best_overlap[0]);
-  if (thread == 0) store<4>(best_alignment_ptr + (b * G + g), &best_alignment[0]);
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
-// total_sum = sum(target[b, a] for b in B for a in A if 0 <= owner[b, a] and owner[b, a] < G)
-// total = max(total_sum, 1.0)
-// part[b, a] = relu(min(box[b, a, 2], own_box[b, a, 2]) - max(box[b, a, 0], own_box[b, a, 0])) * relu(min(box[b,
-//     a, 3], own_box[b, a, 3]) - max(box[b, a, 1], own_box[b, a, 1]))
-// part2[b, a] = part[b, a] / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (own_box[b, a, 2]
-//     - own_box[b, a, 0]) * (own_box[b, a, 3] - own_box[b, a, 1]) - part[b, a] + 1e-07)
-// part3[b, a] = (2.0 / 3.141592653589793 * (atan((own_box[b, a, 2] - own_box[b, a, 0]) / (own_box[b, a, 3] -
-//     own_box[b, a, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] + 1e-07))))
-//     ** 2.0
-// box_error[b, a] = 1.0 - (part2[b, a] - ((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) **
-//     2.0 + (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a, 3]) ** 2.0) / 4.0 / ((max(box[b, a,
-//     2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) ** 2.0 + (max(box[b, a, 3], own_box[b, a, 3])
-// ...
-template <typename Half>
-__global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_total_sum(
-    const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, const long long* __restrict__ labels_ptr,
-    const float* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const float* __restrict__ own_overlap_max_ptr,
-    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
-    float* __restrict__ total_sum_parts_ptr, float* __restrict__ box_loss_sum_parts_ptr, int A,
-    long long A_count2_inverse, int B, int C, int G, int parts, float alpha, float beta) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 128;
-  const int a_lane = thread % 128;
-  float total_sum_so_far = 0.0f;
-  float box_loss_sum_so_far = 0.0f;
-  const int A_count2 = (A + 1023) >> 10;
-  const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  for (int tile = program; tile < ((B + 1) >> 1) * A_count2; tile += parts) {
-    const int b = tile / by_A_count2 * 2 + b_lane;
-    const bool b_inside = b < B;
-    const int a = tile % by_A_count2 * 1024 + a_lane * 8;
-    long long owner[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), b_inside && a < A);
-    }
-    long long own_overlap_sum[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), b_inside && a < A);
-    }
-    float own_overlap_max[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-      load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), b_inside && a < A);
-    }
-    bool test3[8];
-    bool mask2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-      mask2[a_slot] = b_inside && a < A && test3[a_slot];
-    }
-    long long labels[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    float best_overlap[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    float best_alignment[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    long long own_label[8];
-    bool test6[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), b_inside && a < A && test6[a_slot]);
-    }
-    float target[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-      const float own_alignment = param_power(fast_divide(1.0f, 1.0f + rough_exp(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
-      const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      target[a_slot] = own_alignment * (test3[a_slot] ? scale : 0.0f);
-      total_sum_so_far = mask2[a_slot] ? total_sum_so_far + target[a_slot] : total_sum_so_far;
-    }
-    float points[8][2];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) load<2>(&points[a_slot][0], points_ptr + (a + a_slot) * 2, a < A);
-    float strides[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 4) load<4>(&strides[a_slot], strides_ptr + (a + a_slot), a < A);
-    float reach_sum[8][4];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
-    }
-    float truth[8][4];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), mask2[a_slot]);
-    }
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float box = points[a_slot][0] + strides[a_slot] * reach_sum[a_slot][2];
-      const float own_box = test3[a_slot] ? truth[a_slot][0] + truth[a_slot][2] * 0.5f : 0.0f;
-      const float reach = strides[a_slot] * reach_sum[a_slot][0];
-      const float box2 = points[a_slot][0] + -1.0f * reach;
-      const float own_box2 = test3[a_slot] ? truth[a_slot][0] + -1.0f * truth[a_slot][2] * 0.5f : 0.0f;
-      const float box3 = points[a_slot][1] + strides[a_slot] * reach_sum[a_slot][3];
-      const float own_box3 = test3[a_slot] ? truth[a_slot][1] + truth[a_slot][3] * 0.5f : 0.0f;
-      const float box4 = points[a_slot][1] + -1.0f * (strides[a_slot] * reach_sum[a_slot][1]);
-      const float own_box4 = test3[a_slot] ? truth[a_slot][1] + -1.0f * truth[a_slot][3] * 0.5f : 0.0f;
-      const float product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), 0.0f) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), 0.0f);
-      const float difference3 = box - box2;
-      const float difference4 = box3 - box4;
-      const float difference5 = own_box - own_box2;
-      const float difference6 = own_box3 - own_box4;
-      const float quotient2 = fast_divide(product12, difference3 * difference4 + difference5 * difference6 - product12 + 1e-07f);
-      const float difference9 = box2 + box - own_box2 - own_box;
-      const float difference11 = box4 + box3 - own_box4 - own_box3;
-      const float difference12 = maximum(box, own_box) - minimum(box2, own_box2);
-      const float difference13 = maximum(box3, own_box3) - minimum(box4, own_box4);
-      const float quotient3 = fast_divide((difference9 * difference9 + difference11 * difference11) * 0.25f, difference12 * difference12 + difference13 * difference13 + 1e-07f);
-      const float product20 = 0.63661975f * (atanf(fast_divide(difference5, difference6 + 1e-07f)) - atanf(fast_divide(difference3, difference4 + 1e-07f)));
-      const float product21 = product20 * product20;
-      const float box_error = 1.0f - (quotient2 - quotient3 - product21 * fast_divide(product21, 1.0f - quotient2 + product21 + 1e-07f));
-      box_loss_sum_so_far = mask2[a_slot] ? box_loss_sum_so_far + target[a_slot] * box_error : box_loss_sum_so_far;
-    }
+  long long labels[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
   }
-  float total_sum;
-  total_sum = across_threads<Sum, 255, 256>(total_sum_so_far);
-  float box_loss_sum;
-  box_loss_sum = across_threads<Sum, 255, 256>(box_loss_sum_so_far);
-  if (b_lane == 0 && a_lane == 0) total_sum_parts_ptr[program] = total_sum;
-  if (b_lane == 0 && a_lane == 0) box_loss_sum_parts_ptr[program] = box_loss_sum;
+  long long own_label[8];
+  bool test6[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+  }
+  float classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test6[a_slot]);
+  }
+  float own_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
+    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    if (a < A) store<4>(own_alignment_ptr + (b * A + (a + a_slot)), &own_alignment[a_slot]);
+  }
 }
 
 // outward[s: 4] = -1 if s < 2 else 1
@@ -2550,10 +2172,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_side_error
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -2565,10 +2184,10 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_side_error
 template <typename Half>
 __global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_class_loss_sum(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, float* __restrict__ class_loss_sum_parts_ptr, int A,
-    long long A_count2_inverse, int B, int C, long long C_count2_inverse, int G, int parts, float alpha, float beta) {
+    const long long* __restrict__ owner_ptr, const float* __restrict__ best_overlap_ptr,
+    const float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr,
+    float* __restrict__ class_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int C,
+    long long C_count2_inverse, int G, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int c_lane = thread / 128;
@@ -2593,15 +2212,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_class_loss
     for (int a_slot = 0; a_slot < 8; a_slot += 2) {
       load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
     }
-    long long own_overlap_sum[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
-    }
-    float own_overlap_max[8];
+    float own_alignment[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-      load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+      load<4>(&own_alignment[a_slot], own_alignment_ptr + (b * A + (a + a_slot)), a < A);
     }
     float classes[2][8];
     #pragma unroll
@@ -2629,24 +2243,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_class_loss
       load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
     }
     long long own_label[8];
-    bool test7[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test7[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_halves<1>(&classes2[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test7[a_slot]);
-    }
     float target[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-      const float own_alignment = param_power(fast_divide(1.0f, 1.0f + rough_exp(-(test7[a_slot] ? classes2[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
+      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
       const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      target[a_slot] = own_alignment * (test3[a_slot] ? scale : 0.0f);
+      target[a_slot] = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
     }
     #pragma unroll
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
@@ -2661,126 +2263,6 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_class_loss
   float class_loss_sum;
   class_loss_sum = across_threads<Sum, 255, 256>(class_loss_sum_so_far);
   if (c_lane == 0 && a_lane == 0) class_loss_sum_parts_ptr[program] = class_loss_sum;
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
-// total = max(total_sum, 1.0)
-// side_error[b, a, s] = normalizer[b, a, s] - side_error_sum[b, a, s]
-// side_loss_sum = sum(target[b, a] * side_error[b, a, s] / 4.0 for b in B for a in A for s in 4 if 0 <= owner[b,
-//     a] and owner[b, a] < G)
-// side_loss = side_gain / total * side_loss_sum
-template <typename Half>
-__global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_side_loss_sum(
-    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const float* __restrict__ normalizer_max_ptr, const float* __restrict__ normalizer_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, const float* __restrict__ side_error_sum_ptr,
-    float* __restrict__ side_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int C, int G, int parts,
-    float alpha, float beta) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 128;
-  const int a_lane = thread % 128;
-  float side_loss_sum_so_far = 0.0f;
-  const int A_count2 = (A + 1023) >> 10;
-  const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  for (int tile = program; tile < ((B + 1) >> 1) * A_count2; tile += parts) {
-    const int b = tile / by_A_count2 * 2 + b_lane;
-    const bool b_inside = b < B;
-    const int a = tile % by_A_count2 * 1024 + a_lane * 8;
-    long long owner[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), b_inside && a < A);
-    }
-    long long own_overlap_sum[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-      load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), b_inside && a < A);
-    }
-    float own_overlap_max[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-      load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), b_inside && a < A);
-    }
-    float normalizer_max[8][4];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&normalizer_max[a_slot][0], normalizer_max_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
-    }
-    float normalizer_sum[8][4];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&normalizer_sum[a_slot][0], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
-    }
-    float side_error_sum[8][4];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<4>(&side_error_sum[a_slot][0], side_error_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), b_inside && a < A);
-    }
-    bool test3[8];
-    bool mask2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-      mask2[a_slot] = b_inside && a < A && test3[a_slot];
-    }
-    long long labels[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    float best_overlap[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    float best_alignment[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), mask2[a_slot]);
-    }
-    long long own_label[8];
-    bool test6[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    float classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), b_inside && a < A && test6[a_slot]);
-    }
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-      const float own_alignment = param_power(fast_divide(1.0f, 1.0f + rough_exp(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
-      const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      const float target = own_alignment * (test3[a_slot] ? scale : 0.0f);
-      const float normalizer = choose(fabsf(normalizer_max[a_slot][0]) == infinity(), normalizer_max[a_slot][0], normalizer_max[a_slot][0] + logf(normalizer_sum[a_slot][0]));
-      const float side_error = normalizer - side_error_sum[a_slot][0];
-      const float side_error2 = choose(fabsf(normalizer_max[a_slot][1]) == infinity(), normalizer_max[a_slot][1], normalizer_max[a_slot][1] + logf(normalizer_sum[a_slot][1])) - side_error_sum[a_slot][1];
-      const float total5 = (test3[a_slot] ? target * side_error * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error2 * 0.25f : 0.0f);
-      const float side_error3 = choose(fabsf(normalizer_max[a_slot][2]) == infinity(), normalizer_max[a_slot][2], normalizer_max[a_slot][2] + logf(normalizer_sum[a_slot][2])) - side_error_sum[a_slot][2];
-      const float side_error4 = choose(fabsf(normalizer_max[a_slot][3]) == infinity(), normalizer_max[a_slot][3], normalizer_max[a_slot][3] + logf(normalizer_sum[a_slot][3])) - side_error_sum[a_slot][3];
-      const float total9 = total5 + (test3[a_slot] ? target * side_error3 * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error4 * 0.25f : 0.0f);
-      side_loss_sum_so_far = b_inside && a < A ? side_loss_sum_so_far + total9 : side_loss_sum_so_far;
-    }
-  }
-  float side_loss_sum;
-  side_loss_sum = across_threads<Sum, 255, 256>(side_loss_sum_so_far);
-  if (b_lane == 0 && a_lane == 0) side_loss_sum_parts_ptr[program] = side_loss_sum;
 }
 
 // normalizer_max[b, a, s] = max(sides[b, a, s, r] for r in R)
@@ -3076,6 +2558,9 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
     load_data<1>(&classes[a_inner_slot], classes_ptr + (b * classes_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test3 && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
   }
+  const Index pick_keys_stride = minimum(minimum(top, 32) * A_count, A) * G;
+  const Index pick_keys_stride2 = minimum(minimum(top, 32) * A_count, A);
+  const Index top_count = minimum(top, 32);
   const bool test5 = static_cast<long long>(g) < count;
   const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
   const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
@@ -3158,26 +2643,28 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   }
   const bool test20 = A > 32;
   long long index9[8];
+  bool test23[8];
   bool test24[8];
   bool mask9[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    index9[a_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(a_outer_index)) + (sum_so_far[a_inner_slot]));
+    index9[a_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(a_outer * top_count)) + (sum_so_far[a_inner_slot]));
+    test23[a_inner_slot] = index9[a_inner_slot] < static_cast<long long>(minimum(top_count * A_count, A));
     test24[a_inner_slot] = sum_so_far[a_inner_slot] < static_cast<long long>(top);
-    mask9[a_inner_slot] = int(test20) * 2 > 0 && test20 && b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(A) && test24[a_inner_slot];
+    mask9[a_inner_slot] = int(test20) * 2 > 0 && test20 && b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot];
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    if (mask9[a_inner_slot]) pick_keys_ptr[b * (A * G) + g * A + index9[a_inner_slot]] = index4[a_inner_slot];
+    if (mask9[a_inner_slot]) pick_keys_ptr[b * pick_keys_stride + g * pick_keys_stride2 + index9[a_inner_slot]] = index4[a_inner_slot];
   }
   bool mask10[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    mask10[a_inner_slot] = b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(A) && test24[a_inner_slot];
+    mask10[a_inner_slot] = b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot];
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    if (mask10[a_inner_slot]) pick_positions_ptr[b * (A * G) + g * A + index9[a_inner_slot]] = a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR));
+    if (mask10[a_inner_slot]) pick_positions_ptr[b * pick_keys_stride + g * pick_keys_stride2 + index9[a_inner_slot]] = a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR));
   }
 }
 
@@ -3185,8 +2672,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
     long long* __restrict__ pick_keys_ptr, long long* __restrict__ pick_positions_ptr, Index A, Index B, Index BLOCK_B,
-    Index BLOCK_G, Index BLOCK_PLACE, Index BLOCK_RUN, Index G, Index count, Index count3, Index factor, Index factor2,
-    Index g_tiles, long long g_tiles_inverse, Index pick_merge_count, Index pick_run, Index place_tiles,
+    Index BLOCK_G, Index BLOCK_PLACE, Index BLOCK_RUN, Index G, Index count, Index count3, Index count4, Index factor,
+    Index factor2, Index g_tiles, long long g_tiles_inverse, Index pick_merge_count, Index pick_run, Index place_tiles,
     long long place_tiles_inverse, Index run_tiles, long long run_tiles_inverse, Index top) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -3206,46 +2693,50 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
   const bool run_inside = run < count + 1;
   const bool place_inside = place < count3;
   long long ahead_before = 0;
+  const Index pick_keys_stride = count4 * B * G;
+  const Index pick_keys_stride2 = count4 * G;
+  const Index pick_keys_stride3 = count4;
   const bool test = A > 32;
   const Index A_count2 = int(test) * 2;
   const bool test2 = pick_merge_count < A_count2;
   const Index A_count4 = minimum(factor2 + 1, 2);
-  const Index run_index2 = run * pick_run;
+  const Index run_index2 = run * count3;
   const Index index7 = run_index2 + place;
-  const bool test5 = index7 < A;
+  const bool test5 = index7 < count4;
   const bool mask3 = pick_merge_count < A_count4 && b_inside && g_inside && run_inside && place_inside && test5;
   long long pick_keys2;
-  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index7), test2 && b_inside && g_inside && run_inside && place_inside && test5);
+  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), test2 && b_inside && g_inside && run_inside && place_inside && test5);
   long long pick_positions;
-  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index7), mask3);
+  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), mask3);
   const Index pick_merge_count2 = 1 - pick_merge_count;
   const bool test12 = pick_merge_count2 < A_count2;
   const bool test16 = pick_merge_count2 < A_count4;
-  const Index count4 = factor - 1;
+  const Index count6 = factor - 1;
   const Index run_index = run & 1;
   const bool run_test = run_index == 1;
-  const Index run_index3 = run_index * pick_run;
-  const Index run_index4 = run_index3 * 2;
-  const Index run_index9 = maximum(minimum(count3, run_index4 + A - run_index2 - pick_run), 0);
+  const Index run_index6 = run * pick_run;
+  const Index run_index10 = maximum(minimum(count3, run_index * pick_run * 2 + A - run_index6 - pick_run), 0);
+  const Index run_index12 = run_index * count3 * 2;
   const bool run_test2 = run_index != 1;
+  const Index run_index14 = (run >> 1) * minimum(pick_run * 2, top);
+  const bool test14 = run_index6 + place < A;
   for (Index halving_start = 0; halving_start < factor; ++halving_start) {
     const Index halving_index2 = factor - halving_start - 1;
     const long long index = ahead_before + (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0);
-    const long long index2 = minimum(index, static_cast<long long>(run_index9));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(pick_run) - static_cast<long long>(run_index4) - 1;
-    const bool mask = test2 && b_inside && g_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(A);
+    const long long index2 = minimum(index, static_cast<long long>(run_index10));
+    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count3) - static_cast<long long>(run_index12) - 1;
+    const bool mask = test2 && b_inside && g_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(count4);
     long long pick_keys;
-    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index6), mask);
+    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index6), mask);
     const long long ahead = (run_test && pick_keys <= pick_keys2) || (run_test2 && pick_keys < pick_keys2) ? index2 : ahead_before;
-    if (halving_start == count4) {
-      const long long index11 = static_cast<long long>(run_index2) + ahead + static_cast<long long>(place) - static_cast<long long>(run_index3);
-      const bool test13 = index11 >= 0;
-      const bool test14 = index11 < static_cast<long long>(A);
+    if (halving_start == count6) {
+      const long long index10 = static_cast<long long>(run_index14) + ahead + static_cast<long long>(place);
+      const bool test13 = index10 < static_cast<long long>(count4);
       const bool test15 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
-      const bool mask4 = test12 && test && b_inside && g_inside && run_inside && place_inside && test5 && test13 && test14 && test15;
-      if (mask4) pick_keys_ptr[pick_merge_count2 * (A * B * G) + b * (A * G) + g * A + index11] = pick_keys2;
-      const bool mask5 = test16 && b_inside && g_inside && run_inside && place_inside && test5 && test13 && test14 && test15;
-      if (mask5) pick_positions_ptr[pick_merge_count2 * (A * B * G) + b * (A * G) + g * A + index11] = pick_positions;
+      const bool mask4 = test12 && test && b_inside && g_inside && run_inside && place_inside && test14 && test13 && test15;
+      if (mask4) pick_keys_ptr[pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10] = pick_keys2;
+      const bool mask5 = test16 && b_inside && g_inside && run_inside && place_inside && test14 && test13 && test15;
+      if (mask5) pick_positions_ptr[pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10] = pick_positions;
     }
     ahead_before = ahead;
   }
@@ -3271,9 +2762,9 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
 //     abs(poi...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_pick(
-    long long* __restrict__ pick_ptr, const long long* __restrict__ pick_positions_ptr, Index A, Index A_count, Index B,
-    Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index G, Index factor, Index g_tiles, long long g_tiles_inverse,
-    Index k_tiles, long long k_tiles_inverse, Index top) {
+    long long* __restrict__ pick_ptr, const long long* __restrict__ pick_positions_ptr, Index A_count, Index B,
+    Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index G, Index count, Index factor, Index g_tiles,
+    long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse, Index top) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_G, BLOCK_B);
@@ -3289,12 +2780,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick(
   bool mask[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    mask[k_slot] = A_count < minimum(factor + 1, 2) && b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) < A;
+    mask[k_slot] = A_count < minimum(factor + 1, 2) && b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) < count;
   }
   long long pick_positions[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load<VECTOR>(&pick_positions[k_slot], pick_positions_ptr + (A_count * (A * B * G) + b * (A * G) + g * A + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
+    load<VECTOR>(&pick_positions[k_slot], pick_positions_ptr + (A_count * (count * B * G) + b * (count * G) + g * count + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
@@ -3767,25 +3258,90 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_owner(
   }
 }
 
-// Each of the `parts` leaves a partial result, which a later kernel combines.
 // own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_own_alignment(
+    Data<Float> classes_ptr, Data<void> labels_ptr, const long long* __restrict__ owner_ptr,
+    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
+    real* __restrict__ own_alignment_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index C, Index G,
+    Index a_tiles, long long a_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
+    Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
+    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
+    double alpha, double beta) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  long long owner[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long own_overlap_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real own_overlap_max[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  bool test3[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+  }
+  long long labels[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot]);
+  }
+  long long own_label[8];
+  bool test6[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+  }
+  real classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test6[a_slot]);
+  }
+  real own_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
+    own_alignment[a_slot] = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    store_data<VECTOR>(own_alignment_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &own_alignment[a_slot], b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
 // best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap_anchors_last(
-    Data<Float> classes_ptr, Data<void> labels_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
-    real* __restrict__ best_overlap_ptr, real* __restrict__ best_alignment_ptr,
+__global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap(
+    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
+    const real* __restrict__ own_overlap_max_ptr, real* __restrict__ best_overlap_ptr,
+    real* __restrict__ best_alignment_ptr, const real* __restrict__ own_alignment_ptr,
     real* __restrict__ best_overlap_parts_ptr, real* __restrict__ best_alignment_parts_ptr, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_G, Index C, Index G, Index best_alignment_stride_0,
-    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0,
-    Index classes_stride_1, Index classes_stride_2, Index count, Index g_tiles, long long g_tiles_inverse,
-    Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    Index parts, long long parts_inverse, double alpha, double beta) {
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_G, Index G, Index best_alignment_stride_0, Index best_alignment_stride_1,
+    Index best_overlap_stride_0, Index best_overlap_stride_1, Index count, Index g_tiles, long long g_tiles_inverse,
+    Index own_overlap_max_stride_0, Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0,
+    Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_G, BLOCK_B);
@@ -3818,55 +3374,37 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap_anchors_la
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
       load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
     }
-    bool test2[8];
     bool test[8];
-    bool test6[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test2[a_slot] = own_overlap_sum[a_slot] > 0;
       test[a_slot] = owner[a_slot] == static_cast<long long>(g);
-      best_overlap_so_far = maximum(best_overlap_so_far, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A ? (test[a_slot] && test2[a_slot] ? own_overlap_max[a_slot] : real(0.0)) : real(-infinity()));
-      test6[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+      best_overlap_so_far = maximum(best_overlap_so_far, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A ? (test[a_slot] && own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0)) : real(-infinity()));
     }
-    long long labels[8];
+    real own_alignment[8];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test6[a_slot]);
-    }
-    long long own_label[8];
-    bool test9[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test6[a_slot] ? labels[a_slot] : -1;
-      test9[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    real classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test9[a_slot]);
+    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+      load<VECTOR>(&own_alignment[a_slot], own_alignment_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const real own_overlap = test2[a_slot] ? own_overlap_max[a_slot] : real(0.0);
-      const real own_alignment = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test9[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
-      best_alignment_so_far = maximum(best_alignment_so_far, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A ? (test[a_slot] ? own_alignment : real(0.0)) : real(-infinity()));
+      best_alignment_so_far = maximum(best_alignment_so_far, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A ? (test[a_slot] ? own_alignment[a_slot] : real(0.0)) : real(-infinity()));
     }
   }
   real best_overlap;
   best_overlap = across_some_threads<Maximum, 256>(best_overlap_so_far, BLOCK_A / 8 - 1);
   real best_alignment;
   best_alignment = across_some_threads<Maximum, 256>(best_alignment_so_far, BLOCK_A / 8 - 1);
-  const bool mask4 = parts > 1 && b_inside && g_inside;
-  store_one(best_overlap_parts_ptr + (part * (B * G) + b * G + g), best_overlap, mask4 && a_lane == 0);
-  store_one(best_alignment_parts_ptr + (part * (B * G) + b * G + g), best_alignment, mask4 && a_lane == 0);
-  const bool mask5 = parts == 1 && b_inside && g_inside;
-  store_one(best_overlap_ptr + (b * best_overlap_stride_0 + g * best_overlap_stride_1), best_overlap, mask5 && a_lane == 0);
-  store_one(best_alignment_ptr + (b * best_alignment_stride_0 + g * best_alignment_stride_1), best_alignment, mask5 && a_lane == 0);
+  const bool mask2 = parts > 1 && b_inside && g_inside;
+  store_one(best_overlap_parts_ptr + (part * (B * G) + b * G + g), best_overlap, mask2 && a_lane == 0);
+  store_one(best_alignment_parts_ptr + (part * (B * G) + b * G + g), best_alignment, mask2 && a_lane == 0);
+  const bool mask3 = parts == 1 && b_inside && g_inside;
+  store_one(best_overlap_ptr + (b * best_overlap_stride_0 + g * best_overlap_stride_1), best_overlap, mask3 && a_lane == 0);
+  store_one(best_alignment_ptr + (b * best_alignment_stride_0 + g * best_alignment_stride_1), best_alignment, mask3 && a_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap_anchors_last_finish(
+__global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap_finish(
     real* __restrict__ best_overlap_ptr, real* __restrict__ best_alignment_ptr,
     const real* __restrict__ best_overlap_parts_ptr, const real* __restrict__ best_alignment_parts_ptr, Index B,
     Index BLOCK_B, Index BLOCK_G, Index BLOCK_PART, Index G, Index best_alignment_stride_0,
@@ -3905,142 +3443,11 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap_anchors_la
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
-// best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap(
-    Data<Float> classes_ptr, Data<void> labels_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
-    real* __restrict__ best_overlap_ptr, real* __restrict__ best_alignment_ptr,
-    real* __restrict__ best_overlap_parts_ptr, real* __restrict__ best_alignment_parts_ptr, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_G, Index C, Index G, Index best_alignment_stride_0,
-    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0,
-    Index classes_stride_1, Index classes_stride_2, Index count, Index g_tiles, long long g_tiles_inverse,
-    Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    Index parts, long long parts_inverse, double alpha, double beta) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_G * BLOCK_A, BLOCK_B / 4);
-  const int a_lane = lane_of(thread, BLOCK_G, BLOCK_A);
-  const int g_lane = lane_of(thread, 1, BLOCK_G);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
-  const Index b = cell / by_g_tiles * BLOCK_B + b_lane;
-  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
-  const Index part = program % by_parts;
-  const bool g_inside = g < G;
-  real best_overlap_so_far[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) best_overlap_so_far[b_slot] = real(-infinity());
-  real best_alignment_so_far[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) best_alignment_so_far[b_slot] = real(-infinity());
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index a = tile * BLOCK_A + a_lane;
-    const bool a_inside = a < A;
-    long long owner[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + a * unit_stride<VECTOR>(owner_stride_1)), b + b_slot * (BLOCK_B / 4) < B && a_inside);
-    }
-    long long own_overlap_sum[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load<1>(&own_overlap_sum[b_slot], own_overlap_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * own_overlap_sum_stride_0 + a * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b + b_slot * (BLOCK_B / 4) < B && a_inside);
-    }
-    real own_overlap_max[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load<1>(&own_overlap_max[b_slot], own_overlap_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * own_overlap_max_stride_0 + a * unit_stride<VECTOR>(own_overlap_max_stride_1)), b + b_slot * (BLOCK_B / 4) < B && a_inside);
-    }
-    bool test2[4];
-    bool test[4];
-    bool test6[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      test2[b_slot] = own_overlap_sum[b_slot] > 0;
-      test[b_slot] = owner[b_slot] == static_cast<long long>(g);
-      best_overlap_so_far[b_slot] = maximum(best_overlap_so_far[b_slot], a_inside ? (test[b_slot] && test2[b_slot] ? own_overlap_max[b_slot] : real(0.0)) : real(-infinity()));
-      test6[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
-    }
-    long long labels[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load_integers<1>(&labels[b_slot], labels_ptr + ((b + b_slot * (BLOCK_B / 4)) * labels_stride_0 + owner[b_slot] * labels_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside && test6[b_slot]);
-    }
-    long long own_label[4];
-    bool test9[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      own_label[b_slot] = test6[b_slot] ? labels[b_slot] : -1;
-      test9[b_slot] = own_label[b_slot] >= 0 && own_label[b_slot] < static_cast<long long>(C);
-    }
-    real classes[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load_data<1>(&classes[b_slot], classes_ptr + ((b + b_slot * (BLOCK_B / 4)) * classes_stride_0 + a * classes_stride_1 + own_label[b_slot] * classes_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside && test9[b_slot]);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      const real own_overlap = test2[b_slot] ? own_overlap_max[b_slot] : real(0.0);
-      const real own_alignment = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test9[b_slot] ? classes[b_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
-      best_alignment_so_far[b_slot] = maximum(best_alignment_so_far[b_slot], a_inside ? (test[b_slot] ? own_alignment : real(0.0)) : real(-infinity()));
-    }
-  }
-  real best_overlap[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    best_overlap[b_slot] = across_some_threads<Maximum, 256>(best_overlap_so_far[b_slot], (BLOCK_A - 1) * BLOCK_G);
-  }
-  real best_alignment[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    best_alignment[b_slot] = across_some_threads<Maximum, 256>(best_alignment_so_far[b_slot], (BLOCK_A - 1) * BLOCK_G);
-  }
-  bool mask4[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    mask4[b_slot] = parts > 1 && b + b_slot * (BLOCK_B / 4) < B && g_inside;
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(best_overlap_parts_ptr + (part * (B * G) + (b + b_slot * (BLOCK_B / 4)) * G + g), best_overlap[b_slot], mask4[b_slot] && a_lane == 0);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(best_alignment_parts_ptr + (part * (B * G) + (b + b_slot * (BLOCK_B / 4)) * G + g), best_alignment[b_slot], mask4[b_slot] && a_lane == 0);
-  }
-  bool mask5[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    mask5[b_slot] = parts == 1 && b + b_slot * (BLOCK_B / 4) < B && g_inside;
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(best_overlap_ptr + ((b + b_slot * (BLOCK_B / 4)) * best_overlap_stride_0 + g * best_overlap_stride_1), best_overlap[b_slot], mask5[b_slot] && a_lane == 0);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(best_alignment_ptr + ((b + b_slot * (BLOCK_B / 4)) * best_alignment_stride_0 + g * best_alignment_stride_1), best_alignment[b_slot], mask5[b_slot] && a_lane == 0);
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -4056,187 +3463,154 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap(
 // box_error[b, a] = 1.0 - (part2[b, a] - ((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) **
 //     2.0 + (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a, 3]) ** 2.0) / 4.0 / ((max(box[b, a,
 //     2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) ** 2.0 + (max(box[b, a, 3], own_box[b, a, 3])
+//     - min(box[b, a, 1], own_box[b, a, 1])) ** 2.0 + 1e-07) - part3[b, a] * detach(part3[b, a] / (1.0 -
+//     part2[b, a] + part3[b, a] + 1e-07)))
+// box_loss_sum = sum(target[b, a] * box_error[b, a] for b in B for a in A if owner[b, a] >= 0 and 0 <= owner[b,
+//     a] and owner[b, a] < G)
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
-    Data<Float> classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, Data<void> labels_ptr, Data<Float> box_loss_ptr,
-    const real* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    Data<Float> box_loss_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
     const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
-    real* __restrict__ total_sum_ptr, real* __restrict__ total_sum_parts_ptr, real* __restrict__ box_loss_sum_parts_ptr,
-    Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index C, Index G, Index best_alignment_stride_0,
-    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0,
-    Index classes_stride_1, Index classes_stride_2, Index count, Index count2, long long count2_inverse,
-    Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    Index parts, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0, Index reach_sum_stride_1,
-    Index reach_sum_stride_2, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2,
-    double alpha, double beta, double box_gain) {
+    real* __restrict__ total_sum_ptr, const real* __restrict__ own_alignment_ptr,
+    real* __restrict__ total_sum_parts_ptr, real* __restrict__ box_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A,
+    Index BLOCK_B, Index G, Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
+    Index best_overlap_stride_1, Index count, Index count2, long long count2_inverse, Index owner_stride_0,
+    Index owner_stride_1, Index parts, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
+    Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double box_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
-  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const int b_lane = lane_of(thread, BLOCK_A, BLOCK_B / 4);
+  const int a_lane = lane_of(thread, 1, BLOCK_A);
   real total_sum_so_far = real(0.0);
   real box_loss_sum_so_far = real(0.0);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   for (Index tile = program; tile < count * count2; tile += parts) {
     const Index b = tile / by_count2 * BLOCK_B + b_lane;
-    const bool b_inside = b < B;
-    const Index a = tile % by_count2 * BLOCK_A + a_lane * VECTOR;
-    long long owner[8];
+    const Index a = tile % by_count2 * BLOCK_A + a_lane;
+    const bool a_inside = a < A;
+    real own_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&own_alignment[b_slot], own_alignment_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    long long own_overlap_sum[8];
+    long long owner[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + a * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real own_overlap_max[8];
+    bool test3[4];
+    bool mask2[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      test3[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot];
     }
-    bool test3[8];
-    bool mask2[8];
+    real best_overlap[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-      mask2[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot];
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&best_overlap[b_slot], best_overlap_ptr + ((b + b_slot * (BLOCK_B / 4)) * best_overlap_stride_0 + owner[b_slot] * best_overlap_stride_1), mask2[b_slot]);
     }
-    long long labels[8];
+    real best_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), mask2[a_slot]);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&best_alignment[b_slot], best_alignment_ptr + ((b + b_slot * (BLOCK_B / 4)) * best_alignment_stride_0 + owner[b_slot] * best_alignment_stride_1), mask2[b_slot]);
     }
-    real best_overlap[8];
+    real target[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask2[a_slot]);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      const real scale = fast_divide(best_overlap[b_slot], best_alignment[b_slot] + real(1e-09));
+      target[b_slot] = own_alignment[b_slot] * (test3[b_slot] ? scale : real(0.0));
+      total_sum_so_far = mask2[b_slot] ? total_sum_so_far + target[b_slot] : total_sum_so_far;
     }
-    real best_alignment[8];
+    real points_0;
+    load<1>(&points_0, points_ptr + a * points_stride_0, a_inside);
+    real strides;
+    load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
+    real points_1;
+    load<1>(&points_1, points_ptr + (a * points_stride_0 + points_stride_1), a_inside);
+    real reach_sum_2[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask2[a_slot]);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&reach_sum_2[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    long long own_label[8];
-    bool test6[8];
+    real truth_0[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&truth_0[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1), mask2[b_slot]);
     }
-    real classes[8];
+    real truth_2[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test6[a_slot]);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&truth_2[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[b_slot]);
     }
-    real target[8];
+    real reach_sum_0[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-      const real own_alignment = param_power(fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-      const real scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-      target[a_slot] = own_alignment * (test3[a_slot] ? scale : real(0.0));
-      total_sum_so_far = mask2[a_slot] ? total_sum_so_far + target[a_slot] : total_sum_so_far;
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&reach_sum_0[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real points_0[8];
+    real reach_sum_3[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&points_0[a_slot], points_ptr + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&reach_sum_3[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real strides[8];
+    real truth_1[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&strides[a_slot], strides_ptr + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(strides_stride_0), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&truth_1[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + truth_stride_2), mask2[b_slot]);
     }
-    real points_1[8];
+    real truth_3[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&points_1[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + points_stride_1), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&truth_3[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[b_slot]);
     }
-    real reach_sum_2[8];
+    real reach_sum_1[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&reach_sum_2[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 2 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-    }
-    real truth_0[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&truth_0[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1), mask2[a_slot]);
-    }
-    real truth_2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&truth_2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[a_slot]);
-    }
-    real reach_sum_0[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&reach_sum_0[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-    }
-    real reach_sum_3[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&reach_sum_3[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 3 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-    }
-    real truth_1[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&truth_1[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + truth_stride_2), mask2[a_slot]);
-    }
-    real truth_3[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&truth_3[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[a_slot]);
-    }
-    real reach_sum_1[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&reach_sum_1[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&reach_sum_1[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const real box = points_0[a_slot] + strides[a_slot] * reach_sum_2[a_slot];
-      const real own_box = test3[a_slot] ? truth_0[a_slot] + truth_2[a_slot] * real(0.5) : real(0.0);
-      const real reach = strides[a_slot] * reach_sum_0[a_slot];
-      const real box2 = points_0[a_slot] + real(-1.0) * reach;
-      const real own_box2 = test3[a_slot] ? truth_0[a_slot] + real(-1.0) * truth_2[a_slot] * real(0.5) : real(0.0);
-      const real box3 = points_1[a_slot] + strides[a_slot] * reach_sum_3[a_slot];
-      const real own_box3 = test3[a_slot] ? truth_1[a_slot] + truth_3[a_slot] * real(0.5) : real(0.0);
-      const real box4 = points_1[a_slot] + real(-1.0) * (strides[a_slot] * reach_sum_1[a_slot]);
-      const real own_box4 = test3[a_slot] ? truth_1[a_slot] + real(-1.0) * truth_3[a_slot] * real(0.5) : real(0.0);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      const real box = points_0 + strides * reach_sum_2[b_slot];
+      const real own_box = test3[b_slot] ? truth_0[b_slot] + truth_2[b_slot] * real(0.5) : real(0.0);
+      const real reach = strides * reach_sum_0[b_slot];
+      const real box2 = points_0 + real(-1.0) * reach;
+      const real own_box2 = test3[b_slot] ? truth_0[b_slot] + real(-1.0) * truth_2[b_slot] * real(0.5) : real(0.0);
+      const real box3 = points_1 + strides * reach_sum_3[b_slot];
+      const real own_box3 = test3[b_slot] ? truth_1[b_slot] + truth_3[b_slot] * real(0.5) : real(0.0);
+      const real box4 = points_1 + real(-1.0) * (strides * reach_sum_1[b_slot]);
+      const real own_box4 = test3[b_slot] ? truth_1[b_slot] + real(-1.0) * truth_3[b_slot] * real(0.5) : real(0.0);
       const real product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), real(0.0)) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), real(0.0));
       const real difference3 = box - box2;
       const real difference4 = box3 - box4;
       const real difference5 = own_box - own_box2;
       const real difference6 = own_box3 - own_box4;
-      const real quotient2 = fast_divide(product12, difference3 * difference4 + difference5 * difference6 - product12 + real(1e-07));
+      const real quotient = fast_divide(product12, difference3 * difference4 + difference5 * difference6 - product12 + real(1e-07));
       const real difference9 = box2 + box - own_box2 - own_box;
       const real difference11 = box4 + box3 - own_box4 - own_box3;
       const real difference12 = maximum(box, own_box) - minimum(box2, own_box2);
       const real difference13 = maximum(box3, own_box3) - minimum(box4, own_box4);
-      const real quotient3 = fast_divide((difference9 * difference9 + difference11 * difference11) * real(0.25), difference12 * difference12 + difference13 * difference13 + real(1e-07));
+      const real quotient2 = fast_divide((difference9 * difference9 + difference11 * difference11) * real(0.25), difference12 * difference12 + difference13 * difference13 + real(1e-07));
       const real product20 = real(0.6366197723675814) * (atan(fast_divide(difference5, difference6 + real(1e-07))) - atan(fast_divide(difference3, difference4 + real(1e-07))));
       const real product21 = product20 * product20;
-      const real box_error = real(1.0) - (quotient2 - quotient3 - product21 * fast_divide(product21, real(1.0) - quotient2 + product21 + real(1e-07)));
-      box_loss_sum_so_far = mask2[a_slot] ? box_loss_sum_so_far + target[a_slot] * box_error : box_loss_sum_so_far;
+      const real box_error = real(1.0) - (quotient - quotient2 - product21 * fast_divide(product21, real(1.0) - quotient + product21 + real(1e-07)));
+      box_loss_sum_so_far = mask2[b_slot] ? box_loss_sum_so_far + target[b_slot] * box_error : box_loss_sum_so_far;
     }
   }
   real total_sum;
-  total_sum = across_some_threads<Sum, 256>(total_sum_so_far, BLOCK_A / 8 - 1 + (BLOCK_B - 1) * (BLOCK_A / 8));
+  total_sum = across_some_threads<Sum, 256>(total_sum_so_far, BLOCK_A - 1 + (BLOCK_B / 4 - 1) * BLOCK_A);
   real box_loss_sum;
-  box_loss_sum = across_some_threads<Sum, 256>(box_loss_sum_so_far, BLOCK_A / 8 - 1 + (BLOCK_B - 1) * (BLOCK_A / 8));
-  const real total18 = maximum(total_sum, real(1.0));
-  const real box_loss = real(box_gain) / total18 * box_loss_sum;
-  const bool test8 = parts > 1;
-  store_one(total_sum_parts_ptr + program, total_sum, test8 && b_lane == 0 && a_lane == 0);
-  store_one(box_loss_sum_parts_ptr + program, box_loss_sum, test8 && b_lane == 0 && a_lane == 0);
-  const bool test9 = parts == 1;
-  store_one(total_sum_ptr, total_sum, test9 && b_lane == 0 && a_lane == 0);
-  store_one(box_loss_ptr, box_loss, test9 && b_lane == 0 && a_lane == 0);
+  box_loss_sum = across_some_threads<Sum, 256>(box_loss_sum_so_far, BLOCK_A - 1 + (BLOCK_B / 4 - 1) * BLOCK_A);
+  const real total17 = maximum(total_sum, real(1.0));
+  const real box_loss = real(box_gain) / total17 * box_loss_sum;
+  const bool test4 = parts > 1;
+  store_one(total_sum_parts_ptr + program, total_sum, test4 && b_lane == 0 && a_lane == 0);
+  store_one(box_loss_sum_parts_ptr + program, box_loss_sum, test4 && b_lane == 0 && a_lane == 0);
+  const bool test5 = parts == 1;
+  store_one(total_sum_ptr, total_sum, test5 && b_lane == 0 && a_lane == 0);
+  store_one(box_loss_ptr, box_loss, test5 && b_lane == 0 && a_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -4485,10 +3859,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -4500,15 +3871,13 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_last(
     Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> class_loss_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
     const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
-    const real* __restrict__ total_sum_ptr, real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index best_alignment_stride_0,
-    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0,
-    Index classes_stride_1, Index classes_stride_2, Index count, Index count2, long long count2_inverse, Index count4,
-    long long count4_inverse, Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0,
-    Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1,
-    Index owner_stride_0, Index owner_stride_1, Index parts, double alpha, double beta, double class_gain) {
+    const real* __restrict__ total_sum_ptr, const real* __restrict__ own_alignment_ptr,
+    real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C,
+    Index G, Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
+    Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2, Index count,
+    Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index labels_stride_0,
+    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, Index parts, double class_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_C, BLOCK_B);
@@ -4532,15 +3901,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
       load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
     }
-    long long own_overlap_sum[8];
+    real own_alignment[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-    }
-    real own_overlap_max[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+      load<VECTOR>(&own_alignment[a_slot], own_alignment_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
     }
     real classes[8];
     #pragma unroll
@@ -4569,25 +3933,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
       load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask3[a_slot]);
     }
-    long long own_label[8];
-    bool test7[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test7[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    real classes2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_data<1>(&classes2[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test7[a_slot]);
-    }
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-      const real own_alignment = param_power(fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(test7[a_slot] ? classes2[a_slot] : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
+      const long long own_label = test3[a_slot] ? labels[a_slot] : -1;
       const real scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-      const real target = own_alignment * (test3[a_slot] ? scale : real(0.0));
-      const real wanted = static_cast<long long>(c) == own_label[a_slot] ? target : real(0.0);
+      const real target = own_alignment[a_slot] * (test3[a_slot] ? scale : real(0.0));
+      const real wanted = static_cast<long long>(c) == own_label ? target : real(0.0);
       const real class_error = maximum(classes[a_slot], real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(classes[a_slot]))) - wanted * classes[a_slot];
       class_loss_sum_so_far = mask[a_slot] ? class_loss_sum_so_far + class_error : class_loss_sum_so_far;
     }
@@ -4596,8 +3947,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
   class_loss_sum = across_some_threads<Sum, 256>(class_loss_sum_so_far, BLOCK_A / 8 - 1 + (BLOCK_C - 1) * (BLOCK_A / 8) + (BLOCK_B - 1) * (BLOCK_A / 8 * BLOCK_C));
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  const real total4 = maximum(total_sum, real(1.0));
-  const real class_loss = real(class_gain) / total4 * class_loss_sum;
+  const real total3 = maximum(total_sum, real(1.0));
+  const real class_loss = real(class_gain) / total3 * class_loss_sum;
   store_one(class_loss_sum_parts_ptr + program, class_loss_sum, parts > 1 && b_lane == 0 && c_lane == 0 && a_lane == 0);
   store_one(class_loss_ptr, class_loss, parts == 1 && b_lane == 0 && c_lane == 0 && a_lane == 0);
 }
@@ -4625,10 +3976,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -4640,15 +3988,13 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
     Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> class_loss_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
     const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
-    const real* __restrict__ total_sum_ptr, real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index best_alignment_stride_0,
-    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0,
-    Index classes_stride_1, Index classes_stride_2, Index count, Index count2, long long count2_inverse, Index count4,
-    long long count4_inverse, Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0,
-    Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1,
-    Index owner_stride_0, Index owner_stride_1, Index parts, double alpha, double beta, double class_gain) {
+    const real* __restrict__ total_sum_ptr, const real* __restrict__ own_alignment_ptr,
+    real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C,
+    Index G, Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
+    Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2, Index count,
+    Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index labels_stride_0,
+    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, Index parts, double class_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_A, BLOCK_B);
@@ -4671,10 +4017,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
     }
     long long owner;
     load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask2);
-    long long own_overlap_sum;
-    load<1>(&own_overlap_sum, own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask2);
-    real own_overlap_max;
-    load<1>(&own_overlap_max, own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask2);
+    real own_alignment;
+    load<1>(&own_alignment, own_alignment_ptr + (b * A + a), mask2);
     real classes[8];
     #pragma unroll
     for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
@@ -4689,11 +4033,6 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
     real best_alignment;
     load<1>(&best_alignment, best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask3);
     const long long own_label = test3 ? labels : -1;
-    const bool test7 = own_label >= 0 && own_label < static_cast<long long>(C);
-    real classes2;
-    load_data<1>(&classes2, classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * unit_stride<VECTOR>(classes_stride_2)), b_inside && a_inside && test7);
-    const real own_overlap = own_overlap_sum > 0 ? own_overlap_max : real(0.0);
-    const real own_alignment = param_power(real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(test7 ? classes2 : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
     const real scale = best_overlap / (best_alignment + real(1e-09));
     const real target = own_alignment * (test3 ? scale : real(0.0));
     #pragma unroll
@@ -4707,8 +4046,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
   class_loss_sum = across_some_threads<Sum, 256>(class_loss_sum_so_far, BLOCK_C / 8 - 1 + (BLOCK_A - 1) * (BLOCK_C / 8) + (BLOCK_B - 1) * (BLOCK_C / 8 * BLOCK_A));
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  const real total4 = maximum(total_sum, real(1.0));
-  const real class_loss = real(class_gain) / total4 * class_loss_sum;
+  const real total3 = maximum(total_sum, real(1.0));
+  const real class_loss = real(class_gain) / total3 * class_loss_sum;
   store_one(class_loss_sum_parts_ptr + program, class_loss_sum, parts > 1 && b_lane == 0 && a_lane == 0 && c_lane == 0);
   store_one(class_loss_ptr, class_loss, parts == 1 && b_lane == 0 && a_lane == 0 && c_lane == 0);
 }
@@ -4716,10 +4055,6 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
@@ -4730,161 +4065,133 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
 // side_loss = side_gain / total * side_loss_sum
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_side_loss_sum(
-    Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> side_loss_ptr,
-    const real* __restrict__ normalizer_max_ptr, const real* __restrict__ normalizer_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, const real* __restrict__ best_overlap_ptr,
+    Data<Float> side_loss_ptr, const real* __restrict__ normalizer_max_ptr, const real* __restrict__ normalizer_sum_ptr,
+    const long long* __restrict__ owner_ptr, const real* __restrict__ best_overlap_ptr,
     const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr,
-    const real* __restrict__ side_error_sum_ptr, real* __restrict__ side_loss_sum_parts_ptr, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index C, Index G, Index best_alignment_stride_0, Index best_alignment_stride_1,
-    Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1,
-    Index classes_stride_2, Index count, Index count2, long long count2_inverse, Index labels_stride_0,
-    Index labels_stride_1, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
-    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2,
-    Index own_overlap_max_stride_0, Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0,
-    Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1, Index parts, double alpha, double beta,
-    double side_gain) {
+    const real* __restrict__ own_alignment_ptr, const real* __restrict__ side_error_sum_ptr,
+    real* __restrict__ side_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index G,
+    Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
+    Index best_overlap_stride_1, Index count, Index count2, long long count2_inverse, Index normalizer_max_stride_0,
+    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
+    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0, Index owner_stride_1,
+    Index parts, double side_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
-  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const int b_lane = lane_of(thread, BLOCK_A, BLOCK_B / 4);
+  const int a_lane = lane_of(thread, 1, BLOCK_A);
   real side_loss_sum_so_far = real(0.0);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   for (Index tile = program; tile < count * count2; tile += parts) {
     const Index b = tile / by_count2 * BLOCK_B + b_lane;
-    const bool b_inside = b < B;
-    const Index a = tile % by_count2 * BLOCK_A + a_lane * VECTOR;
-    long long owner[8];
+    const Index a = tile % by_count2 * BLOCK_A + a_lane;
+    const bool a_inside = a < A;
+    long long owner[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + a * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    long long own_overlap_sum[8];
+    real own_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&own_alignment[b_slot], own_alignment_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real own_overlap_max[8];
+    real normalizer_max_0[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_max_0[b_slot], normalizer_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_max_stride_0 + a * normalizer_max_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_max_0[8];
+    real normalizer_sum_0[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_max_0[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_sum_0[b_slot], normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_sum_stride_0 + a * normalizer_sum_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_sum_0[8];
+    real side_error_sum_0[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_sum_0[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&side_error_sum_0[b_slot], side_error_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real side_error_sum_0[8];
+    real normalizer_max_1[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&side_error_sum_0[a_slot], side_error_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_max_1[b_slot], normalizer_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_max_stride_0 + a * normalizer_max_stride_1 + normalizer_max_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_max_1[8];
+    real normalizer_sum_1[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_max_1[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + normalizer_max_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_sum_1[b_slot], normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + normalizer_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_sum_1[8];
+    real side_error_sum_1[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_sum_1[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + normalizer_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&side_error_sum_1[b_slot], side_error_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + 1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real side_error_sum_1[8];
+    real normalizer_max_2[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&side_error_sum_1[a_slot], side_error_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + 1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_max_2[b_slot], normalizer_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_max_stride_0 + a * normalizer_max_stride_1 + 2 * normalizer_max_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_max_2[8];
+    real normalizer_sum_2[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_max_2[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + 2 * normalizer_max_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_sum_2[b_slot], normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + 2 * normalizer_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_sum_2[8];
+    real side_error_sum_2[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_sum_2[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + 2 * normalizer_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&side_error_sum_2[b_slot], side_error_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + 2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real side_error_sum_2[8];
+    real normalizer_max_3[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&side_error_sum_2[a_slot], side_error_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + 2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_max_3[b_slot], normalizer_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_max_stride_0 + a * normalizer_max_stride_1 + 3 * normalizer_max_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_max_3[8];
+    real normalizer_sum_3[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_max_3[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + 3 * normalizer_max_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&normalizer_sum_3[b_slot], normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + 3 * normalizer_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real normalizer_sum_3[8];
+    real side_error_sum_3[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&normalizer_sum_3[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + 3 * normalizer_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&side_error_sum_3[b_slot], side_error_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + 3), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    real side_error_sum_3[8];
+    bool test3[4];
+    bool mask2[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&side_error_sum_3[a_slot], side_error_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + 3), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      test3[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot];
     }
-    bool test3[8];
-    bool mask2[8];
+    real best_overlap[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-      mask2[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot];
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&best_overlap[b_slot], best_overlap_ptr + ((b + b_slot * (BLOCK_B / 4)) * best_overlap_stride_0 + owner[b_slot] * best_overlap_stride_1), mask2[b_slot]);
     }
-    long long labels[8];
+    real best_alignment[4];
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), mask2[a_slot]);
-    }
-    real best_overlap[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask2[a_slot]);
-    }
-    real best_alignment[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask2[a_slot]);
-    }
-    long long own_label[8];
-    bool test6[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-      test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-    }
-    real classes[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test6[a_slot]);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&best_alignment[b_slot], best_alignment_ptr + ((b + b_slot * (BLOCK_B / 4)) * best_alignment_stride_0 + owner[b_slot] * best_alignment_stride_1), mask2[b_slot]);
     }
     #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-      const real own_alignment = param_power(fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-      const real scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-      const real target = own_alignment * (test3[a_slot] ? scale : real(0.0));
-      const real normalizer = choose(fabs(normalizer_max_0[a_slot]) == real(infinity()), normalizer_max_0[a_slot], normalizer_max_0[a_slot] + log(normalizer_sum_0[a_slot]));
-      const real side_error = normalizer - side_error_sum_0[a_slot];
-      const real side_error2 = choose(fabs(normalizer_max_1[a_slot]) == real(infinity()), normalizer_max_1[a_slot], normalizer_max_1[a_slot] + log(normalizer_sum_1[a_slot])) - side_error_sum_1[a_slot];
-      const real total5 = (test3[a_slot] ? target * side_error * real(0.25) : real(0.0)) + (test3[a_slot] ? target * side_error2 * real(0.25) : real(0.0));
-      const real side_error3 = choose(fabs(normalizer_max_2[a_slot]) == real(infinity()), normalizer_max_2[a_slot], normalizer_max_2[a_slot] + log(normalizer_sum_2[a_slot])) - side_error_sum_2[a_slot];
-      const real side_error4 = choose(fabs(normalizer_max_3[a_slot]) == real(infinity()), normalizer_max_3[a_slot], normalizer_max_3[a_slot] + log(normalizer_sum_3[a_slot])) - side_error_sum_3[a_slot];
-      const real total9 = total5 + (test3[a_slot] ? target * side_error3 * real(0.25) : real(0.0)) + (test3[a_slot] ? target * side_error4 * real(0.25) : real(0.0));
-      side_loss_sum_so_far = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A ? side_loss_sum_so_far + total9 : side_loss_sum_so_far;
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      const real scale = fast_divide(best_overlap[b_slot], best_alignment[b_slot] + real(1e-09));
+      const real target = own_alignment[b_slot] * (test3[b_slot] ? scale : real(0.0));
+      const real normalizer = choose(fabs(normalizer_max_0[b_slot]) == real(infinity()), normalizer_max_0[b_slot], normalizer_max_0[b_slot] + log(normalizer_sum_0[b_slot]));
+      const real side_error = normalizer - side_error_sum_0[b_slot];
+      const real side_error2 = choose(fabs(normalizer_max_1[b_slot]) == real(infinity()), normalizer_max_1[b_slot], normalizer_max_1[b_slot] + log(normalizer_sum_1[b_slot])) - side_error_sum_1[b_slot];
+      const real total4 = (test3[b_slot] ? target * side_error * real(0.25) : real(0.0)) + (test3[b_slot] ? target * side_error2 * real(0.25) : real(0.0));
+      const real side_error3 = choose(fabs(normalizer_max_2[b_slot]) == real(infinity()), normalizer_max_2[b_slot], normalizer_max_2[b_slot] + log(normalizer_sum_2[b_slot])) - side_error_sum_2[b_slot];
+      const real side_error4 = choose(fabs(normalizer_max_3[b_slot]) == real(infinity()), normalizer_max_3[b_slot], normalizer_max_3[b_slot] + log(normalizer_sum_3[b_slot])) - side_error_sum_3[b_slot];
+      const real total8 = total4 + (test3[b_slot] ? target * side_error3 * real(0.25) : real(0.0)) + (test3[b_slot] ? target * side_error4 * real(0.25) : real(0.0));
+      side_loss_sum_so_far = b + b_slot * (BLOCK_B / 4) < B && a_inside ? side_loss_sum_so_far + total8 : side_loss_sum_so_far;
     }
   }
   real side_loss_sum;
-  side_loss_sum = across_some_threads<Sum, 256>(side_loss_sum_so_far, BLOCK_A / 8 - 1 + (BLOCK_B - 1) * (BLOCK_A / 8));
+  side_loss_sum = across_some_threads<Sum, 256>(side_loss_sum_so_far, BLOCK_A - 1 + (BLOCK_B / 4 - 1) * BLOCK_A);
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  const real total10 = maximum(total_sum, real(1.0));
-  const real side_loss = real(side_gain) / total10 * side_loss_sum;
+  const real total9 = maximum(total_sum, real(1.0));
+  const real side_loss = real(side_gain) / total9 * side_loss_sum;
   store_one(side_loss_sum_parts_ptr + program, side_loss_sum, parts > 1 && b_lane == 0 && a_lane == 0);
   store_one(side_loss_ptr, side_loss, parts == 1 && b_lane == 0 && a_lane == 0);
 }
@@ -5338,53 +4645,266 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum(
   store_one(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask2 && r_lane == 0);
 }
 
-// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
 // own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
+template <typename Half>
+__global__ void __launch_bounds__(128) yolo_loss_backward_coco_target(
+    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
+    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
+    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
+    const float* __restrict__ best_alignment_ptr, float* __restrict__ target_ptr, int A, int C, int G,
+    long long a_tiles_inverse, float alpha, float beta) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
+  const int b = program / by_a_tiles;
+  const int a = program % by_a_tiles * 1024 + thread * 8;
+  long long owner[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  long long own_overlap_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  float own_overlap_max[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  bool test3[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+  }
+  long long labels[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+  }
+  float best_overlap[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+  }
+  float best_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+  }
+  long long own_label[8];
+  bool test6[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+  }
+  float classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test6[a_slot]);
+  }
+  float target[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
+    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    const float scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
+    target[a_slot] = exact_product(own_alignment, test3[a_slot] ? scale : 0.0f);
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    if (a < A) store<4>(target_ptr + (b * A + (a + a_slot)), &target[a_slot]);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+// total = max(total_sum, 1.0)
+// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
+// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
+//     a] < G else 0.0
+// part[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
+//     own_box[b, a, 1]) <= 0.0
+// part2[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
+//     own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) + (max(box[b, a, 3], own_box[b, a, 3]) -
+//     min(box[b, a, 1], own_box[b, a, 1])) * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+//     a, 1])) + 1e-07
+// part3[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
+//     (box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) + (box[b, a, 1] + box[b, a, 3] -
+//     own_box[b, a, 1] - own_box[b, a, 3]) * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a,
+//     3])) * 0.25 / part2[b, a]) / part2[b, a]
+// part4[b, a] = 0.5 * (part3[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+//     a, 1]))))
+// part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
+//     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
+// part6[b, a] = 0.6366197723675814 * (atan((own_box[b, a, 2] - own_box[b, a, 0]) / (own_box[b, a, 3] -
+// ...
+template <typename Half>
+__global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_reach_sum(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    const Half* __restrict__ d_box_loss_ptr, const float* __restrict__ reach_sum_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ total_sum_ptr,
+    const float* __restrict__ target_ptr, float* __restrict__ d_reach_sum_ptr, bool d_box_loss_present, int A, int G,
+    long long a_tiles_inverse, float box_gain) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_a_tiles = {(A + 127) >> 7, a_tiles_inverse};
+  const int b = program / by_a_tiles;
+  const int a = program % by_a_tiles * 128 + thread;
+  const bool a_inside = a < A;
+  float d_box_loss;
+  load_halves<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
+  float total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long owner;
+  load<1>(&owner, owner_ptr + (b * A + a), a_inside);
+  float target;
+  load<1>(&target, target_ptr + (b * A + a), a_inside);
+  float points[2];
+  load<2>(&points[0], points_ptr + a * 2, a_inside);
+  float strides;
+  load<1>(&strides, strides_ptr + a, a_inside);
+  float reach_sum[4];
+  load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + a * 4), a_inside);
+  const bool test3 = owner >= 0;
+  const bool test5 = owner < static_cast<long long>(G);
+  const bool test8 = test3 && test5;
+  const bool mask = a_inside && test8;
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask);
+  const float total = maximum(total_sum, 1.0f);
+  const float d_box_loss_sum = choose(d_box_loss != 0.0f, exact_product(d_box_loss, box_gain / total), 0.0f);
+  const float d_box_error = choose(d_box_loss_sum != 0.0f && test3 && test5, exact_product(d_box_loss_sum, target), 0.0f);
+  const bool test7 = d_box_error != 0.0f;
+  const float box = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
+  const float own_box = choose(test8, truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f), 0.0f);
+  const bool test11 = test7 & !(box > own_box);
+  const float box2 = points[1] + exact_product(strides, reach_sum[3]);
+  const float own_box2 = choose(test8, truth[1] + exact_product(truth[3], 0.5f), 0.0f);
+  const float difference = minimum(box2, own_box2) - maximum(box, own_box);
+  const bool test15 = test7 & !(difference <= 0.0f);
+  const bool test18 = test15 & !(box < own_box);
+  const bool test21 = box == own_box;
+  const float reach = exact_product(strides, reach_sum[0]);
+  const float box3 = points[0] + exact_product(-1.0f, reach);
+  const float box4 = points[0] + exact_product(strides, reach_sum[2]);
+  const float own_box3 = choose(test8, truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f), 0.0f);
+  const float own_box4 = choose(test8, truth[0] + exact_product(truth[2], 0.5f), 0.0f);
+  const float difference3 = box3 + box4 - own_box3 - own_box4;
+  const float difference5 = box + box2 - own_box - own_box2;
+  const float difference6 = maximum(box4, own_box4) - minimum(box3, own_box3);
+  const float difference7 = maximum(box2, own_box2) - minimum(box, own_box);
+  const float total10 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + 1e-07f;
+  const float quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), 0.25f), total10)), total10);
+  const float product21 = exact_product(quotient3, exact_product(2.0f, difference7));
+  const float product22 = exact_product(0.5f, product21);
+  const float product23 = exact_product(sparse_divide(d_box_error, total10), 0.25f);
+  const float chosen3 = choose(test7, exact_product(product23, exact_product(2.0f, difference5)), 0.0f);
+  const float difference8 = own_box4 - own_box3;
+  const float difference9 = own_box2 - own_box;
+  const float difference10 = box4 - box3;
+  const float difference11 = box2 - box;
+  const float total13 = difference11 + 1e-07f;
+  const float quotient6 = sparse_divide(difference10, total13);
+  const float product26 = exact_product(0.63661975f, atanf(sparse_divide(difference8, difference9 + 1e-07f)) - atanf(quotient6));
+  const float product27 = exact_product(product26, product26);
+  const float difference13 = minimum(box4, own_box4) - maximum(box3, own_box3);
+  const float max_value5 = maximum(difference13, 0.0f);
+  const float max_value6 = maximum(difference, 0.0f);
+  const float product28 = exact_product(max_value5, max_value6);
+  const float total15 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + 1e-07f;
+  const float quotient7 = sparse_divide(product28, total15);
+  const float product33 = exact_product(exact_product(d_box_error, sparse_divide(product27, 1.0f - quotient7 + product27 + 1e-07f)), exact_product(2.0f, product26));
+  const float quotient9 = sparse_divide(exact_product(product33, 0.63661975f), 1.0f + exact_product(quotient6, quotient6));
+  const float quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total15);
+  const float total19 = sparse_divide(exact_product(quotient9, quotient6), total13) + exact_product(quotient11, difference10);
+  const float total20 = (test11 ? (test21 ? product22 : product21) : 0.0f) + chosen3 + (test7 ? -total19 : 0.0f);
+  const float difference16 = -sparse_divide(d_box_error, total15) - quotient11;
+  const float product39 = exact_product(difference16, max_value5);
+  const float product40 = exact_product(0.5f, product39);
+  const bool test24 = test7 & !(box2 < own_box2);
+  const bool test28 = test15 & !(box2 > own_box2);
+  const bool test31 = box2 == own_box2;
+  const float total23 = (test24 ? (test31 ? -product22 : -product21) : 0.0f) + chosen3 + (test7 ? total19 : 0.0f);
+  const bool test34 = test7 & !(box3 > own_box3);
+  const bool test38 = test7 & !(difference13 <= 0.0f);
+  const bool test41 = test38 & !(box3 < own_box3);
+  const bool test44 = box3 == own_box3;
+  const float product42 = exact_product(quotient3, exact_product(2.0f, difference6));
+  const float product43 = exact_product(0.5f, product42);
+  const float chosen16 = choose(test7, exact_product(product23, exact_product(2.0f, difference3)), 0.0f);
+  const float difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total13);
+  const float total27 = (test34 ? (test44 ? product43 : product42) : 0.0f) + chosen16 + (test7 ? -difference17 : 0.0f);
+  const float product47 = exact_product(difference16, max_value6);
+  const float product48 = exact_product(0.5f, product47);
+  const bool test47 = test7 & !(box4 < own_box4);
+  const bool test51 = test38 & !(box4 > own_box4);
+  const bool test54 = box4 == own_box4;
+  const float total31 = (test47 ? (test54 ? -product43 : -product42) : 0.0f) + chosen16 + (test7 ? difference17 : 0.0f);
+  float d_reach_sum[4];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 4; ++s_slot) {
+    const float chosen7 = s_slot == 1 && ((test11 || test7) || test18) ? total20 + (test18 ? (test21 ? -product40 : -product39) : 0.0f) : 0.0f;
+    const float chosen13 = s_slot == 3 && ((test24 || test7) || test28) ? total23 + (test28 ? (test31 ? product40 : product39) : 0.0f) : 0.0f;
+    const float chosen20 = s_slot == 0 && ((test34 || test7) || test41) ? total27 + (test41 ? (test44 ? -product48 : -product47) : 0.0f) : 0.0f;
+    const float chosen26 = s_slot == 2 && ((test47 || test7) || test51) ? total31 + (test51 ? (test54 ? product48 : product47) : 0.0f) : 0.0f;
+    const float d_box = chosen7 + chosen13 + chosen20 + chosen26;
+    const float d_reach = choose(d_box != 0.0f, exact_product(d_box, s_slot < 2 ? -1.0f : 1.0f), 0.0f);
+    d_reach_sum[s_slot] = choose(d_reach != 0.0f, exact_product(d_reach, strides), 0.0f);
+  }
+  if (a_inside) store<4>(d_reach_sum_ptr + (b * (A * 4) + a * 4), &d_reach_sum[0]);
+}
+
+// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
+//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
+// outward[s: 4] = -1 if s < 2 else 1
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
 // total = max(total_sum, 1.0)
 // goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
 //     1.01)
 // d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
 // d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
 //     0 and owner[b, a] < G else 0.0
 // d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-//     a] < G else 0.0
-// ...
+// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+//     d_reach_sum[b, a, s] != 0.0 else 0.0)
+// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+//     and abs(normalizer_max[b, a, s]) != inf else 0.0
+// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_normalizer_sum2(
-    const Half* __restrict__ sides_ptr, const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr,
-    const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    const long long* __restrict__ labels_ptr, const Half* __restrict__ d_box_loss_ptr,
-    const Half* __restrict__ d_side_loss_ptr, const float* __restrict__ normalizer_max_ptr,
-    const float* __restrict__ normalizer_sum_ptr, const float* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, const float* __restrict__ total_sum_ptr,
-    Half* __restrict__ d_sides_ptr, bool d_box_loss_present, bool d_side_loss_present, bool d_sides_present, int A,
-    int C, int G, long long a_tiles_inverse, float alpha, float beta, float box_gain, float side_gain) {
+    const Half* __restrict__ sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, const Half* __restrict__ d_side_loss_ptr,
+    const float* __restrict__ normalizer_max_ptr, const float* __restrict__ normalizer_sum_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ total_sum_ptr, Half* __restrict__ d_sides_ptr,
+    const float* __restrict__ target_ptr, const float* __restrict__ d_reach_sum_ptr, bool d_side_loss_present,
+    bool d_sides_present, int A, int G, long long a_tiles_inverse, float side_gain) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int a_lane = thread / 16 / 2 / 2;
-  const int s_outer_lane = thread / 16 / 2 % 2;
-  const int s_inner_lane = thread / 16 % 2;
-  const int r_lane = thread % 16;
-  const Divisor<int> by_a_tiles = {(A + 15) >> 4, a_tiles_inverse};
+  const int a_lane = thread / 2 / 2 / 2;
+  const int s_outer_lane = thread / 2 / 2 % 2;
+  const int s_inner_lane = thread / 2 % 2;
+  const int r_lane = thread % 2;
+  const Divisor<int> by_a_tiles = {(A + 31) >> 5, a_tiles_inverse};
   const int b = program / by_a_tiles;
-  const int r = r_lane;
-  const int a = program % by_a_tiles * 16 + a_lane;
+  const int r = r_lane * 8;
+  const int a = program % by_a_tiles * 32 + a_lane;
   const int s_outer = s_outer_lane;
   const int s_inner = s_inner_lane;
   const int index = s_outer * 2 + s_inner;
@@ -5392,258 +4912,125 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_normalizer_sum2
   load_halves<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
   float total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  float d_box_loss;
-  load_halves<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
-  long long owner[8];
+  long long owner[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 2)), a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 16)), a + a_slot * 16 < A);
   }
-  long long own_overlap_sum[8];
+  float target[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot * 2)), a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&target[a_slot], target_ptr + (b * A + (a + a_slot * 16)), a + a_slot * 16 < A);
   }
-  float own_overlap_max[8];
+  float strides[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot * 2)), a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&strides[a_slot], strides_ptr + (a + a_slot * 16), a + a_slot * 16 < A);
   }
-  float strides[8];
+  float points[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&strides[a_slot], strides_ptr + (a + a_slot * 2), a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&points[a_slot], points_ptr + ((a + a_slot * 16) * 2 + s_inner), a + a_slot * 16 < A);
   }
-  float points[8][2];
+  float d_reach_sum[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<2>(&points[a_slot][0], points_ptr + (a + a_slot * 2) * 2, a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + a_slot * 16) * 4 + index), a + a_slot * 16 < A);
   }
-  float reach_sum[8][4];
+  float normalizer_max[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot * 2) * 4), a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * (A * 4) + (a + a_slot * 16) * 4 + index), a + a_slot * 16 < A);
   }
-  float points2[8];
+  float normalizer_sum[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points2[a_slot], points_ptr + ((a + a_slot * 2) * 2 + s_inner), a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot * 16) * 4 + index), a + a_slot * 16 < A);
   }
-  float normalizer_max[8];
+  float sides[2][8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * (A * 4) + (a + a_slot * 2) * 4 + index), a + a_slot * 2 < A);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load_halves<8>(&sides[a_slot][0], sides_ptr + (b * (A * 64) + (a + a_slot * 16) * 64 + index * 16 + r), a + a_slot * 16 < A);
   }
-  float normalizer_sum[8];
+  bool test3[2];
+  bool test5[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot * 2) * 4 + index), a + a_slot * 2 < A);
-  }
-  float sides[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&sides[a_slot], sides_ptr + (b * (A * 64) + (a + a_slot * 2) * 64 + index * 16 + r), a + a_slot * 2 < A);
-  }
-  bool test3[8];
-  bool test5[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     test3[a_slot] = owner[a_slot] >= 0;
     test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
   }
-  long long labels[8];
+  float truth[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a + a_slot * 2 < A && test3[a_slot] && test5[a_slot]);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&truth[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a + a_slot * 16 < A && test3[a_slot] && test5[a_slot]);
   }
-  float best_overlap[8];
+  float truth2[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 2 < A && test3[a_slot] && test5[a_slot]);
-  }
-  float best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 2 < A && test3[a_slot] && test5[a_slot]);
-  }
-  float truth[8][4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a + a_slot * 2 < A && test3[a_slot] && test5[a_slot]);
-  }
-  float truth2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a + a_slot * 2 < A && test3[a_slot] && test5[a_slot]);
-  }
-  float truth2_2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2_2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a + a_slot * 2 < A && test3[a_slot] && test5[a_slot]);
-  }
-  long long own_label[8];
-  bool test10[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] && test5[a_slot] ? labels[a_slot] : -1;
-    test10[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  float classes[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot * 2) * C + own_label[a_slot]), a + a_slot * 2 < A && test10[a_slot]);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a + a_slot * 16 < A && test3[a_slot] && test5[a_slot]);
   }
   const float total = maximum(total_sum, 1.0f);
   const float d_side_loss_sum = choose(d_side_loss != 0.0f, d_side_loss * (side_gain / total), 0.0f);
-  const float d_box_loss_sum = choose(d_box_loss != 0.0f, d_box_loss * (box_gain / total), 0.0f);
-  float target[8];
-  float d_side_error[8];
-  float d_side_error_sum[8];
+  float d_side_error[2];
+  float d_side_error_sum[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    const float own_alignment = param_power(1.0f / (1.0f + rough_exp(-(test10[a_slot] ? classes[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
-    const float scale = best_overlap[a_slot] / (best_alignment[a_slot] + 1e-09f);
-    target[a_slot] = own_alignment * (test3[a_slot] && test5[a_slot] ? scale : 0.0f);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
     d_side_error[a_slot] = d_side_loss_sum != 0.0f && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * 0.25f * target[a_slot] : 0.0f;
     d_side_error_sum[a_slot] = d_side_error[a_slot] != 0.0f ? -d_side_error[a_slot] : 0.0f;
   }
-  const float r_float = float(r);
-  bool test20[8];
-  bool test23[8];
-  bool test30[8];
-  bool test33[8];
-  float total23[8];
-  float product46[8];
-  float product47[8];
-  bool test37[8];
-  bool test41[8];
-  bool test44[8];
-  float total26[8];
-  bool test48[8];
-  bool test55[8];
-  bool test58[8];
-  float total30[8];
-  float product54[8];
-  float product55[8];
-  bool test62[8];
-  bool test66[8];
-  bool test69[8];
-  float total34[8];
+  float r_float[8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float d_box_error = d_box_loss_sum != 0.0f && test3[a_slot] && test5[a_slot] ? d_box_loss_sum * target[a_slot] : 0.0f;
-    test20[a_slot] = d_box_error != 0.0f;
-    const float box = points[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
-    const float own_box = choose(test3[a_slot] && test5[a_slot], truth[a_slot][1] + exact_product(exact_product(-1.0f, truth[a_slot][3]), 0.5f), 0.0f);
-    test23[a_slot] = test20[a_slot] & !(box > own_box);
-    const float box2 = points[a_slot][1] + exact_product(strides[a_slot], reach_sum[a_slot][3]);
-    const float own_box2 = choose(test3[a_slot] && test5[a_slot], truth[a_slot][1] + exact_product(truth[a_slot][3], 0.5f), 0.0f);
-    const float difference4 = minimum(box2, own_box2) - maximum(box, own_box);
-    const bool test27 = test20[a_slot] & !(difference4 <= 0.0f);
-    test30[a_slot] = test27 & !(box < own_box);
-    test33[a_slot] = box == own_box;
-    const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
-    const float box3 = points[a_slot][0] + exact_product(-1.0f, reach);
-    const float box4 = points[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
-    const float own_box3 = choose(test3[a_slot] && test5[a_slot], truth[a_slot][0] + exact_product(exact_product(-1.0f, truth[a_slot][2]), 0.5f), 0.0f);
-    const float own_box4 = choose(test3[a_slot] && test5[a_slot], truth[a_slot][0] + exact_product(truth[a_slot][2], 0.5f), 0.0f);
-    const float difference6 = box3 + box4 - own_box3 - own_box4;
-    const float difference8 = box + box2 - own_box - own_box2;
-    const float difference9 = maximum(box4, own_box4) - minimum(box3, own_box3);
-    const float difference10 = maximum(box2, own_box2) - minimum(box, own_box);
-    const float total13 = difference9 * difference9 + difference10 * difference10 + 1e-07f;
-    const float quotient6 = d_box_error * ((difference6 * difference6 + difference8 * difference8) * 0.25f / total13) / total13;
-    const float product28 = quotient6 * (2.0f * difference10);
-    const float product29 = 0.5f * product28;
-    const float product30 = d_box_error / total13 * 0.25f;
-    const float chosen8 = test20[a_slot] ? product30 * (2.0f * difference8) : 0.0f;
-    const float difference11 = own_box4 - own_box3;
-    const float difference12 = own_box2 - own_box;
-    const float difference13 = box4 - box3;
-    const float difference14 = box2 - box;
-    const float total16 = difference14 + 1e-07f;
-    const float quotient9 = difference13 / total16;
-    const float product33 = 0.63661975f * (atanf(difference11 / (difference12 + 1e-07f)) - atanf(quotient9));
-    const float product34 = product33 * product33;
-    const float difference16 = minimum(box4, own_box4) - maximum(box3, own_box3);
-    const float max_value7 = maximum(difference16, 0.0f);
-    const float max_value8 = maximum(difference4, 0.0f);
-    const float product35 = max_value7 * max_value8;
-    const float total18 = difference13 * difference14 + difference11 * difference12 - product35 + 1e-07f;
-    const float quotient10 = product35 / total18;
-    const float product40 = d_box_error * (product34 / (1.0f - quotient10 + product34 + 1e-07f)) * (2.0f * product33);
-    const float quotient12 = product40 * 0.63661975f / (1.0f + quotient9 * quotient9);
-    const float quotient14 = d_box_error * quotient10 / total18;
-    const float total22 = quotient12 * quotient9 / total16 + quotient14 * difference13;
-    total23[a_slot] = (test23[a_slot] ? (test33[a_slot] ? product29 : product28) : 0.0f) + chosen8 + (test20[a_slot] ? -total22 : 0.0f);
-    const float difference19 = -(d_box_error / total18) - quotient14;
-    product46[a_slot] = difference19 * max_value7;
-    product47[a_slot] = 0.5f * product46[a_slot];
-    test37[a_slot] = test20[a_slot] & !(box2 < own_box2);
-    test41[a_slot] = test27 & !(box2 > own_box2);
-    test44[a_slot] = box2 == own_box2;
-    total26[a_slot] = (test37[a_slot] ? (test44[a_slot] ? -product29 : -product28) : 0.0f) + chosen8 + (test20[a_slot] ? total22 : 0.0f);
-    test48[a_slot] = test20[a_slot] & !(box3 > own_box3);
-    const bool test52 = test20[a_slot] & !(difference16 <= 0.0f);
-    test55[a_slot] = test52 & !(box3 < own_box3);
-    test58[a_slot] = box3 == own_box3;
-    const float product49 = quotient6 * (2.0f * difference9);
-    const float product50 = 0.5f * product49;
-    const float chosen21 = test20[a_slot] ? product30 * (2.0f * difference6) : 0.0f;
-    const float difference20 = quotient14 * difference14 - quotient12 / total16;
-    total30[a_slot] = (test48[a_slot] ? (test58[a_slot] ? product50 : product49) : 0.0f) + chosen21 + (test20[a_slot] ? -difference20 : 0.0f);
-    product54[a_slot] = difference19 * max_value8;
-    product55[a_slot] = 0.5f * product54[a_slot];
-    test62[a_slot] = test20[a_slot] & !(box4 < own_box4);
-    test66[a_slot] = test52 & !(box4 > own_box4);
-    test69[a_slot] = box4 == own_box4;
-    total34[a_slot] = (test62[a_slot] ? (test69[a_slot] ? -product50 : -product49) : 0.0f) + chosen21 + (test20[a_slot] ? difference20 : 0.0f);
-  }
-  const float chosen3 = index < 2 ? -1.0f : 1.0f;
-  float chosen33[8];
-  float abs_value2[8];
-  float exp_value2[8];
-  float total38[8];
+  for (int r_slot = 0; r_slot < 8; ++r_slot) r_float[r_slot] = float(r + r_slot);
+  const float chosen = index < 2 ? -1.0f : 1.0f;
+  float min_value[2];
+  bool test11[2];
+  float abs_value2[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float product6 = chosen3 * ((test3[a_slot] && test5[a_slot] ? truth2[a_slot] + chosen3 * truth2_2[a_slot] * 0.5f : 0.0f) - points2[a_slot]);
-    const float min_value = minimum(maximum(product6 / strides[a_slot], 0.0f), 14.99f);
-    const float chosen12 = index == 1 && ((test23[a_slot] || test20[a_slot]) || test30[a_slot]) ? total23[a_slot] + (test30[a_slot] ? (test33[a_slot] ? -product47[a_slot] : -product46[a_slot]) : 0.0f) : 0.0f;
-    const float chosen18 = index == 3 && ((test37[a_slot] || test20[a_slot]) || test41[a_slot]) ? total26[a_slot] + (test41[a_slot] ? (test44[a_slot] ? product47[a_slot] : product46[a_slot]) : 0.0f) : 0.0f;
-    const float chosen25 = index == 0 && ((test48[a_slot] || test20[a_slot]) || test55[a_slot]) ? total30[a_slot] + (test55[a_slot] ? (test58[a_slot] ? -product55[a_slot] : -product54[a_slot]) : 0.0f) : 0.0f;
-    const float chosen31 = index == 2 && ((test62[a_slot] || test20[a_slot]) || test66[a_slot]) ? total34[a_slot] + (test66[a_slot] ? (test69[a_slot] ? product55[a_slot] : product54[a_slot]) : 0.0f) : 0.0f;
-    const float total36 = chosen12 + chosen18 + chosen25 + chosen31;
-    const float chosen32 = total36 != 0.0f ? total36 * chosen3 : 0.0f;
-    chosen33[a_slot] = chosen32 != 0.0f ? chosen32 * strides[a_slot] : 0.0f;
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    const float product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
+    min_value[a_slot] = minimum(maximum(product6 / strides[a_slot], 0.0f), 14.99f);
+    test11[a_slot] = d_reach_sum[a_slot] != 0.0f;
     abs_value2[a_slot] = fabsf(normalizer_max[a_slot]);
-    exp_value2[a_slot] = rough_exp(sides[a_slot] - choose(abs_value2[a_slot] == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot])));
-    total38[a_slot] = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float - min_value), 0.0f), 0.0f) + (chosen33[a_slot] != 0.0f ? chosen33[a_slot] * r_float * exp_value2[a_slot] : 0.0f);
   }
-  float sum[8];
+  float exp_value[2][8];
+  float total4[2][8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    sum[a_slot] = across_threads<Sum, 15, 128>(r_float * exp_value2[a_slot]);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    #pragma unroll
+    for (int r_slot = 0; r_slot < 8; ++r_slot) {
+      exp_value[a_slot][r_slot] = rough_exp(sides[a_slot][r_slot] - choose(abs_value2[a_slot] == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot])));
+      total4[a_slot][r_slot] = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - min_value[a_slot]), 0.0f), 0.0f) + (test11[a_slot] ? d_reach_sum[a_slot] * r_float[r_slot] * exp_value[a_slot][r_slot] : 0.0f);
+    }
   }
-  float chosen37[8];
+  float sum[2] = {};
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float total39 = d_side_error[a_slot] + (chosen33[a_slot] != 0.0f ? -(chosen33[a_slot] * sum[a_slot]) : 0.0f);
-    chosen37[a_slot] = choose((total39 != 0.0f) & (abs_value2[a_slot] != infinity()), total39 / normalizer_sum[a_slot], 0.0f);
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    #pragma unroll
+    for (int r_slot = 0; r_slot < 8; ++r_slot) sum[a_slot] += r_float[r_slot] * exp_value[a_slot][r_slot];
   }
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    if (d_sides_present && a + a_slot * 2 < A) d_sides_ptr[b * (A * 64) + (a + a_slot * 2) * 64 + index * 16 + r] = convert<Half>(total38[a_slot] + choose(chosen37[a_slot] != 0.0f, chosen37[a_slot] * rough_exp(sides[a_slot] - normalizer_max[a_slot]), 0.0f));
+  for (int a_slot = 0; a_slot < 2; ++a_slot) sum[a_slot] = across_threads<Sum, 1, 128>(sum[a_slot]);
+  float chosen7[2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    const float total5 = d_side_error[a_slot] + (test11[a_slot] ? -(d_reach_sum[a_slot] * sum[a_slot]) : 0.0f);
+    chosen7[a_slot] = choose((total5 != 0.0f) & (abs_value2[a_slot] != infinity()), total5 / normalizer_sum[a_slot], 0.0f);
+  }
+  float d_sides_out[2][8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    #pragma unroll
+    for (int r_slot = 0; r_slot < 8; ++r_slot) {
+      d_sides_out[a_slot][r_slot] = total4[a_slot][r_slot] + choose(chosen7[a_slot] != 0.0f, chosen7[a_slot] * rough_exp(sides[a_slot][r_slot] - normalizer_max[a_slot]), 0.0f);
+    }
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    if (d_sides_present && a + a_slot * 16 < A) store<8>(d_sides_ptr + (b * (A * 64) + (a + a_slot * 16) * 64 + index * 16 + r), &d_sides_out[a_slot][0]);
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 // total = max(total_sum, 1.0)
 // wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
 // d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
@@ -5653,11 +5040,9 @@ template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_classes(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
     const Half* __restrict__ d_class_loss_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const float* __restrict__ own_overlap_max_ptr,
-    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
-    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr, bool d_class_loss_present,
-    bool d_classes_present, int A, int C, int G, long long a_tiles_inverse, long long c_tiles_inverse, float alpha,
-    float beta, float class_gain) {
+    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr, const float* __restrict__ target_ptr,
+    bool d_class_loss_present, bool d_classes_present, int A, int C, int G, long long a_tiles_inverse,
+    long long c_tiles_inverse, float class_gain) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int a_lane = thread / 4;
@@ -5676,15 +5061,10 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_classes(
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
     load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
   }
-  long long own_overlap_sum[2];
+  float target[2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
-  }
-  float own_overlap_max[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
+    load<1>(&target[a_slot], target_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
   }
   float classes[2][8];
   #pragma unroll
@@ -5701,38 +5081,11 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_classes(
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
     load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a + a_slot * 32 < A && test5[a_slot]);
   }
-  float best_overlap[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 32 < A && test5[a_slot]);
-  }
-  float best_alignment[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 32 < A && test5[a_slot]);
-  }
-  long long own_label[2];
-  bool test9[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    own_label[a_slot] = test5[a_slot] ? labels[a_slot] : -1;
-    test9[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  float classes2[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load_halves<1>(&classes2[a_slot], classes_ptr + (b * (A * C) + (a + a_slot * 32) * C + own_label[a_slot]), a + a_slot * 32 < A && test9[a_slot]);
-  }
   const float total = maximum(total_sum, 1.0f);
   const float d_class_loss_sum = choose(d_class_loss != 0.0f, d_class_loss * (class_gain / total), 0.0f);
-  float target[2];
+  long long own_label[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    const float own_alignment = param_power(1.0f / (1.0f + rough_exp(-(test9[a_slot] ? classes2[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
-    const float scale = best_overlap[a_slot] / (best_alignment[a_slot] + 1e-09f);
-    target[a_slot] = own_alignment * (test5[a_slot] ? scale : 0.0f);
-  }
+  for (int a_slot = 0; a_slot < 2; ++a_slot) own_label[a_slot] = test5[a_slot] ? labels[a_slot] : -1;
   float d_classes[2][8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
@@ -5748,56 +5101,25 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_classes(
   }
 }
 
-// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
 // own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
-// total = max(total_sum, 1.0)
-// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-//     1.01)
-// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
-// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-//     0 and owner[b, a] < G else 0.0
-// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-//     a] < G else 0.0
-// ...
 template <typename Half>
-__global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normalizer_sum2(
-    const Half* __restrict__ sides_ptr, const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr,
-    const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    const long long* __restrict__ labels_ptr, const Half* __restrict__ d_box_loss_ptr,
-    const Half* __restrict__ d_side_loss_ptr, const float* __restrict__ normalizer_max_ptr,
-    const float* __restrict__ normalizer_sum_ptr, const float* __restrict__ reach_sum_ptr,
+__global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_target(
+    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
     const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
     const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, const float* __restrict__ total_sum_ptr,
-    Half* __restrict__ d_sides_ptr, bool d_box_loss_present, bool d_side_loss_present, bool d_sides_present, int A,
-    int C, int G, long long a_tiles_inverse, float alpha, float beta, float box_gain, float side_gain) {
+    const float* __restrict__ best_alignment_ptr, float* __restrict__ target_ptr, int A, int C, int G,
+    long long a_tiles_inverse, float alpha, float beta) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
-  const int b = program / by_a_tiles / 2 / 2;
-  const int s_inner = program / by_a_tiles % 2;
-  const int index = program / by_a_tiles / 2 % 2 * 2 + s_inner;
+  const int b = program / by_a_tiles;
   const int a = program % by_a_tiles * 1024 + thread * 8;
-  float d_side_loss;
-  load_halves<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
-  float total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  float d_box_loss;
-  load_halves<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
   long long owner[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
@@ -5813,6 +5135,102 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
     load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
   }
+  bool test3[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+  }
+  long long labels[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+  }
+  float best_overlap[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+  }
+  float best_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+  }
+  long long own_label[8];
+  bool test6[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+  }
+  float classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test6[a_slot]);
+  }
+  float target[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
+    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    const float scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
+    target[a_slot] = exact_product(own_alignment, test3[a_slot] ? scale : 0.0f);
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    if (a < A) store<4>(target_ptr + (b * A + (a + a_slot)), &target[a_slot]);
+  }
+}
+
+// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
+//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
+// outward[s: 4] = -1 if s < 2 else 1
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+// total = max(total_sum, 1.0)
+// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
+//     1.01)
+// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
+// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
+//     0 and owner[b, a] < G else 0.0
+// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
+// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+//     d_reach_sum[b, a, s] != 0.0 else 0.0)
+// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+//     and abs(normalizer_max[b, a, s]) != inf else 0.0
+// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+template <typename Half>
+__global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normalizer_sum2(
+    const Half* __restrict__ sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, const Half* __restrict__ d_side_loss_ptr,
+    const float* __restrict__ normalizer_max_ptr, const float* __restrict__ normalizer_sum_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ total_sum_ptr, Half* __restrict__ d_sides_ptr,
+    const float* __restrict__ target_ptr, const float* __restrict__ d_reach_sum_ptr, bool d_side_loss_present,
+    bool d_sides_present, int A, int G, long long a_tiles_inverse, float side_gain) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
+  const int b = program / by_a_tiles / 2 / 2;
+  const int s_inner = program / by_a_tiles % 2;
+  const int index = program / by_a_tiles / 2 % 2 * 2 + s_inner;
+  const int a = program % by_a_tiles * 1024 + thread * 8;
+  float d_side_loss;
+  load_halves<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
+  float total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long owner[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  float target[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
+    load<4>(&target[a_slot], target_ptr + (b * A + (a + a_slot)), a < A);
+  }
   float points[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
@@ -5821,13 +5239,10 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
   float strides[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) load<4>(&strides[a_slot], strides_ptr + (a + a_slot), a < A);
-  float points2[8][2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) load<2>(&points2[a_slot][0], points_ptr + (a + a_slot) * 2, a < A);
-  float reach_sum[8][4];
+  float d_reach_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), a < A);
+    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + index), a < A);
   }
   float normalizer_max[8];
   #pragma unroll
@@ -5846,21 +5261,6 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
     test3[a_slot] = owner[a_slot] >= 0;
     test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
   }
-  long long labels[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot] && test5[a_slot]);
-  }
-  float best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot] && test5[a_slot]);
-  }
-  float best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot] && test5[a_slot]);
-  }
   float truth[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
@@ -5871,119 +5271,24 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a < A && test3[a_slot] && test5[a_slot]);
   }
-  float truth3[8][4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<4>(&truth3[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a < A && test3[a_slot] && test5[a_slot]);
-  }
-  long long own_label[8];
-  bool test10[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] && test5[a_slot] ? labels[a_slot] : -1;
-    test10[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  float classes[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test10[a_slot]);
-  }
   const float total = maximum(total_sum, 1.0f);
   const float d_side_loss_sum = choose(d_side_loss != 0.0f, d_side_loss * (side_gain / total), 0.0f);
-  const float chosen3 = index < 2 ? -1.0f : 1.0f;
-  const float d_box_loss_sum = choose(d_box_loss != 0.0f, d_box_loss * (box_gain / total), 0.0f);
+  const float chosen = index < 2 ? -1.0f : 1.0f;
   float d_side_error[8];
   float d_side_error_sum[8];
   float min_value[8];
-  float chosen33[8];
+  bool test11[8];
   float abs_value2[8];
-  float chosen34[8];
+  float chosen4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    const float own_alignment = param_power(fast_divide(1.0f, 1.0f + rough_exp(-(test10[a_slot] ? classes[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
-    const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-    const float target = own_alignment * (test3[a_slot] && test5[a_slot] ? scale : 0.0f);
-    d_side_error[a_slot] = d_side_loss_sum != 0.0f && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * 0.25f * target : 0.0f;
+    d_side_error[a_slot] = d_side_loss_sum != 0.0f && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * 0.25f * target[a_slot] : 0.0f;
     d_side_error_sum[a_slot] = d_side_error[a_slot] != 0.0f ? -d_side_error[a_slot] : 0.0f;
-    const float product6 = chosen3 * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen3 * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
+    const float product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
     min_value[a_slot] = minimum(maximum(fast_divide(product6, strides[a_slot]), 0.0f), 14.99f);
-    const float d_box_error = d_box_loss_sum != 0.0f && test3[a_slot] && test5[a_slot] ? d_box_loss_sum * target : 0.0f;
-    const bool test20 = d_box_error != 0.0f;
-    const float box = points2[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
-    const float own_box = choose(test3[a_slot] && test5[a_slot], truth3[a_slot][1] + exact_product(exact_product(-1.0f, truth3[a_slot][3]), 0.5f), 0.0f);
-    const bool test23 = test20 & !(box > own_box);
-    const float box2 = points2[a_slot][1] + exact_product(strides[a_slot], reach_sum[a_slot][3]);
-    const float own_box2 = choose(test3[a_slot] && test5[a_slot], truth3[a_slot][1] + exact_product(truth3[a_slot][3], 0.5f), 0.0f);
-    const float difference4 = minimum(box2, own_box2) - maximum(box, own_box);
-    const bool test27 = test20 & !(difference4 <= 0.0f);
-    const bool test30 = test27 & !(box < own_box);
-    const bool test33 = box == own_box;
-    const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
-    const float box3 = points2[a_slot][0] + exact_product(-1.0f, reach);
-    const float box4 = points2[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
-    const float own_box3 = choose(test3[a_slot] && test5[a_slot], truth3[a_slot][0] + exact_product(exact_product(-1.0f, truth3[a_slot][2]), 0.5f), 0.0f);
-    const float own_box4 = choose(test3[a_slot] && test5[a_slot], truth3[a_slot][0] + exact_product(truth3[a_slot][2], 0.5f), 0.0f);
-    const float difference6 = box3 + box4 - own_box3 - own_box4;
-    const float difference8 = box + box2 - own_box - own_box2;
-    const float difference9 = maximum(box4, own_box4) - minimum(box3, own_box3);
-    const float difference10 = maximum(box2, own_box2) - minimum(box, own_box);
-    const float total13 = difference9 * difference9 + difference10 * difference10 + 1e-07f;
-    const float quotient6 = fast_divide(d_box_error * fast_divide((difference6 * difference6 + difference8 * difference8) * 0.25f, total13), total13);
-    const float product28 = quotient6 * (2.0f * difference10);
-    const float product29 = 0.5f * product28;
-    const float product30 = fast_divide(d_box_error, total13) * 0.25f;
-    const float chosen8 = test20 ? product30 * (2.0f * difference8) : 0.0f;
-    const float difference11 = own_box4 - own_box3;
-    const float difference12 = own_box2 - own_box;
-    const float difference13 = box4 - box3;
-    const float difference14 = box2 - box;
-    const float total16 = difference14 + 1e-07f;
-    const float quotient9 = fast_divide(difference13, total16);
-    const float product33 = 0.63661975f * (atanf(fast_divide(difference11, difference12 + 1e-07f)) - atanf(quotient9));
-    const float product34 = product33 * product33;
-    const float difference16 = minimum(box4, own_box4) - maximum(box3, own_box3);
-    const float max_value7 = maximum(difference16, 0.0f);
-    const float max_value8 = maximum(difference4, 0.0f);
-    const float product35 = max_value7 * max_value8;
-    const float total18 = difference13 * difference14 + difference11 * difference12 - product35 + 1e-07f;
-    const float quotient10 = fast_divide(product35, total18);
-    const float product40 = d_box_error * fast_divide(product34, 1.0f - quotient10 + product34 + 1e-07f) * (2.0f * product33);
-    const float quotient12 = fast_divide(product40 * 0.63661975f, 1.0f + quotient9 * quotient9);
-    const float quotient14 = fast_divide(d_box_error * quotient10, total18);
-    const float total22 = fast_divide(quotient12 * quotient9, total16) + quotient14 * difference13;
-    const float total23 = (test23 ? (test33 ? product29 : product28) : 0.0f) + chosen8 + (test20 ? -total22 : 0.0f);
-    const float difference19 = -fast_divide(d_box_error, total18) - quotient14;
-    const float product46 = difference19 * max_value7;
-    const float product47 = 0.5f * product46;
-    const float chosen12 = index == 1 && ((test23 || test20) || test30) ? total23 + (test30 ? (test33 ? -product47 : -product46) : 0.0f) : 0.0f;
-    const bool test37 = test20 & !(box2 < own_box2);
-    const bool test41 = test27 & !(box2 > own_box2);
-    const bool test44 = box2 == own_box2;
-    const float total26 = (test37 ? (test44 ? -product29 : -product28) : 0.0f) + chosen8 + (test20 ? total22 : 0.0f);
-    const float chosen18 = index == 3 && ((test37 || test20) || test41) ? total26 + (test41 ? (test44 ? product47 : product46) : 0.0f) : 0.0f;
-    const bool test48 = test20 & !(box3 > own_box3);
-    const bool test52 = test20 & !(difference16 <= 0.0f);
-    const bool test55 = test52 & !(box3 < own_box3);
-    const bool test58 = box3 == own_box3;
-    const float product49 = quotient6 * (2.0f * difference9);
-    const float product50 = 0.5f * product49;
-    const float chosen21 = test20 ? product30 * (2.0f * difference6) : 0.0f;
-    const float difference20 = quotient14 * difference14 - fast_divide(quotient12, total16);
-    const float total30 = (test48 ? (test58 ? product50 : product49) : 0.0f) + chosen21 + (test20 ? -difference20 : 0.0f);
-    const float product54 = difference19 * max_value8;
-    const float product55 = 0.5f * product54;
-    const float chosen25 = index == 0 && ((test48 || test20) || test55) ? total30 + (test55 ? (test58 ? -product55 : -product54) : 0.0f) : 0.0f;
-    const bool test62 = test20 & !(box4 < own_box4);
-    const bool test66 = test52 & !(box4 > own_box4);
-    const bool test69 = box4 == own_box4;
-    const float total34 = (test62 ? (test69 ? -product50 : -product49) : 0.0f) + chosen21 + (test20 ? difference20 : 0.0f);
-    const float chosen31 = index == 2 && ((test62 || test20) || test66) ? total34 + (test66 ? (test69 ? product55 : product54) : 0.0f) : 0.0f;
-    const float total36 = chosen12 + chosen18 + chosen25 + chosen31;
-    const float chosen32 = total36 != 0.0f ? total36 * chosen3 : 0.0f;
-    chosen33[a_slot] = chosen32 != 0.0f ? chosen32 * strides[a_slot] : 0.0f;
+    test11[a_slot] = d_reach_sum[a_slot] != 0.0f;
     abs_value2[a_slot] = fabsf(normalizer_max[a_slot]);
-    chosen34[a_slot] = choose(abs_value2[a_slot] == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot]));
+    chosen4[a_slot] = choose(abs_value2[a_slot] == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot]));
   }
   float sum_so_far[8] = {};
   for (int r_start2 = 0; r_start2 < 16; r_start2 += 2) {
@@ -5997,18 +5302,18 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
     for (int r_slot = 0; r_slot < 2; ++r_slot) {
       #pragma unroll
       for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        sum_so_far[a_slot] += float(r2 + r_slot) * rough_exp(sides2[r_slot][a_slot] - chosen34[a_slot]);
+        sum_so_far[a_slot] += float(r2 + r_slot) * rough_exp(sides2[r_slot][a_slot] - chosen4[a_slot]);
       }
     }
   }
   float sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) sum[a_slot] = sum_so_far[a_slot];
-  float chosen37[8];
+  float chosen7[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float total39 = d_side_error[a_slot] + (chosen33[a_slot] != 0.0f ? -(chosen33[a_slot] * sum[a_slot]) : 0.0f);
-    chosen37[a_slot] = choose((total39 != 0.0f) & (abs_value2[a_slot] != infinity()), fast_divide(total39, normalizer_sum[a_slot]), 0.0f);
+    const float total5 = d_side_error[a_slot] + (test11[a_slot] ? -(d_reach_sum[a_slot] * sum[a_slot]) : 0.0f);
+    chosen7[a_slot] = choose((total5 != 0.0f) & (abs_value2[a_slot] != infinity()), fast_divide(total5, normalizer_sum[a_slot]), 0.0f);
   }
   for (int r_start = 0; r_start < 16; r_start += 2) {
     const int r = r_start;
@@ -6020,12 +5325,12 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
     float r_float[2];
     #pragma unroll
     for (int r_slot = 0; r_slot < 2; ++r_slot) r_float[r_slot] = float(r + r_slot);
-    float total38[2][8];
+    float total4[2][8];
     #pragma unroll
     for (int r_slot = 0; r_slot < 2; ++r_slot) {
       #pragma unroll
       for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        total38[r_slot][a_slot] = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - min_value[a_slot]), 0.0f), 0.0f) + choose(chosen33[a_slot] != 0.0f, chosen33[a_slot] * r_float[r_slot] * rough_exp(sides[r_slot][a_slot] - chosen34[a_slot]), 0.0f);
+        total4[r_slot][a_slot] = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - min_value[a_slot]), 0.0f), 0.0f) + choose(test11[a_slot], d_reach_sum[a_slot] * r_float[r_slot] * rough_exp(sides[r_slot][a_slot] - chosen4[a_slot]), 0.0f);
       }
     }
     float d_sides_out[2][8];
@@ -6033,7 +5338,7 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
     for (int r_slot = 0; r_slot < 2; ++r_slot) {
       #pragma unroll
       for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        d_sides_out[r_slot][a_slot] = total38[r_slot][a_slot] + choose(chosen37[a_slot] != 0.0f, chosen37[a_slot] * rough_exp(sides[r_slot][a_slot] - normalizer_max[a_slot]), 0.0f);
+        d_sides_out[r_slot][a_slot] = total4[r_slot][a_slot] + choose(chosen7[a_slot] != 0.0f, chosen7[a_slot] * rough_exp(sides[r_slot][a_slot] - normalizer_max[a_slot]), 0.0f);
       }
     }
     #pragma unroll
@@ -6043,13 +5348,7 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 // total = max(total_sum, 1.0)
 // wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
 // d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
@@ -6059,11 +5358,9 @@ template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_classes(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
     const Half* __restrict__ d_class_loss_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const float* __restrict__ own_overlap_max_ptr,
-    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
-    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr, bool d_class_loss_present,
-    bool d_classes_present, int A, int C, int G, long long a_tiles_inverse, long long c_tiles_inverse, float alpha,
-    float beta, float class_gain) {
+    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr, const float* __restrict__ target_ptr,
+    bool d_class_loss_present, bool d_classes_present, int A, int C, int G, long long a_tiles_inverse,
+    long long c_tiles_inverse, float class_gain) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_c_tiles = {(C + 1) >> 1, c_tiles_inverse};
@@ -6080,15 +5377,10 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_classes
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
     load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
   }
-  long long own_overlap_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
-  }
-  float own_overlap_max[8];
+  float target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+    load<4>(&target[a_slot], target_ptr + (b * A + (a + a_slot)), a < A);
   }
   float classes[2][8];
   #pragma unroll
@@ -6105,38 +5397,11 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_classes
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test5[a_slot]);
   }
-  float best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test5[a_slot]);
-  }
-  float best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test5[a_slot]);
-  }
-  long long own_label[8];
-  bool test9[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test5[a_slot] ? labels[a_slot] : -1;
-    test9[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  float classes2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes2[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test9[a_slot]);
-  }
   const float total = maximum(total_sum, 1.0f);
   const float d_class_loss_sum = choose(d_class_loss != 0.0f, d_class_loss * (class_gain / total), 0.0f);
-  float target[8];
+  long long own_label[8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    const float own_alignment = param_power(fast_divide(1.0f, 1.0f + rough_exp(-(test9[a_slot] ? classes2[a_slot] : -infinity()))), alpha) * param_power(own_overlap, beta);
-    const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-    target[a_slot] = own_alignment * (test5[a_slot] ? scale : 0.0f);
-  }
+  for (int a_slot = 0; a_slot < 8; ++a_slot) own_label[a_slot] = test5[a_slot] ? labels[a_slot] : -1;
   float d_classes[2][8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 2; ++c_slot) {
@@ -6152,54 +5417,330 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_classes
   }
 }
 
-// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
 // own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
 // target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
 //     else 0.0))
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_target(
+    Data<Float> classes_ptr, Data<void> labels_ptr, const long long* __restrict__ owner_ptr,
+    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
+    const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
+    real* __restrict__ target_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index C, Index G, Index a_tiles,
+    long long a_tiles_inverse, Index best_alignment_stride_0, Index best_alignment_stride_1,
+    Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1,
+    Index classes_stride_2, Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0,
+    Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1,
+    Index owner_stride_0, Index owner_stride_1, double alpha, double beta) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  long long owner[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long own_overlap_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real own_overlap_max[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  bool test3[8];
+  bool mask2[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    mask2[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot];
+  }
+  long long labels[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), mask2[a_slot]);
+  }
+  real best_overlap[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask2[a_slot]);
+  }
+  real best_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask2[a_slot]);
+  }
+  long long own_label[8];
+  bool test6[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+  }
+  real classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test6[a_slot]);
+  }
+  real target[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
+    const real own_alignment = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
+    const real scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
+    target[a_slot] = exact_product(own_alignment, test3[a_slot] ? scale : real(0.0));
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    store_data<VECTOR>(target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &target[a_slot], b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+// total = max(total_sum, 1.0)
+// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
+// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
+//     a] < G else 0.0
+// part[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
+//     own_box[b, a, 1]) <= 0.0
+// part2[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
+//     own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) + (max(box[b, a, 3], own_box[b, a, 3]) -
+//     min(box[b, a, 1], own_box[b, a, 1])) * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+//     a, 1])) + 1e-07
+// part3[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
+//     (box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) + (box[b, a, 1] + box[b, a, 3] -
+//     own_box[b, a, 1] - own_box[b, a, 3]) * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a,
+//     3])) * 0.25 / part2[b, a]) / part2[b, a]
+// part4[b, a] = 0.5 * (part3[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+//     a, 1]))))
+// part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
+//     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
+// part6[b, a] = 0.6366197723675814 * (atan((own_box[b, a, 2] - own_box[b, a, 0]) / (own_box[b, a, 3] -
+// ...
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    Data<Float> d_box_loss_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ total_sum_ptr, const real* __restrict__ target_ptr, real* __restrict__ d_reach_sum_ptr,
+    bool d_box_loss_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index G, Index a_tiles,
+    long long a_tiles_inverse, Index owner_stride_0, Index owner_stride_1, Index points_stride_0, Index points_stride_1,
+    Index reach_sum_stride_0, Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double box_gain) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A * 4, BLOCK_B / 4);
+  const int a_lane = lane_of(thread, 4, BLOCK_A);
+  const int s_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane;
+  const bool a_inside = a < A;
+  const Index s = s_lane;
+  real d_box_loss;
+  load_data<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
+  real total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  real points_1;
+  load<1>(&points_1, points_ptr + (a * points_stride_0 + points_stride_1), a_inside);
+  real strides;
+  load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
+  real points_0;
+  load<1>(&points_0, points_ptr + a * points_stride_0, a_inside);
+  long long owner[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + a * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  real target[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&target[b_slot], target_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  real reach_sum_1[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_1[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  real reach_sum_3[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_3[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  real reach_sum_0[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_0[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  real reach_sum_2[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_2[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  bool test3[4];
+  bool test5[4];
+  bool mask2[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    test3[b_slot] = owner[b_slot] >= 0;
+    test5[b_slot] = owner[b_slot] < static_cast<long long>(G);
+    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot] && test5[b_slot];
+  }
+  real truth_1[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_1[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + truth_stride_2), mask2[b_slot]);
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_3[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[b_slot]);
+  }
+  real truth_0[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_0[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1), mask2[b_slot]);
+  }
+  real truth_2[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_2[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[b_slot]);
+  }
+  const real total = maximum(total_sum, real(1.0));
+  const real d_box_loss_sum = choose(d_box_loss != real(0.0), exact_product(d_box_loss, real(box_gain) / total), real(0.0));
+  real d_reach_sum[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    const real d_box_error = choose(d_box_loss_sum != real(0.0) && test3[b_slot] && test5[b_slot], exact_product(d_box_loss_sum, target[b_slot]), real(0.0));
+    const bool test7 = d_box_error != real(0.0);
+    const real box = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1[b_slot]));
+    const real own_box = choose(test3[b_slot] && test5[b_slot], truth_1[b_slot] + exact_product(exact_product(real(-1.0), truth_3[b_slot]), real(0.5)), real(0.0));
+    const bool test11 = test7 & !(box > own_box);
+    const real box2 = points_1 + exact_product(strides, reach_sum_3[b_slot]);
+    const real own_box2 = choose(test3[b_slot] && test5[b_slot], truth_1[b_slot] + exact_product(truth_3[b_slot], real(0.5)), real(0.0));
+    const real difference = minimum(box2, own_box2) - maximum(box, own_box);
+    const bool test15 = test7 & !(difference <= real(0.0));
+    const bool test18 = test15 & !(box < own_box);
+    const bool test21 = box == own_box;
+    const real reach = exact_product(strides, reach_sum_0[b_slot]);
+    const real box3 = points_0 + exact_product(real(-1.0), reach);
+    const real box4 = points_0 + exact_product(strides, reach_sum_2[b_slot]);
+    const real own_box3 = choose(test3[b_slot] && test5[b_slot], truth_0[b_slot] + exact_product(exact_product(real(-1.0), truth_2[b_slot]), real(0.5)), real(0.0));
+    const real own_box4 = choose(test3[b_slot] && test5[b_slot], truth_0[b_slot] + exact_product(truth_2[b_slot], real(0.5)), real(0.0));
+    const real difference3 = box3 + box4 - own_box3 - own_box4;
+    const real difference5 = box + box2 - own_box - own_box2;
+    const real difference6 = maximum(box4, own_box4) - minimum(box3, own_box3);
+    const real difference7 = maximum(box2, own_box2) - minimum(box, own_box);
+    const real total10 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + real(1e-07);
+    const real quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), real(0.25)), total10)), total10);
+    const real product21 = exact_product(quotient3, exact_product(real(2.0), difference7));
+    const real product22 = exact_product(real(0.5), product21);
+    const real product23 = exact_product(sparse_divide(d_box_error, total10), real(0.25));
+    const real chosen3 = choose(test7, exact_product(product23, exact_product(real(2.0), difference5)), real(0.0));
+    const real difference8 = own_box4 - own_box3;
+    const real difference9 = own_box2 - own_box;
+    const real difference10 = box4 - box3;
+    const real difference11 = box2 - box;
+    const real total13 = difference11 + real(1e-07);
+    const real quotient6 = sparse_divide(difference10, total13);
+    const real product26 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference8, difference9 + real(1e-07))) - atan(quotient6));
+    const real product27 = exact_product(product26, product26);
+    const real difference13 = minimum(box4, own_box4) - maximum(box3, own_box3);
+    const real max_value5 = maximum(difference13, real(0.0));
+    const real max_value6 = maximum(difference, real(0.0));
+    const real product28 = exact_product(max_value5, max_value6);
+    const real total15 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + real(1e-07);
+    const real quotient7 = sparse_divide(product28, total15);
+    const real product33 = exact_product(exact_product(d_box_error, sparse_divide(product27, real(1.0) - quotient7 + product27 + real(1e-07))), exact_product(real(2.0), product26));
+    const real quotient9 = sparse_divide(exact_product(product33, real(0.6366197723675814)), real(1.0) + exact_product(quotient6, quotient6));
+    const real quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total15);
+    const real total19 = sparse_divide(exact_product(quotient9, quotient6), total13) + exact_product(quotient11, difference10);
+    const real total20 = (test11 ? (test21 ? product22 : product21) : real(0.0)) + chosen3 + (test7 ? -total19 : real(0.0));
+    const real difference16 = -sparse_divide(d_box_error, total15) - quotient11;
+    const real product39 = exact_product(difference16, max_value5);
+    const real product40 = exact_product(real(0.5), product39);
+    const bool test24 = test7 & !(box2 < own_box2);
+    const bool test28 = test15 & !(box2 > own_box2);
+    const bool test31 = box2 == own_box2;
+    const real total23 = (test24 ? (test31 ? -product22 : -product21) : real(0.0)) + chosen3 + (test7 ? total19 : real(0.0));
+    const bool test34 = test7 & !(box3 > own_box3);
+    const bool test38 = test7 & !(difference13 <= real(0.0));
+    const bool test41 = test38 & !(box3 < own_box3);
+    const bool test44 = box3 == own_box3;
+    const real product42 = exact_product(quotient3, exact_product(real(2.0), difference6));
+    const real product43 = exact_product(real(0.5), product42);
+    const real chosen16 = choose(test7, exact_product(product23, exact_product(real(2.0), difference3)), real(0.0));
+    const real difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total13);
+    const real total27 = (test34 ? (test44 ? product43 : product42) : real(0.0)) + chosen16 + (test7 ? -difference17 : real(0.0));
+    const real product47 = exact_product(difference16, max_value6);
+    const real product48 = exact_product(real(0.5), product47);
+    const bool test47 = test7 & !(box4 < own_box4);
+    const bool test51 = test38 & !(box4 > own_box4);
+    const bool test54 = box4 == own_box4;
+    const real total31 = (test47 ? (test54 ? -product43 : -product42) : real(0.0)) + chosen16 + (test7 ? difference17 : real(0.0));
+    const real chosen7 = s == 1 && ((test11 || test7) || test18) ? total20 + (test18 ? (test21 ? -product40 : -product39) : real(0.0)) : real(0.0);
+    const real chosen13 = s == 3 && ((test24 || test7) || test28) ? total23 + (test28 ? (test31 ? product40 : product39) : real(0.0)) : real(0.0);
+    const real chosen20 = s == 0 && ((test34 || test7) || test41) ? total27 + (test41 ? (test44 ? -product48 : -product47) : real(0.0)) : real(0.0);
+    const real chosen26 = s == 2 && ((test47 || test7) || test51) ? total31 + (test51 ? (test54 ? product48 : product47) : real(0.0)) : real(0.0);
+    const real d_box = chosen7 + chosen13 + chosen20 + chosen26;
+    const real d_reach = choose(d_box != real(0.0), exact_product(d_box, s < 2 ? real(-1.0) : real(1.0)), real(0.0));
+    d_reach_sum[b_slot] = choose(d_reach != real(0.0), exact_product(d_reach, strides), real(0.0));
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + s), d_reach_sum[b_slot], b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+}
+
+// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
+//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
+// outward[s: 4] = -1 if s < 2 else 1
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
 // total = max(total_sum, 1.0)
 // goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
 //     1.01)
 // d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
 // d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
 //     0 and owner[b, a] < G else 0.0
 // d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-//     a] < G else 0.0
-// ...
+// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+//     d_reach_sum[b, a, s] != 0.0 else 0.0)
+// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+//     and abs(normalizer_max[b, a, s]) != inf else 0.0
+// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anchors_last(
-    Data<Float> sides_ptr, Data<Float> classes_ptr, const float* __restrict__ points_ptr,
-    const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr, Data<void> labels_ptr,
-    Data<Float> d_box_loss_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const real* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, const real* __restrict__ best_overlap_ptr,
-    const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr,
-    bool d_box_loss_present, bool d_side_loss_present, bool d_sides_present, Index A, Index B, Index BLOCK_A,
-    Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index C, Index G, Index R, Index a_tiles,
-    long long a_tiles_inverse, Index best_alignment_stride_0, Index best_alignment_stride_1,
-    Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1,
-    Index classes_stride_2, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
-    Index d_sides_stride_3, Index labels_stride_0, Index labels_stride_1, Index normalizer_max_stride_0,
-    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
-    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index own_overlap_max_stride_0,
-    Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1,
-    Index owner_stride_0, Index owner_stride_1, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
-    Index reach_sum_stride_1, Index reach_sum_stride_2, Index s_inner_tiles, long long s_inner_tiles_inverse,
-    Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
-    Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1,
-    Index truth_stride_2, double R_minus_11, double alpha, double beta, double box_gain, double side_gain) {
+    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
+    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
+    const real* __restrict__ d_reach_sum_ptr, bool d_side_loss_present, bool d_sides_present, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index G, Index R,
+    Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
+    Index d_sides_stride_3, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
+    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0,
+    Index owner_stride_1, Index points_stride_0, Index points_stride_1, Index s_inner_tiles,
+    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
+    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S_INNER * BLOCK_S_OUTER, BLOCK_B);
@@ -6218,250 +5759,90 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
   const bool s_inner_inside = s_inner < 2;
   const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
   const Index index = s_outer * 2 + s_inner;
-  bool mask7[8];
+  bool mask4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask7[a_slot] = b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+    mask4[a_slot] = b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
   }
   real d_side_loss;
   load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  real d_box_loss;
-  load_data<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
   real strides[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
     load<VECTOR>(&strides[a_slot], strides_ptr + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(strides_stride_0), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real points_1[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points_1[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + points_stride_1), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real points_0[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points_0[a_slot], points_ptr + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   long long owner[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
     load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  long long own_overlap_sum[8];
+  real target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real own_overlap_max[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<VECTOR>(&target[a_slot], target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   real points[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<1>(&points[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + s_inner * points_stride_1), s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  real reach_sum_1[8];
+  real d_reach_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_1[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real reach_sum_3[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_3[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 3 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real reach_sum_0[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_0[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real reach_sum_2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_2[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 2 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + index), mask4[a_slot]);
   }
   real normalizer_max[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask7[a_slot]);
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4[a_slot]);
   }
   real normalizer_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask7[a_slot]);
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4[a_slot]);
   }
   bool test3[8];
   bool test5[8];
   bool mask2[8];
-  bool mask4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     test3[a_slot] = owner[a_slot] >= 0;
     test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
-    mask2[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
-    mask4[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
-  }
-  long long labels[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), mask2[a_slot]);
-  }
-  real best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask2[a_slot]);
-  }
-  real best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask2[a_slot]);
-  }
-  real truth_1[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_1[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + truth_stride_2), mask2[a_slot]);
-  }
-  real truth_3[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_3[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[a_slot]);
-  }
-  real truth_0[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_0[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1), mask2[a_slot]);
-  }
-  real truth_2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[a_slot]);
+    mask2[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
   }
   real truth[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask4[a_slot]);
+    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask2[a_slot]);
   }
   real truth2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask4[a_slot]);
-  }
-  long long own_label[8];
-  bool test10[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] && test5[a_slot] ? labels[a_slot] : -1;
-    test10[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  real classes[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test10[a_slot]);
+    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2[a_slot]);
   }
   const real total = maximum(total_sum, real(1.0));
   const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
-  const real d_box_loss_sum = choose(d_box_loss != real(0.0), d_box_loss * (real(box_gain) / total), real(0.0));
-  real target[8];
   real d_side_error[8];
   real d_side_error_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-    const real own_alignment = param_power(fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(test10[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-    const real scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-    target[a_slot] = own_alignment * (test3[a_slot] && test5[a_slot] ? scale : real(0.0));
     d_side_error[a_slot] = d_side_loss_sum != real(0.0) && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * real(0.25) * target[a_slot] : real(0.0);
     d_side_error_sum[a_slot] = d_side_error[a_slot] != real(0.0) ? -d_side_error[a_slot] : real(0.0);
   }
-  const real chosen3 = index < 2 ? real(-1.0) : real(1.0);
+  const real chosen = index < 2 ? real(-1.0) : real(1.0);
   real min_value[8];
-  real chosen33[8];
+  bool test11[8];
   real abs_value2[8];
-  real chosen34[8];
+  real chosen4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real d_box_error = d_box_loss_sum != real(0.0) && test3[a_slot] && test5[a_slot] ? d_box_loss_sum * target[a_slot] : real(0.0);
-    const bool test20 = d_box_error != real(0.0);
-    const real box = points_1[a_slot] + exact_product(real(-1.0), exact_product(strides[a_slot], reach_sum_1[a_slot]));
-    const real own_box = choose(test3[a_slot] && test5[a_slot], truth_1[a_slot] + exact_product(exact_product(real(-1.0), truth_3[a_slot]), real(0.5)), real(0.0));
-    const bool test23 = test20 & !(box > own_box);
-    const real box2 = points_1[a_slot] + exact_product(strides[a_slot], reach_sum_3[a_slot]);
-    const real own_box2 = choose(test3[a_slot] && test5[a_slot], truth_1[a_slot] + exact_product(truth_3[a_slot], real(0.5)), real(0.0));
-    const real difference4 = minimum(box2, own_box2) - maximum(box, own_box);
-    const bool test27 = test20 & !(difference4 <= real(0.0));
-    const bool test30 = test27 & !(box < own_box);
-    const bool test33 = box == own_box;
-    const real reach = exact_product(strides[a_slot], reach_sum_0[a_slot]);
-    const real box3 = points_0[a_slot] + exact_product(real(-1.0), reach);
-    const real box4 = points_0[a_slot] + exact_product(strides[a_slot], reach_sum_2[a_slot]);
-    const real own_box3 = choose(test3[a_slot] && test5[a_slot], truth_0[a_slot] + exact_product(exact_product(real(-1.0), truth_2[a_slot]), real(0.5)), real(0.0));
-    const real own_box4 = choose(test3[a_slot] && test5[a_slot], truth_0[a_slot] + exact_product(truth_2[a_slot], real(0.5)), real(0.0));
-    const real difference6 = box3 + box4 - own_box3 - own_box4;
-    const real difference8 = box + box2 - own_box - own_box2;
-    const real difference9 = maximum(box4, own_box4) - minimum(box3, own_box3);
-    const real difference10 = maximum(box2, own_box2) - minimum(box, own_box);
-    const real total13 = difference9 * difference9 + difference10 * difference10 + real(1e-07);
-    const real quotient6 = fast_divide(d_box_error * fast_divide((difference6 * difference6 + difference8 * difference8) * real(0.25), total13), total13);
-    const real product28 = quotient6 * (real(2.0) * difference10);
-    const real product29 = real(0.5) * product28;
-    const real product30 = fast_divide(d_box_error, total13) * real(0.25);
-    const real chosen8 = test20 ? product30 * (real(2.0) * difference8) : real(0.0);
-    const real difference11 = own_box4 - own_box3;
-    const real difference12 = own_box2 - own_box;
-    const real difference13 = box4 - box3;
-    const real difference14 = box2 - box;
-    const real total16 = difference14 + real(1e-07);
-    const real quotient9 = fast_divide(difference13, total16);
-    const real product33 = real(0.6366197723675814) * (atan(fast_divide(difference11, difference12 + real(1e-07))) - atan(quotient9));
-    const real product34 = product33 * product33;
-    const real difference16 = minimum(box4, own_box4) - maximum(box3, own_box3);
-    const real max_value7 = maximum(difference16, real(0.0));
-    const real max_value8 = maximum(difference4, real(0.0));
-    const real product35 = max_value7 * max_value8;
-    const real total18 = difference13 * difference14 + difference11 * difference12 - product35 + real(1e-07);
-    const real quotient10 = fast_divide(product35, total18);
-    const real product40 = d_box_error * fast_divide(product34, real(1.0) - quotient10 + product34 + real(1e-07)) * (real(2.0) * product33);
-    const real quotient12 = fast_divide(product40 * real(0.6366197723675814), real(1.0) + quotient9 * quotient9);
-    const real quotient14 = fast_divide(d_box_error * quotient10, total18);
-    const real total22 = fast_divide(quotient12 * quotient9, total16) + quotient14 * difference13;
-    const real total23 = (test23 ? (test33 ? product29 : product28) : real(0.0)) + chosen8 + (test20 ? -total22 : real(0.0));
-    const real difference19 = -fast_divide(d_box_error, total18) - quotient14;
-    const real product46 = difference19 * max_value7;
-    const real product47 = real(0.5) * product46;
-    const bool test37 = test20 & !(box2 < own_box2);
-    const bool test41 = test27 & !(box2 > own_box2);
-    const bool test44 = box2 == own_box2;
-    const real total26 = (test37 ? (test44 ? -product29 : -product28) : real(0.0)) + chosen8 + (test20 ? total22 : real(0.0));
-    const bool test48 = test20 & !(box3 > own_box3);
-    const bool test52 = test20 & !(difference16 <= real(0.0));
-    const bool test55 = test52 & !(box3 < own_box3);
-    const bool test58 = box3 == own_box3;
-    const real product49 = quotient6 * (real(2.0) * difference9);
-    const real product50 = real(0.5) * product49;
-    const real chosen21 = test20 ? product30 * (real(2.0) * difference6) : real(0.0);
-    const real difference20 = quotient14 * difference14 - fast_divide(quotient12, total16);
-    const real total30 = (test48 ? (test58 ? product50 : product49) : real(0.0)) + chosen21 + (test20 ? -difference20 : real(0.0));
-    const real product54 = difference19 * max_value8;
-    const real product55 = real(0.5) * product54;
-    const bool test62 = test20 & !(box4 < own_box4);
-    const bool test66 = test52 & !(box4 > own_box4);
-    const bool test69 = box4 == own_box4;
-    const real total34 = (test62 ? (test69 ? -product50 : -product49) : real(0.0)) + chosen21 + (test20 ? difference20 : real(0.0));
-    const real product6 = chosen3 * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen3 * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
+    const real product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
     min_value[a_slot] = minimum(maximum(fast_divide(product6, strides[a_slot]), real(0.0)), real(R_minus_11));
-    const real chosen12 = index == 1 && ((test23 || test20) || test30) ? total23 + (test30 ? (test33 ? -product47 : -product46) : real(0.0)) : real(0.0);
-    const real chosen18 = index == 3 && ((test37 || test20) || test41) ? total26 + (test41 ? (test44 ? product47 : product46) : real(0.0)) : real(0.0);
-    const real chosen25 = index == 0 && ((test48 || test20) || test55) ? total30 + (test55 ? (test58 ? -product55 : -product54) : real(0.0)) : real(0.0);
-    const real chosen31 = index == 2 && ((test62 || test20) || test66) ? total34 + (test66 ? (test69 ? product55 : product54) : real(0.0)) : real(0.0);
-    const real total36 = chosen12 + chosen18 + chosen25 + chosen31;
-    const real chosen32 = total36 != real(0.0) ? total36 * chosen3 : real(0.0);
-    chosen33[a_slot] = chosen32 != real(0.0) ? chosen32 * strides[a_slot] : real(0.0);
+    test11[a_slot] = d_reach_sum[a_slot] != real(0.0);
     abs_value2[a_slot] = fabs(normalizer_max[a_slot]);
-    chosen34[a_slot] = choose(abs_value2[a_slot] == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot]));
+    chosen4[a_slot] = choose(abs_value2[a_slot] == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot]));
   }
   real sum_so_far[8] = {};
   for (Index r_start2 = 0; r_start2 < R; r_start2 += BLOCK_R) {
@@ -6474,7 +5855,7 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      sum_so_far[a_slot] = choose(r_inside2, sum_so_far[a_slot] + real(r2) * maybe_rough_exp<Float>(sides2[a_slot] - chosen34[a_slot]), sum_so_far[a_slot]);
+      sum_so_far[a_slot] = choose(r_inside2, sum_so_far[a_slot] + real(r2) * maybe_rough_exp<Float>(sides2[a_slot] - chosen4[a_slot]), sum_so_far[a_slot]);
     }
   }
   real sum[8];
@@ -6482,11 +5863,11 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     sum[a_slot] = across_some_threads<Sum, 256>(sum_so_far[a_slot], (BLOCK_R - 1) * (BLOCK_A / 8));
   }
-  real chosen37[8];
+  real chosen7[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real total39 = d_side_error[a_slot] + (chosen33[a_slot] != real(0.0) ? -(chosen33[a_slot] * sum[a_slot]) : real(0.0));
-    chosen37[a_slot] = choose((total39 != real(0.0)) & (abs_value2[a_slot] != real(infinity())), fast_divide(total39, normalizer_sum[a_slot]), real(0.0));
+    const real total5 = d_side_error[a_slot] + (test11[a_slot] ? -(d_reach_sum[a_slot] * sum[a_slot]) : real(0.0));
+    chosen7[a_slot] = choose((total5 != real(0.0)) & (abs_value2[a_slot] != real(infinity())), fast_divide(total5, normalizer_sum[a_slot]), real(0.0));
   }
   for (Index r_start = 0; r_start < R; r_start += BLOCK_R) {
     const Index r = r_start + r_lane;
@@ -6497,15 +5878,15 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
       load_data<VECTOR>(&sides[a_slot], sides_ptr + (b * sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_1) + index * sides_stride_2 + r * sides_stride_3), b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && r_inside);
     }
     const real r_float = real(r);
-    real total38[8];
+    real total4[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      total38[a_slot] = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - min_value[a_slot]), real(0.0)), real(0.0)) + choose(chosen33[a_slot] != real(0.0), chosen33[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - chosen34[a_slot]), real(0.0));
+      total4[a_slot] = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - min_value[a_slot]), real(0.0)), real(0.0)) + choose(test11[a_slot], d_reach_sum[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - chosen4[a_slot]), real(0.0));
     }
     real d_sides_out[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      d_sides_out[a_slot] = total38[a_slot] + choose(chosen37[a_slot] != real(0.0), chosen37[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
+      d_sides_out[a_slot] = total4[a_slot] + choose(chosen7[a_slot] != real(0.0), chosen7[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
@@ -6516,52 +5897,40 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
 
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
 // outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 // total = max(total_sum, 1.0)
 // goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
 //     1.01)
 // d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
 // d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
 //     0 and owner[b, a] < G else 0.0
 // d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-//     a] < G else 0.0
-// ...
+// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+//     d_reach_sum[b, a, s] != 0.0 else 0.0)
+// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+//     and abs(normalizer_max[b, a, s]) != inf else 0.0
+// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
-    Data<Float> sides_ptr, Data<Float> classes_ptr, const float* __restrict__ points_ptr,
-    const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr, Data<void> labels_ptr,
-    Data<Float> d_box_loss_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const real* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, const real* __restrict__ best_overlap_ptr,
-    const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr,
-    bool d_box_loss_present, bool d_side_loss_present, bool d_sides_present, Index A, Index B, Index BLOCK_A,
-    Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index C, Index G, Index R, Index a_tiles,
-    long long a_tiles_inverse, Index best_alignment_stride_0, Index best_alignment_stride_1,
-    Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1,
-    Index classes_stride_2, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
-    Index d_sides_stride_3, Index labels_stride_0, Index labels_stride_1, Index normalizer_max_stride_0,
-    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
-    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index own_overlap_max_stride_0,
-    Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1,
-    Index owner_stride_0, Index owner_stride_1, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
-    Index reach_sum_stride_1, Index reach_sum_stride_2, Index s_inner_tiles, long long s_inner_tiles_inverse,
-    Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
-    Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1,
-    Index truth_stride_2, double R_minus_11, double alpha, double beta, double box_gain, double side_gain) {
+    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
+    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
+    const real* __restrict__ d_reach_sum_ptr, bool d_side_loss_present, bool d_sides_present, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index G, Index R,
+    Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
+    Index d_sides_stride_3, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
+    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0,
+    Index owner_stride_1, Index points_stride_0, Index points_stride_1, Index s_inner_tiles,
+    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
+    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER * BLOCK_S_OUTER * BLOCK_A, BLOCK_B);
@@ -6582,156 +5951,44 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
   const bool s_inner_inside = s_inner < 2;
   const bool mask = b_inside && a_inside;
   const Index index = s_outer * 2 + s_inner;
-  const bool mask7 = b_inside && a_inside && s_outer_inside && s_inner_inside;
+  const bool mask4 = b_inside && a_inside && s_outer_inside && s_inner_inside;
   real d_side_loss;
   load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  real d_box_loss;
-  load_data<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
   real strides;
   load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
-  real points_1;
-  load<1>(&points_1, points_ptr + (a * points_stride_0 + points_stride_1), a_inside);
-  real points_0;
-  load<1>(&points_0, points_ptr + a * points_stride_0, a_inside);
   long long owner;
   load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask);
-  long long own_overlap_sum;
-  load<1>(&own_overlap_sum, own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask);
-  real own_overlap_max;
-  load<1>(&own_overlap_max, own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask);
+  real target;
+  load<1>(&target, target_ptr + (b * A + a), mask);
   real points;
   load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * points_stride_1), a_inside && s_inner_inside);
-  real reach_sum_1;
-  load<1>(&reach_sum_1, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask);
-  real reach_sum_3;
-  load<1>(&reach_sum_3, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask);
-  real reach_sum_0;
-  load<1>(&reach_sum_0, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask);
-  real reach_sum_2;
-  load<1>(&reach_sum_2, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask);
+  real d_reach_sum;
+  load<1>(&d_reach_sum, d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4);
   real normalizer_max;
-  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask7);
+  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4);
   real normalizer_sum;
-  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask7);
+  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4);
   const bool test3 = owner >= 0;
   const bool test5 = owner < static_cast<long long>(G);
-  const bool test7 = test3 && test5;
-  const bool mask2 = b_inside && a_inside && test7;
-  const bool mask4 = b_inside && a_inside && s_inner_inside && test7;
-  long long labels;
-  load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask2);
-  real best_overlap;
-  load<1>(&best_overlap, best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2);
-  real best_alignment;
-  load<1>(&best_alignment, best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2);
-  real truth_1;
-  load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask2);
-  real truth_3;
-  load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2);
-  real truth_0;
-  load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask2);
-  real truth_2;
-  load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask2);
+  const bool test10 = test3 && test5;
+  const bool mask2 = b_inside && a_inside && s_inner_inside && test10;
   real truth;
-  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask4);
+  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2);
   real truth2;
-  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask4);
-  const long long own_label = test7 ? labels : -1;
-  const bool test10 = own_label >= 0 && own_label < static_cast<long long>(C);
-  real classes;
-  load_data<1>(&classes, classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside && a_inside && test10);
+  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2);
   const real total = maximum(total_sum, real(1.0));
   const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
-  const real d_box_loss_sum = choose(d_box_loss != real(0.0), d_box_loss * (real(box_gain) / total), real(0.0));
-  const real own_overlap = own_overlap_sum > 0 ? own_overlap_max : real(0.0);
-  const real own_alignment = param_power(real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(test10 ? classes : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-  const real scale = best_overlap / (best_alignment + real(1e-09));
-  const real target = own_alignment * (test7 ? scale : real(0.0));
   const real d_side_error = d_side_loss_sum != real(0.0) && test3 && test5 ? d_side_loss_sum * real(0.25) * target : real(0.0);
   const real d_side_error_sum = d_side_error != real(0.0) ? -d_side_error : real(0.0);
-  const bool test13 = d_side_error_sum != real(0.0);
-  const real chosen3 = index < 2 ? real(-1.0) : real(1.0);
-  const real d_box_error = d_box_loss_sum != real(0.0) && test3 && test5 ? d_box_loss_sum * target : real(0.0);
-  const bool test20 = d_box_error != real(0.0);
-  const real box = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1));
-  const real own_box = choose(test7, truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5)), real(0.0));
-  const bool test23 = test20 & !(box > own_box);
-  const real box2 = points_1 + exact_product(strides, reach_sum_3);
-  const real own_box2 = choose(test7, truth_1 + exact_product(truth_3, real(0.5)), real(0.0));
-  const real difference4 = minimum(box2, own_box2) - maximum(box, own_box);
-  const bool test27 = test20 & !(difference4 <= real(0.0));
-  const bool test30 = test27 & !(box < own_box);
-  const bool test33 = box == own_box;
-  const real reach = exact_product(strides, reach_sum_0);
-  const real box3 = points_0 + exact_product(real(-1.0), reach);
-  const real box4 = points_0 + exact_product(strides, reach_sum_2);
-  const real own_box3 = choose(test7, truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5)), real(0.0));
-  const real own_box4 = choose(test7, truth_0 + exact_product(truth_2, real(0.5)), real(0.0));
-  const real difference6 = box3 + box4 - own_box3 - own_box4;
-  const real difference8 = box + box2 - own_box - own_box2;
-  const real difference9 = maximum(box4, own_box4) - minimum(box3, own_box3);
-  const real difference10 = maximum(box2, own_box2) - minimum(box, own_box);
-  const real total13 = difference9 * difference9 + difference10 * difference10 + real(1e-07);
-  const real quotient6 = d_box_error * ((difference6 * difference6 + difference8 * difference8) * real(0.25) / total13) / total13;
-  const real product28 = quotient6 * (real(2.0) * difference10);
-  const real product29 = real(0.5) * product28;
-  const real product30 = d_box_error / total13 * real(0.25);
-  const real chosen8 = test20 ? product30 * (real(2.0) * difference8) : real(0.0);
-  const real difference11 = own_box4 - own_box3;
-  const real difference12 = own_box2 - own_box;
-  const real difference13 = box4 - box3;
-  const real difference14 = box2 - box;
-  const real total16 = difference14 + real(1e-07);
-  const real quotient9 = difference13 / total16;
-  const real product33 = real(0.6366197723675814) * (atan(difference11 / (difference12 + real(1e-07))) - atan(quotient9));
-  const real product34 = product33 * product33;
-  const real difference16 = minimum(box4, own_box4) - maximum(box3, own_box3);
-  const real max_value7 = maximum(difference16, real(0.0));
-  const real max_value8 = maximum(difference4, real(0.0));
-  const real product35 = max_value7 * max_value8;
-  const real total18 = difference13 * difference14 + difference11 * difference12 - product35 + real(1e-07);
-  const real quotient10 = product35 / total18;
-  const real product40 = d_box_error * (product34 / (real(1.0) - quotient10 + product34 + real(1e-07))) * (real(2.0) * product33);
-  const real quotient12 = product40 * real(0.6366197723675814) / (real(1.0) + quotient9 * quotient9);
-  const real quotient14 = d_box_error * quotient10 / total18;
-  const real total22 = quotient12 * quotient9 / total16 + quotient14 * difference13;
-  const real total23 = (test23 ? (test33 ? product29 : product28) : real(0.0)) + chosen8 + (test20 ? -total22 : real(0.0));
-  const real difference19 = -(d_box_error / total18) - quotient14;
-  const real product46 = difference19 * max_value7;
-  const real product47 = real(0.5) * product46;
-  const bool test37 = test20 & !(box2 < own_box2);
-  const bool test41 = test27 & !(box2 > own_box2);
-  const bool test44 = box2 == own_box2;
-  const real total26 = (test37 ? (test44 ? -product29 : -product28) : real(0.0)) + chosen8 + (test20 ? total22 : real(0.0));
-  const bool test48 = test20 & !(box3 > own_box3);
-  const bool test52 = test20 & !(difference16 <= real(0.0));
-  const bool test55 = test52 & !(box3 < own_box3);
-  const bool test58 = box3 == own_box3;
-  const real product49 = quotient6 * (real(2.0) * difference9);
-  const real product50 = real(0.5) * product49;
-  const real chosen21 = test20 ? product30 * (real(2.0) * difference6) : real(0.0);
-  const real difference20 = quotient14 * difference14 - quotient12 / total16;
-  const real total30 = (test48 ? (test58 ? product50 : product49) : real(0.0)) + chosen21 + (test20 ? -difference20 : real(0.0));
-  const real product54 = difference19 * max_value8;
-  const real product55 = real(0.5) * product54;
-  const bool test62 = test20 & !(box4 < own_box4);
-  const bool test66 = test52 & !(box4 > own_box4);
-  const bool test69 = box4 == own_box4;
-  const real total34 = (test62 ? (test69 ? -product50 : -product49) : real(0.0)) + chosen21 + (test20 ? difference20 : real(0.0));
-  const real product6 = chosen3 * ((test7 ? truth + chosen3 * truth2 * real(0.5) : real(0.0)) - points);
+  const bool test8 = d_side_error_sum != real(0.0);
+  const real chosen = index < 2 ? real(-1.0) : real(1.0);
+  const real product6 = chosen * ((test10 ? truth + chosen * truth2 * real(0.5) : real(0.0)) - points);
   const real min_value = minimum(maximum(product6 / strides, real(0.0)), real(R_minus_11));
-  const real chosen12 = index == 1 && ((test23 || test20) || test30) ? total23 + (test30 ? (test33 ? -product47 : -product46) : real(0.0)) : real(0.0);
-  const real chosen18 = index == 3 && ((test37 || test20) || test41) ? total26 + (test41 ? (test44 ? product47 : product46) : real(0.0)) : real(0.0);
-  const real chosen25 = index == 0 && ((test48 || test20) || test55) ? total30 + (test55 ? (test58 ? -product55 : -product54) : real(0.0)) : real(0.0);
-  const real chosen31 = index == 2 && ((test62 || test20) || test66) ? total34 + (test66 ? (test69 ? product55 : product54) : real(0.0)) : real(0.0);
-  const real total36 = chosen12 + chosen18 + chosen25 + chosen31;
-  const real chosen32 = total36 != real(0.0) ? total36 * chosen3 : real(0.0);
-  const real chosen33 = chosen32 != real(0.0) ? chosen32 * strides : real(0.0);
-  const bool test72 = chosen33 != real(0.0);
+  const bool test11 = d_reach_sum != real(0.0);
   const real abs_value2 = fabs(normalizer_max);
-  const real chosen34 = choose(abs_value2 == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum));
+  const real chosen4 = choose(abs_value2 == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum));
   real sum_so_far = real(0.0);
   for (Index r_start2 = 0; r_start2 < R; r_start2 += BLOCK_R) {
     const Index r2 = r_start2 + r_lane * VECTOR;
@@ -6742,14 +5999,14 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
     }
     #pragma unroll
     for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      sum_so_far = choose(r2 + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R, sum_so_far + real(r2 + (r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) + r_slot % VECTOR)) * maybe_rough_exp<Float>(sides2[r_slot] - chosen34), sum_so_far);
+      sum_so_far = choose(r2 + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R, sum_so_far + real(r2 + (r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) + r_slot % VECTOR)) * maybe_rough_exp<Float>(sides2[r_slot] - chosen4), sum_so_far);
     }
   }
   real sum;
   sum = across_some_threads<Sum, 256>(sum_so_far, BLOCK_R / 8 - 1);
-  const real total39 = d_side_error + (test72 ? -(chosen33 * sum) : real(0.0));
-  const real chosen37 = choose((total39 != real(0.0)) & (abs_value2 != real(infinity())), total39 / normalizer_sum, real(0.0));
-  const bool test77 = chosen37 != real(0.0);
+  const real total5 = d_side_error + (test11 ? -(d_reach_sum * sum) : real(0.0));
+  const real chosen7 = choose((total5 != real(0.0)) & (abs_value2 != real(infinity())), total5 / normalizer_sum, real(0.0));
+  const bool test16 = chosen7 != real(0.0);
   for (Index r_start = 0; r_start < R; r_start += BLOCK_R) {
     const Index r = r_start + r_lane * VECTOR;
     real sides[8];
@@ -6757,16 +6014,16 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
     for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
       load_data<VECTOR>(&sides[r_slot], sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + (r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_3)), b_inside && a_inside && s_outer_inside && s_inner_inside && r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
     }
-    real total38[8];
+    real total4[8];
     #pragma unroll
     for (int r_slot = 0; r_slot < 8; ++r_slot) {
       const real r_float = real(r + (r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) + r_slot % VECTOR));
-      total38[r_slot] = choose(test13, d_side_error_sum * maximum(real(1.0) - fabs(r_float - min_value), real(0.0)), real(0.0)) + choose(test72, chosen33 * r_float * maybe_rough_exp<Float>(sides[r_slot] - chosen34), real(0.0));
+      total4[r_slot] = choose(test8, d_side_error_sum * maximum(real(1.0) - fabs(r_float - min_value), real(0.0)), real(0.0)) + choose(test11, d_reach_sum * r_float * maybe_rough_exp<Float>(sides[r_slot] - chosen4), real(0.0));
     }
     real d_sides_out[8];
     #pragma unroll
     for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      d_sides_out[r_slot] = total38[r_slot] + choose(test77, chosen37 * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
+      d_sides_out[r_slot] = total4[r_slot] + choose(test16, chosen7 * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
     }
     #pragma unroll
     for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
@@ -6775,13 +6032,7 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 // total = max(total_sum, 1.0)
 // wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
 // d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
@@ -6790,17 +6041,12 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes_anchors_last(
     Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> d_class_loss_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, const real* __restrict__ best_overlap_ptr,
-    const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_classes_ptr,
-    bool d_class_loss_present, bool d_classes_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C,
-    Index C, Index G, Index a_tiles, long long a_tiles_inverse, Index best_alignment_stride_0,
-    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index c_tiles,
-    long long c_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
+    const long long* __restrict__ owner_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_classes_ptr,
+    const real* __restrict__ target_ptr, bool d_class_loss_present, bool d_classes_present, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index a_tiles, long long a_tiles_inverse,
+    Index c_tiles, long long c_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
     Index d_classes_stride_0, Index d_classes_stride_1, Index d_classes_stride_2, Index labels_stride_0,
-    Index labels_stride_1, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    double alpha, double beta, double class_gain) {
+    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, double class_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_C, BLOCK_B);
@@ -6822,15 +6068,10 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes_anchors_last
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
     load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  long long own_overlap_sum[8];
+  real target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real own_overlap_max[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<VECTOR>(&target[a_slot], target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   real classes[8];
   #pragma unroll
@@ -6838,49 +6079,22 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes_anchors_last
     load_data<VECTOR>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + c * classes_stride_2), b_inside && c_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   bool test5[8];
-  bool mask3[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     test5[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-    mask3[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test5[a_slot];
   }
   long long labels[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), mask3[a_slot]);
-  }
-  real best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask3[a_slot]);
-  }
-  real best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask3[a_slot]);
-  }
-  long long own_label[8];
-  bool test9[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test5[a_slot] ? labels[a_slot] : -1;
-    test9[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  real classes2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_data<1>(&classes2[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test9[a_slot]);
+    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test5[a_slot]);
   }
   const real total = maximum(total_sum, real(1.0));
   const real d_class_loss_sum = choose(d_class_loss != real(0.0), d_class_loss * (real(class_gain) / total), real(0.0));
   real d_classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-    const real own_alignment = param_power(fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(test9[a_slot] ? classes2[a_slot] : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-    const real scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-    const real target = own_alignment * (test5[a_slot] ? scale : real(0.0));
-    const real wanted = static_cast<long long>(c) == own_label[a_slot] ? target : real(0.0);
+    const long long own_label = test5[a_slot] ? labels[a_slot] : -1;
+    const real wanted = static_cast<long long>(c) == own_label ? target[a_slot] : real(0.0);
     d_classes[a_slot] = choose(d_class_loss_sum != real(0.0), d_class_loss_sum * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-classes[a_slot])) - d_class_loss_sum * wanted, real(0.0));
   }
   #pragma unroll
@@ -6889,13 +6103,7 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes_anchors_last
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 // total = max(total_sum, 1.0)
 // wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
 // d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
@@ -6904,17 +6112,12 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes_anchors_last
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes(
     Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> d_class_loss_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, const real* __restrict__ best_overlap_ptr,
-    const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_classes_ptr,
-    bool d_class_loss_present, bool d_classes_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C,
-    Index C, Index G, Index a_tiles, long long a_tiles_inverse, Index best_alignment_stride_0,
-    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index c_tiles,
-    long long c_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
+    const long long* __restrict__ owner_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_classes_ptr,
+    const real* __restrict__ target_ptr, bool d_class_loss_present, bool d_classes_present, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index a_tiles, long long a_tiles_inverse,
+    Index c_tiles, long long c_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
     Index d_classes_stride_0, Index d_classes_stride_1, Index d_classes_stride_2, Index labels_stride_0,
-    Index labels_stride_1, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    double alpha, double beta, double class_gain) {
+    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, double class_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_A, BLOCK_B);
@@ -6934,33 +6137,19 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes(
   load<1>(&total_sum, total_sum_ptr);
   long long owner;
   load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask2);
-  long long own_overlap_sum;
-  load<1>(&own_overlap_sum, own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask2);
-  real own_overlap_max;
-  load<1>(&own_overlap_max, own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask2);
+  real target;
+  load<1>(&target, target_ptr + (b * A + a), mask2);
   real classes[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
     load_data<VECTOR>(&classes[c_slot], classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_2)), b_inside && a_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
   const bool test5 = owner >= 0 && owner < static_cast<long long>(G);
-  const bool mask3 = b_inside && a_inside && test5;
   long long labels;
-  load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask3);
-  real best_overlap;
-  load<1>(&best_overlap, best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask3);
-  real best_alignment;
-  load<1>(&best_alignment, best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask3);
-  const long long own_label = test5 ? labels : -1;
-  const bool test9 = own_label >= 0 && own_label < static_cast<long long>(C);
-  real classes2;
-  load_data<1>(&classes2, classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * unit_stride<VECTOR>(classes_stride_2)), b_inside && a_inside && test9);
+  load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside && a_inside && test5);
   const real total = maximum(total_sum, real(1.0));
   const real d_class_loss_sum = choose(d_class_loss != real(0.0), d_class_loss * (real(class_gain) / total), real(0.0));
-  const real own_overlap = own_overlap_sum > 0 ? own_overlap_max : real(0.0);
-  const real own_alignment = param_power(real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(test9 ? classes2 : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-  const real scale = best_overlap / (best_alignment + real(1e-09));
-  const real target = own_alignment * (test5 ? scale : real(0.0));
+  const long long own_label = test5 ? labels : -1;
   real d_classes[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
@@ -7133,53 +6322,40 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_2(
 
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
 // outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 // total = max(total_sum, 1.0)
 // goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
 //     1.01)
 // d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
 // d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
 //     0 and owner[b, a] < G else 0.0
 // d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-//     a] < G else 0.0
-// ...
+// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+//     d_reach_sum[b, a, s] != 0.0 else 0.0)
+// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+//     and abs(normalizer_max[b, a, s]) != inf else 0.0
+// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides_anchors_last(
-    Data<Float> sides_ptr, Data<Float> classes_ptr, const float* __restrict__ points_ptr,
-    const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr, Data<void> labels_ptr,
-    Data<Float> d_box_loss_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const real* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, const real* __restrict__ best_overlap_ptr,
-    const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr,
-    const real* __restrict__ d_normalizer_sum2_ptr, bool d_box_loss_present, bool d_side_loss_present,
+    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
+    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
+    const real* __restrict__ d_reach_sum_ptr, const real* __restrict__ d_normalizer_sum2_ptr, bool d_side_loss_present,
     bool d_sides_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER,
-    Index BLOCK_S_OUTER, Index C, Index G, Index R, Index a_tiles, long long a_tiles_inverse,
-    Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
-    Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
-    Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2, Index d_sides_stride_3,
-    Index labels_stride_0, Index labels_stride_1, Index normalizer_max_stride_0, Index normalizer_max_stride_1,
-    Index normalizer_max_stride_2, Index normalizer_sum_stride_0, Index normalizer_sum_stride_1,
-    Index normalizer_sum_stride_2, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    Index points_stride_0, Index points_stride_1, Index r_tiles, long long r_tiles_inverse, Index reach_sum_stride_0,
-    Index reach_sum_stride_1, Index reach_sum_stride_2, Index s_inner_tiles, long long s_inner_tiles_inverse,
-    Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
-    Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1,
-    Index truth_stride_2, double R_minus_11, double alpha, double beta, double box_gain, double side_gain) {
+    Index BLOCK_S_OUTER, Index G, Index R, Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0,
+    Index d_sides_stride_1, Index d_sides_stride_2, Index d_sides_stride_3, Index normalizer_max_stride_0,
+    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
+    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0, Index owner_stride_1,
+    Index points_stride_0, Index points_stride_1, Index r_tiles, long long r_tiles_inverse, Index s_inner_tiles,
+    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
+    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S_INNER * BLOCK_S_OUTER, BLOCK_B);
@@ -7201,86 +6377,54 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides_anchors_last(
   const bool r_inside = r < R;
   const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
   const Index index = s_outer * 2 + s_inner;
-  bool mask7[8];
+  bool mask4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask7[a_slot] = b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+    mask4[a_slot] = b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
   }
   real d_side_loss;
   load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  real d_box_loss;
-  load_data<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
   real strides[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
     load<VECTOR>(&strides[a_slot], strides_ptr + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(strides_stride_0), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real points_1[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points_1[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + points_stride_1), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real points_0[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points_0[a_slot], points_ptr + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   long long owner[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
     load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  long long own_overlap_sum[8];
+  real target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real own_overlap_max[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<VECTOR>(&target[a_slot], target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   real points[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<1>(&points[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + s_inner * points_stride_1), s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  real reach_sum_1[8];
+  real d_reach_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_1[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real reach_sum_3[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_3[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 3 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real reach_sum_0[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_0[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real reach_sum_2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&reach_sum_2[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 2 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + index), mask4[a_slot]);
   }
   real normalizer_max[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask7[a_slot]);
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4[a_slot]);
   }
   real normalizer_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask7[a_slot]);
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4[a_slot]);
   }
   real d_normalizer_sum2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&d_normalizer_sum2[a_slot], d_normalizer_sum2_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + index), mask7[a_slot]);
+    load<1>(&d_normalizer_sum2[a_slot], d_normalizer_sum2_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + index), mask4[a_slot]);
   }
   real sides[8];
   #pragma unroll
@@ -7290,179 +6434,50 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides_anchors_last(
   bool test3[8];
   bool test5[8];
   bool mask2[8];
-  bool mask4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     test3[a_slot] = owner[a_slot] >= 0;
     test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
-    mask2[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
-    mask4[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
-  }
-  long long labels[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), mask2[a_slot]);
-  }
-  real best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask2[a_slot]);
-  }
-  real best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask2[a_slot]);
-  }
-  real truth_1[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_1[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + truth_stride_2), mask2[a_slot]);
-  }
-  real truth_3[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_3[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[a_slot]);
-  }
-  real truth_0[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_0[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1), mask2[a_slot]);
-  }
-  real truth_2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[a_slot]);
+    mask2[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
   }
   real truth[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask4[a_slot]);
+    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask2[a_slot]);
   }
   real truth2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask4[a_slot]);
-  }
-  long long own_label[8];
-  bool test10[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] && test5[a_slot] ? labels[a_slot] : -1;
-    test10[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  real classes[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test10[a_slot]);
+    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2[a_slot]);
   }
   const real total = maximum(total_sum, real(1.0));
   const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
-  const real d_box_loss_sum = choose(d_box_loss != real(0.0), d_box_loss * (real(box_gain) / total), real(0.0));
   const real r_float = real(r);
-  real target[8];
   real d_side_error[8];
   real d_side_error_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-    const real own_alignment = param_power(fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(test10[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-    const real scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-    target[a_slot] = own_alignment * (test3[a_slot] && test5[a_slot] ? scale : real(0.0));
     d_side_error[a_slot] = d_side_loss_sum != real(0.0) && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * real(0.25) * target[a_slot] : real(0.0);
     d_side_error_sum[a_slot] = d_side_error[a_slot] != real(0.0) ? -d_side_error[a_slot] : real(0.0);
   }
-  const real chosen3 = index < 2 ? real(-1.0) : real(1.0);
-  real chosen37[8];
-  real total38[8];
+  const real chosen = index < 2 ? real(-1.0) : real(1.0);
+  real chosen7[8];
+  real total4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real d_box_error = d_box_loss_sum != real(0.0) && test3[a_slot] && test5[a_slot] ? d_box_loss_sum * target[a_slot] : real(0.0);
-    const bool test20 = d_box_error != real(0.0);
-    const real box = points_1[a_slot] + exact_product(real(-1.0), exact_product(strides[a_slot], reach_sum_1[a_slot]));
-    const real own_box = choose(test3[a_slot] && test5[a_slot], truth_1[a_slot] + exact_product(exact_product(real(-1.0), truth_3[a_slot]), real(0.5)), real(0.0));
-    const bool test23 = test20 & !(box > own_box);
-    const real box2 = points_1[a_slot] + exact_product(strides[a_slot], reach_sum_3[a_slot]);
-    const real own_box2 = choose(test3[a_slot] && test5[a_slot], truth_1[a_slot] + exact_product(truth_3[a_slot], real(0.5)), real(0.0));
-    const real difference4 = minimum(box2, own_box2) - maximum(box, own_box);
-    const bool test27 = test20 & !(difference4 <= real(0.0));
-    const bool test30 = test27 & !(box < own_box);
-    const bool test33 = box == own_box;
-    const real reach = exact_product(strides[a_slot], reach_sum_0[a_slot]);
-    const real box3 = points_0[a_slot] + exact_product(real(-1.0), reach);
-    const real box4 = points_0[a_slot] + exact_product(strides[a_slot], reach_sum_2[a_slot]);
-    const real own_box3 = choose(test3[a_slot] && test5[a_slot], truth_0[a_slot] + exact_product(exact_product(real(-1.0), truth_2[a_slot]), real(0.5)), real(0.0));
-    const real own_box4 = choose(test3[a_slot] && test5[a_slot], truth_0[a_slot] + exact_product(truth_2[a_slot], real(0.5)), real(0.0));
-    const real difference6 = box3 + box4 - own_box3 - own_box4;
-    const real difference8 = box + box2 - own_box - own_box2;
-    const real difference9 = maximum(box4, own_box4) - minimum(box3, own_box3);
-    const real difference10 = maximum(box2, own_box2) - minimum(box, own_box);
-    const real total13 = difference9 * difference9 + difference10 * difference10 + real(1e-07);
-    const real quotient6 = fast_divide(d_box_error * fast_divide((difference6 * difference6 + difference8 * difference8) * real(0.25), total13), total13);
-    const real product28 = quotient6 * (real(2.0) * difference10);
-    const real product29 = real(0.5) * product28;
-    const real product30 = fast_divide(d_box_error, total13) * real(0.25);
-    const real chosen8 = test20 ? product30 * (real(2.0) * difference8) : real(0.0);
-    const real difference11 = own_box4 - own_box3;
-    const real difference12 = own_box2 - own_box;
-    const real difference13 = box4 - box3;
-    const real difference14 = box2 - box;
-    const real total16 = difference14 + real(1e-07);
-    const real quotient9 = fast_divide(difference13, total16);
-    const real product33 = real(0.6366197723675814) * (atan(fast_divide(difference11, difference12 + real(1e-07))) - atan(quotient9));
-    const real product34 = product33 * product33;
-    const real difference16 = minimum(box4, own_box4) - maximum(box3, own_box3);
-    const real max_value7 = maximum(difference16, real(0.0));
-    const real max_value8 = maximum(difference4, real(0.0));
-    const real product35 = max_value7 * max_value8;
-    const real total18 = difference13 * difference14 + difference11 * difference12 - product35 + real(1e-07);
-    const real quotient10 = fast_divide(product35, total18);
-    const real product40 = d_box_error * fast_divide(product34, real(1.0) - quotient10 + product34 + real(1e-07)) * (real(2.0) * product33);
-    const real quotient12 = fast_divide(product40 * real(0.6366197723675814), real(1.0) + quotient9 * quotient9);
-    const real quotient14 = fast_divide(d_box_error * quotient10, total18);
-    const real total22 = fast_divide(quotient12 * quotient9, total16) + quotient14 * difference13;
-    const real total23 = (test23 ? (test33 ? product29 : product28) : real(0.0)) + chosen8 + (test20 ? -total22 : real(0.0));
-    const real difference19 = -fast_divide(d_box_error, total18) - quotient14;
-    const real product46 = difference19 * max_value7;
-    const real product47 = real(0.5) * product46;
-    const bool test37 = test20 & !(box2 < own_box2);
-    const bool test41 = test27 & !(box2 > own_box2);
-    const bool test44 = box2 == own_box2;
-    const real total26 = (test37 ? (test44 ? -product29 : -product28) : real(0.0)) + chosen8 + (test20 ? total22 : real(0.0));
-    const bool test48 = test20 & !(box3 > own_box3);
-    const bool test52 = test20 & !(difference16 <= real(0.0));
-    const bool test55 = test52 & !(box3 < own_box3);
-    const bool test58 = box3 == own_box3;
-    const real product49 = quotient6 * (real(2.0) * difference9);
-    const real product50 = real(0.5) * product49;
-    const real chosen21 = test20 ? product30 * (real(2.0) * difference6) : real(0.0);
-    const real difference20 = quotient14 * difference14 - fast_divide(quotient12, total16);
-    const real total30 = (test48 ? (test58 ? product50 : product49) : real(0.0)) + chosen21 + (test20 ? -difference20 : real(0.0));
-    const real product54 = difference19 * max_value8;
-    const real product55 = real(0.5) * product54;
-    const bool test62 = test20 & !(box4 < own_box4);
-    const bool test66 = test52 & !(box4 > own_box4);
-    const bool test69 = box4 == own_box4;
-    const real total34 = (test62 ? (test69 ? -product50 : -product49) : real(0.0)) + chosen21 + (test20 ? difference20 : real(0.0));
-    const real product6 = chosen3 * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen3 * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
+    const real product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
     const real min_value = minimum(maximum(fast_divide(product6, strides[a_slot]), real(0.0)), real(R_minus_11));
-    const real chosen12 = index == 1 && ((test23 || test20) || test30) ? total23 + (test30 ? (test33 ? -product47 : -product46) : real(0.0)) : real(0.0);
-    const real chosen18 = index == 3 && ((test37 || test20) || test41) ? total26 + (test41 ? (test44 ? product47 : product46) : real(0.0)) : real(0.0);
-    const real chosen25 = index == 0 && ((test48 || test20) || test55) ? total30 + (test55 ? (test58 ? -product55 : -product54) : real(0.0)) : real(0.0);
-    const real chosen31 = index == 2 && ((test62 || test20) || test66) ? total34 + (test66 ? (test69 ? product55 : product54) : real(0.0)) : real(0.0);
-    const real total36 = chosen12 + chosen18 + chosen25 + chosen31;
-    const real chosen32 = total36 != real(0.0) ? total36 * chosen3 : real(0.0);
-    const real chosen33 = chosen32 != real(0.0) ? chosen32 * strides[a_slot] : real(0.0);
-    const bool test72 = chosen33 != real(0.0);
+    const bool test11 = d_reach_sum[a_slot] != real(0.0);
     const real abs_value2 = fabs(normalizer_max[a_slot]);
-    const real total39 = d_side_error[a_slot] + (test72 ? -(chosen33 * d_normalizer_sum2[a_slot]) : real(0.0));
-    chosen37[a_slot] = choose((total39 != real(0.0)) & (abs_value2 != real(infinity())), fast_divide(total39, normalizer_sum[a_slot]), real(0.0));
-    const real product59 = chosen33 * r_float * maybe_rough_exp<Float>(sides[a_slot] - choose(abs_value2 == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot])));
-    total38[a_slot] = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - min_value), real(0.0)), real(0.0)) + (test72 ? product59 : real(0.0));
+    const real total5 = d_side_error[a_slot] + (test11 ? -(d_reach_sum[a_slot] * d_normalizer_sum2[a_slot]) : real(0.0));
+    chosen7[a_slot] = choose((total5 != real(0.0)) & (abs_value2 != real(infinity())), fast_divide(total5, normalizer_sum[a_slot]), real(0.0));
+    const real product9 = d_reach_sum[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - choose(abs_value2 == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot])));
+    total4[a_slot] = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - min_value), real(0.0)), real(0.0)) + (test11 ? product9 : real(0.0));
   }
   real d_sides_out[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    d_sides_out[a_slot] = total38[a_slot] + choose(chosen37[a_slot] != real(0.0), chosen37[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
+    d_sides_out[a_slot] = total4[a_slot] + choose(chosen7[a_slot] != real(0.0), chosen7[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
@@ -7472,53 +6487,40 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides_anchors_last(
 
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
 // outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 // total = max(total_sum, 1.0)
 // goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
 //     1.01)
 // d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
 // d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
 //     0 and owner[b, a] < G else 0.0
 // d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-//     a] < G else 0.0
-// ...
+// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+//     d_reach_sum[b, a, s] != 0.0 else 0.0)
+// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+//     and abs(normalizer_max[b, a, s]) != inf else 0.0
+// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides(
-    Data<Float> sides_ptr, Data<Float> classes_ptr, const float* __restrict__ points_ptr,
-    const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr, Data<void> labels_ptr,
-    Data<Float> d_box_loss_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const real* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, const real* __restrict__ best_overlap_ptr,
-    const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr,
-    const real* __restrict__ d_normalizer_sum2_ptr, bool d_box_loss_present, bool d_side_loss_present,
+    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
+    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
+    const real* __restrict__ d_reach_sum_ptr, const real* __restrict__ d_normalizer_sum2_ptr, bool d_side_loss_present,
     bool d_sides_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER,
-    Index BLOCK_S_OUTER, Index C, Index G, Index R, Index a_tiles, long long a_tiles_inverse,
-    Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
-    Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
-    Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2, Index d_sides_stride_3,
-    Index labels_stride_0, Index labels_stride_1, Index normalizer_max_stride_0, Index normalizer_max_stride_1,
-    Index normalizer_max_stride_2, Index normalizer_sum_stride_0, Index normalizer_sum_stride_1,
-    Index normalizer_sum_stride_2, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    Index points_stride_0, Index points_stride_1, Index r_tiles, long long r_tiles_inverse, Index reach_sum_stride_0,
-    Index reach_sum_stride_1, Index reach_sum_stride_2, Index s_inner_tiles, long long s_inner_tiles_inverse,
-    Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
-    Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1,
-    Index truth_stride_2, double R_minus_11, double alpha, double beta, double box_gain, double side_gain) {
+    Index BLOCK_S_OUTER, Index G, Index R, Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0,
+    Index d_sides_stride_1, Index d_sides_stride_2, Index d_sides_stride_3, Index normalizer_max_stride_0,
+    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
+    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0, Index owner_stride_1,
+    Index points_stride_0, Index points_stride_1, Index r_tiles, long long r_tiles_inverse, Index s_inner_tiles,
+    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
+    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER * BLOCK_S_OUTER * BLOCK_A, BLOCK_B);
@@ -7541,41 +6543,27 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides(
   const Index r = program % by_r_tiles * BLOCK_R + r_lane * VECTOR;
   const bool mask = b_inside && a_inside;
   const Index index = s_outer * 2 + s_inner;
-  const bool mask7 = b_inside && a_inside && s_outer_inside && s_inner_inside;
+  const bool mask4 = b_inside && a_inside && s_outer_inside && s_inner_inside;
   real d_side_loss;
   load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  real d_box_loss;
-  load_data<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
   real strides;
   load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
-  real points_1;
-  load<1>(&points_1, points_ptr + (a * points_stride_0 + points_stride_1), a_inside);
-  real points_0;
-  load<1>(&points_0, points_ptr + a * points_stride_0, a_inside);
   long long owner;
   load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask);
-  long long own_overlap_sum;
-  load<1>(&own_overlap_sum, own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask);
-  real own_overlap_max;
-  load<1>(&own_overlap_max, own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask);
+  real target;
+  load<1>(&target, target_ptr + (b * A + a), mask);
   real points;
   load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * points_stride_1), a_inside && s_inner_inside);
-  real reach_sum_1;
-  load<1>(&reach_sum_1, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask);
-  real reach_sum_3;
-  load<1>(&reach_sum_3, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask);
-  real reach_sum_0;
-  load<1>(&reach_sum_0, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask);
-  real reach_sum_2;
-  load<1>(&reach_sum_2, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask);
+  real d_reach_sum;
+  load<1>(&d_reach_sum, d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4);
   real normalizer_max;
-  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask7);
+  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4);
   real normalizer_sum;
-  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask7);
+  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4);
   real d_normalizer_sum2;
-  load<1>(&d_normalizer_sum2, d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask7);
+  load<1>(&d_normalizer_sum2, d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask4);
   real sides[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
@@ -7583,136 +6571,38 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides(
   }
   const bool test3 = owner >= 0;
   const bool test5 = owner < static_cast<long long>(G);
-  const bool test7 = test3 && test5;
-  const bool mask2 = b_inside && a_inside && test7;
-  const bool mask4 = b_inside && a_inside && s_inner_inside && test7;
-  long long labels;
-  load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask2);
-  real best_overlap;
-  load<1>(&best_overlap, best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2);
-  real best_alignment;
-  load<1>(&best_alignment, best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2);
-  real truth_1;
-  load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask2);
-  real truth_3;
-  load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2);
-  real truth_0;
-  load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask2);
-  real truth_2;
-  load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask2);
+  const bool test10 = test3 && test5;
+  const bool mask2 = b_inside && a_inside && s_inner_inside && test10;
   real truth;
-  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask4);
+  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2);
   real truth2;
-  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask4);
-  const long long own_label = test7 ? labels : -1;
-  const bool test10 = own_label >= 0 && own_label < static_cast<long long>(C);
-  real classes;
-  load_data<1>(&classes, classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside && a_inside && test10);
+  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2);
   const real total = maximum(total_sum, real(1.0));
   const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
-  const real d_box_loss_sum = choose(d_box_loss != real(0.0), d_box_loss * (real(box_gain) / total), real(0.0));
   real r_float[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; ++r_slot) {
     r_float[r_slot] = real(r + (r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) + r_slot % VECTOR));
   }
-  const real own_overlap = own_overlap_sum > 0 ? own_overlap_max : real(0.0);
-  const real own_alignment = param_power(real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(test10 ? classes : real(-infinity())))), real(alpha)) * param_power(own_overlap, real(beta));
-  const real scale = best_overlap / (best_alignment + real(1e-09));
-  const real target = own_alignment * (test7 ? scale : real(0.0));
   const real d_side_error = d_side_loss_sum != real(0.0) && test3 && test5 ? d_side_loss_sum * real(0.25) * target : real(0.0);
   const real d_side_error_sum = d_side_error != real(0.0) ? -d_side_error : real(0.0);
-  const real chosen3 = index < 2 ? real(-1.0) : real(1.0);
-  const real d_box_error = d_box_loss_sum != real(0.0) && test3 && test5 ? d_box_loss_sum * target : real(0.0);
-  const bool test20 = d_box_error != real(0.0);
-  const real box = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1));
-  const real own_box = choose(test7, truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5)), real(0.0));
-  const bool test23 = test20 & !(box > own_box);
-  const real box2 = points_1 + exact_product(strides, reach_sum_3);
-  const real own_box2 = choose(test7, truth_1 + exact_product(truth_3, real(0.5)), real(0.0));
-  const real difference4 = minimum(box2, own_box2) - maximum(box, own_box);
-  const bool test27 = test20 & !(difference4 <= real(0.0));
-  const bool test30 = test27 & !(box < own_box);
-  const bool test33 = box == own_box;
-  const real reach = exact_product(strides, reach_sum_0);
-  const real box3 = points_0 + exact_product(real(-1.0), reach);
-  const real box4 = points_0 + exact_product(strides, reach_sum_2);
-  const real own_box3 = choose(test7, truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5)), real(0.0));
-  const real own_box4 = choose(test7, truth_0 + exact_product(truth_2, real(0.5)), real(0.0));
-  const real difference6 = box3 + box4 - own_box3 - own_box4;
-  const real difference8 = box + box2 - own_box - own_box2;
-  const real difference9 = maximum(box4, own_box4) - minimum(box3, own_box3);
-  const real difference10 = maximum(box2, own_box2) - minimum(box, own_box);
-  const real total13 = difference9 * difference9 + difference10 * difference10 + real(1e-07);
-  const real quotient6 = d_box_error * ((difference6 * difference6 + difference8 * difference8) * real(0.25) / total13) / total13;
-  const real product28 = quotient6 * (real(2.0) * difference10);
-  const real product29 = real(0.5) * product28;
-  const real product30 = d_box_error / total13 * real(0.25);
-  const real chosen8 = test20 ? product30 * (real(2.0) * difference8) : real(0.0);
-  const real difference11 = own_box4 - own_box3;
-  const real difference12 = own_box2 - own_box;
-  const real difference13 = box4 - box3;
-  const real difference14 = box2 - box;
-  const real total16 = difference14 + real(1e-07);
-  const real quotient9 = difference13 / total16;
-  const real product33 = real(0.6366197723675814) * (atan(difference11 / (difference12 + real(1e-07))) - atan(quotient9));
-  const real product34 = product33 * product33;
-  const real difference16 = minimum(box4, own_box4) - maximum(box3, own_box3);
-  const real max_value7 = maximum(difference16, real(0.0));
-  const real max_value8 = maximum(difference4, real(0.0));
-  const real product35 = max_value7 * max_value8;
-  const real total18 = difference13 * difference14 + difference11 * difference12 - product35 + real(1e-07);
-  const real quotient10 = product35 / total18;
-  const real product40 = d_box_error * (product34 / (real(1.0) - quotient10 + product34 + real(1e-07))) * (real(2.0) * product33);
-  const real quotient12 = product40 * real(0.6366197723675814) / (real(1.0) + quotient9 * quotient9);
-  const real quotient14 = d_box_error * quotient10 / total18;
-  const real total22 = quotient12 * quotient9 / total16 + quotient14 * difference13;
-  const real total23 = (test23 ? (test33 ? product29 : product28) : real(0.0)) + chosen8 + (test20 ? -total22 : real(0.0));
-  const real difference19 = -(d_box_error / total18) - quotient14;
-  const real product46 = difference19 * max_value7;
-  const real product47 = real(0.5) * product46;
-  const bool test37 = test20 & !(box2 < own_box2);
-  const bool test41 = test27 & !(box2 > own_box2);
-  const bool test44 = box2 == own_box2;
-  const real total26 = (test37 ? (test44 ? -product29 : -product28) : real(0.0)) + chosen8 + (test20 ? total22 : real(0.0));
-  const bool test48 = test20 & !(box3 > own_box3);
-  const bool test52 = test20 & !(difference16 <= real(0.0));
-  const bool test55 = test52 & !(box3 < own_box3);
-  const bool test58 = box3 == own_box3;
-  const real product49 = quotient6 * (real(2.0) * difference9);
-  const real product50 = real(0.5) * product49;
-  const real chosen21 = test20 ? product30 * (real(2.0) * difference6) : real(0.0);
-  const real difference20 = quotient14 * difference14 - quotient12 / total16;
-  const real total30 = (test48 ? (test58 ? product50 : product49) : real(0.0)) + chosen21 + (test20 ? -difference20 : real(0.0));
-  const real product54 = difference19 * max_value8;
-  const real product55 = real(0.5) * product54;
-  const bool test62 = test20 & !(box4 < own_box4);
-  const bool test66 = test52 & !(box4 > own_box4);
-  const bool test69 = box4 == own_box4;
-  const real total34 = (test62 ? (test69 ? -product50 : -product49) : real(0.0)) + chosen21 + (test20 ? difference20 : real(0.0));
-  const real product6 = chosen3 * ((test7 ? truth + chosen3 * truth2 * real(0.5) : real(0.0)) - points);
+  const real chosen = index < 2 ? real(-1.0) : real(1.0);
+  const real product6 = chosen * ((test10 ? truth + chosen * truth2 * real(0.5) : real(0.0)) - points);
   const real min_value = minimum(maximum(product6 / strides, real(0.0)), real(R_minus_11));
-  const real chosen12 = index == 1 && ((test23 || test20) || test30) ? total23 + (test30 ? (test33 ? -product47 : -product46) : real(0.0)) : real(0.0);
-  const real chosen18 = index == 3 && ((test37 || test20) || test41) ? total26 + (test41 ? (test44 ? product47 : product46) : real(0.0)) : real(0.0);
-  const real chosen25 = index == 0 && ((test48 || test20) || test55) ? total30 + (test55 ? (test58 ? -product55 : -product54) : real(0.0)) : real(0.0);
-  const real chosen31 = index == 2 && ((test62 || test20) || test66) ? total34 + (test66 ? (test69 ? product55 : product54) : real(0.0)) : real(0.0);
-  const real total36 = chosen12 + chosen18 + chosen25 + chosen31;
-  const real chosen32 = total36 != real(0.0) ? total36 * chosen3 : real(0.0);
-  const real chosen33 = chosen32 != real(0.0) ? chosen32 * strides : real(0.0);
-  const bool test72 = chosen33 != real(0.0);
+  const bool test11 = d_reach_sum != real(0.0);
   const real abs_value2 = fabs(normalizer_max);
-  const real total39 = d_side_error + (test72 ? -(chosen33 * d_normalizer_sum2) : real(0.0));
-  const real chosen37 = choose((total39 != real(0.0)) & (abs_value2 != real(infinity())), total39 / normalizer_sum, real(0.0));
-  real total38[8];
+  const real total5 = d_side_error + (test11 ? -(d_reach_sum * d_normalizer_sum2) : real(0.0));
+  const real chosen7 = choose((total5 != real(0.0)) & (abs_value2 != real(infinity())), total5 / normalizer_sum, real(0.0));
+  real total4[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; ++r_slot) {
-    const real product59 = chosen33 * r_float[r_slot] * maybe_rough_exp<Float>(sides[r_slot] - choose(abs_value2 == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum)));
-    total38[r_slot] = choose(d_side_error_sum != real(0.0), d_side_error_sum * maximum(real(1.0) - fabs(r_float[r_slot] - min_value), real(0.0)), real(0.0)) + (test72 ? product59 : real(0.0));
+    const real product9 = d_reach_sum * r_float[r_slot] * maybe_rough_exp<Float>(sides[r_slot] - choose(abs_value2 == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum)));
+    total4[r_slot] = choose(d_side_error_sum != real(0.0), d_side_error_sum * maximum(real(1.0) - fabs(r_float[r_slot] - min_value), real(0.0)), real(0.0)) + (test11 ? product9 : real(0.0));
   }
   real d_sides_out[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; ++r_slot) {
-    d_sides_out[r_slot] = total38[r_slot] + choose(chosen37 != real(0.0), chosen37 * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
+    d_sides_out[r_slot] = total4[r_slot] + choose(chosen7 != real(0.0), chosen7 * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
   }
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
@@ -8397,31 +7287,29 @@ struct Call {
                              owner.span < 2147483647 && own_overlap_sum.span < 2147483647 &&
                              own_overlap_max.span < 2147483647 && best_overlap.span < 2147483647 &&
                              best_alignment.span < 2147483647 && total_sum.span < 2147483647 && G <= 64 &&
-                             B * G * 10 <= 1073741824 && term + A <= 1073741824 && A * B * 4 <= 1073741824 &&
-                             int64_t(A > 32) * A * B * G * 2 <= 1073741824 &&
-                             least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * A * B * G <= 1073741824 &&
-                             (B + 1) / 2 * ((A + 1023) / 1024) <= 1073741824 && G >= 16 && (A + 31) / 32 >= 4 &&
-                             A * B >= 64 && A >= 256;
+                             B * G * 10 <= 1073741824 && term + A <= 1073741824 &&
+                             least((A + 31) / 32 * 10, A) * int64_t(A > 32) * B * G * 2 <= 1073741824 &&
+                             A * B * 4 <= 1073741824 &&
+                             least((A + 31) / 32 * 10, A) * least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G <= 1073741824 &&
+                             (A + 1023) / 1024 * B <= 1073741824 && G >= 16 && A * B >= 64 && A >= 256;
 
     // coco
     if (may_be_fast && (sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
         (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) && C % 8 == 0 && C <= 128 &&
-        (A + 15) / 16 * ((C + 127) / 128) * B <= 1073741824 &&
-        most(least((A + 15) / 16, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 63) / 64), 1)), 1)), 1) * B * G <= 1073741824 &&
-        (A + 15) / 16 * B <= 1073741824 && A * B * 4 >= 32 && C >= 32) {
-      Buffer pick_keys, pick_positions, pick, claims, claimant, best_overlap_parts2, best_alignment_parts,
-             total_sum_parts2, box_loss_sum_parts, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
-      int64_t pick_run = 0, best_overlap_parts = 0, total_sum_parts = 0, class_loss_sum_parts = 0,
-              side_loss_sum_parts = 0;
+        (A + 15) / 16 * ((C + 127) / 128) * B <= 1073741824 && (A + 15) / 16 * B <= 1073741824 && A * B * 4 >= 32 &&
+        C >= 32) {
+      Buffer pick_keys, pick_positions, pick, claims, claimant, own_alignment, total_sum_parts2, box_loss_sum_parts,
+             side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
+      int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
       launch(plan, yolo_loss_forward_coco_normalizer_max<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
              normalizer_max, normalizer_sum, reach_sum, A, B);
-      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * A, CODEGEN_INT32);
-      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * A,
+      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least((A + 31) / 32 * 10, A), CODEGEN_INT32);
+      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least((A + 31) / 32 * 10, A),
                                            CODEGEN_INT32);
-      launch(plan, yolo_loss_forward_coco_pick_runs<__nv_bfloat16>, B * ((G + 3) / 4) * (((A + 31) / 32 + 15) / 16), 128,
+      launch(plan, yolo_loss_forward_coco_pick_runs<__nv_bfloat16>, B * ((G + 63) / 64) * ((A + 31) / 32) * 8, 128,
              classes, points, strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, C, G,
-             floor_quotient(4611686018427387904, ((A + 31) / 32 + 15) / 16) + 1,
-             floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.alpha, params.beta, params.least_size);
+             floor_quotient(4611686018427387904, (A + 31) / 32) + 1,
+             floor_quotient(4611686018427387904, (G + 63) / 64) + 1, params.alpha, params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
         launch(plan, yolo_loss_forward_coco_pick_merge, B * G * (floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1),
@@ -8430,8 +7318,8 @@ struct Call {
                floor_quotient(4611686018427387904, floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1) + 1);
       }
       pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_pick, B * ((G + 31) / 32), 128, pick, pick_positions, A, B, G,
-             bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
+      launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
+             bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
       claims = plan.workspace.take(B * A, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
       launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
@@ -8440,27 +7328,21 @@ struct Call {
       launch(plan, yolo_loss_forward_coco_claimant, (A * B + 255) / 256, 128, claimant, A, B);
       launch(plan, yolo_loss_forward_coco_claimant_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
              reach_sum, pick, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
-      launch(plan, yolo_loss_forward_coco_owner, B * ((A + 63) / 64), 128, points, strides, truth, count, reach_sum,
-             owner, own_overlap_sum, own_overlap_max, claims, claimant, A, G,
-             floor_quotient(4611686018427387904, (A + 63) / 64) + 1, params.least_size);
-      best_overlap_parts = most(least((A + 15) / 16, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 63) /
-                           64), 1)), 1)), 1);
-      best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, CODEGEN_FLOAT32);
-      best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_best_overlap<__nv_bfloat16>, B * ((G + 63) / 64) * best_overlap_parts, 128,
-             classes, labels, owner, own_overlap_sum, own_overlap_max, best_overlap_parts2, best_alignment_parts, A, B, C,
-             G, floor_quotient(4611686018427387904, (G + 63) / 64) + 1, best_overlap_parts,
-             floor_quotient(4611686018427387904, best_overlap_parts) + 1, params.alpha, params.beta);
-      launch(plan, yolo_loss_forward_coco_best_overlap_finish, B * ((G + 7) / 8), 32, best_overlap, best_alignment,
-             best_overlap_parts2, best_alignment_parts, B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1,
-             best_overlap_parts);
-      total_sum_parts = most(least((B + 1) / 2 * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+      launch(plan, yolo_loss_forward_coco_owner, B * ((A + 3) / 4), 128, points, strides, truth, count, reach_sum, owner,
+             own_overlap_sum, own_overlap_max, claims, claimant, A, G,
+             floor_quotient(4611686018427387904, (A + 3) / 4) + 1, params.least_size);
+      own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+      launch(plan, yolo_loss_forward_coco_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels,
+             owner, own_overlap_sum, own_overlap_max, own_alignment, A, C, G,
+             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
+      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, owner, own_overlap_sum, own_overlap_max,
+             best_overlap, best_alignment, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+      total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
       box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_total_sum<__nv_bfloat16>, total_sum_parts, 256, classes, points, strides, truth,
-             labels, reach_sum, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment, total_sum_parts2,
-             box_loss_sum_parts, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, C, G, total_sum_parts,
-             params.alpha, params.beta);
+      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum, owner,
+             best_overlap, best_alignment, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
+             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, total_sum_parts);
       launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum, total_sum_parts2,
              box_loss_sum_parts, total_sum_parts, params.box_gain);
       side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
@@ -8469,18 +7351,16 @@ struct Call {
       class_loss_sum_parts = most(least(B * ((A + 15) / 16) * ((C + 127) / 128), multiprocessors(plan) * 8), 1);
       class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
       launch(plan, yolo_loss_forward_coco_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 128, classes, labels,
-             owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment, class_loss_sum_parts2, A,
+             owner, best_overlap, best_alignment, own_alignment, class_loss_sum_parts2, A,
              floor_quotient(4611686018427387904, (A + 15) / 16) + 1, B, C,
-             floor_quotient(4611686018427387904, (C + 127) / 128) + 1, G, class_loss_sum_parts, params.alpha,
-             params.beta);
+             floor_quotient(4611686018427387904, (C + 127) / 128) + 1, G, class_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
              class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
-      side_loss_sum_parts = most(least((B + 1) / 2 * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+      side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_side_loss_sum<__nv_bfloat16>, side_loss_sum_parts, 256, classes, labels,
-             normalizer_max, normalizer_sum, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-             side_error_sum, side_loss_sum_parts2, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, C, G,
-             side_loss_sum_parts, params.alpha, params.beta);
+      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum, owner,
+             best_overlap, best_alignment, own_alignment, side_error_sum, side_loss_sum_parts2, A,
+             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, side_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
              side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
       return;
@@ -8489,20 +7369,19 @@ struct Call {
     // anchors_last
     if (may_be_fast && (sides.stride[1] == 1 || A <= 1) && sides.stride[2] == A * 16 && sides.stride[3] == A &&
         (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
-        (C + 3) / 4 * ((A + 1023) / 1024) * B <= 1073741824 && (A + 1023) / 1024 * B <= 1073741824) {
-      Buffer pick_keys, pick_positions, pick, claims, claimant, total_sum_parts2, box_loss_sum_parts, side_error_sum,
-             class_loss_sum_parts2, side_loss_sum_parts2;
+        (C + 3) / 4 * ((A + 1023) / 1024) * B <= 1073741824 && (A + 31) / 32 >= 2) {
+      Buffer pick_keys, pick_positions, pick, claims, claimant, own_alignment, total_sum_parts2, box_loss_sum_parts,
+             side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
       int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
       launch(plan, yolo_loss_forward_anchors_last_normalizer_max<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4, 128, sides,
              normalizer_max, normalizer_sum, reach_sum, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
-      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * A, CODEGEN_INT32);
-      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * A,
+      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least((A + 31) / 32 * 10, A), CODEGEN_INT32);
+      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least((A + 31) / 32 * 10, A),
                                            CODEGEN_INT32);
-      launch(plan, yolo_loss_forward_anchors_last_pick_runs<__nv_bfloat16>,
-             B * ((G + 3) / 4) * (((A + 31) / 32 + 15) / 16), 128, classes, points, strides, truth, labels, count,
-             reach_sum, pick_keys, pick_positions, A, C, G,
-             floor_quotient(4611686018427387904, ((A + 31) / 32 + 15) / 16) + 1,
-             floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.alpha, params.beta, params.least_size);
+      launch(plan, yolo_loss_forward_anchors_last_pick_runs<__nv_bfloat16>, B * G * (((A + 31) / 32 + 7) / 8), 128,
+             classes, points, strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, C, G,
+             floor_quotient(4611686018427387904, G) + 1, floor_quotient(4611686018427387904, ((A + 31) / 32 + 7) / 8) + 1,
+             params.alpha, params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
         launch(plan, yolo_loss_forward_coco_pick_merge, B * G * (floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1),
@@ -8511,8 +7390,8 @@ struct Call {
                floor_quotient(4611686018427387904, floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1) + 1);
       }
       pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_pick, B * ((G + 31) / 32), 128, pick, pick_positions, A, B, G,
-             bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
+      launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
+             bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
       claims = plan.workspace.take(B * A, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
       launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
@@ -8521,19 +7400,21 @@ struct Call {
       launch(plan, yolo_loss_forward_coco_claimant, (A * B + 255) / 256, 128, claimant, A, B);
       launch(plan, yolo_loss_forward_coco_claimant_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
              reach_sum, pick, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
-      launch(plan, yolo_loss_forward_coco_owner, B * ((A + 63) / 64), 128, points, strides, truth, count, reach_sum,
-             owner, own_overlap_sum, own_overlap_max, claims, claimant, A, G,
-             floor_quotient(4611686018427387904, (A + 63) / 64) + 1, params.least_size);
-      launch(plan, yolo_loss_forward_anchors_last_best_overlap<__nv_bfloat16>, B * ((G + 3) / 4), 128, classes, labels,
-             owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment, A, C, G,
-             floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.alpha, params.beta);
-      total_sum_parts = most(least((B + 1) / 2 * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+      launch(plan, yolo_loss_forward_coco_owner, B * ((A + 3) / 4), 128, points, strides, truth, count, reach_sum, owner,
+             own_overlap_sum, own_overlap_max, claims, claimant, A, G,
+             floor_quotient(4611686018427387904, (A + 3) / 4) + 1, params.least_size);
+      own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+      launch(plan, yolo_loss_forward_anchors_last_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes,
+             labels, owner, own_overlap_sum, own_overlap_max, own_alignment, A, C, G,
+             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
+      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, owner, own_overlap_sum, own_overlap_max,
+             best_overlap, best_alignment, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+      total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
       box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_anchors_last_total_sum<__nv_bfloat16>, total_sum_parts, 256, classes, points,
-             strides, truth, labels, reach_sum, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-             total_sum_parts2, box_loss_sum_parts, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, C, G,
-             total_sum_parts, params.alpha, params.beta);
+      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum, owner,
+             best_overlap, best_alignment, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
+             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, total_sum_parts);
       launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum, total_sum_parts2,
              box_loss_sum_parts, total_sum_parts, params.box_gain);
       side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
@@ -8543,17 +7424,16 @@ struct Call {
       class_loss_sum_parts = most(least(B * ((A + 1023) / 1024) * ((C + 3) / 4), multiprocessors(plan) * 4), 1);
       class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
       launch(plan, yolo_loss_forward_anchors_last_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 256, classes,
-             labels, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment, class_loss_sum_parts2, A,
+             labels, owner, best_overlap, best_alignment, own_alignment, class_loss_sum_parts2, A,
              floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, C,
-             floor_quotient(4611686018427387904, (C + 3) / 4) + 1, G, class_loss_sum_parts, params.alpha, params.beta);
+             floor_quotient(4611686018427387904, (C + 3) / 4) + 1, G, class_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
              class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
-      side_loss_sum_parts = most(least((B + 1) / 2 * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+      side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_anchors_last_side_loss_sum<__nv_bfloat16>, side_loss_sum_parts, 256, classes, labels,
-             normalizer_max, normalizer_sum, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-             side_error_sum, side_loss_sum_parts2, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, C, G,
-             side_loss_sum_parts, params.alpha, params.beta);
+      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum, owner,
+             best_overlap, best_alignment, own_alignment, side_error_sum, side_loss_sum_parts2, A,
+             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, side_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
              side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
       return;
@@ -8566,13 +7446,15 @@ struct Call {
             BLOCK_S_INNER = 0, BLOCK_S_OUTER = 0, side_error_sum_parts = 0, count3 = 0, BLOCK_C = 0,
             class_loss_sum_parts = 0, C_block = 0, side_loss_sum_parts = 0, normalizer_max_parts = 0,
             normalizer_sum_parts = 0, reach_sum_parts = 0;
-    Buffer pick_keys, pick_positions, pick, claims, claimant, best_overlap_parts2, best_alignment_parts,
+    Buffer pick_keys, pick_positions, pick, claims, claimant, own_alignment, best_overlap_parts2, best_alignment_parts,
            total_sum_parts2, box_loss_sum_parts, side_error_sum_parts2, side_error_sum, class_loss_sum_parts2,
            side_loss_sum_parts2, normalizer_max_parts2, normalizer_sum_parts2, reach_sum_parts2;
     const auto term2 = floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) + shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 6;
     const auto term3 = floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top);
-    const auto term4 = largest({plan.reach, (A + 31) / 32 * 32, term2 + A, term3 + shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), int64_t(A > 32) * A * B * G * 2, least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * A * B * G, B * G * params.top, floor_quotient(A + 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), params.top}) <= 1073741824;
-    INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term4 = least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top) * 2 + least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top) * floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)));
+    const auto term5 = floor_quotient(floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) + 1, 2) * least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 2, params.top) + least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 2, params.top);
+    const auto term6 = largest({plan.reach, (A + 31) / 32 * 32, term2 + A, term3 + shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), least(least(params.top, 32) * ((A + 31) / 32), A) * int64_t(A > 32) * B * G * 2, term4, least(least(params.top, 32) * ((A + 31) / 32), A) * least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G, term5, least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top) * 4, B * G * params.top, least(params.top, 32) * ((A + 31) / 32), least(least(params.top, 32) * ((A + 31) / 32), A), floor_quotient(A + 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), params.top}) <= 1073741824;
+    INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1 && (!(R > 4096 && B * A * 4 * 11 <
         multiprocessors(plan) * 256) && !(G > 131072 && B * A * 11 < multiprocessors(plan) * 8))) || ((follows({{sides,
         {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) != 1 && (!(R > 131072 && B * A * 4 * 11 < multiprocessors(plan) *
@@ -8619,8 +7501,9 @@ struct Call {
       BLOCK_A_OUTER = fit((A + 31) / 32, 64, 16);
       BLOCK_G = fit(G, floor_quotient(64, BLOCK_A_OUTER), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_A_OUTER * 4);
-      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * A, CODEGEN_INT64);
-      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * A,
+      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least(least(params.top, 32) * ((A + 31) / 32), A),
+                                      CODEGEN_INT64);
+      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least(least(params.top, 32) * ((A + 31) / 32), A),
                                            CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick_runs),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
@@ -8635,7 +7518,7 @@ struct Call {
                       params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(gcd(8, A), least(pick_run, params.top)), pick_run);
+        VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), least(pick_run, params.top));
         BLOCK_PLACE = fit(least(pick_run, params.top), 256, 16);
         BLOCK_RUN = fit(floor_quotient(A - 1, pick_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_G = fit(G, floor_quotient(floor_quotient(256, BLOCK_PLACE), BLOCK_RUN), 16);
@@ -8645,15 +7528,16 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN) * cdiv(least(pick_run, params.top), BLOCK_PLACE),
                         256, pick_keys, pick_positions, A, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, G,
                         floor_quotient(A - 1, pick_run), least(pick_run, params.top),
-                        bit_length(least(pick_run, params.top)), bit_length(most((A + 31) / 32, 1) - 1),
-                        cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, turn_ % 2,
-                        pick_run, cdiv(least(pick_run, params.top), BLOCK_PLACE),
+                        least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(least(pick_run, params.top)),
+                        bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G),
+                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, turn_ % 2, pick_run,
+                        cdiv(least(pick_run, params.top), BLOCK_PLACE),
                         floor_quotient(4611686018427387904, cdiv(least(pick_run, params.top), BLOCK_PLACE)) + 1,
                         cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN),
                         floor_quotient(4611686018427387904, cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN)) + 1,
                         params.top);
       }
-      VECTOR_ = gcd(gcd(8, A), params.top);
+      VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), params.top);
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, top_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * top_block);
@@ -8661,11 +7545,12 @@ struct Call {
       pick = plan.workspace.take(B * G * params.top, CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, pick, pick_positions, A,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, pick, pick_positions,
                       bit_length(most((A + 31) / 32, 1) - 1) % 2, B, BLOCK_B, BLOCK_G, BLOCK_K, G,
-                      bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, params.top);
+                      least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(most((A + 31) / 32, 1) - 1),
+                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
+                      params.top);
       VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
@@ -8725,93 +7610,62 @@ struct Call {
                       own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
                       reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0],
                       truth.stride[1], truth.stride[2], params.least_size);
-      if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)),
-                  vector_of(own_overlap_max, 1)), vector_of(classes, 1));
-        A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) *
-                  1024, most(B * G, 1)))), 4), 256), 16);
-        BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
-        BLOCK_B = floor_quotient(256, BLOCK_G * A_block);
-        BLOCK_A = A_block * 8;
-        programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
-                   multiprocessors(plan) * 8 : 0;
-        best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                             BLOCK_G), 1)), 1)), 1);
-        if (best_overlap_parts > 1) {
-          best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-          best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-        }
-        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_anchors_last),
-                        shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, classes, labels, owner,
-                        own_overlap_sum, own_overlap_max, best_overlap, best_alignment, best_overlap_parts2,
-                        best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, C, G, best_alignment.stride[0],
-                        best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                        classes.stride[1], classes.stride[2], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
-                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, labels.stride[0], labels.stride[1],
-                        own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                        own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
-                        floor_quotient(4611686018427387904, best_overlap_parts) + 1, params.alpha, params.beta);
-        if (best_overlap_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
-          count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-          count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-          BLOCK_G = fit(G, count2, 16);
-          BLOCK_PART = fit(best_overlap_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) *
-                       BLOCK_G), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_anchors_last_finish), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
-                       best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
-                       best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
-                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
-        }
-      } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)),
-                  vector_of(own_overlap_max, 1));
-        count_ = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4) * G, 1)) <= 1 ? int64_t(256) : 32;
-        BLOCK_G = fit(G, count_, 16);
-        BLOCK_A = fit(A, floor_quotient(256, fit(cdiv(B, 4), floor_quotient(count_, BLOCK_G), 16) * BLOCK_G), 16);
-        BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_G) * 4;
-        programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
-                   multiprocessors(plan) * 8 : 0;
-        best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                             BLOCK_G), 1)), 1)), 1);
-        if (best_overlap_parts > 1) {
-          best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-          best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-        }
-        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
-                        shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, classes, labels, owner,
-                        own_overlap_sum, own_overlap_max, best_overlap, best_alignment, best_overlap_parts2,
-                        best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, C, G, best_alignment.stride[0],
-                        best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                        classes.stride[1], classes.stride[2], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
-                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, labels.stride[0], labels.stride[1],
-                        own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                        own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
-                        floor_quotient(4611686018427387904, best_overlap_parts) + 1, params.alpha, params.beta);
-        if (best_overlap_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
-          count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-          count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-          BLOCK_G = fit(G, count2, 16);
-          BLOCK_PART = fit(best_overlap_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) *
-                       BLOCK_G), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_anchors_last_finish), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
-                       best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
-                       best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
-                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
-        }
-      }
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)),
-                vector_of(own_overlap_max, 1)), vector_of(strides, 0));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
+                1));
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
+      own_alignment = plan.workspace.take(B * A, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_alignment),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
+                      own_overlap_max, own_alignment, A, B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, classes.stride[0], classes.stride[1],
+                      classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
+                      own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0],
+                      owner.stride[1], params.alpha, params.beta);
+      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
+                1));
+      A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B * G, 1)))), 4), 256), 16);
+      BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_G * A_block);
+      BLOCK_A = A_block * 8;
+      programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
+                           BLOCK_G), 1)), 1)), 1);
+      if (best_overlap_parts > 1) {
+        best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
+        best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, owner, own_overlap_sum,
+                      own_overlap_max, best_overlap, best_alignment, own_alignment, best_overlap_parts2,
+                      best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G, best_alignment.stride[0],
+                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(A, BLOCK_A),
+                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
+                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
+                      floor_quotient(4611686018427387904, best_overlap_parts) + 1);
+      if (best_overlap_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
+        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+        count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+        BLOCK_G = fit(G, count2, 16);
+        BLOCK_PART = fit(best_overlap_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G),
+                     16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
+        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
+                     best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
+                     best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
+                     floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
+      }
+      VECTOR_ = 8;
+      BLOCK_A = fit(A, 256, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
       programs = multiprocessors(plan) * 8;
       total_sum_parts = most(least(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), programs), 1);
       if (total_sum_parts > 1) {
@@ -8820,16 +7674,13 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      total_sum_parts, 256, classes, points, strides, truth, labels, box_loss, reach_sum, owner,
-                      own_overlap_sum, own_overlap_max, best_overlap, best_alignment, total_sum, total_sum_parts2,
-                      box_loss_sum_parts, A, B, BLOCK_A, BLOCK_B, C, G, best_alignment.stride[0],
-                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                      classes.stride[1], classes.stride[2], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, labels.stride[0], labels.stride[1],
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], total_sum_parts, points.stride[0],
-                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.alpha, params.beta,
+                      total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, owner, best_overlap,
+                      best_alignment, total_sum, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A,
+                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0], owner.stride[1],
+                      total_sum_parts, points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
                       params.box_gain);
       if (total_sum_parts > 1) {
         VECTOR_ = 8;
@@ -8939,8 +7790,7 @@ struct Call {
         }
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)), vector_of(own_overlap_sum,
-                  1)), vector_of(own_overlap_max, 1));
+        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1));
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -8952,15 +7802,13 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, own_overlap_sum, own_overlap_max,
-                        best_overlap, best_alignment, total_sum, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C,
-                        C, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
+                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1],
-                        own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0], owner.stride[1],
-                        class_loss_sum_parts, params.alpha, params.beta, params.class_gain);
+                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -8979,26 +7827,22 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, own_overlap_sum, own_overlap_max,
-                        best_overlap, best_alignment, total_sum, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C,
-                        C, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
+                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1],
-                        own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0], owner.stride[1],
-                        class_loss_sum_parts, params.alpha, params.beta, params.class_gain);
+                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
                        class_loss, total_sum, class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
         }
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
-      A_block = fit(cdiv(A, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, A_block);
-      BLOCK_A = A_block * 8;
+      VECTOR_ = 8;
+      BLOCK_A = fit(A, 256, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
       programs = multiprocessors(plan) * 8;
       side_loss_sum_parts = most(least(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), programs), 1);
       if (side_loss_sum_parts > 1) {
@@ -9006,17 +7850,14 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      side_loss_sum_parts, 256, classes, labels, side_loss, normalizer_max, normalizer_sum, owner,
-                      own_overlap_sum, own_overlap_max, best_overlap, best_alignment, total_sum, side_error_sum,
-                      side_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, C, G, best_alignment.stride[0],
-                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                      classes.stride[1], classes.stride[2], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, labels.stride[0], labels.stride[1],
-                      normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
-                      normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], side_loss_sum_parts, params.alpha,
-                      params.beta, params.side_gain);
+                      side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, owner, best_overlap,
+                      best_alignment, total_sum, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A,
+                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
+                      normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                      normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
+                      side_loss_sum_parts, params.side_gain);
       if (side_loss_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum_finish), VECTOR_, 1, 256, side_loss,
@@ -9237,8 +8078,9 @@ struct Call {
       BLOCK_A_OUTER = fit((A + 31) / 32, 64, 16);
       BLOCK_G = fit(G, floor_quotient(64, BLOCK_A_OUTER), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_A_OUTER * 4);
-      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * A, CODEGEN_INT64);
-      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * A,
+      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least(least(params.top, 32) * ((A + 31) / 32), A),
+                                      CODEGEN_INT64);
+      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least(least(params.top, 32) * ((A + 31) / 32), A),
                                            CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick_runs),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
@@ -9253,7 +8095,7 @@ struct Call {
                       params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(gcd(8, A), least(pick_run, params.top)), pick_run);
+        VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), least(pick_run, params.top));
         BLOCK_PLACE = fit(least(pick_run, params.top), 256, 16);
         BLOCK_RUN = fit(floor_quotient(A - 1, pick_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_G = fit(G, floor_quotient(floor_quotient(256, BLOCK_PLACE), BLOCK_RUN), 16);
@@ -9263,15 +8105,16 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN) * cdiv(least(pick_run, params.top), BLOCK_PLACE),
                         256, pick_keys, pick_positions, A, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, G,
                         floor_quotient(A - 1, pick_run), least(pick_run, params.top),
-                        bit_length(least(pick_run, params.top)), bit_length(most((A + 31) / 32, 1) - 1),
-                        cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, turn_ % 2,
-                        pick_run, cdiv(least(pick_run, params.top), BLOCK_PLACE),
+                        least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(least(pick_run, params.top)),
+                        bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G),
+                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, turn_ % 2, pick_run,
+                        cdiv(least(pick_run, params.top), BLOCK_PLACE),
                         floor_quotient(4611686018427387904, cdiv(least(pick_run, params.top), BLOCK_PLACE)) + 1,
                         cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN),
                         floor_quotient(4611686018427387904, cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN)) + 1,
                         params.top);
       }
-      VECTOR_ = gcd(gcd(8, A), params.top);
+      VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), params.top);
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, top_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * top_block);
@@ -9279,11 +8122,12 @@ struct Call {
       pick = plan.workspace.take(B * G * params.top, CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, pick, pick_positions, A,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, pick, pick_positions,
                       bit_length(most((A + 31) / 32, 1) - 1) % 2, B, BLOCK_B, BLOCK_G, BLOCK_K, G,
-                      bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, params.top);
+                      least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(most((A + 31) / 32, 1) - 1),
+                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
+                      params.top);
       VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
@@ -9343,93 +8187,62 @@ struct Call {
                       own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
                       reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0],
                       truth.stride[1], truth.stride[2], params.least_size);
-      if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)),
-                  vector_of(own_overlap_max, 1)), vector_of(classes, 1));
-        A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) *
-                  1024, most(B * G, 1)))), 4), 256), 16);
-        BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
-        BLOCK_B = floor_quotient(256, BLOCK_G * A_block);
-        BLOCK_A = A_block * 8;
-        programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
-                   multiprocessors(plan) * 8 : 0;
-        best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                             BLOCK_G), 1)), 1)), 1);
-        if (best_overlap_parts > 1) {
-          best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-          best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-        }
-        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_anchors_last),
-                        shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, classes, labels, owner,
-                        own_overlap_sum, own_overlap_max, best_overlap, best_alignment, best_overlap_parts2,
-                        best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, C, G, best_alignment.stride[0],
-                        best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                        classes.stride[1], classes.stride[2], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
-                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, labels.stride[0], labels.stride[1],
-                        own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                        own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
-                        floor_quotient(4611686018427387904, best_overlap_parts) + 1, params.alpha, params.beta);
-        if (best_overlap_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
-          count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-          count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-          BLOCK_G = fit(G, count2, 16);
-          BLOCK_PART = fit(best_overlap_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) *
-                       BLOCK_G), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_anchors_last_finish), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
-                       best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
-                       best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
-                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
-        }
-      } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)),
-                  vector_of(own_overlap_max, 1));
-        count_ = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4) * G, 1)) <= 1 ? int64_t(256) : 32;
-        BLOCK_G = fit(G, count_, 16);
-        BLOCK_A = fit(A, floor_quotient(256, fit(cdiv(B, 4), floor_quotient(count_, BLOCK_G), 16) * BLOCK_G), 16);
-        BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_G) * 4;
-        programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
-                   multiprocessors(plan) * 8 : 0;
-        best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                             BLOCK_G), 1)), 1)), 1);
-        if (best_overlap_parts > 1) {
-          best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-          best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
-        }
-        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
-                        shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, classes, labels, owner,
-                        own_overlap_sum, own_overlap_max, best_overlap, best_alignment, best_overlap_parts2,
-                        best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, C, G, best_alignment.stride[0],
-                        best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                        classes.stride[1], classes.stride[2], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
-                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, labels.stride[0], labels.stride[1],
-                        own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                        own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
-                        floor_quotient(4611686018427387904, best_overlap_parts) + 1, params.alpha, params.beta);
-        if (best_overlap_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
-          count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
-          count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-          BLOCK_G = fit(G, count2, 16);
-          BLOCK_PART = fit(best_overlap_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) *
-                       BLOCK_G), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_anchors_last_finish), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
-                       best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
-                       best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
-                       floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
-        }
-      }
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)),
-                vector_of(own_overlap_max, 1)), vector_of(strides, 0));
+      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
+                1));
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
+      own_alignment = plan.workspace.take(B * A, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_alignment),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
+                      own_overlap_max, own_alignment, A, B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, classes.stride[0], classes.stride[1],
+                      classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
+                      own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0],
+                      owner.stride[1], params.alpha, params.beta);
+      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
+                1));
+      A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(B * G, 1)))), 4), 256), 16);
+      BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_G * A_block);
+      BLOCK_A = A_block * 8;
+      programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
+                           BLOCK_G), 1)), 1)), 1);
+      if (best_overlap_parts > 1) {
+        best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
+        best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, owner, own_overlap_sum,
+                      own_overlap_max, best_overlap, best_alignment, own_alignment, best_overlap_parts2,
+                      best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G, best_alignment.stride[0],
+                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(A, BLOCK_A),
+                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
+                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
+                      floor_quotient(4611686018427387904, best_overlap_parts) + 1);
+      if (best_overlap_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
+        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
+        count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+        BLOCK_G = fit(G, count2, 16);
+        BLOCK_PART = fit(best_overlap_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_G), 16) * BLOCK_G),
+                     16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
+        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
+                     best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
+                     best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
+                     floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
+      }
+      VECTOR_ = 8;
+      BLOCK_A = fit(A, 256, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
       programs = multiprocessors(plan) * 8;
       total_sum_parts = most(least(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), programs), 1);
       if (total_sum_parts > 1) {
@@ -9438,16 +8251,13 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      total_sum_parts, 256, classes, points, strides, truth, labels, box_loss, reach_sum, owner,
-                      own_overlap_sum, own_overlap_max, best_overlap, best_alignment, total_sum, total_sum_parts2,
-                      box_loss_sum_parts, A, B, BLOCK_A, BLOCK_B, C, G, best_alignment.stride[0],
-                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                      classes.stride[1], classes.stride[2], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, labels.stride[0], labels.stride[1],
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], total_sum_parts, points.stride[0],
-                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.alpha, params.beta,
+                      total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, owner, best_overlap,
+                      best_alignment, total_sum, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A,
+                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0], owner.stride[1],
+                      total_sum_parts, points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
                       params.box_gain);
       if (total_sum_parts > 1) {
         VECTOR_ = 8;
@@ -9557,8 +8367,7 @@ struct Call {
         }
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)), vector_of(own_overlap_sum,
-                  1)), vector_of(own_overlap_max, 1));
+        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1));
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -9570,15 +8379,13 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, own_overlap_sum, own_overlap_max,
-                        best_overlap, best_alignment, total_sum, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C,
-                        C, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
+                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1],
-                        own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0], owner.stride[1],
-                        class_loss_sum_parts, params.alpha, params.beta, params.class_gain);
+                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -9597,26 +8404,22 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, own_overlap_sum, own_overlap_max,
-                        best_overlap, best_alignment, total_sum, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C,
-                        C, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
+                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1],
-                        own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0], owner.stride[1],
-                        class_loss_sum_parts, params.alpha, params.beta, params.class_gain);
+                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
                        class_loss, total_sum, class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
         }
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
-      A_block = fit(cdiv(A, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, A_block);
-      BLOCK_A = A_block * 8;
+      VECTOR_ = 8;
+      BLOCK_A = fit(A, 256, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
       programs = multiprocessors(plan) * 8;
       side_loss_sum_parts = most(least(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), programs), 1);
       if (side_loss_sum_parts > 1) {
@@ -9624,17 +8427,14 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      side_loss_sum_parts, 256, classes, labels, side_loss, normalizer_max, normalizer_sum, owner,
-                      own_overlap_sum, own_overlap_max, best_overlap, best_alignment, total_sum, side_error_sum,
-                      side_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, C, G, best_alignment.stride[0],
-                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                      classes.stride[1], classes.stride[2], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, labels.stride[0], labels.stride[1],
-                      normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
-                      normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], side_loss_sum_parts, params.alpha,
-                      params.beta, params.side_gain);
+                      side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, owner, best_overlap,
+                      best_alignment, total_sum, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A,
+                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
+                      normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                      normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
+                      side_loss_sum_parts, params.side_gain);
       if (side_loss_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum_finish), VECTOR_, 1, 256, side_loss,
@@ -9699,27 +8499,36 @@ struct Call {
                              own_overlap_sum.span < 2147483647 && own_overlap_max.span < 2147483647 &&
                              best_overlap.span < 2147483647 && best_alignment.span < 2147483647 &&
                              total_sum.span < 2147483647 && (!d_sides.present || d_sides.span < 2147483647) &&
-                             (!d_classes.present || d_classes.span < 2147483647);
+                             (!d_classes.present || d_classes.span < 2147483647) && A * B * 4 <= 1073741824 && A >= 256;
 
     // coco
     if (may_be_fast && (sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
         (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) &&
         (!d_sides.present || (d_sides.stride[1] == 64 || A <= 1)) && (!d_sides.present || d_sides.stride[2] == 16) &&
         (!d_sides.present || d_sides.stride[3] == 1) && (!d_classes.present || (d_classes.stride[1] == C || A <= 1)) &&
-        (!d_classes.present || (d_classes.stride[2] == 1 || C <= 1)) && C % 8 == 0 && A >= 16 && C >= 8) {
+        (!d_classes.present || (d_classes.stride[2] == 1 || C <= 1)) && C % 8 == 0 && C >= 8) {
+      Buffer target, d_reach_sum;
+      target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+      if (d_classes.present || d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels, owner,
+               own_overlap_sum, own_overlap_max, best_overlap, best_alignment, target, A, C, G,
+               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
+      }
+      d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
       if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 15) / 16), 128, sides, classes,
-               points, strides, truth, labels, d_box_loss, d_side_loss, normalizer_max, normalizer_sum, reach_sum, owner,
-               own_overlap_sum, own_overlap_max, best_overlap, best_alignment, total_sum, d_sides, d_box_loss.present,
-               d_side_loss.present, d_sides.present, A, C, G, floor_quotient(4611686018427387904, (A + 15) / 16) + 1,
-               params.alpha, params.beta, params.box_gain, params.side_gain);
+        launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
+               truth, d_box_loss, reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, G,
+               floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
+        launch(plan, yolo_loss_backward_coco_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 31) / 32), 128, sides, points,
+               strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum, d_sides, target,
+               d_reach_sum, d_side_loss.present, d_sides.present, A, G,
+               floor_quotient(4611686018427387904, (A + 31) / 32) + 1, params.side_gain);
       }
       if (d_classes.present) {
         launch(plan, yolo_loss_backward_coco_d_classes<__nv_bfloat16>, B * ((A + 63) / 64) * ((C + 31) / 32), 128,
-               classes, labels, d_class_loss, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-               total_sum, d_classes, d_class_loss.present, d_classes.present, A, C, G,
-               floor_quotient(4611686018427387904, (A + 63) / 64) + 1,
-               floor_quotient(4611686018427387904, (C + 31) / 32) + 1, params.alpha, params.beta, params.class_gain);
+               classes, labels, d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present,
+               d_classes.present, A, C, G, floor_quotient(4611686018427387904, (A + 63) / 64) + 1,
+               floor_quotient(4611686018427387904, (C + 31) / 32) + 1, params.class_gain);
       }
       return;
     }
@@ -9729,39 +8538,73 @@ struct Call {
         (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
         (!d_sides.present || (d_sides.stride[1] == 1 || A <= 1)) && (!d_sides.present || d_sides.stride[2] == A * 16) &&
         (!d_sides.present || d_sides.stride[3] == A) && (!d_classes.present || (d_classes.stride[1] == 1 || A <= 1)) &&
-        (!d_classes.present || (d_classes.stride[2] == A || C <= 1)) && A >= 256) {
+        (!d_classes.present || (d_classes.stride[2] == A || C <= 1))) {
+      Buffer target, d_reach_sum;
+      target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+      if (d_classes.present || d_sides.present) {
+        launch(plan, yolo_loss_backward_anchors_last_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels,
+               owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment, target, A, C, G,
+               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
+      }
+      d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
       if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
+               truth, d_box_loss, reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, G,
+               floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
         launch(plan, yolo_loss_backward_anchors_last_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 1023) / 1024) * 2 * 2,
-               128, sides, classes, points, strides, truth, labels, d_box_loss, d_side_loss, normalizer_max,
-               normalizer_sum, reach_sum, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-               total_sum, d_sides, d_box_loss.present, d_side_loss.present, d_sides.present, A, C, G,
-               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta, params.box_gain,
-               params.side_gain);
+               128, sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum, d_sides,
+               target, d_reach_sum, d_side_loss.present, d_sides.present, A, G,
+               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.side_gain);
       }
       if (d_classes.present) {
         launch(plan, yolo_loss_backward_anchors_last_d_classes<__nv_bfloat16>, B * ((A + 1023) / 1024) * ((C + 1) / 2),
-               128, classes, labels, d_class_loss, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-               total_sum, d_classes, d_class_loss.present, d_classes.present, A, C, G,
-               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1,
-               floor_quotient(4611686018427387904, (C + 1) / 2) + 1, params.alpha, params.beta, params.class_gain);
+               128, classes, labels, d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present,
+               d_classes.present, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1,
+               floor_quotient(4611686018427387904, (C + 1) / 2) + 1, params.class_gain);
       }
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, A_block = 0, BLOCK_S_INNER = 0, count2 = 0, BLOCK_S_OUTER = 0,
-            BLOCK_R = 0, BLOCK_B = 0, BLOCK_A = 0, R_block = 0, BLOCK_C = 0, C_block = 0, BLOCK_S = 0, programs = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, A_block = 0, BLOCK_B = 0, BLOCK_A = 0, count_ = 0, BLOCK_S_INNER = 0, count2 = 0,
+            BLOCK_S_OUTER = 0, BLOCK_R = 0, R_block = 0, BLOCK_C = 0, C_block = 0, BLOCK_S = 0, programs = 0,
             d_normalizer_sum2_parts = 0, BLOCK_PART = 0;
-    Buffer d_normalizer_sum2_parts2, d_normalizer_sum2;
+    Buffer target, d_reach_sum, d_normalizer_sum2_parts2, d_normalizer_sum2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1 && !(R > 4096 && B * A * 4 * 11 <
         multiprocessors(plan) * 256)) || ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) != 1 && !(R >
         131072 && B * A * 4 * 11 < multiprocessors(plan) * 8))) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
+                1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      target = plan.workspace.take(B * A, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_target),
+                      shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
+                      own_overlap_max, best_overlap, best_alignment, target, A, B, BLOCK_A, BLOCK_B, C, G,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2], labels.stride[0],
+                      labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
+                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], params.alpha, params.beta);
       if (d_sides.present) {
+        VECTOR_ = gcd(8, int64_t(1) * 4);
+        BLOCK_A = fit(A, 64, 16);
+        BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
+        d_reach_sum = plan.workspace.take(B * A * 4, plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_reach_sum),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, d_box_loss,
+                        reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, B, BLOCK_A, BLOCK_B, G,
+                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0],
+                        owner.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                        reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
+                        params.box_gain);
         if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(classes, 1)),
-                    vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max, 1)), vector_of(strides, 0)),
-                    vector_of(sides, 1)), vector_of(d_sides, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(strides, 0)), vector_of(sides, 1)),
+                    vector_of(d_sides, 1));
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
           A_block = fit(cdiv(A, 8), count_, 16);
           BLOCK_S_INNER = fit(2, floor_quotient(count_, A_block), 16);
@@ -9775,24 +8618,18 @@ struct Call {
                           shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                           VECTOR_, INDEX,
                           cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
-                          sides, classes, points, strides, truth, labels, d_box_loss, d_side_loss, normalizer_max,
-                          normalizer_sum, reach_sum, owner, own_overlap_sum, own_overlap_max, best_overlap,
-                          best_alignment, total_sum, d_sides, d_box_loss.present, d_side_loss.present, d_sides.present,
-                          A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, C, G, R, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, best_alignment.stride[0],
-                          best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                          classes.stride[1], classes.stride[2], d_sides.stride[0], d_sides.stride[1], d_sides.stride[2],
-                          d_sides.stride[3], labels.stride[0], labels.stride[1], normalizer_max.stride[0],
+                          sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum,
+                          d_sides, target, d_reach_sum, d_side_loss.present, d_sides.present, A, B, BLOCK_A, BLOCK_B,
+                          BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
+                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
+                          d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
                           normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                          normalizer_sum.stride[1], normalizer_sum.stride[2], own_overlap_max.stride[0],
-                          own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1],
-                          owner.stride[0], owner.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0],
-                          reach_sum.stride[1], reach_sum.stride[2], cdiv(2, BLOCK_S_INNER),
+                          normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
+                          points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
                           floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
                           floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
                           sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                          truth.stride[1], truth.stride[2], double(R) - 1.01, params.alpha, params.beta,
-                          params.box_gain, params.side_gain);
+                          truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
         } else {
           VECTOR_ = gcd(gcd(gcd(8, R), vector_of(sides, 3)), vector_of(d_sides, 3));
           R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
@@ -9807,30 +8644,23 @@ struct Call {
                           shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                           VECTOR_, INDEX,
                           cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
-                          sides, classes, points, strides, truth, labels, d_box_loss, d_side_loss, normalizer_max,
-                          normalizer_sum, reach_sum, owner, own_overlap_sum, own_overlap_max, best_overlap,
-                          best_alignment, total_sum, d_sides, d_box_loss.present, d_side_loss.present, d_sides.present,
-                          A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, C, G, R, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, best_alignment.stride[0],
-                          best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                          classes.stride[1], classes.stride[2], d_sides.stride[0], d_sides.stride[1], d_sides.stride[2],
-                          d_sides.stride[3], labels.stride[0], labels.stride[1], normalizer_max.stride[0],
+                          sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum,
+                          d_sides, target, d_reach_sum, d_side_loss.present, d_sides.present, A, B, BLOCK_A, BLOCK_B,
+                          BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
+                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
+                          d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
                           normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                          normalizer_sum.stride[1], normalizer_sum.stride[2], own_overlap_max.stride[0],
-                          own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1],
-                          owner.stride[0], owner.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0],
-                          reach_sum.stride[1], reach_sum.stride[2], cdiv(2, BLOCK_S_INNER),
+                          normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
+                          points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
                           floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
                           floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
                           sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                          truth.stride[1], truth.stride[2], double(R) - 1.01, params.alpha, params.beta,
-                          params.box_gain, params.side_gain);
+                          truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
         }
       }
       if (d_classes.present) {
         if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)),
-                    vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max, 1)), vector_of(d_classes, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)), vector_of(d_classes, 1));
           A_block = fit(cdiv(A, 8), 256, 16);
           BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
           BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -9838,16 +8668,13 @@ struct Call {
           launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes_anchors_last),
                           shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                           VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-                          total_sum, d_classes, d_class_loss.present, d_classes.present, A, B, BLOCK_A, BLOCK_B,
-                          BLOCK_C, C, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                          best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                          best_overlap.stride[1], cdiv(C, BLOCK_C),
+                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
+                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
+                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
                           classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
-                          own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1],
-                          owner.stride[0], owner.stride[1], params.alpha, params.beta, params.class_gain);
+                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
+                          params.class_gain);
         } else {
           VECTOR_ = gcd(gcd(gcd(8, C), vector_of(classes, 2)), vector_of(d_classes, 2));
           C_block = fit(cdiv(C, 8), 256, 16);
@@ -9857,20 +8684,44 @@ struct Call {
           launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes),
                           shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                           VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-                          total_sum, d_classes, d_class_loss.present, d_classes.present, A, B, BLOCK_A, BLOCK_B,
-                          BLOCK_C, C, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                          best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                          best_overlap.stride[1], cdiv(C, BLOCK_C),
+                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
+                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
+                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
                           classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
-                          own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1],
-                          owner.stride[0], owner.stride[1], params.alpha, params.beta, params.class_gain);
+                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
+                          params.class_gain);
         }
       }
     } else {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
+                1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      target = plan.workspace.take(B * A, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_target),
+                      shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
+                      own_overlap_max, best_overlap, best_alignment, target, A, B, BLOCK_A, BLOCK_B, C, G,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2], labels.stride[0],
+                      labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
+                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], params.alpha, params.beta);
       if (d_sides.present) {
+        VECTOR_ = gcd(8, int64_t(1) * 4);
+        BLOCK_A = fit(A, 64, 16);
+        BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
+        d_reach_sum = plan.workspace.take(B * A * 4, plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_reach_sum),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, d_box_loss,
+                        reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, B, BLOCK_A, BLOCK_B, G,
+                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0],
+                        owner.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                        reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
+                        params.box_gain);
         if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
           VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
@@ -9944,9 +8795,8 @@ struct Call {
                        cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
         }
         if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(classes, 1)),
-                    vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max, 1)), vector_of(strides, 0)),
-                    vector_of(sides, 1)), vector_of(d_sides, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(strides, 0)), vector_of(sides, 1)),
+                    vector_of(d_sides, 1));
           A_block = fit(cdiv(A, 8), 256, 16);
           BLOCK_R = fit(R, floor_quotient(256, A_block), 16);
           count_ = floor_quotient(floor_quotient(256, A_block), BLOCK_R);
@@ -9956,25 +8806,18 @@ struct Call {
           BLOCK_A = A_block * 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_sides_anchors_last), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                       256, sides, classes, points, strides, truth, labels, d_box_loss, d_side_loss, normalizer_max,
-                       normalizer_sum, reach_sum, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-                       total_sum, d_sides, d_normalizer_sum2, d_box_loss.present, d_side_loss.present, d_sides.present,
-                       A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, C, G, R, cdiv(A, BLOCK_A),
-                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, best_alignment.stride[0],
-                       best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                       classes.stride[1], classes.stride[2], d_sides.stride[0], d_sides.stride[1], d_sides.stride[2],
-                       d_sides.stride[3], labels.stride[0], labels.stride[1], normalizer_max.stride[0],
-                       normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                       normalizer_sum.stride[1], normalizer_sum.stride[2], own_overlap_max.stride[0],
-                       own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0],
-                       owner.stride[1], points.stride[0], points.stride[1], cdiv(R, BLOCK_R),
-                       floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1, reach_sum.stride[0],
-                       reach_sum.stride[1], reach_sum.stride[2], cdiv(2, BLOCK_S_INNER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                       sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                       truth.stride[1], truth.stride[2], double(R) - 1.01, params.alpha, params.beta, params.box_gain,
-                       params.side_gain);
+                       256, sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner,
+                       total_sum, d_sides, target, d_reach_sum, d_normalizer_sum2, d_side_loss.present, d_sides.present,
+                       A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
+                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0], d_sides.stride[1],
+                       d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0], normalizer_max.stride[1],
+                       normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
+                       normalizer_sum.stride[2], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
+                       cdiv(R, BLOCK_R), floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1,
+                       cdiv(2, BLOCK_S_INNER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1,
+                       cdiv(2, BLOCK_S_OUTER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1,
+                       sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
+                       truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
         } else {
           VECTOR_ = gcd(gcd(gcd(8, R), vector_of(sides, 3)), vector_of(d_sides, 3));
           R_block = fit(cdiv(R, 8), 256, 16);
@@ -9986,31 +8829,23 @@ struct Call {
           BLOCK_R = R_block * 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_sides), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                       256, sides, classes, points, strides, truth, labels, d_box_loss, d_side_loss, normalizer_max,
-                       normalizer_sum, reach_sum, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-                       total_sum, d_sides, d_normalizer_sum2, d_box_loss.present, d_side_loss.present, d_sides.present,
-                       A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, C, G, R, cdiv(A, BLOCK_A),
-                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, best_alignment.stride[0],
-                       best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], classes.stride[0],
-                       classes.stride[1], classes.stride[2], d_sides.stride[0], d_sides.stride[1], d_sides.stride[2],
-                       d_sides.stride[3], labels.stride[0], labels.stride[1], normalizer_max.stride[0],
-                       normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                       normalizer_sum.stride[1], normalizer_sum.stride[2], own_overlap_max.stride[0],
-                       own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0],
-                       owner.stride[1], points.stride[0], points.stride[1], cdiv(R, BLOCK_R),
-                       floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1, reach_sum.stride[0],
-                       reach_sum.stride[1], reach_sum.stride[2], cdiv(2, BLOCK_S_INNER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                       sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                       truth.stride[1], truth.stride[2], double(R) - 1.01, params.alpha, params.beta, params.box_gain,
-                       params.side_gain);
+                       256, sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner,
+                       total_sum, d_sides, target, d_reach_sum, d_normalizer_sum2, d_side_loss.present, d_sides.present,
+                       A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
+                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0], d_sides.stride[1],
+                       d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0], normalizer_max.stride[1],
+                       normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
+                       normalizer_sum.stride[2], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
+                       cdiv(R, BLOCK_R), floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1,
+                       cdiv(2, BLOCK_S_INNER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1,
+                       cdiv(2, BLOCK_S_OUTER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1,
+                       sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
+                       truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
         }
       }
       if (d_classes.present) {
         if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)),
-                    vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max, 1)), vector_of(d_classes, 1));
+          VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)), vector_of(d_classes, 1));
           A_block = fit(cdiv(A, 8), 256, 16);
           BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
           BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -10018,16 +8853,13 @@ struct Call {
           launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes_anchors_last),
                           shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                           VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-                          total_sum, d_classes, d_class_loss.present, d_classes.present, A, B, BLOCK_A, BLOCK_B,
-                          BLOCK_C, C, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                          best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                          best_overlap.stride[1], cdiv(C, BLOCK_C),
+                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
+                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
+                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
                           classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
-                          own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1],
-                          owner.stride[0], owner.stride[1], params.alpha, params.beta, params.class_gain);
+                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
+                          params.class_gain);
         } else {
           VECTOR_ = gcd(gcd(gcd(8, C), vector_of(classes, 2)), vector_of(d_classes, 2));
           C_block = fit(cdiv(C, 8), 256, 16);
@@ -10037,16 +8869,13 @@ struct Call {
           launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes),
                           shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                           VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment,
-                          total_sum, d_classes, d_class_loss.present, d_classes.present, A, B, BLOCK_A, BLOCK_B,
-                          BLOCK_C, C, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                          best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                          best_overlap.stride[1], cdiv(C, BLOCK_C),
+                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
+                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
+                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
                           classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
-                          own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1],
-                          owner.stride[0], owner.stride[1], params.alpha, params.beta, params.class_gain);
+                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
+                          params.class_gain);
         }
       }
     }

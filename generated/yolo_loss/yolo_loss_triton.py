@@ -422,6 +422,107 @@ def yolo_loss_forward_normalizer_max_looped(
 
 
 @triton.jit
+def yolo_loss_forward_pick_runs_anchors_last(
+    classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, count_ptr, reach_sum_ptr, pick_keys_ptr,
+    pick_positions_ptr, alpha_ptr, least_size_ptr, beta_ptr, A, B, C, G, classes_stride_0, classes_stride_1,
+    classes_stride_2, count_stride_0, labels_stride_0, labels_stride_1, reach_sum_stride_0, reach_sum_stride_1,
+    reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, alpha: tl.float64,
+    beta: tl.float64, least_size: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr,
+    least_size_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, top: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # part[b, g, a] = relu(min(box[b, a, 2], true_box[b, g, 2]) - max(box[b, a, 0], true_box[b, g, 0])) *
+    #     relu(min(box[b, a, 3], true_box[b, g, 3]) - max(box[b, a, 1], true_box[b, g, 1]))
+    # part2[b, g, a] = part[b, g, a] / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b,
+    #     g, 2] - true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - part[b, g, a] + 1e-07)
+    # part3[b, g, a] = (2.0 / 3.141592653589793 * (atan((true_box[b, g, 2] - true_box[b, g, 0]) / (true_box[b, g, 3]
+    #     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
+    #     1e-07)))) ** 2.0
+    # pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
+    #     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+    #     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
+    #     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
+    #     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
+    #     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
+    #     abs(poi...
+    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
+    truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
+    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
+    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
+    least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
+    alpha, beta, least_size = [tl.cast(each, real) for each in (alpha, beta, least_size)]
+    A, classes_stride_0, classes_stride_2 = [each // VECTOR * VECTOR for each in (A, classes_stride_0, classes_stride_2)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g = program // a_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
+    g_inside = (g < G) | (BLOCK_G == 1)
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    mask = b_inside & g_inside
+    mask3 = b_inside & a_inside
+    count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
+    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
+    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
+    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
+    labels = tl.load(labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask=mask, other=0).to(tl.int64)
+    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask, other=0).to(real)
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
+    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask3, other=0)
+    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask3, other=0)
+    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask3, other=0)
+    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask3, other=0)
+    test3 = (labels >= 0) & (labels < tl.cast(C, tl.int64))
+    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), mask=b_inside & g_inside & a_inside & test3, other=0).to(real)
+    top_count = tl.minimum(top, 4096)
+    product = maximum(truth_2, least_size) * 0.5
+    product2 = maximum(truth_3, least_size) * 0.5
+    box = points_0 + strides * reach_sum_2
+    true_box = truth_0 + truth_2 * 0.5
+    reach = strides * reach_sum_0
+    box2 = points_0 + -1.0 * reach
+    true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+    box3 = points_1 + strides * reach_sum_3
+    true_box3 = truth_1 + truth_3 * 0.5
+    box4 = points_1 + -1.0 * (strides * reach_sum_1)
+    true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+    difference5 = box - box2
+    difference6 = box3 - box4
+    difference7 = true_box - true_box2
+    difference8 = true_box3 - true_box4
+    test8 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
+    product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+    quotient2 = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
+    difference11 = box2 + box - true_box2 - true_box
+    difference13 = box4 + box3 - true_box4 - true_box3
+    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
+    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
+    quotient3 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
+    product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
+    product23 = product22 * product22
+    max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
+    product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(tl.where(test8, max_value9, 0.0), beta)
+    keys, positions = sort_pairs(-ordinal(product25) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
+    test9 = A > 4096
+    a_index3 = a & 4095
+    a_index4 = (a >> 12) * top_count + a_index3
+    a_test = a_index4 < tl.minimum(((A + 4095) >> 12) * top_count, A)
+    a_test2 = a_index3 < top
+    mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test & a_test2
+    tl.store(pick_keys_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), keys, mask=mask4)
+    tl.store(pick_positions_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
+
+
+@triton.jit
 def yolo_loss_forward_pick_runs(
     classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, count_ptr, reach_sum_ptr, pick_keys_ptr,
     pick_positions_ptr, alpha_ptr, least_size_ptr, beta_ptr, A, B, C, G, classes_stride_0, classes_stride_1,
@@ -456,7 +557,7 @@ def yolo_loss_forward_pick_runs(
     beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
     alpha, beta, least_size = [tl.cast(each, real) for each in (alpha, beta, least_size)]
-    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
+    G, labels_stride_0 = [each // VECTOR * VECTOR for each in (G, labels_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     g_tiles = tl.cdiv(G, BLOCK_G)
     a_tiles = tl.cdiv(A, BLOCK_A)
@@ -483,6 +584,7 @@ def yolo_loss_forward_pick_runs(
     reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask3, other=0)
     test3 = (labels >= 0) & (labels < tl.cast(C, tl.int64))
     classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), mask=b_inside & g_inside & a_inside & test3, other=0).to(real)
+    top_count = tl.minimum(top, 4096)
     product = maximum(truth_2, least_size) * 0.5
     product2 = maximum(truth_3, least_size) * 0.5
     box = points_0 + strides * reach_sum_2
@@ -510,24 +612,28 @@ def yolo_loss_forward_pick_runs(
     product23 = product22 * product22
     max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
     product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(tl.where(test8, max_value9, 0.0), beta)
-    keys, positions = sort_pairs(-ordinal(product25) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, tl.minimum(top, 4096))
+    keys, positions = sort_pairs(-ordinal(product25) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
     test9 = A > 4096
-    a_test = (a & 4095) < top
-    mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test
-    tl.store(pick_keys_ptr + (b * (A * G) + g * A + a), keys, mask=mask4)
-    tl.store(pick_positions_ptr + (b * (A * G) + g * A + a), positions, mask=b_inside & g_inside & a_inside & a_test)
+    a_index3 = a & 4095
+    a_index4 = (a >> 12) * top_count + a_index3
+    a_test = a_index4 < tl.minimum(((A + 4095) >> 12) * top_count, A)
+    a_test2 = a_index3 < top
+    mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test & a_test2
+    tl.store(pick_keys_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), keys, mask=mask4)
+    tl.store(pick_positions_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
 
 
 @triton.jit
 def yolo_loss_forward_pick_merge(
-    pick_keys_ptr, pick_positions_ptr, A, B, G, count3, factor, factor2, pick_merge, pick_run, BLOCK_B: tl.constexpr,
-    BLOCK_G: tl.constexpr, BLOCK_PLACE: tl.constexpr, BLOCK_RUN: tl.constexpr, top: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
+    pick_keys_ptr, pick_positions_ptr, A, B, G, count3, count4, factor, factor2, pick_merge, pick_run,
+    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_PLACE: tl.constexpr, BLOCK_RUN: tl.constexpr, top: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # It merges pairs of sorted runs.
-    A, B, G, count3, factor, factor2 = [tl.cast(each, INDEX) for each in (A, B, G, count3, factor, factor2)]
-    pick_merge, pick_run, top = [tl.cast(each, INDEX) for each in (pick_merge, pick_run, top)]
-    A, count3, pick_run = [each // VECTOR * VECTOR for each in (A, count3, pick_run)]  # the same, now known to allow vectors
+    A, B, G, count3, count4, factor = [tl.cast(each, INDEX) for each in (A, B, G, count3, count4, factor)]
+    factor2, pick_merge, pick_run, top = [tl.cast(each, INDEX) for each in (factor2, pick_merge, pick_run, top)]
+    count3, count4 = [each // VECTOR * VECTOR for each in (count3, count4)]  # the same, now known to allow vectors
+    pick_run = pick_run // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     g_tiles = tl.cdiv(G, BLOCK_G)
     count2 = floor_divide(A - 1, pick_run) + 1
@@ -542,51 +648,55 @@ def yolo_loss_forward_pick_merge(
     run_inside = (run < count2) | (BLOCK_RUN == 1)
     place_inside = (place < count3) | (BLOCK_PLACE == 1)
     ahead_before = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE], tl.int64)
+    pick_keys_stride = count4 * B * G
     pick_merge_count = pick_merge & 1
+    pick_keys_stride2 = count4 * G
+    pick_keys_stride3 = count4
     test = A > 4096
     A_count3 = test.to(tl.int32) * 2
     test2 = pick_merge_count < A_count3
     A_count5 = tl.minimum(factor2 + 1, 2)
-    run_index2 = run * pick_run
+    run_index2 = run * count3
     index7 = run_index2 + place
-    test5 = index7 < A
+    test5 = index7 < count4
     mask3 = (pick_merge_count < A_count5) & b_inside & g_inside & run_inside & place_inside & test5
-    pick_keys2 = tl.load(pick_keys_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index7), mask=test2 & b_inside & g_inside & run_inside & place_inside & test5, other=0)
-    pick_positions = tl.load(pick_positions_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index7), mask=mask3, other=0)
+    pick_keys2 = tl.load(pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), mask=test2 & b_inside & g_inside & run_inside & place_inside & test5, other=0)
+    pick_positions = tl.load(pick_positions_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), mask=mask3, other=0)
     pick_merge_count2 = 1 - pick_merge_count
     test12 = pick_merge_count2 < A_count3
     test16 = pick_merge_count2 < A_count5
-    count4 = factor - 1
+    count6 = factor - 1
     run_index = run & 1
     run_test = run_index == 1
-    run_index3 = run_index * pick_run
-    run_index4 = run_index3 * 2
-    run_index9 = tl.maximum(tl.minimum(count3, run_index4 + A - run_index2 - pick_run), 0)
+    run_index6 = run * pick_run
+    run_index10 = tl.maximum(tl.minimum(count3, run_index * pick_run * 2 + A - run_index6 - pick_run), 0)
+    run_index12 = run_index * count3 * 2
     run_test2 = run_index != 1
+    run_index14 = (run >> 1) * tl.minimum(pick_run * 2, top)
+    test14 = run_index6 + place < A
     for halving_start in range(0, factor):
         halving_index2 = factor - halving_start - 1
         index = ahead_before + tl.where((halving_index2 >= 0) & (halving_index2 < 64), tl.cast(1, tl.int64) << tl.where((halving_index2 >= 0) & (halving_index2 < 64), halving_index2, 63), 0)
-        index2 = tl.minimum(index, tl.cast(run_index9, tl.int64))
-        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(pick_run, tl.int64) - tl.cast(run_index4, tl.int64) - 1
-        mask = test2 & b_inside & g_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(A, tl.int64))
-        pick_keys = tl.load(pick_keys_ptr + (pick_merge_count * (A * B * G) + b * (A * G) + g * A + index6), mask=mask, other=0)
+        index2 = tl.minimum(index, tl.cast(run_index10, tl.int64))
+        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index12, tl.int64) - 1
+        mask = test2 & b_inside & g_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(count4, tl.int64))
+        pick_keys = tl.load(pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index6), mask=mask, other=0)
         ahead = tl.where((run_test & (pick_keys <= pick_keys2)) | (run_test2 & (pick_keys < pick_keys2)), index2, ahead_before)
-        if halving_start == count4:
-            index11 = tl.cast(run_index2, tl.int64) + ahead + tl.cast(place, tl.int64) - tl.cast(run_index3, tl.int64)
-            test13 = index11 >= 0
-            test14 = index11 < tl.cast(A, tl.int64)
+        if halving_start == count6:
+            index10 = tl.cast(run_index14, tl.int64) + ahead + tl.cast(place, tl.int64)
+            test13 = index10 < tl.cast(count4, tl.int64)
             test15 = ahead + tl.cast(place, tl.int64) < tl.cast(top, tl.int64)
-            mask4 = test12 & test & b_inside & g_inside & run_inside & place_inside & test5 & test13 & test14 & test15
-            tl.store(pick_keys_ptr + (pick_merge_count2 * (A * B * G) + b * (A * G) + g * A + index11), pick_keys2, mask=mask4)
-            mask5 = test16 & b_inside & g_inside & run_inside & place_inside & test5 & test13 & test14 & test15
-            tl.store(pick_positions_ptr + (pick_merge_count2 * (A * B * G) + b * (A * G) + g * A + index11), pick_positions, mask=mask5)
+            mask4 = test12 & test & b_inside & g_inside & run_inside & place_inside & test14 & test13 & test15
+            tl.store(pick_keys_ptr + (pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10), pick_keys2, mask=mask4)
+            mask5 = test16 & b_inside & g_inside & run_inside & place_inside & test14 & test13 & test15
+            tl.store(pick_positions_ptr + (pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10), pick_positions, mask=mask5)
         ahead_before = ahead
 
 
 @triton.jit
 def yolo_loss_forward_pick(
-    pick_ptr, pick_positions_ptr, A, B, G, factor, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr,
-    top: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    pick_ptr, pick_positions_ptr, B, G, count, factor, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_K: tl.constexpr, top: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
@@ -606,8 +716,8 @@ def yolo_loss_forward_pick(
     #     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
     #     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
     #     abs(poi...
-    A, B, G, factor, top = [tl.cast(each, INDEX) for each in (A, B, G, factor, top)]
-    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
+    B, G, count, factor, top = [tl.cast(each, INDEX) for each in (B, G, count, factor, top)]
+    count = count // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     g_tiles = tl.cdiv(G, BLOCK_G)
     k_tiles = tl.cdiv(top, BLOCK_K)
@@ -618,8 +728,8 @@ def yolo_loss_forward_pick(
     g_inside = (g < G) | (BLOCK_G == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
     k_inside = (k < top) | (top % BLOCK_K == 0)
-    mask = (A_count < tl.minimum(factor + 1, 2)) & b_inside & g_inside & k_inside & (k < A)
-    pick_positions = tl.load(pick_positions_ptr + (A_count * (A * B * G) + b * (A * G) + g * A + k), mask=mask, other=0)
+    mask = (A_count < tl.minimum(factor + 1, 2)) & b_inside & g_inside & k_inside & (k < count)
+    pick_positions = tl.load(pick_positions_ptr + (A_count * (count * B * G) + b * (count * G) + g * count + k), mask=mask, other=0)
     tl.store(pick_ptr + (b * (G * top) + g * top + k), pick_positions, mask=b_inside & g_inside & k_inside)
 
 
@@ -1025,29 +1135,59 @@ def yolo_loss_forward_owner(
 
 
 @triton.jit
-def yolo_loss_forward_best_overlap_anchors_last(
-    classes_ptr, labels_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr,
-    best_overlap_parts_ptr, best_alignment_parts_ptr, alpha_ptr, beta_ptr, A, B, C, G, best_alignment_stride_0,
-    best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
-    classes_stride_2, labels_stride_0, labels_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1,
-    own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, parts, alpha: tl.float64,
-    beta: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+def yolo_loss_forward_own_alignment(
+    classes_ptr, labels_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, own_alignment_ptr, alpha_ptr,
+    beta_ptr, A, B, C, G, classes_stride_0, classes_stride_1, classes_stride_2, labels_stride_0, labels_stride_1,
+    own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1,
+    owner_stride_0, owner_stride_1, alpha: tl.float64, beta: tl.float64, alpha_present: tl.constexpr,
+    beta_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
     # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
     #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
-    # best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
-    A, B, C, G, parts = [tl.cast(each, INDEX) for each in (A, B, C, G, parts)]
+    A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
     alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
     beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     alpha, beta = [tl.cast(each, real) for each in (alpha, beta)]
-    A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_2 = classes_stride_2 // VECTOR * VECTOR
-    own_overlap_max_stride_0 = own_overlap_max_stride_0 // VECTOR * VECTOR
+    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
+    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
+    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    mask = b_inside & a_inside
+    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
+    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
+    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test3, other=0).to(tl.int64)
+    own_label = tl.where(test3, labels, -1)
+    test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
+    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test6, other=0).to(real)
+    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
+    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test6, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
+    tl.store(own_alignment_ptr + (b * A + a), own_alignment, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_best_overlap(
+    owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr, own_alignment_ptr,
+    best_overlap_parts_ptr, best_alignment_parts_ptr, A, B, G, best_alignment_stride_0, best_alignment_stride_1,
+    best_overlap_stride_0, best_overlap_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1,
+    own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, parts, BLOCK_A: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
+    # best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
+    # best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
+    A, B, G, parts = [tl.cast(each, INDEX) for each in (A, B, G, parts)]
+    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
     own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
     owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
     program = tl.program_id(0).to(INDEX)
@@ -1067,29 +1207,22 @@ def yolo_loss_forward_best_overlap_anchors_last(
         owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
         own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
         own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
-        test2 = own_overlap_sum > 0
         test = owner == tl.cast(g, tl.int64)
-        best_overlap_so_far = maximum(best_overlap_so_far, tl.where(a_inside, tl.where(test & test2, own_overlap_max, 0.0), float("-inf")))
-        test6 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-        labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test6, other=0).to(tl.int64)
-        own_label = tl.where(test6, labels, -1)
-        test9 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test9, other=0).to(real)
-        own_overlap = tl.where(test2, own_overlap_max, 0.0)
-        own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test9, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
+        best_overlap_so_far = maximum(best_overlap_so_far, tl.where(a_inside, tl.where(test & (own_overlap_sum > 0), own_overlap_max, 0.0), float("-inf")))
+        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
         best_alignment_so_far = maximum(best_alignment_so_far, tl.where(a_inside, tl.where(test, own_alignment, 0.0), float("-inf")))
     best_overlap = tl.reduce(best_overlap_so_far, 2, maximum, keep_dims=True)
     best_alignment = tl.reduce(best_alignment_so_far, 2, maximum, keep_dims=True)
-    mask4 = (parts > 1) & b_inside & g_inside
-    tl.store(best_overlap_parts_ptr + (part * (B * G) + b * G + g), best_overlap, mask=mask4)
-    tl.store(best_alignment_parts_ptr + (part * (B * G) + b * G + g), best_alignment, mask=mask4)
-    mask5 = (parts == 1) & b_inside & g_inside
-    tl.store(best_overlap_ptr + (b * best_overlap_stride_0 + g * best_overlap_stride_1), best_overlap, mask=mask5)
-    tl.store(best_alignment_ptr + (b * best_alignment_stride_0 + g * best_alignment_stride_1), best_alignment, mask=mask5)
+    mask2 = (parts > 1) & b_inside & g_inside
+    tl.store(best_overlap_parts_ptr + (part * (B * G) + b * G + g), best_overlap, mask=mask2)
+    tl.store(best_alignment_parts_ptr + (part * (B * G) + b * G + g), best_alignment, mask=mask2)
+    mask3 = (parts == 1) & b_inside & g_inside
+    tl.store(best_overlap_ptr + (b * best_overlap_stride_0 + g * best_overlap_stride_1), best_overlap, mask=mask3)
+    tl.store(best_alignment_ptr + (b * best_alignment_stride_0 + g * best_alignment_stride_1), best_alignment, mask=mask3)
 
 
 @triton.jit
-def yolo_loss_forward_best_overlap_anchors_last_finish(
+def yolo_loss_forward_best_overlap_finish(
     best_overlap_ptr, best_alignment_ptr, best_overlap_parts_ptr, best_alignment_parts_ptr, B, G,
     best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, parts,
     BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -1123,90 +1256,21 @@ def yolo_loss_forward_best_overlap_anchors_last_finish(
 
 
 @triton.jit
-def yolo_loss_forward_best_overlap(
-    classes_ptr, labels_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr,
-    best_overlap_parts_ptr, best_alignment_parts_ptr, alpha_ptr, beta_ptr, A, B, C, G, best_alignment_stride_0,
-    best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
-    classes_stride_2, labels_stride_0, labels_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1,
-    own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, parts, alpha: tl.float64,
-    beta: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
-    # best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
-    A, B, C, G, parts = [tl.cast(each, INDEX) for each in (A, B, C, G, parts)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    alpha, beta = [tl.cast(each, real) for each in (alpha, beta)]
-    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
-    program = tl.program_id(0).to(INDEX)
-    cell = program // parts
-    g_tiles = tl.cdiv(G, BLOCK_G)
-    b = cell // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
-    part = program % parts
-    b_inside = (b < B) | (BLOCK_B == 1)
-    g_inside = (g < G) | (BLOCK_G == 1)
-    best_overlap_so_far = tl.full([BLOCK_B, BLOCK_A, BLOCK_G], float("-inf"), real)
-    best_alignment_so_far = tl.full([BLOCK_B, BLOCK_A, BLOCK_G], float("-inf"), real)
-    for tile in range(part, tl.cdiv(A, BLOCK_A), parts):
-        a = tile * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
-        a_inside = (a < A) | (BLOCK_A == 1)
-        mask = b_inside & a_inside
-        owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-        own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-        own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
-        test2 = own_overlap_sum > 0
-        test = owner == tl.cast(g, tl.int64)
-        best_overlap_so_far = maximum(best_overlap_so_far, tl.where(a_inside, tl.where(test & test2, own_overlap_max, 0.0), float("-inf")))
-        test6 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-        labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test6, other=0).to(tl.int64)
-        own_label = tl.where(test6, labels, -1)
-        test9 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test9, other=0).to(real)
-        own_overlap = tl.where(test2, own_overlap_max, 0.0)
-        own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test9, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
-        best_alignment_so_far = maximum(best_alignment_so_far, tl.where(a_inside, tl.where(test, own_alignment, 0.0), float("-inf")))
-    best_overlap = tl.reduce(best_overlap_so_far, 1, maximum, keep_dims=True)
-    best_alignment = tl.reduce(best_alignment_so_far, 1, maximum, keep_dims=True)
-    mask4 = (parts > 1) & b_inside & g_inside
-    tl.store(best_overlap_parts_ptr + (part * (B * G) + b * G + g), best_overlap, mask=mask4)
-    tl.store(best_alignment_parts_ptr + (part * (B * G) + b * G + g), best_alignment, mask=mask4)
-    mask5 = (parts == 1) & b_inside & g_inside
-    tl.store(best_overlap_ptr + (b * best_overlap_stride_0 + g * best_overlap_stride_1), best_overlap, mask=mask5)
-    tl.store(best_alignment_ptr + (b * best_alignment_stride_0 + g * best_alignment_stride_1), best_alignment, mask=mask5)
-
-
-@triton.jit
 def yolo_loss_forward_total_sum(
-    classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, box_loss_ptr, reach_sum_ptr, owner_ptr,
-    own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr, total_sum_parts_ptr,
-    box_loss_sum_parts_ptr, alpha_ptr, beta_ptr, box_gain_ptr, A, B, C, G, best_alignment_stride_0,
-    best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
-    classes_stride_2, labels_stride_0, labels_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1,
-    own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, parts, reach_sum_stride_0,
-    reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2,
-    alpha: tl.float64, beta: tl.float64, box_gain: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr,
-    box_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, points_stride_0: tl.constexpr,
-    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    points_ptr, strides_ptr, truth_ptr, box_loss_ptr, reach_sum_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr,
+    total_sum_ptr, own_alignment_ptr, total_sum_parts_ptr, box_loss_sum_parts_ptr, box_gain_ptr, A, B, G,
+    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, owner_stride_0,
+    owner_stride_1, parts, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
+    truth_stride_1, truth_stride_2, box_gain: tl.float64, box_gain_present: tl.constexpr, BLOCK_A: tl.constexpr,
+    BLOCK_B: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
     # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
     # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
     # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
     # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
     #     else 0.0))
@@ -1222,16 +1286,15 @@ def yolo_loss_forward_total_sum(
     # box_error[b, a] = 1.0 - (part2[b, a] - ((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) **
     #     2.0 + (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a, 3]) ** 2.0) / 4.0 / ((max(box[b, a,
     #     2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) ** 2.0 + (max(box[b, a, 3], own_box[b, a, 3])
+    #     - min(box[b, a, 1], own_box[b, a, 1])) ** 2.0 + 1e-07) - part3[b, a] * detach(part3[b, a] / (1.0 -
+    #     part2[b, a] + part3[b, a] + 1e-07)))
+    # box_loss_sum = sum(target[b, a] * box_error[b, a] for b in B for a in A if owner[b, a] >= 0 and 0 <= owner[b,
+    #     a] and owner[b, a] < G)
     # ...
-    A, B, C, G, parts, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, parts, reach_sum_stride_2)]
+    A, B, G, parts, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, parts, reach_sum_stride_2)]
     truth_stride_2, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
-    alpha, beta, box_gain = [tl.cast(each, real) for each in (alpha, beta, box_gain)]
-    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    box_gain = tl.cast(box_gain, real)
     program = tl.program_id(0).to(INDEX)
     total_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A], real)
     box_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A], real)
@@ -1242,19 +1305,12 @@ def yolo_loss_forward_total_sum(
         a = tile % count2 * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
         a_inside = (a < A) | (BLOCK_A == 1)
         mask = b_inside & a_inside
+        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
         owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-        own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-        own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask2 = b_inside & a_inside & test3
-        labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
         best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
         best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-        own_label = tl.where(test3, labels, -1)
-        test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test6, other=0).to(real)
-        own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-        own_alignment = param_power(1.0 / (1.0 + maybe_rough_exp(-tl.where(test6, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
         target = own_alignment * tl.where(test3, scale, 0.0)
         total_sum_so_far += tl.where(mask2, target, 0.0)
@@ -1283,26 +1339,26 @@ def yolo_loss_forward_total_sum(
         difference4 = box3 - box4
         difference5 = own_box - own_box2
         difference6 = own_box3 - own_box4
-        quotient2 = product12 / (difference3 * difference4 + difference5 * difference6 - product12 + tl.full((), 1e-07, real))
+        quotient = product12 / (difference3 * difference4 + difference5 * difference6 - product12 + tl.full((), 1e-07, real))
         difference9 = box2 + box - own_box2 - own_box
         difference11 = box4 + box3 - own_box4 - own_box3
         difference12 = maximum(box, own_box) - minimum(box2, own_box2)
         difference13 = maximum(box3, own_box3) - minimum(box4, own_box4)
-        quotient3 = (difference9 * difference9 + difference11 * difference11) * 0.25 / (difference12 * difference12 + difference13 * difference13 + tl.full((), 1e-07, real))
+        quotient2 = (difference9 * difference9 + difference11 * difference11) * 0.25 / (difference12 * difference12 + difference13 * difference13 + tl.full((), 1e-07, real))
         product20 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(difference5 / (difference6 + tl.full((), 1e-07, real))) - libdevice.atan(difference3 / (difference4 + tl.full((), 1e-07, real))))
         product21 = product20 * product20
-        box_error = 1.0 - (quotient2 - quotient3 - product21 * (product21 / (1.0 - quotient2 + product21 + tl.full((), 1e-07, real))))
+        box_error = 1.0 - (quotient - quotient2 - product21 * (product21 / (1.0 - quotient + product21 + tl.full((), 1e-07, real))))
         box_loss_sum_so_far += tl.where(mask2, target * box_error, 0.0)
     total_sum = tl.sum(total_sum_so_far)
     box_loss_sum = tl.sum(box_loss_sum_so_far)
-    total18 = maximum(total_sum, 1.0)
-    box_loss = divide(box_gain, total18) * box_loss_sum
-    test8 = parts > 1
-    tl.store(total_sum_parts_ptr + program, total_sum, mask=test8)
-    tl.store(box_loss_sum_parts_ptr + program, box_loss_sum, mask=test8)
-    test9 = parts == 1
-    tl.store(total_sum_ptr, total_sum, mask=test9)
-    tl.store(box_loss_ptr, box_loss, mask=test9)
+    total17 = maximum(total_sum, 1.0)
+    box_loss = divide(box_gain, total17) * box_loss_sum
+    test4 = parts > 1
+    tl.store(total_sum_parts_ptr + program, total_sum, mask=test4)
+    tl.store(box_loss_sum_parts_ptr + program, box_loss_sum, mask=test4)
+    test5 = parts == 1
+    tl.store(total_sum_ptr, total_sum, mask=test5)
+    tl.store(box_loss_ptr, box_loss, mask=test5)
 
 
 @triton.jit
@@ -1472,20 +1528,15 @@ def yolo_loss_forward_side_error_sum(
 
 @triton.jit
 def yolo_loss_forward_class_loss_sum_anchors_last(
-    classes_ptr, labels_ptr, class_loss_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr,
-    best_alignment_ptr, total_sum_ptr, class_loss_sum_parts_ptr, alpha_ptr, beta_ptr, class_gain_ptr, A, B, C, G,
-    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0,
-    classes_stride_1, classes_stride_2, labels_stride_0, labels_stride_1, own_overlap_max_stride_0,
-    own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, parts,
-    alpha: tl.float64, beta: tl.float64, class_gain: tl.float64, alpha_present: tl.constexpr,
-    beta_present: tl.constexpr, class_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    classes_ptr, labels_ptr, class_loss_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr,
+    own_alignment_ptr, class_loss_sum_parts_ptr, class_gain_ptr, A, B, C, G, best_alignment_stride_0,
+    best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
+    classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, parts, class_gain: tl.float64,
+    class_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
     # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
     # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
     #     else 0.0))
@@ -1495,15 +1546,10 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
     # class_loss_sum = sum(class_error[b, a, c] for b in B for a in A for c in C)
     # class_loss = class_gain / total * class_loss_sum
     A, B, C, G, parts = [tl.cast(each, INDEX) for each in (A, B, C, G, parts)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
-    alpha, beta, class_gain = [tl.cast(each, real) for each in (alpha, beta, class_gain)]
+    class_gain = tl.cast(class_gain, real)
     A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_2 = classes_stride_2 // VECTOR * VECTOR
-    own_overlap_max_stride_0 = own_overlap_max_stride_0 // VECTOR * VECTOR
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    classes_stride_2, owner_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, owner_stride_0)]
     program = tl.program_id(0).to(INDEX)
     class_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_C, BLOCK_A], real)
     count2 = tl.cdiv(A, BLOCK_A)
@@ -1517,8 +1563,7 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
         mask2 = b_inside & a_inside
         mask = b_inside & ((c < C) | (BLOCK_C == 1)) & a_inside
         owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
-        own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask2, other=0)
-        own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask2, other=0)
+        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask2, other=0)
         classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask, other=0).to(real)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask3 = b_inside & a_inside & test3
@@ -1526,10 +1571,6 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
         best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask3, other=0)
         best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask3, other=0)
         own_label = tl.where(test3, labels, -1)
-        test7 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-        classes2 = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test7, other=0).to(real)
-        own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-        own_alignment = param_power(1.0 / (1.0 + maybe_rough_exp(-tl.where(test7, classes2, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
         target = own_alignment * tl.where(test3, scale, 0.0)
         wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
@@ -1537,8 +1578,8 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
         class_loss_sum_so_far += tl.where(mask, class_error, 0.0)
     class_loss_sum = tl.sum(class_loss_sum_so_far)
     total_sum = tl.load(total_sum_ptr)
-    total4 = maximum(total_sum, 1.0)
-    class_loss = divide(class_gain, total4) * class_loss_sum
+    total3 = maximum(total_sum, 1.0)
+    class_loss = divide(class_gain, total3) * class_loss_sum
     tl.store(class_loss_sum_parts_ptr + program, class_loss_sum, mask=parts > 1)
     tl.store(class_loss_ptr, class_loss, mask=parts == 1)
 
@@ -1565,20 +1606,15 @@ def yolo_loss_forward_class_loss_sum_anchors_last_finish(
 
 @triton.jit
 def yolo_loss_forward_class_loss_sum(
-    classes_ptr, labels_ptr, class_loss_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr,
-    best_alignment_ptr, total_sum_ptr, class_loss_sum_parts_ptr, alpha_ptr, beta_ptr, class_gain_ptr, A, B, C, G,
-    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0,
-    classes_stride_1, classes_stride_2, labels_stride_0, labels_stride_1, own_overlap_max_stride_0,
-    own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, parts,
-    alpha: tl.float64, beta: tl.float64, class_gain: tl.float64, alpha_present: tl.constexpr,
-    beta_present: tl.constexpr, class_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    classes_ptr, labels_ptr, class_loss_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr,
+    own_alignment_ptr, class_loss_sum_parts_ptr, class_gain_ptr, A, B, C, G, best_alignment_stride_0,
+    best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
+    classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, parts, class_gain: tl.float64,
+    class_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
     # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
     # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
     #     else 0.0))
@@ -1588,10 +1624,8 @@ def yolo_loss_forward_class_loss_sum(
     # class_loss_sum = sum(class_error[b, a, c] for b in B for a in A for c in C)
     # class_loss = class_gain / total * class_loss_sum
     A, B, C, G, parts = [tl.cast(each, INDEX) for each in (A, B, C, G, parts)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
-    alpha, beta, class_gain = [tl.cast(each, real) for each in (alpha, beta, class_gain)]
+    class_gain = tl.cast(class_gain, real)
     C, classes_stride_0, classes_stride_1 = [each // VECTOR * VECTOR for each in (C, classes_stride_0, classes_stride_1)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     class_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_C], real)
@@ -1606,8 +1640,7 @@ def yolo_loss_forward_class_loss_sum(
         mask2 = b_inside & a_inside
         mask = b_inside & a_inside & ((c < C) | (BLOCK_C == 1))
         owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
-        own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask2, other=0)
-        own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask2, other=0)
+        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask2, other=0)
         classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask, other=0).to(real)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask3 = b_inside & a_inside & test3
@@ -1615,10 +1648,6 @@ def yolo_loss_forward_class_loss_sum(
         best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask3, other=0)
         best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask3, other=0)
         own_label = tl.where(test3, labels, -1)
-        test7 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-        classes2 = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test7, other=0).to(real)
-        own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-        own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-tl.where(test7, classes2, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
         scale = divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
         target = own_alignment * tl.where(test3, scale, 0.0)
         wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
@@ -1626,32 +1655,25 @@ def yolo_loss_forward_class_loss_sum(
         class_loss_sum_so_far += tl.where(mask, class_error, 0.0)
     class_loss_sum = tl.sum(class_loss_sum_so_far)
     total_sum = tl.load(total_sum_ptr)
-    total4 = maximum(total_sum, 1.0)
-    class_loss = divide(class_gain, total4) * class_loss_sum
+    total3 = maximum(total_sum, 1.0)
+    class_loss = divide(class_gain, total3) * class_loss_sum
     tl.store(class_loss_sum_parts_ptr + program, class_loss_sum, mask=parts > 1)
     tl.store(class_loss_ptr, class_loss, mask=parts == 1)
 
 
 @triton.jit
 def yolo_loss_forward_side_loss_sum(
-    classes_ptr, labels_ptr, side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr, own_overlap_sum_ptr,
-    own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr, side_error_sum_ptr,
-    side_loss_sum_parts_ptr, alpha_ptr, beta_ptr, side_gain_ptr, A, B, C, G, best_alignment_stride_0,
-    best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
-    classes_stride_2, labels_stride_0, labels_stride_1, normalizer_max_stride_0, normalizer_max_stride_1,
-    normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2,
-    own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1,
-    owner_stride_0, owner_stride_1, parts, alpha: tl.float64, beta: tl.float64, side_gain: tl.float64,
-    alpha_present: tl.constexpr, beta_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr,
+    total_sum_ptr, own_alignment_ptr, side_error_sum_ptr, side_loss_sum_parts_ptr, side_gain_ptr, A, B, G,
+    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1,
+    normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0,
+    normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1, parts, side_gain: tl.float64,
+    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
     # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
     # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
     #     else 0.0))
@@ -1660,15 +1682,10 @@ def yolo_loss_forward_side_loss_sum(
     # side_loss_sum = sum(target[b, a] * side_error[b, a, s] / 4.0 for b in B for a in A for s in 4 if 0 <= owner[b,
     #     a] and owner[b, a] < G)
     # side_loss = side_gain / total * side_loss_sum
-    A, B, C, G, normalizer_max_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, normalizer_max_stride_2)]
+    A, B, G, normalizer_max_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, normalizer_max_stride_2)]
     normalizer_sum_stride_2, parts = [tl.cast(each, INDEX) for each in (normalizer_sum_stride_2, parts)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    alpha, beta, side_gain = [tl.cast(each, real) for each in (alpha, beta, side_gain)]
-    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    side_gain = tl.cast(side_gain, real)
     program = tl.program_id(0).to(INDEX)
     side_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A], real)
     count2 = tl.cdiv(A, BLOCK_A)
@@ -1679,8 +1696,7 @@ def yolo_loss_forward_side_loss_sum(
         a_inside = (a < A) | (BLOCK_A == 1)
         mask = b_inside & a_inside
         owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-        own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-        own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
         normalizer_max_0 = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1), mask=mask, other=0)
         normalizer_sum_0 = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1), mask=mask, other=0)
         side_error_sum_0 = tl.load(side_error_sum_ptr + (b * (A * 4) + a * 4), mask=mask, other=0)
@@ -1695,28 +1711,22 @@ def yolo_loss_forward_side_loss_sum(
         side_error_sum_3 = tl.load(side_error_sum_ptr + (b * (A * 4) + a * 4 + 3), mask=mask, other=0)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask2 = b_inside & a_inside & test3
-        labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
         best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
         best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-        own_label = tl.where(test3, labels, -1)
-        test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test6, other=0).to(real)
-        own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-        own_alignment = param_power(1.0 / (1.0 + maybe_rough_exp(-tl.where(test6, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
         target = own_alignment * tl.where(test3, scale, 0.0)
         normalizer = tl.where(tl.abs(normalizer_max_0) == float("inf"), normalizer_max_0, normalizer_max_0 + libdevice.log(normalizer_sum_0))
         side_error = normalizer - side_error_sum_0
         side_error2 = tl.where(tl.abs(normalizer_max_1) == float("inf"), normalizer_max_1, normalizer_max_1 + libdevice.log(normalizer_sum_1)) - side_error_sum_1
-        total5 = tl.where(test3, target * side_error * 0.25, 0.0) + tl.where(test3, target * side_error2 * 0.25, 0.0)
+        total4 = tl.where(test3, target * side_error * 0.25, 0.0) + tl.where(test3, target * side_error2 * 0.25, 0.0)
         side_error3 = tl.where(tl.abs(normalizer_max_2) == float("inf"), normalizer_max_2, normalizer_max_2 + libdevice.log(normalizer_sum_2)) - side_error_sum_2
         side_error4 = tl.where(tl.abs(normalizer_max_3) == float("inf"), normalizer_max_3, normalizer_max_3 + libdevice.log(normalizer_sum_3)) - side_error_sum_3
-        total9 = total5 + tl.where(test3, target * side_error3 * 0.25, 0.0) + tl.where(test3, target * side_error4 * 0.25, 0.0)
-        side_loss_sum_so_far += tl.where(mask, total9, 0.0)
+        total8 = total4 + tl.where(test3, target * side_error3 * 0.25, 0.0) + tl.where(test3, target * side_error4 * 0.25, 0.0)
+        side_loss_sum_so_far += tl.where(mask, total8, 0.0)
     side_loss_sum = tl.sum(side_loss_sum_so_far)
     total_sum = tl.load(total_sum_ptr)
-    total10 = maximum(total_sum, 1.0)
-    side_loss = divide(side_gain, total10) * side_loss_sum
+    total9 = maximum(total_sum, 1.0)
+    side_loss = divide(side_gain, total9) * side_loss_sum
     tl.store(side_loss_sum_parts_ptr + program, side_loss_sum, mask=parts > 1)
     tl.store(side_loss_ptr, side_loss, mask=parts == 1)
 
@@ -2043,62 +2053,238 @@ def yolo_loss_forward_reach_sum(
 
 
 @triton.jit
-def yolo_loss_backward_d_normalizer_sum2_anchors_last(
-    sides_ptr, classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, d_box_loss_ptr, d_side_loss_ptr,
-    normalizer_max_ptr, normalizer_sum_ptr, reach_sum_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr,
-    best_overlap_ptr, best_alignment_ptr, total_sum_ptr, d_sides_ptr, side_gain_ptr, alpha_ptr, beta_ptr, box_gain_ptr,
-    A, B, C, G, best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1,
-    classes_stride_0, classes_stride_1, classes_stride_2, d_sides_stride_0, d_sides_stride_1, d_sides_stride_2,
-    d_sides_stride_3, labels_stride_0, labels_stride_1, normalizer_max_stride_0, normalizer_max_stride_1,
-    normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2,
-    own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1,
-    owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, sides_stride_0,
-    sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2,
-    R_minus_11: tl.float64, alpha: tl.float64, beta: tl.float64, box_gain: tl.float64, side_gain: tl.float64,
-    alpha_present: tl.constexpr, beta_present: tl.constexpr, box_gain_present: tl.constexpr,
-    d_box_loss_present: tl.constexpr, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
-    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
-    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
-    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+def yolo_loss_backward_target(
+    classes_ptr, labels_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr,
+    target_ptr, alpha_ptr, beta_ptr, A, B, C, G, best_alignment_stride_0, best_alignment_stride_1,
+    best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1, classes_stride_2, labels_stride_0,
+    labels_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0,
+    own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, alpha: tl.float64, beta: tl.float64,
+    alpha_present: tl.constexpr, beta_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-    #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-    # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
     # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
     # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
     #     else -inf) ** alpha * own_overlap[b, a] ** beta
     # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
     # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
     #     else 0.0))
+    A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
+    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
+    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
+    alpha, beta = [tl.cast(each, real) for each in (alpha, beta)]
+    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
+    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
+    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    mask = b_inside & a_inside
+    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
+    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
+    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask2 = b_inside & a_inside & test3
+    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
+    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
+    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
+    own_label = tl.where(test3, labels, -1)
+    test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
+    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test6, other=0).to(real)
+    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
+    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test6, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
+    scale = sparse_divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
+    target = own_alignment * tl.where(test3, scale, 0.0)
+    tl.store(target_ptr + (b * A + a), target, mask=mask)
+
+
+@triton.jit
+def yolo_loss_backward_d_reach_sum(
+    points_ptr, strides_ptr, truth_ptr, d_box_loss_ptr, reach_sum_ptr, owner_ptr, total_sum_ptr, target_ptr,
+    d_reach_sum_ptr, box_gain_ptr, A, B, G, owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1,
+    reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, box_gain: tl.float64,
+    box_gain_present: tl.constexpr, d_box_loss_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_S: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+    # total = max(total_sum, 1.0)
+    # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
+    # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
+    #     a] < G else 0.0
+    # part[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
+    #     own_box[b, a, 1]) <= 0.0
+    # part2[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
+    #     own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) + (max(box[b, a, 3], own_box[b, a, 3]) -
+    #     min(box[b, a, 1], own_box[b, a, 1])) * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+    #     a, 1])) + 1e-07
+    # part3[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
+    #     (box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) + (box[b, a, 1] + box[b, a, 3] -
+    #     own_box[b, a, 1] - own_box[b, a, 3]) * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a,
+    #     3])) * 0.25 / part2[b, a]) / part2[b, a]
+    # part4[b, a] = 0.5 * (part3[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+    #     a, 1]))))
+    # part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
+    #     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
+    # part6[b, a] = 0.6366197723675814 * (atan((own_box[b, a, 2] - own_box[b, a, 0]) / (own_box[b, a, 3] -
+    # ...
+    A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
+    truth_stride_2, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1)]
+    box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
+    box_gain = tl.cast(box_gain, real)
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    s_tiles = tl.cdiv(4, BLOCK_S)
+    b = program // s_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program // s_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S).to(INDEX)[None, None, :]
+    mask = b_inside & a_inside
+    d_box_loss = tl.load(d_box_loss_ptr, mask=d_box_loss_present, other=0).to(real)
+    total_sum = tl.load(total_sum_ptr)
+    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
+    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
+    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
+    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
+    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
+    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
+    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
+    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
+    test3 = owner >= 0
+    test5 = owner < tl.cast(G, tl.int64)
+    test8 = test3 & test5
+    mask2 = b_inside & a_inside & test8
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
+    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
+    total = maximum(total_sum, 1.0)
+    d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
+    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
+    test7 = d_box_error != 0.0
+    box = points_1 + -1.0 * (strides * reach_sum_1)
+    own_box = tl.where(test8, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
+    test11 = test7 & ~(box > own_box)
+    box2 = points_1 + strides * reach_sum_3
+    own_box2 = tl.where(test8, truth_1 + truth_3 * 0.5, 0.0)
+    difference = minimum(box2, own_box2) - maximum(box, own_box)
+    test15 = test7 & ~(difference <= 0.0)
+    test18 = test15 & ~(box < own_box)
+    test21 = box == own_box
+    reach = strides * reach_sum_0
+    box3 = points_0 + -1.0 * reach
+    box4 = points_0 + strides * reach_sum_2
+    own_box3 = tl.where(test8, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
+    own_box4 = tl.where(test8, truth_0 + truth_2 * 0.5, 0.0)
+    difference3 = box3 + box4 - own_box3 - own_box4
+    difference5 = box + box2 - own_box - own_box2
+    difference6 = maximum(box4, own_box4) - minimum(box3, own_box3)
+    difference7 = maximum(box2, own_box2) - minimum(box, own_box)
+    total10 = difference6 * difference6 + difference7 * difference7 + tl.full((), 1e-07, real)
+    quotient3 = sparse_divide(d_box_error * sparse_divide((difference3 * difference3 + difference5 * difference5) * 0.25, total10), total10)
+    product21 = quotient3 * (2.0 * difference7)
+    product22 = 0.5 * product21
+    product23 = sparse_divide(d_box_error, total10) * 0.25
+    chosen3 = tl.where(test7, product23 * (2.0 * difference5), 0.0)
+    difference8 = own_box4 - own_box3
+    difference9 = own_box2 - own_box
+    difference10 = box4 - box3
+    difference11 = box2 - box
+    total13 = difference11 + tl.full((), 1e-07, real)
+    quotient6 = sparse_divide(difference10, total13)
+    product26 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference8, difference9 + tl.full((), 1e-07, real))) - libdevice.atan(quotient6))
+    product27 = product26 * product26
+    difference13 = minimum(box4, own_box4) - maximum(box3, own_box3)
+    max_value5 = maximum(difference13, 0.0)
+    max_value6 = maximum(difference, 0.0)
+    product28 = max_value5 * max_value6
+    total15 = difference10 * difference11 + difference8 * difference9 - product28 + tl.full((), 1e-07, real)
+    quotient7 = sparse_divide(product28, total15)
+    product33 = d_box_error * sparse_divide(product27, 1.0 - quotient7 + product27 + tl.full((), 1e-07, real)) * (2.0 * product26)
+    quotient9 = sparse_divide(product33 * tl.full((), 0.6366197723675814, real), 1.0 + quotient6 * quotient6)
+    quotient11 = sparse_divide(d_box_error * quotient7, total15)
+    total19 = sparse_divide(quotient9 * quotient6, total13) + quotient11 * difference10
+    total20 = tl.where(test11, tl.where(test21, product22, product21), 0.0) + chosen3 + tl.where(test7, -total19, 0.0)
+    difference16 = -sparse_divide(d_box_error, total15) - quotient11
+    product39 = difference16 * max_value5
+    product40 = 0.5 * product39
+    test24 = test7 & ~(box2 < own_box2)
+    test28 = test15 & ~(box2 > own_box2)
+    test31 = box2 == own_box2
+    total23 = tl.where(test24, tl.where(test31, -product22, -product21), 0.0) + chosen3 + tl.where(test7, total19, 0.0)
+    test34 = test7 & ~(box3 > own_box3)
+    test38 = test7 & ~(difference13 <= 0.0)
+    test41 = test38 & ~(box3 < own_box3)
+    test44 = box3 == own_box3
+    product42 = quotient3 * (2.0 * difference6)
+    product43 = 0.5 * product42
+    chosen16 = tl.where(test7, product23 * (2.0 * difference3), 0.0)
+    difference17 = quotient11 * difference11 - sparse_divide(quotient9, total13)
+    total27 = tl.where(test34, tl.where(test44, product43, product42), 0.0) + chosen16 + tl.where(test7, -difference17, 0.0)
+    product47 = difference16 * max_value6
+    product48 = 0.5 * product47
+    test47 = test7 & ~(box4 < own_box4)
+    test51 = test38 & ~(box4 > own_box4)
+    test54 = box4 == own_box4
+    total31 = tl.where(test47, tl.where(test54, -product43, -product42), 0.0) + chosen16 + tl.where(test7, difference17, 0.0)
+    chosen7 = tl.where((s == 1) & ((test11 | test7) | test18), total20 + tl.where(test18, tl.where(test21, -product40, -product39), 0.0), 0.0)
+    chosen13 = tl.where((s == 3) & ((test24 | test7) | test28), total23 + tl.where(test28, tl.where(test31, product40, product39), 0.0), 0.0)
+    chosen20 = tl.where((s == 0) & ((test34 | test7) | test41), total27 + tl.where(test41, tl.where(test44, -product48, -product47), 0.0), 0.0)
+    chosen26 = tl.where((s == 2) & ((test47 | test7) | test51), total31 + tl.where(test51, tl.where(test54, product48, product47), 0.0), 0.0)
+    d_box = chosen7 + chosen13 + chosen20 + chosen26
+    d_reach = tl.where(d_box != 0.0, d_box * tl.where(s < 2, tl.full((), -1.0, real), tl.full((), 1.0, real)), 0.0)
+    d_reach_sum = tl.where(d_reach != 0.0, d_reach * strides, 0.0)
+    tl.store(d_reach_sum_ptr + (b * (A * 4) + a * 4 + s), d_reach_sum, mask=b_inside & a_inside & ((s < 4) | (4 % BLOCK_S == 0)))
+
+
+@triton.jit
+def yolo_loss_backward_d_normalizer_sum2_anchors_last(
+    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
+    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
+    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
+    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
+    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
+    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
+    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
+    #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
+    # outward[s: 4] = -1 if s < 2 else 1
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
     # total = max(total_sum, 1.0)
     # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
     #     1.01)
     # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
     # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
     #     0 and owner[b, a] < G else 0.0
     # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-    #     a] < G else 0.0
-    # ...
-    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
-    truth_stride_2, R, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, R, points_stride_1)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
+    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
+    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
+    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
     side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, alpha, beta, box_gain = [tl.cast(each, real) for each in (R_minus_11, alpha, beta, box_gain)]
-    side_gain = tl.cast(side_gain, real)
-    A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_2, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, d_sides_stride_0)]
+    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
+    A, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (A, d_sides_stride_0)]  # the same, now known to allow vectors
     d_sides_stride_2, d_sides_stride_3 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, d_sides_stride_3)]
-    own_overlap_max_stride_0 = own_overlap_max_stride_0 // VECTOR * VECTOR
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
     owner_stride_0, sides_stride_0 = [each // VECTOR * VECTOR for each in (owner_stride_0, sides_stride_0)]
     sides_stride_2, sides_stride_3 = [each // VECTOR * VECTOR for each in (sides_stride_2, sides_stride_3)]
     program = tl.program_id(0).to(INDEX)
@@ -2117,195 +2303,80 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last(
     a_inside = (a < A) | (BLOCK_A == 1)
     mask = b_inside & a_inside
     index = s_outer * 2 + s_inner
-    mask7 = b_inside & s_outer_inside & s_inner_inside & a_inside
+    mask4 = b_inside & s_outer_inside & s_inner_inside & a_inside
     d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    d_box_loss = tl.load(d_box_loss_ptr, mask=d_box_loss_present, other=0).to(real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask7, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask7, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=r_inside & b_inside & s_outer_inside & s_inner_inside & a_inside, other=0).to(real)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
-    test7 = test3 & test5
-    mask2 = b_inside & a_inside & test7
-    mask4 = b_inside & s_inner_inside & a_inside & test7
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask4, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask4, other=0).to(real)
-    own_label = tl.where(test7, labels, -1)
-    test10 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test10, other=0).to(real)
+    test10 = test3 & test5
+    mask2 = b_inside & s_inner_inside & a_inside & test10
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
+    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
     r_float = r.to(real)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(1.0 / (1.0 + maybe_rough_exp(-tl.where(test10, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test7, scale, 0.0)
     d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
     d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen3 = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
-    test20 = d_box_error != 0.0
-    box = points_1 + -1.0 * (strides * reach_sum_1)
-    own_box = tl.where(test7, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
-    test23 = test20 & ~(box > own_box)
-    box2 = points_1 + strides * reach_sum_3
-    own_box2 = tl.where(test7, truth_1 + truth_3 * 0.5, 0.0)
-    difference4 = minimum(box2, own_box2) - maximum(box, own_box)
-    test27 = test20 & ~(difference4 <= 0.0)
-    test30 = test27 & ~(box < own_box)
-    test33 = box == own_box
-    reach = strides * reach_sum_0
-    box3 = points_0 + -1.0 * reach
-    box4 = points_0 + strides * reach_sum_2
-    own_box3 = tl.where(test7, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
-    own_box4 = tl.where(test7, truth_0 + truth_2 * 0.5, 0.0)
-    difference6 = box3 + box4 - own_box3 - own_box4
-    difference8 = box + box2 - own_box - own_box2
-    difference9 = maximum(box4, own_box4) - minimum(box3, own_box3)
-    difference10 = maximum(box2, own_box2) - minimum(box, own_box)
-    total13 = difference9 * difference9 + difference10 * difference10 + tl.full((), 1e-07, real)
-    quotient6 = d_box_error * ((difference6 * difference6 + difference8 * difference8) * 0.25 / total13) / total13
-    product28 = quotient6 * (2.0 * difference10)
-    product29 = 0.5 * product28
-    product30 = d_box_error / total13 * 0.25
-    chosen8 = tl.where(test20, product30 * (2.0 * difference8), 0.0)
-    difference11 = own_box4 - own_box3
-    difference12 = own_box2 - own_box
-    difference13 = box4 - box3
-    difference14 = box2 - box
-    total16 = difference14 + tl.full((), 1e-07, real)
-    quotient9 = difference13 / total16
-    product33 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(difference11 / (difference12 + tl.full((), 1e-07, real))) - libdevice.atan(quotient9))
-    product34 = product33 * product33
-    difference16 = minimum(box4, own_box4) - maximum(box3, own_box3)
-    max_value7 = maximum(difference16, 0.0)
-    max_value8 = maximum(difference4, 0.0)
-    product35 = max_value7 * max_value8
-    total18 = difference13 * difference14 + difference11 * difference12 - product35 + tl.full((), 1e-07, real)
-    quotient10 = product35 / total18
-    product40 = d_box_error * (product34 / (1.0 - quotient10 + product34 + tl.full((), 1e-07, real))) * (2.0 * product33)
-    quotient12 = product40 * tl.full((), 0.6366197723675814, real) / (1.0 + quotient9 * quotient9)
-    quotient14 = d_box_error * quotient10 / total18
-    total22 = quotient12 * quotient9 / total16 + quotient14 * difference13
-    total23 = tl.where(test23, tl.where(test33, product29, product28), 0.0) + chosen8 + tl.where(test20, -total22, 0.0)
-    difference19 = -(d_box_error / total18) - quotient14
-    product46 = difference19 * max_value7
-    product47 = 0.5 * product46
-    test37 = test20 & ~(box2 < own_box2)
-    test41 = test27 & ~(box2 > own_box2)
-    test44 = box2 == own_box2
-    total26 = tl.where(test37, tl.where(test44, -product29, -product28), 0.0) + chosen8 + tl.where(test20, total22, 0.0)
-    test48 = test20 & ~(box3 > own_box3)
-    test52 = test20 & ~(difference16 <= 0.0)
-    test55 = test52 & ~(box3 < own_box3)
-    test58 = box3 == own_box3
-    product49 = quotient6 * (2.0 * difference9)
-    product50 = 0.5 * product49
-    chosen21 = tl.where(test20, product30 * (2.0 * difference6), 0.0)
-    difference20 = quotient14 * difference14 - quotient12 / total16
-    total30 = tl.where(test48, tl.where(test58, product50, product49), 0.0) + chosen21 + tl.where(test20, -difference20, 0.0)
-    product54 = difference19 * max_value8
-    product55 = 0.5 * product54
-    test62 = test20 & ~(box4 < own_box4)
-    test66 = test52 & ~(box4 > own_box4)
-    test69 = box4 == own_box4
-    total34 = tl.where(test62, tl.where(test69, -product50, -product49), 0.0) + chosen21 + tl.where(test20, difference20, 0.0)
-    product6 = chosen3 * (tl.where(test7, truth + chosen3 * truth2 * 0.5, 0.0) - points)
+    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
+    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
     min_value = minimum(maximum(product6 / strides, 0.0), R_minus_11)
-    chosen12 = tl.where((index == 1) & ((test23 | test20) | test30), total23 + tl.where(test30, tl.where(test33, -product47, -product46), 0.0), 0.0)
-    chosen18 = tl.where((index == 3) & ((test37 | test20) | test41), total26 + tl.where(test41, tl.where(test44, product47, product46), 0.0), 0.0)
-    chosen25 = tl.where((index == 0) & ((test48 | test20) | test55), total30 + tl.where(test55, tl.where(test58, -product55, -product54), 0.0), 0.0)
-    chosen31 = tl.where((index == 2) & ((test62 | test20) | test66), total34 + tl.where(test66, tl.where(test69, product55, product54), 0.0), 0.0)
-    total36 = chosen12 + chosen18 + chosen25 + chosen31
-    chosen32 = tl.where(total36 != 0.0, total36 * chosen3, 0.0)
-    chosen33 = tl.where(chosen32 != 0.0, chosen32 * strides, 0.0)
-    test72 = chosen33 != 0.0
+    test11 = d_reach_sum != 0.0
     abs_value2 = tl.abs(normalizer_max)
-    exp_value2 = maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total38 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test72, chosen33 * r_float * exp_value2, 0.0)
-    sum = tl.sum(tl.where(r_inside, r_float * exp_value2, 0.0), 3, keep_dims=True)
-    total39 = d_side_error + tl.where(test72, -(chosen33 * sum), 0.0)
-    chosen37 = tl.where((total39 != 0.0) & (abs_value2 != float("inf")), total39 / normalizer_sum, 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total38 + tl.where(chosen37 != 0.0, chosen37 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & r_inside & b_inside & s_outer_inside & s_inner_inside & a_inside)
+    exp_value = maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
+    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * exp_value, 0.0)
+    sum = tl.sum(tl.where(r_inside, r_float * exp_value, 0.0), 3, keep_dims=True)
+    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
+    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), total5 / normalizer_sum, 0.0)
+    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & r_inside & b_inside & s_outer_inside & s_inner_inside & a_inside)
 
 
 @triton.jit
 def yolo_loss_backward_d_normalizer_sum2_anchors_last_looped(
-    sides_ptr, classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, d_box_loss_ptr, d_side_loss_ptr,
-    normalizer_max_ptr, normalizer_sum_ptr, reach_sum_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr,
-    best_overlap_ptr, best_alignment_ptr, total_sum_ptr, d_sides_ptr, side_gain_ptr, alpha_ptr, beta_ptr, box_gain_ptr,
-    A, B, C, G, best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1,
-    classes_stride_0, classes_stride_1, classes_stride_2, d_sides_stride_0, d_sides_stride_1, d_sides_stride_2,
-    d_sides_stride_3, labels_stride_0, labels_stride_1, normalizer_max_stride_0, normalizer_max_stride_1,
-    normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2,
-    own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1,
-    owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, sides_stride_0,
-    sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2,
-    R_minus_11: tl.float64, alpha: tl.float64, beta: tl.float64, box_gain: tl.float64, side_gain: tl.float64,
-    alpha_present: tl.constexpr, beta_present: tl.constexpr, box_gain_present: tl.constexpr,
-    d_box_loss_present: tl.constexpr, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
-    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
-    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
-    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
+    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
+    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
+    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
+    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
+    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
+    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
     # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
     # total = max(total_sum, 1.0)
     # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
     #     1.01)
     # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
     # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
     #     0 and owner[b, a] < G else 0.0
     # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-    #     a] < G else 0.0
-    # ...
-    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
-    truth_stride_2, R, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, R, points_stride_1)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
+    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
+    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
+    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
     side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, alpha, beta, box_gain = [tl.cast(each, real) for each in (R_minus_11, alpha, beta, box_gain)]
-    side_gain = tl.cast(side_gain, real)
-    A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_2, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, d_sides_stride_0)]
+    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
+    A, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (A, d_sides_stride_0)]  # the same, now known to allow vectors
     d_sides_stride_2, d_sides_stride_3 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, d_sides_stride_3)]
-    own_overlap_max_stride_0 = own_overlap_max_stride_0 // VECTOR * VECTOR
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
     owner_stride_0, sides_stride_0 = [each // VECTOR * VECTOR for each in (owner_stride_0, sides_stride_0)]
     sides_stride_2, sides_stride_3 = [each // VECTOR * VECTOR for each in (sides_stride_2, sides_stride_3)]
     program = tl.program_id(0).to(INDEX)
@@ -2322,201 +2393,89 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last_looped(
     a_inside = (a < A) | (BLOCK_A == 1)
     mask = b_inside & a_inside
     index = s_outer * 2 + s_inner
-    mask7 = b_inside & s_outer_inside & s_inner_inside & a_inside
+    mask4 = b_inside & s_outer_inside & s_inner_inside & a_inside
     d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    d_box_loss = tl.load(d_box_loss_ptr, mask=d_box_loss_present, other=0).to(real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask7, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask7, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
-    test7 = test3 & test5
-    mask2 = b_inside & a_inside & test7
-    mask4 = b_inside & s_inner_inside & a_inside & test7
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask4, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask4, other=0).to(real)
-    own_label = tl.where(test7, labels, -1)
-    test10 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test10, other=0).to(real)
+    test10 = test3 & test5
+    mask2 = b_inside & s_inner_inside & a_inside & test10
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
+    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(1.0 / (1.0 + maybe_rough_exp(-tl.where(test10, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test7, scale, 0.0)
     d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
     d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    test13 = d_side_error_sum != 0.0
-    chosen3 = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
-    test20 = d_box_error != 0.0
-    box = points_1 + -1.0 * (strides * reach_sum_1)
-    own_box = tl.where(test7, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
-    test23 = test20 & ~(box > own_box)
-    box2 = points_1 + strides * reach_sum_3
-    own_box2 = tl.where(test7, truth_1 + truth_3 * 0.5, 0.0)
-    difference4 = minimum(box2, own_box2) - maximum(box, own_box)
-    test27 = test20 & ~(difference4 <= 0.0)
-    test30 = test27 & ~(box < own_box)
-    test33 = box == own_box
-    reach = strides * reach_sum_0
-    box3 = points_0 + -1.0 * reach
-    box4 = points_0 + strides * reach_sum_2
-    own_box3 = tl.where(test7, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
-    own_box4 = tl.where(test7, truth_0 + truth_2 * 0.5, 0.0)
-    difference6 = box3 + box4 - own_box3 - own_box4
-    difference8 = box + box2 - own_box - own_box2
-    difference9 = maximum(box4, own_box4) - minimum(box3, own_box3)
-    difference10 = maximum(box2, own_box2) - minimum(box, own_box)
-    total13 = difference9 * difference9 + difference10 * difference10 + tl.full((), 1e-07, real)
-    quotient6 = d_box_error * ((difference6 * difference6 + difference8 * difference8) * 0.25 / total13) / total13
-    product28 = quotient6 * (2.0 * difference10)
-    product29 = 0.5 * product28
-    product30 = d_box_error / total13 * 0.25
-    chosen8 = tl.where(test20, product30 * (2.0 * difference8), 0.0)
-    difference11 = own_box4 - own_box3
-    difference12 = own_box2 - own_box
-    difference13 = box4 - box3
-    difference14 = box2 - box
-    total16 = difference14 + tl.full((), 1e-07, real)
-    quotient9 = difference13 / total16
-    product33 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(difference11 / (difference12 + tl.full((), 1e-07, real))) - libdevice.atan(quotient9))
-    product34 = product33 * product33
-    difference16 = minimum(box4, own_box4) - maximum(box3, own_box3)
-    max_value7 = maximum(difference16, 0.0)
-    max_value8 = maximum(difference4, 0.0)
-    product35 = max_value7 * max_value8
-    total18 = difference13 * difference14 + difference11 * difference12 - product35 + tl.full((), 1e-07, real)
-    quotient10 = product35 / total18
-    product40 = d_box_error * (product34 / (1.0 - quotient10 + product34 + tl.full((), 1e-07, real))) * (2.0 * product33)
-    quotient12 = product40 * tl.full((), 0.6366197723675814, real) / (1.0 + quotient9 * quotient9)
-    quotient14 = d_box_error * quotient10 / total18
-    total22 = quotient12 * quotient9 / total16 + quotient14 * difference13
-    total23 = tl.where(test23, tl.where(test33, product29, product28), 0.0) + chosen8 + tl.where(test20, -total22, 0.0)
-    difference19 = -(d_box_error / total18) - quotient14
-    product46 = difference19 * max_value7
-    product47 = 0.5 * product46
-    test37 = test20 & ~(box2 < own_box2)
-    test41 = test27 & ~(box2 > own_box2)
-    test44 = box2 == own_box2
-    total26 = tl.where(test37, tl.where(test44, -product29, -product28), 0.0) + chosen8 + tl.where(test20, total22, 0.0)
-    test48 = test20 & ~(box3 > own_box3)
-    test52 = test20 & ~(difference16 <= 0.0)
-    test55 = test52 & ~(box3 < own_box3)
-    test58 = box3 == own_box3
-    product49 = quotient6 * (2.0 * difference9)
-    product50 = 0.5 * product49
-    chosen21 = tl.where(test20, product30 * (2.0 * difference6), 0.0)
-    difference20 = quotient14 * difference14 - quotient12 / total16
-    total30 = tl.where(test48, tl.where(test58, product50, product49), 0.0) + chosen21 + tl.where(test20, -difference20, 0.0)
-    product54 = difference19 * max_value8
-    product55 = 0.5 * product54
-    test62 = test20 & ~(box4 < own_box4)
-    test66 = test52 & ~(box4 > own_box4)
-    test69 = box4 == own_box4
-    total34 = tl.where(test62, tl.where(test69, -product50, -product49), 0.0) + chosen21 + tl.where(test20, difference20, 0.0)
-    product6 = chosen3 * (tl.where(test7, truth + chosen3 * truth2 * 0.5, 0.0) - points)
+    test8 = d_side_error_sum != 0.0
+    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
+    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
     min_value = minimum(maximum(product6 / strides, 0.0), R_minus_11)
-    chosen12 = tl.where((index == 1) & ((test23 | test20) | test30), total23 + tl.where(test30, tl.where(test33, -product47, -product46), 0.0), 0.0)
-    chosen18 = tl.where((index == 3) & ((test37 | test20) | test41), total26 + tl.where(test41, tl.where(test44, product47, product46), 0.0), 0.0)
-    chosen25 = tl.where((index == 0) & ((test48 | test20) | test55), total30 + tl.where(test55, tl.where(test58, -product55, -product54), 0.0), 0.0)
-    chosen31 = tl.where((index == 2) & ((test62 | test20) | test66), total34 + tl.where(test66, tl.where(test69, product55, product54), 0.0), 0.0)
-    total36 = chosen12 + chosen18 + chosen25 + chosen31
-    chosen32 = tl.where(total36 != 0.0, total36 * chosen3, 0.0)
-    chosen33 = tl.where(chosen32 != 0.0, chosen32 * strides, 0.0)
-    test72 = chosen33 != 0.0
+    test11 = d_reach_sum != 0.0
     abs_value2 = tl.abs(normalizer_max)
-    chosen34 = tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
+    chosen4 = tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     sum_so_far = tl.zeros([BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, BLOCK_A], real)
     for r_start2 in range(0, R, BLOCK_R):
         r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, None, :, None]
         r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside2, other=0, eviction_policy="evict_last").to(real)
-        sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - chosen34, ROUGH), 0.0)
+        sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), 0.0)
     sum = tl.sum(sum_so_far, 3, keep_dims=True)
-    total39 = d_side_error + tl.where(test72, -(chosen33 * sum), 0.0)
-    chosen37 = tl.where((total39 != 0.0) & (abs_value2 != float("inf")), total39 / normalizer_sum, 0.0)
-    test77 = chosen37 != 0.0
+    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
+    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), total5 / normalizer_sum, 0.0)
+    test16 = chosen7 != 0.0
     for r_start in range(0, R, BLOCK_R):
         r = r_start + tl.arange(0, BLOCK_R)[None, None, None, :, None]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside, other=0, eviction_policy="evict_first").to(real)
         r_float = r.to(real)
-        total38 = tl.where(test13, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test72, chosen33 * r_float * maybe_rough_exp(sides - chosen34, ROUGH), 0.0)
-        tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total38 + tl.where(test77, chosen37 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside)
+        total4 = tl.where(test8, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * maybe_rough_exp(sides - chosen4, ROUGH), 0.0)
+        tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(test16, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside)
 
 
 @triton.jit
 def yolo_loss_backward_d_normalizer_sum2(
-    sides_ptr, classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, d_box_loss_ptr, d_side_loss_ptr,
-    normalizer_max_ptr, normalizer_sum_ptr, reach_sum_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr,
-    best_overlap_ptr, best_alignment_ptr, total_sum_ptr, d_sides_ptr, side_gain_ptr, alpha_ptr, beta_ptr, box_gain_ptr,
-    A, B, C, G, best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1,
-    classes_stride_0, classes_stride_1, classes_stride_2, d_sides_stride_0, d_sides_stride_1, d_sides_stride_2,
-    d_sides_stride_3, labels_stride_0, labels_stride_1, normalizer_max_stride_0, normalizer_max_stride_1,
-    normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2,
-    own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1,
-    owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, sides_stride_0,
-    sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2,
-    R_minus_11: tl.float64, alpha: tl.float64, beta: tl.float64, box_gain: tl.float64, side_gain: tl.float64,
-    alpha_present: tl.constexpr, beta_present: tl.constexpr, box_gain_present: tl.constexpr,
-    d_box_loss_present: tl.constexpr, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
-    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
-    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
-    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
+    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
+    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
+    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
+    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
+    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
+    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
     # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
     # total = max(total_sum, 1.0)
     # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
     #     1.01)
     # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
     # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
     #     0 and owner[b, a] < G else 0.0
     # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-    #     a] < G else 0.0
-    # ...
-    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
-    truth_stride_2, R, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, R, points_stride_1)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
+    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
+    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
+    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
     side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, alpha, beta, box_gain = [tl.cast(each, real) for each in (R_minus_11, alpha, beta, box_gain)]
-    side_gain = tl.cast(side_gain, real)
+    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
     d_sides_stride_0, d_sides_stride_1 = [each // VECTOR * VECTOR for each in (d_sides_stride_0, d_sides_stride_1)]  # the same, now known to allow vectors
     d_sides_stride_2, sides_stride_0 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, sides_stride_0)]
     sides_stride_1, sides_stride_2 = [each // VECTOR * VECTOR for each in (sides_stride_1, sides_stride_2)]
@@ -2536,190 +2495,78 @@ def yolo_loss_backward_d_normalizer_sum2(
     s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
     mask = b_inside & a_inside
     index = s_outer * 2 + s_inner
-    mask7 = b_inside & a_inside & s_outer_inside & s_inner_inside
+    mask4 = b_inside & a_inside & s_outer_inside & s_inner_inside
     d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    d_box_loss = tl.load(d_box_loss_ptr, mask=d_box_loss_present, other=0).to(real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask7, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask7, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=r_inside & b_inside & a_inside & s_outer_inside & s_inner_inside, other=0).to(real)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
-    test7 = test3 & test5
-    mask2 = b_inside & a_inside & test7
-    mask4 = b_inside & a_inside & s_inner_inside & test7
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask4, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask4, other=0).to(real)
-    own_label = tl.where(test7, labels, -1)
-    test10 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test10, other=0).to(real)
+    test10 = test3 & test5
+    mask2 = b_inside & a_inside & s_inner_inside & test10
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
+    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
     r_float = r.to(real)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-tl.where(test10, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test7, scale, 0.0)
     d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
     d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen3 = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
-    test20 = d_box_error != 0.0
-    box = points_1 + -1.0 * (strides * reach_sum_1)
-    own_box = tl.where(test7, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
-    test23 = test20 & ~(box > own_box)
-    box2 = points_1 + strides * reach_sum_3
-    own_box2 = tl.where(test7, truth_1 + truth_3 * 0.5, 0.0)
-    difference4 = minimum(box2, own_box2) - maximum(box, own_box)
-    test27 = test20 & ~(difference4 <= 0.0)
-    test30 = test27 & ~(box < own_box)
-    test33 = box == own_box
-    reach = strides * reach_sum_0
-    box3 = points_0 + -1.0 * reach
-    box4 = points_0 + strides * reach_sum_2
-    own_box3 = tl.where(test7, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
-    own_box4 = tl.where(test7, truth_0 + truth_2 * 0.5, 0.0)
-    difference6 = box3 + box4 - own_box3 - own_box4
-    difference8 = box + box2 - own_box - own_box2
-    difference9 = maximum(box4, own_box4) - minimum(box3, own_box3)
-    difference10 = maximum(box2, own_box2) - minimum(box, own_box)
-    total13 = difference9 * difference9 + difference10 * difference10 + tl.full((), 1e-07, real)
-    quotient6 = divide(d_box_error * divide((difference6 * difference6 + difference8 * difference8) * 0.25, total13), total13)
-    product28 = quotient6 * (2.0 * difference10)
-    product29 = 0.5 * product28
-    product30 = divide(d_box_error, total13) * 0.25
-    chosen8 = tl.where(test20, product30 * (2.0 * difference8), 0.0)
-    difference11 = own_box4 - own_box3
-    difference12 = own_box2 - own_box
-    difference13 = box4 - box3
-    difference14 = box2 - box
-    total16 = difference14 + tl.full((), 1e-07, real)
-    quotient9 = divide(difference13, total16)
-    product33 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference11, difference12 + tl.full((), 1e-07, real))) - libdevice.atan(quotient9))
-    product34 = product33 * product33
-    difference16 = minimum(box4, own_box4) - maximum(box3, own_box3)
-    max_value7 = maximum(difference16, 0.0)
-    max_value8 = maximum(difference4, 0.0)
-    product35 = max_value7 * max_value8
-    total18 = difference13 * difference14 + difference11 * difference12 - product35 + tl.full((), 1e-07, real)
-    quotient10 = divide(product35, total18)
-    product40 = d_box_error * divide(product34, 1.0 - quotient10 + product34 + tl.full((), 1e-07, real)) * (2.0 * product33)
-    quotient12 = divide(product40 * tl.full((), 0.6366197723675814, real), 1.0 + quotient9 * quotient9)
-    quotient14 = divide(d_box_error * quotient10, total18)
-    total22 = divide(quotient12 * quotient9, total16) + quotient14 * difference13
-    total23 = tl.where(test23, tl.where(test33, product29, product28), 0.0) + chosen8 + tl.where(test20, -total22, 0.0)
-    difference19 = -divide(d_box_error, total18) - quotient14
-    product46 = difference19 * max_value7
-    product47 = 0.5 * product46
-    test37 = test20 & ~(box2 < own_box2)
-    test41 = test27 & ~(box2 > own_box2)
-    test44 = box2 == own_box2
-    total26 = tl.where(test37, tl.where(test44, -product29, -product28), 0.0) + chosen8 + tl.where(test20, total22, 0.0)
-    test48 = test20 & ~(box3 > own_box3)
-    test52 = test20 & ~(difference16 <= 0.0)
-    test55 = test52 & ~(box3 < own_box3)
-    test58 = box3 == own_box3
-    product49 = quotient6 * (2.0 * difference9)
-    product50 = 0.5 * product49
-    chosen21 = tl.where(test20, product30 * (2.0 * difference6), 0.0)
-    difference20 = quotient14 * difference14 - divide(quotient12, total16)
-    total30 = tl.where(test48, tl.where(test58, product50, product49), 0.0) + chosen21 + tl.where(test20, -difference20, 0.0)
-    product54 = difference19 * max_value8
-    product55 = 0.5 * product54
-    test62 = test20 & ~(box4 < own_box4)
-    test66 = test52 & ~(box4 > own_box4)
-    test69 = box4 == own_box4
-    total34 = tl.where(test62, tl.where(test69, -product50, -product49), 0.0) + chosen21 + tl.where(test20, difference20, 0.0)
-    product6 = chosen3 * (tl.where(test7, truth + chosen3 * truth2 * 0.5, 0.0) - points)
+    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
+    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
     min_value = minimum(maximum(divide(product6, strides), 0.0), R_minus_11)
-    chosen12 = tl.where((index == 1) & ((test23 | test20) | test30), total23 + tl.where(test30, tl.where(test33, -product47, -product46), 0.0), 0.0)
-    chosen18 = tl.where((index == 3) & ((test37 | test20) | test41), total26 + tl.where(test41, tl.where(test44, product47, product46), 0.0), 0.0)
-    chosen25 = tl.where((index == 0) & ((test48 | test20) | test55), total30 + tl.where(test55, tl.where(test58, -product55, -product54), 0.0), 0.0)
-    chosen31 = tl.where((index == 2) & ((test62 | test20) | test66), total34 + tl.where(test66, tl.where(test69, product55, product54), 0.0), 0.0)
-    total36 = chosen12 + chosen18 + chosen25 + chosen31
-    chosen32 = tl.where(total36 != 0.0, total36 * chosen3, 0.0)
-    chosen33 = tl.where(chosen32 != 0.0, chosen32 * strides, 0.0)
-    test72 = chosen33 != 0.0
+    test11 = d_reach_sum != 0.0
     abs_value2 = tl.abs(normalizer_max)
-    exp_value2 = maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total38 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test72, chosen33 * r_float * exp_value2, 0.0)
-    sum = tl.sum(tl.where(r_inside, r_float * exp_value2, 0.0), 4, keep_dims=True)
-    total39 = d_side_error + tl.where(test72, -(chosen33 * sum), 0.0)
-    chosen37 = tl.where((total39 != 0.0) & (abs_value2 != float("inf")), divide(total39, normalizer_sum), 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total38 + tl.where(chosen37 != 0.0, chosen37 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & r_inside & b_inside & a_inside & s_outer_inside & s_inner_inside)
+    exp_value = maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
+    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * exp_value, 0.0)
+    sum = tl.sum(tl.where(r_inside, r_float * exp_value, 0.0), 4, keep_dims=True)
+    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
+    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), divide(total5, normalizer_sum), 0.0)
+    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & r_inside & b_inside & a_inside & s_outer_inside & s_inner_inside)
 
 
 @triton.jit
 def yolo_loss_backward_d_normalizer_sum2_looped(
-    sides_ptr, classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, d_box_loss_ptr, d_side_loss_ptr,
-    normalizer_max_ptr, normalizer_sum_ptr, reach_sum_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr,
-    best_overlap_ptr, best_alignment_ptr, total_sum_ptr, d_sides_ptr, side_gain_ptr, alpha_ptr, beta_ptr, box_gain_ptr,
-    A, B, C, G, best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1,
-    classes_stride_0, classes_stride_1, classes_stride_2, d_sides_stride_0, d_sides_stride_1, d_sides_stride_2,
-    d_sides_stride_3, labels_stride_0, labels_stride_1, normalizer_max_stride_0, normalizer_max_stride_1,
-    normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2,
-    own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1,
-    owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, sides_stride_0,
-    sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2,
-    R_minus_11: tl.float64, alpha: tl.float64, beta: tl.float64, box_gain: tl.float64, side_gain: tl.float64,
-    alpha_present: tl.constexpr, beta_present: tl.constexpr, box_gain_present: tl.constexpr,
-    d_box_loss_present: tl.constexpr, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
-    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
-    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
-    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
+    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
+    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
+    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
+    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
+    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
+    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
     # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
     # total = max(total_sum, 1.0)
     # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
     #     1.01)
     # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
     # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
     #     0 and owner[b, a] < G else 0.0
     # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-    #     a] < G else 0.0
-    # ...
-    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
-    truth_stride_2, R, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, R, points_stride_1)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
+    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
+    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
+    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
     side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, alpha, beta, box_gain = [tl.cast(each, real) for each in (R_minus_11, alpha, beta, box_gain)]
-    side_gain = tl.cast(side_gain, real)
+    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
     d_sides_stride_0, d_sides_stride_1 = [each // VECTOR * VECTOR for each in (d_sides_stride_0, d_sides_stride_1)]  # the same, now known to allow vectors
     d_sides_stride_2, sides_stride_0 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, sides_stride_0)]
     sides_stride_1, sides_stride_2 = [each // VECTOR * VECTOR for each in (sides_stride_1, sides_stride_2)]
@@ -2737,184 +2584,73 @@ def yolo_loss_backward_d_normalizer_sum2_looped(
     s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
     mask = b_inside & a_inside
     index = s_outer * 2 + s_inner
-    mask7 = b_inside & a_inside & s_outer_inside & s_inner_inside
+    mask4 = b_inside & a_inside & s_outer_inside & s_inner_inside
     d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    d_box_loss = tl.load(d_box_loss_ptr, mask=d_box_loss_present, other=0).to(real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask7, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask7, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
-    test7 = test3 & test5
-    mask2 = b_inside & a_inside & test7
-    mask4 = b_inside & a_inside & s_inner_inside & test7
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask4, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask4, other=0).to(real)
-    own_label = tl.where(test7, labels, -1)
-    test10 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test10, other=0).to(real)
+    test10 = test3 & test5
+    mask2 = b_inside & a_inside & s_inner_inside & test10
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
+    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-tl.where(test10, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test7, scale, 0.0)
     d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
     d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    test13 = d_side_error_sum != 0.0
-    chosen3 = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
-    test20 = d_box_error != 0.0
-    box = points_1 + -1.0 * (strides * reach_sum_1)
-    own_box = tl.where(test7, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
-    test23 = test20 & ~(box > own_box)
-    box2 = points_1 + strides * reach_sum_3
-    own_box2 = tl.where(test7, truth_1 + truth_3 * 0.5, 0.0)
-    difference4 = minimum(box2, own_box2) - maximum(box, own_box)
-    test27 = test20 & ~(difference4 <= 0.0)
-    test30 = test27 & ~(box < own_box)
-    test33 = box == own_box
-    reach = strides * reach_sum_0
-    box3 = points_0 + -1.0 * reach
-    box4 = points_0 + strides * reach_sum_2
-    own_box3 = tl.where(test7, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
-    own_box4 = tl.where(test7, truth_0 + truth_2 * 0.5, 0.0)
-    difference6 = box3 + box4 - own_box3 - own_box4
-    difference8 = box + box2 - own_box - own_box2
-    difference9 = maximum(box4, own_box4) - minimum(box3, own_box3)
-    difference10 = maximum(box2, own_box2) - minimum(box, own_box)
-    total13 = difference9 * difference9 + difference10 * difference10 + tl.full((), 1e-07, real)
-    quotient6 = divide(d_box_error * divide((difference6 * difference6 + difference8 * difference8) * 0.25, total13), total13)
-    product28 = quotient6 * (2.0 * difference10)
-    product29 = 0.5 * product28
-    product30 = divide(d_box_error, total13) * 0.25
-    chosen8 = tl.where(test20, product30 * (2.0 * difference8), 0.0)
-    difference11 = own_box4 - own_box3
-    difference12 = own_box2 - own_box
-    difference13 = box4 - box3
-    difference14 = box2 - box
-    total16 = difference14 + tl.full((), 1e-07, real)
-    quotient9 = divide(difference13, total16)
-    product33 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference11, difference12 + tl.full((), 1e-07, real))) - libdevice.atan(quotient9))
-    product34 = product33 * product33
-    difference16 = minimum(box4, own_box4) - maximum(box3, own_box3)
-    max_value7 = maximum(difference16, 0.0)
-    max_value8 = maximum(difference4, 0.0)
-    product35 = max_value7 * max_value8
-    total18 = difference13 * difference14 + difference11 * difference12 - product35 + tl.full((), 1e-07, real)
-    quotient10 = divide(product35, total18)
-    product40 = d_box_error * divide(product34, 1.0 - quotient10 + product34 + tl.full((), 1e-07, real)) * (2.0 * product33)
-    quotient12 = divide(product40 * tl.full((), 0.6366197723675814, real), 1.0 + quotient9 * quotient9)
-    quotient14 = divide(d_box_error * quotient10, total18)
-    total22 = divide(quotient12 * quotient9, total16) + quotient14 * difference13
-    total23 = tl.where(test23, tl.where(test33, product29, product28), 0.0) + chosen8 + tl.where(test20, -total22, 0.0)
-    difference19 = -divide(d_box_error, total18) - quotient14
-    product46 = difference19 * max_value7
-    product47 = 0.5 * product46
-    test37 = test20 & ~(box2 < own_box2)
-    test41 = test27 & ~(box2 > own_box2)
-    test44 = box2 == own_box2
-    total26 = tl.where(test37, tl.where(test44, -product29, -product28), 0.0) + chosen8 + tl.where(test20, total22, 0.0)
-    test48 = test20 & ~(box3 > own_box3)
-    test52 = test20 & ~(difference16 <= 0.0)
-    test55 = test52 & ~(box3 < own_box3)
-    test58 = box3 == own_box3
-    product49 = quotient6 * (2.0 * difference9)
-    product50 = 0.5 * product49
-    chosen21 = tl.where(test20, product30 * (2.0 * difference6), 0.0)
-    difference20 = quotient14 * difference14 - divide(quotient12, total16)
-    total30 = tl.where(test48, tl.where(test58, product50, product49), 0.0) + chosen21 + tl.where(test20, -difference20, 0.0)
-    product54 = difference19 * max_value8
-    product55 = 0.5 * product54
-    test62 = test20 & ~(box4 < own_box4)
-    test66 = test52 & ~(box4 > own_box4)
-    test69 = box4 == own_box4
-    total34 = tl.where(test62, tl.where(test69, -product50, -product49), 0.0) + chosen21 + tl.where(test20, difference20, 0.0)
-    product6 = chosen3 * (tl.where(test7, truth + chosen3 * truth2 * 0.5, 0.0) - points)
+    test8 = d_side_error_sum != 0.0
+    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
+    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
     min_value = minimum(maximum(divide(product6, strides), 0.0), R_minus_11)
-    chosen12 = tl.where((index == 1) & ((test23 | test20) | test30), total23 + tl.where(test30, tl.where(test33, -product47, -product46), 0.0), 0.0)
-    chosen18 = tl.where((index == 3) & ((test37 | test20) | test41), total26 + tl.where(test41, tl.where(test44, product47, product46), 0.0), 0.0)
-    chosen25 = tl.where((index == 0) & ((test48 | test20) | test55), total30 + tl.where(test55, tl.where(test58, -product55, -product54), 0.0), 0.0)
-    chosen31 = tl.where((index == 2) & ((test62 | test20) | test66), total34 + tl.where(test66, tl.where(test69, product55, product54), 0.0), 0.0)
-    total36 = chosen12 + chosen18 + chosen25 + chosen31
-    chosen32 = tl.where(total36 != 0.0, total36 * chosen3, 0.0)
-    chosen33 = tl.where(chosen32 != 0.0, chosen32 * strides, 0.0)
-    test72 = chosen33 != 0.0
+    test11 = d_reach_sum != 0.0
     abs_value2 = tl.abs(normalizer_max)
-    chosen34 = tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
+    chosen4 = tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R], real)
     for r_start2 in range(0, R, BLOCK_R):
         r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, None, None, :]
         r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside2, other=0, eviction_policy="evict_last").to(real)
-        sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - chosen34, ROUGH), 0.0)
+        sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), 0.0)
     sum = tl.sum(sum_so_far, 4, keep_dims=True)
-    total39 = d_side_error + tl.where(test72, -(chosen33 * sum), 0.0)
-    chosen37 = tl.where((total39 != 0.0) & (abs_value2 != float("inf")), divide(total39, normalizer_sum), 0.0)
-    test77 = chosen37 != 0.0
+    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
+    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), divide(total5, normalizer_sum), 0.0)
+    test16 = chosen7 != 0.0
     for r_start in range(0, R, BLOCK_R):
         r = r_start + tl.arange(0, BLOCK_R)[None, None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside, other=0, eviction_policy="evict_first").to(real)
         r_float = r.to(real)
-        total38 = tl.where(test13, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test72, chosen33 * r_float * maybe_rough_exp(sides - chosen34, ROUGH), 0.0)
-        tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total38 + tl.where(test77, chosen37 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside)
+        total4 = tl.where(test8, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * maybe_rough_exp(sides - chosen4, ROUGH), 0.0)
+        tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(test16, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside)
 
 
 @triton.jit
 def yolo_loss_backward_d_classes_anchors_last(
-    classes_ptr, labels_ptr, d_class_loss_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr,
-    best_alignment_ptr, total_sum_ptr, d_classes_ptr, class_gain_ptr, alpha_ptr, beta_ptr, A, B, C, G,
-    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0,
-    classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1, d_classes_stride_2, labels_stride_0,
-    labels_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0,
-    own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, alpha: tl.float64, beta: tl.float64,
-    class_gain: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr, class_gain_present: tl.constexpr,
-    d_class_loss_present: tl.constexpr, d_classes_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    classes_ptr, labels_ptr, d_class_loss_ptr, owner_ptr, total_sum_ptr, d_classes_ptr, target_ptr, class_gain_ptr, A,
+    B, C, G, classes_stride_0, classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1,
+    d_classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, class_gain: tl.float64,
+    class_gain_present: tl.constexpr, d_class_loss_present: tl.constexpr, d_classes_present: tl.constexpr,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
     # total = max(total_sum, 1.0)
     # wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
     # d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
     # d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
     #     a, c] if d_class_loss_sum != 0.0 else 0.0
     A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
-    alpha, beta, class_gain = [tl.cast(each, real) for each in (alpha, beta, class_gain)]
+    class_gain = tl.cast(class_gain, real)
     A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
     classes_stride_2, d_classes_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, d_classes_stride_0)]
-    d_classes_stride_2 = d_classes_stride_2 // VECTOR * VECTOR
-    own_overlap_max_stride_0 = own_overlap_max_stride_0 // VECTOR * VECTOR
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    d_classes_stride_2, owner_stride_0 = [each // VECTOR * VECTOR for each in (d_classes_stride_2, owner_stride_0)]
     program = tl.program_id(0).to(INDEX)
     c_tiles = tl.cdiv(C, BLOCK_C)
     a_tiles = tl.cdiv(A, BLOCK_A)
@@ -2928,23 +2664,13 @@ def yolo_loss_backward_d_classes_anchors_last(
     d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask2, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask2, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
     classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & c_inside & a_inside, other=0).to(real)
     test5 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask3 = b_inside & a_inside & test5
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask3, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask3, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask3, other=0)
-    own_label = tl.where(test5, labels, -1)
-    test9 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes2 = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test9, other=0).to(real)
+    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test5, other=0).to(tl.int64)
     total = maximum(total_sum, 1.0)
     d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(1.0 / (1.0 + maybe_rough_exp(-tl.where(test9, classes2, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test5, scale, 0.0)
+    own_label = tl.where(test5, labels, -1)
     wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
     d_classes = tl.where(d_class_loss_sum != 0.0, d_class_loss_sum * (1.0 / (1.0 + maybe_rough_exp(-classes, ROUGH))) - d_class_loss_sum * wanted, 0.0)
     tl.store(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + c * d_classes_stride_2), d_classes, mask=d_classes_present & b_inside & c_inside & a_inside)
@@ -2952,33 +2678,22 @@ def yolo_loss_backward_d_classes_anchors_last(
 
 @triton.jit
 def yolo_loss_backward_d_classes(
-    classes_ptr, labels_ptr, d_class_loss_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr,
-    best_alignment_ptr, total_sum_ptr, d_classes_ptr, class_gain_ptr, alpha_ptr, beta_ptr, A, B, C, G,
-    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0,
-    classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1, d_classes_stride_2, labels_stride_0,
-    labels_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0,
-    own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, alpha: tl.float64, beta: tl.float64,
-    class_gain: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr, class_gain_present: tl.constexpr,
-    d_class_loss_present: tl.constexpr, d_classes_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    classes_ptr, labels_ptr, d_class_loss_ptr, owner_ptr, total_sum_ptr, d_classes_ptr, target_ptr, class_gain_ptr, A,
+    B, C, G, classes_stride_0, classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1,
+    d_classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, class_gain: tl.float64,
+    class_gain_present: tl.constexpr, d_class_loss_present: tl.constexpr, d_classes_present: tl.constexpr,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
     # total = max(total_sum, 1.0)
     # wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
     # d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
     # d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
     #     a, c] if d_class_loss_sum != 0.0 else 0.0
     A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
-    alpha, beta, class_gain = [tl.cast(each, real) for each in (alpha, beta, class_gain)]
+    class_gain = tl.cast(class_gain, real)
     C, classes_stride_0 = [each // VECTOR * VECTOR for each in (C, classes_stride_0)]  # the same, now known to allow vectors
     classes_stride_1, d_classes_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_1, d_classes_stride_0)]
     d_classes_stride_1 = d_classes_stride_1 // VECTOR * VECTOR
@@ -2995,23 +2710,13 @@ def yolo_loss_backward_d_classes(
     d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask2, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask2, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
     classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & a_inside & c_inside, other=0).to(real)
     test5 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask3 = b_inside & a_inside & test5
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask3, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask3, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask3, other=0)
-    own_label = tl.where(test5, labels, -1)
-    test9 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes2 = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test9, other=0).to(real)
+    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test5, other=0).to(tl.int64)
     total = maximum(total_sum, 1.0)
     d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-tl.where(test9, classes2, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test5, scale, 0.0)
+    own_label = tl.where(test5, labels, -1)
     wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
     d_classes = tl.where(d_class_loss_sum != 0.0, d_class_loss_sum * (1.0 / (1.0 + maybe_rough_exp(-classes, ROUGH))) - d_class_loss_sum * wanted, 0.0)
     tl.store(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + c * d_classes_stride_2), d_classes, mask=d_classes_present & b_inside & a_inside & c_inside)
@@ -3125,62 +2830,42 @@ def yolo_loss_backward_d_normalizer_sum2_2(
 
 @triton.jit
 def yolo_loss_backward_d_sides_anchors_last(
-    sides_ptr, classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, d_box_loss_ptr, d_side_loss_ptr,
-    normalizer_max_ptr, normalizer_sum_ptr, reach_sum_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr,
-    best_overlap_ptr, best_alignment_ptr, total_sum_ptr, d_sides_ptr, d_normalizer_sum2_ptr, side_gain_ptr, alpha_ptr,
-    beta_ptr, box_gain_ptr, A, B, C, G, best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0,
-    best_overlap_stride_1, classes_stride_0, classes_stride_1, classes_stride_2, d_sides_stride_0, d_sides_stride_1,
-    d_sides_stride_2, d_sides_stride_3, labels_stride_0, labels_stride_1, normalizer_max_stride_0,
+    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
+    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, d_normalizer_sum2_ptr, side_gain_ptr, A, B, G,
+    d_sides_stride_0, d_sides_stride_1, d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0,
     normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1,
-    normalizer_sum_stride_2, own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0,
-    own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1,
-    reach_sum_stride_2, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0,
-    truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64, alpha: tl.float64, beta: tl.float64,
-    box_gain: tl.float64, side_gain: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr,
-    box_gain_present: tl.constexpr, d_box_loss_present: tl.constexpr, d_side_loss_present: tl.constexpr,
-    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
-    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
+    normalizer_sum_stride_2, owner_stride_0, owner_stride_1, sides_stride_0, sides_stride_1, sides_stride_2,
+    sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64,
+    side_gain: tl.float64, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
+    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
+    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
+    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
     # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
     # total = max(total_sum, 1.0)
     # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
     #     1.01)
     # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
     # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
     #     0 and owner[b, a] < G else 0.0
     # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-    #     a] < G else 0.0
-    # ...
-    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
-    truth_stride_2, R, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, R, points_stride_1)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
+    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
+    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
+    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
     side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, alpha, beta, box_gain = [tl.cast(each, real) for each in (R_minus_11, alpha, beta, box_gain)]
-    side_gain = tl.cast(side_gain, real)
-    A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_2, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, d_sides_stride_0)]
+    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
+    A, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (A, d_sides_stride_0)]  # the same, now known to allow vectors
     d_sides_stride_2, d_sides_stride_3 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, d_sides_stride_3)]
-    own_overlap_max_stride_0 = own_overlap_max_stride_0 // VECTOR * VECTOR
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
     owner_stride_0, sides_stride_0 = [each // VECTOR * VECTOR for each in (owner_stride_0, sides_stride_0)]
     sides_stride_2, sides_stride_3 = [each // VECTOR * VECTOR for each in (sides_stride_2, sides_stride_3)]
     program = tl.program_id(0).to(INDEX)
@@ -3200,191 +2885,77 @@ def yolo_loss_backward_d_sides_anchors_last(
     a_inside = (a < A) | (BLOCK_A == 1)
     mask = b_inside & a_inside
     index = s_outer * 2 + s_inner
-    mask7 = b_inside & s_outer_inside & s_inner_inside & a_inside
+    mask4 = b_inside & s_outer_inside & s_inner_inside & a_inside
     d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    d_box_loss = tl.load(d_box_loss_ptr, mask=d_box_loss_present, other=0).to(real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask7, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask7, other=0)
-    d_normalizer_sum2 = tl.load(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask=mask7, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
+    d_normalizer_sum2 = tl.load(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & r_inside & a_inside, other=0).to(real)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
-    test7 = test3 & test5
-    mask2 = b_inside & a_inside & test7
-    mask4 = b_inside & s_inner_inside & a_inside & test7
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask4, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask4, other=0).to(real)
-    own_label = tl.where(test7, labels, -1)
-    test10 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test10, other=0).to(real)
+    test10 = test3 & test5
+    mask2 = b_inside & s_inner_inside & a_inside & test10
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
+    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
     r_float = r.to(real)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(1.0 / (1.0 + maybe_rough_exp(-tl.where(test10, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test7, scale, 0.0)
     d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
     d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen3 = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
-    test20 = d_box_error != 0.0
-    box = points_1 + -1.0 * (strides * reach_sum_1)
-    own_box = tl.where(test7, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
-    test23 = test20 & ~(box > own_box)
-    box2 = points_1 + strides * reach_sum_3
-    own_box2 = tl.where(test7, truth_1 + truth_3 * 0.5, 0.0)
-    difference4 = minimum(box2, own_box2) - maximum(box, own_box)
-    test27 = test20 & ~(difference4 <= 0.0)
-    test30 = test27 & ~(box < own_box)
-    test33 = box == own_box
-    reach = strides * reach_sum_0
-    box3 = points_0 + -1.0 * reach
-    box4 = points_0 + strides * reach_sum_2
-    own_box3 = tl.where(test7, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
-    own_box4 = tl.where(test7, truth_0 + truth_2 * 0.5, 0.0)
-    difference6 = box3 + box4 - own_box3 - own_box4
-    difference8 = box + box2 - own_box - own_box2
-    difference9 = maximum(box4, own_box4) - minimum(box3, own_box3)
-    difference10 = maximum(box2, own_box2) - minimum(box, own_box)
-    total13 = difference9 * difference9 + difference10 * difference10 + tl.full((), 1e-07, real)
-    quotient6 = d_box_error * ((difference6 * difference6 + difference8 * difference8) * 0.25 / total13) / total13
-    product28 = quotient6 * (2.0 * difference10)
-    product29 = 0.5 * product28
-    product30 = d_box_error / total13 * 0.25
-    chosen8 = tl.where(test20, product30 * (2.0 * difference8), 0.0)
-    difference11 = own_box4 - own_box3
-    difference12 = own_box2 - own_box
-    difference13 = box4 - box3
-    difference14 = box2 - box
-    total16 = difference14 + tl.full((), 1e-07, real)
-    quotient9 = difference13 / total16
-    product33 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(difference11 / (difference12 + tl.full((), 1e-07, real))) - libdevice.atan(quotient9))
-    product34 = product33 * product33
-    difference16 = minimum(box4, own_box4) - maximum(box3, own_box3)
-    max_value7 = maximum(difference16, 0.0)
-    max_value8 = maximum(difference4, 0.0)
-    product35 = max_value7 * max_value8
-    total18 = difference13 * difference14 + difference11 * difference12 - product35 + tl.full((), 1e-07, real)
-    quotient10 = product35 / total18
-    product40 = d_box_error * (product34 / (1.0 - quotient10 + product34 + tl.full((), 1e-07, real))) * (2.0 * product33)
-    quotient12 = product40 * tl.full((), 0.6366197723675814, real) / (1.0 + quotient9 * quotient9)
-    quotient14 = d_box_error * quotient10 / total18
-    total22 = quotient12 * quotient9 / total16 + quotient14 * difference13
-    total23 = tl.where(test23, tl.where(test33, product29, product28), 0.0) + chosen8 + tl.where(test20, -total22, 0.0)
-    difference19 = -(d_box_error / total18) - quotient14
-    product46 = difference19 * max_value7
-    product47 = 0.5 * product46
-    test37 = test20 & ~(box2 < own_box2)
-    test41 = test27 & ~(box2 > own_box2)
-    test44 = box2 == own_box2
-    total26 = tl.where(test37, tl.where(test44, -product29, -product28), 0.0) + chosen8 + tl.where(test20, total22, 0.0)
-    test48 = test20 & ~(box3 > own_box3)
-    test52 = test20 & ~(difference16 <= 0.0)
-    test55 = test52 & ~(box3 < own_box3)
-    test58 = box3 == own_box3
-    product49 = quotient6 * (2.0 * difference9)
-    product50 = 0.5 * product49
-    chosen21 = tl.where(test20, product30 * (2.0 * difference6), 0.0)
-    difference20 = quotient14 * difference14 - quotient12 / total16
-    total30 = tl.where(test48, tl.where(test58, product50, product49), 0.0) + chosen21 + tl.where(test20, -difference20, 0.0)
-    product54 = difference19 * max_value8
-    product55 = 0.5 * product54
-    test62 = test20 & ~(box4 < own_box4)
-    test66 = test52 & ~(box4 > own_box4)
-    test69 = box4 == own_box4
-    total34 = tl.where(test62, tl.where(test69, -product50, -product49), 0.0) + chosen21 + tl.where(test20, difference20, 0.0)
-    product6 = chosen3 * (tl.where(test7, truth + chosen3 * truth2 * 0.5, 0.0) - points)
+    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
+    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
     min_value = minimum(maximum(product6 / strides, 0.0), R_minus_11)
-    chosen12 = tl.where((index == 1) & ((test23 | test20) | test30), total23 + tl.where(test30, tl.where(test33, -product47, -product46), 0.0), 0.0)
-    chosen18 = tl.where((index == 3) & ((test37 | test20) | test41), total26 + tl.where(test41, tl.where(test44, product47, product46), 0.0), 0.0)
-    chosen25 = tl.where((index == 0) & ((test48 | test20) | test55), total30 + tl.where(test55, tl.where(test58, -product55, -product54), 0.0), 0.0)
-    chosen31 = tl.where((index == 2) & ((test62 | test20) | test66), total34 + tl.where(test66, tl.where(test69, product55, product54), 0.0), 0.0)
-    total36 = chosen12 + chosen18 + chosen25 + chosen31
-    chosen32 = tl.where(total36 != 0.0, total36 * chosen3, 0.0)
-    chosen33 = tl.where(chosen32 != 0.0, chosen32 * strides, 0.0)
-    test72 = chosen33 != 0.0
+    test11 = d_reach_sum != 0.0
     abs_value2 = tl.abs(normalizer_max)
-    total39 = d_side_error + tl.where(test72, -(chosen33 * d_normalizer_sum2), 0.0)
-    chosen37 = tl.where((total39 != 0.0) & (abs_value2 != float("inf")), total39 / normalizer_sum, 0.0)
-    product59 = chosen33 * r_float * maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total38 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test72, product59, 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total38 + tl.where(chosen37 != 0.0, chosen37 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & s_outer_inside & s_inner_inside & r_inside & a_inside)
+    total5 = d_side_error + tl.where(test11, -(d_reach_sum * d_normalizer_sum2), 0.0)
+    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), total5 / normalizer_sum, 0.0)
+    product9 = d_reach_sum * r_float * maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
+    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, product9, 0.0)
+    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & s_outer_inside & s_inner_inside & r_inside & a_inside)
 
 
 @triton.jit
 def yolo_loss_backward_d_sides(
-    sides_ptr, classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, d_box_loss_ptr, d_side_loss_ptr,
-    normalizer_max_ptr, normalizer_sum_ptr, reach_sum_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr,
-    best_overlap_ptr, best_alignment_ptr, total_sum_ptr, d_sides_ptr, d_normalizer_sum2_ptr, side_gain_ptr, alpha_ptr,
-    beta_ptr, box_gain_ptr, A, B, C, G, best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0,
-    best_overlap_stride_1, classes_stride_0, classes_stride_1, classes_stride_2, d_sides_stride_0, d_sides_stride_1,
-    d_sides_stride_2, d_sides_stride_3, labels_stride_0, labels_stride_1, normalizer_max_stride_0,
+    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
+    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, d_normalizer_sum2_ptr, side_gain_ptr, A, B, G,
+    d_sides_stride_0, d_sides_stride_1, d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0,
     normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1,
-    normalizer_sum_stride_2, own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0,
-    own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1,
-    reach_sum_stride_2, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0,
-    truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64, alpha: tl.float64, beta: tl.float64,
-    box_gain: tl.float64, side_gain: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr,
-    box_gain_present: tl.constexpr, d_box_loss_present: tl.constexpr, d_side_loss_present: tl.constexpr,
-    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
-    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
+    normalizer_sum_stride_2, owner_stride_0, owner_stride_1, sides_stride_0, sides_stride_1, sides_stride_2,
+    sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64,
+    side_gain: tl.float64, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
+    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
+    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
+    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
     # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
     # total = max(total_sum, 1.0)
     # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
     #     1.01)
     # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
     # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
     #     0 and owner[b, a] < G else 0.0
     # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
-    #     a] < G else 0.0
-    # ...
-    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
-    truth_stride_2, R, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, R, points_stride_1)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
+    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
+    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
+    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
     side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, alpha, beta, box_gain = [tl.cast(each, real) for each in (R_minus_11, alpha, beta, box_gain)]
-    side_gain = tl.cast(side_gain, real)
+    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
     d_sides_stride_0, d_sides_stride_1 = [each // VECTOR * VECTOR for each in (d_sides_stride_0, d_sides_stride_1)]  # the same, now known to allow vectors
     d_sides_stride_2, sides_stride_0 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, sides_stride_0)]
     sides_stride_1, sides_stride_2 = [each // VECTOR * VECTOR for each in (sides_stride_1, sides_stride_2)]
@@ -3405,136 +2976,39 @@ def yolo_loss_backward_d_sides(
     r_inside = (r < R) | (R % BLOCK_R == 0)
     mask = b_inside & a_inside
     index = s_outer * 2 + s_inner
-    mask7 = b_inside & a_inside & s_outer_inside & s_inner_inside
+    mask4 = b_inside & a_inside & s_outer_inside & s_inner_inside
     d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    d_box_loss = tl.load(d_box_loss_ptr, mask=d_box_loss_present, other=0).to(real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask7, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask7, other=0)
-    d_normalizer_sum2 = tl.load(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask=mask7, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
+    d_normalizer_sum2 = tl.load(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside, other=0).to(real)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
-    test7 = test3 & test5
-    mask2 = b_inside & a_inside & test7
-    mask4 = b_inside & a_inside & s_inner_inside & test7
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask4, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask4, other=0).to(real)
-    own_label = tl.where(test7, labels, -1)
-    test10 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test10, other=0).to(real)
+    test10 = test3 & test5
+    mask2 = b_inside & a_inside & s_inner_inside & test10
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
+    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
     r_float = r.to(real)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-tl.where(test10, classes, float("-inf")), ROUGH)), alpha) * param_power(own_overlap, beta)
-    scale = divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test7, scale, 0.0)
     d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
     d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen3 = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
-    test20 = d_box_error != 0.0
-    box = points_1 + -1.0 * (strides * reach_sum_1)
-    own_box = tl.where(test7, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
-    test23 = test20 & ~(box > own_box)
-    box2 = points_1 + strides * reach_sum_3
-    own_box2 = tl.where(test7, truth_1 + truth_3 * 0.5, 0.0)
-    difference4 = minimum(box2, own_box2) - maximum(box, own_box)
-    test27 = test20 & ~(difference4 <= 0.0)
-    test30 = test27 & ~(box < own_box)
-    test33 = box == own_box
-    reach = strides * reach_sum_0
-    box3 = points_0 + -1.0 * reach
-    box4 = points_0 + strides * reach_sum_2
-    own_box3 = tl.where(test7, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
-    own_box4 = tl.where(test7, truth_0 + truth_2 * 0.5, 0.0)
-    difference6 = box3 + box4 - own_box3 - own_box4
-    difference8 = box + box2 - own_box - own_box2
-    difference9 = maximum(box4, own_box4) - minimum(box3, own_box3)
-    difference10 = maximum(box2, own_box2) - minimum(box, own_box)
-    total13 = difference9 * difference9 + difference10 * difference10 + tl.full((), 1e-07, real)
-    quotient6 = divide(d_box_error * divide((difference6 * difference6 + difference8 * difference8) * 0.25, total13), total13)
-    product28 = quotient6 * (2.0 * difference10)
-    product29 = 0.5 * product28
-    product30 = divide(d_box_error, total13) * 0.25
-    chosen8 = tl.where(test20, product30 * (2.0 * difference8), 0.0)
-    difference11 = own_box4 - own_box3
-    difference12 = own_box2 - own_box
-    difference13 = box4 - box3
-    difference14 = box2 - box
-    total16 = difference14 + tl.full((), 1e-07, real)
-    quotient9 = divide(difference13, total16)
-    product33 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference11, difference12 + tl.full((), 1e-07, real))) - libdevice.atan(quotient9))
-    product34 = product33 * product33
-    difference16 = minimum(box4, own_box4) - maximum(box3, own_box3)
-    max_value7 = maximum(difference16, 0.0)
-    max_value8 = maximum(difference4, 0.0)
-    product35 = max_value7 * max_value8
-    total18 = difference13 * difference14 + difference11 * difference12 - product35 + tl.full((), 1e-07, real)
-    quotient10 = divide(product35, total18)
-    product40 = d_box_error * divide(product34, 1.0 - quotient10 + product34 + tl.full((), 1e-07, real)) * (2.0 * product33)
-    quotient12 = divide(product40 * tl.full((), 0.6366197723675814, real), 1.0 + quotient9 * quotient9)
-    quotient14 = divide(d_box_error * quotient10, total18)
-    total22 = divide(quotient12 * quotient9, total16) + quotient14 * difference13
-    total23 = tl.where(test23, tl.where(test33, product29, product28), 0.0) + chosen8 + tl.where(test20, -total22, 0.0)
-    difference19 = -divide(d_box_error, total18) - quotient14
-    product46 = difference19 * max_value7
-    product47 = 0.5 * product46
-    test37 = test20 & ~(box2 < own_box2)
-    test41 = test27 & ~(box2 > own_box2)
-    test44 = box2 == own_box2
-    total26 = tl.where(test37, tl.where(test44, -product29, -product28), 0.0) + chosen8 + tl.where(test20, total22, 0.0)
-    test48 = test20 & ~(box3 > own_box3)
-    test52 = test20 & ~(difference16 <= 0.0)
-    test55 = test52 & ~(box3 < own_box3)
-    test58 = box3 == own_box3
-    product49 = quotient6 * (2.0 * difference9)
-    product50 = 0.5 * product49
-    chosen21 = tl.where(test20, product30 * (2.0 * difference6), 0.0)
-    difference20 = quotient14 * difference14 - divide(quotient12, total16)
-    total30 = tl.where(test48, tl.where(test58, product50, product49), 0.0) + chosen21 + tl.where(test20, -difference20, 0.0)
-    product54 = difference19 * max_value8
-    product55 = 0.5 * product54
-    test62 = test20 & ~(box4 < own_box4)
-    test66 = test52 & ~(box4 > own_box4)
-    test69 = box4 == own_box4
-    total34 = tl.where(test62, tl.where(test69, -product50, -product49), 0.0) + chosen21 + tl.where(test20, difference20, 0.0)
-    product6 = chosen3 * (tl.where(test7, truth + chosen3 * truth2 * 0.5, 0.0) - points)
+    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
+    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
     min_value = minimum(maximum(divide(product6, strides), 0.0), R_minus_11)
-    chosen12 = tl.where((index == 1) & ((test23 | test20) | test30), total23 + tl.where(test30, tl.where(test33, -product47, -product46), 0.0), 0.0)
-    chosen18 = tl.where((index == 3) & ((test37 | test20) | test41), total26 + tl.where(test41, tl.where(test44, product47, product46), 0.0), 0.0)
-    chosen25 = tl.where((index == 0) & ((test48 | test20) | test55), total30 + tl.where(test55, tl.where(test58, -product55, -product54), 0.0), 0.0)
-    chosen31 = tl.where((index == 2) & ((test62 | test20) | test66), total34 + tl.where(test66, tl.where(test69, product55, product54), 0.0), 0.0)
-    total36 = chosen12 + chosen18 + chosen25 + chosen31
-    chosen32 = tl.where(total36 != 0.0, total36 * chosen3, 0.0)
-    chosen33 = tl.where(chosen32 != 0.0, chosen32 * strides, 0.0)
-    test72 = chosen33 != 0.0
+    test11 = d_reach_sum != 0.0
     abs_value2 = tl.abs(normalizer_max)
-    total39 = d_side_error + tl.where(test72, -(chosen33 * d_normalizer_sum2), 0.0)
-    chosen37 = tl.where((total39 != 0.0) & (abs_value2 != float("inf")), divide(total39, normalizer_sum), 0.0)
-    product59 = chosen33 * r_float * maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total38 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test72, product59, 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total38 + tl.where(chosen37 != 0.0, chosen37 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside)
+    total5 = d_side_error + tl.where(test11, -(d_reach_sum * d_normalizer_sum2), 0.0)
+    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), divide(total5, normalizer_sum), 0.0)
+    product9 = d_reach_sum * r_float * maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
+    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, product9, 0.0)
+    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -3555,16 +3029,18 @@ def check_params(params):
 
 
 def plan_forward(call):
-    A, top, B, G, R, sides, normalizer_max, normalizer_sum, reach_sum, box_loss, class_loss, side_loss, C, classes, count2, labels, strides, truth, alpha, beta, least_size, points, own_overlap_max, own_overlap_sum, owner, best_alignment, best_overlap, box_gain, class_gain, side_gain = call[
-        "A top B G R sides normalizer_max normalizer_sum reach_sum box_loss class_loss side_loss C classes count labels strides truth alpha beta least_size points own_overlap_max own_overlap_sum owner best_alignment best_overlap box_gain class_gain side_gain"
+    A, top, B, G, R, sides, normalizer_max, normalizer_sum, reach_sum, box_loss, class_loss, side_loss, classes, C, count2, labels, strides, truth, alpha, beta, least_size, points, own_overlap_max, own_overlap_sum, owner, best_alignment, best_overlap, box_gain, class_gain, side_gain = call[
+        "A top B G R sides normalizer_max normalizer_sum reach_sum box_loss class_loss side_loss classes C count labels strides truth alpha beta least_size points own_overlap_max own_overlap_sum owner best_alignment best_overlap box_gain class_gain side_gain"
     ]
     part = floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) * shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) + shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) * 6
     part2 = floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) * shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) + min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top)
-    part3 = max(call.reach, part + A, part2 + shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), int(A > 4096) * A * B * G * 2, min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * A * B * G, B * G * top, floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))), top) <= 1073741824
-    INDEX = "int32" if part3 else "int64"
+    part3 = floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) * min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top) + min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top) * 2
+    part4 = min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) * 2, top) * ((floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) + 1) // 2) + min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) * 2, top)
+    part5 = max(call.reach, part + A, part2 + shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), int(A > 4096) * min((A + 4095) // 4096 * min(top, 4096), A) * B * G * 2, part3, part4, min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * min((A + 4095) // 4096 * min(top, 4096), A) * B * G, min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top) * 4, B * G * top, floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))), top, min((A + 4095) // 4096 * min(top, 4096), A)) <= 1073741824
+    INDEX = "int32" if part5 else "int64"
     if (
-        call.layout == 1 and (not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256) and not (G > 131072 and B * A * 11 < call.card.multiprocessors * 8))
-        or call.layout != 1 and (not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8) and not (G > 131072 and B * A * 11 < call.card.multiprocessors * 8))
+        (call.layout == 1 and (not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256) and not (G > 131072 and B * A * 11 < call.card.multiprocessors * 8)))
+        or (call.layout != 1 and (not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8) and not (G > 131072 and B * A * 11 < call.card.multiprocessors * 8)))
     ):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
@@ -3633,42 +3109,70 @@ def plan_forward(call):
                     call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                     num_warps=warps,
                 )
-        VECTOR = math.gcd(8, A)
-        BLOCK_A = min(power_above(A), 4096)
-        BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
-        warps = max(BLOCK_A // 512, 1)
-        call.allocate("pick_keys", int(A > 4096) * 2 * B * G * A, "int64")
-        call.allocate("pick_positions", min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * A, "int64")
-        call.launch(
-            yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
-            "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A, B,
-            C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0], labels.strides[0],
-            labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
-            truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size, ("alpha" in call.views),
-            ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0],
-            points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
-        )
+        if call.layout == 1:
+            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
+            BLOCK_A = min(power_above(A), 4096)
+            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
+            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
+            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
+            call.allocate(
+                "pick_positions",
+                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
+                "int64",
+            )
+            call.launch(
+                yolo_loss_forward_pick_runs_anchors_last, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
+                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
+                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
+                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
+                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
+                enable_fp_fusion=False,
+            )
+        else:
+            VECTOR = math.gcd(8, G, labels.strides[0])
+            BLOCK_A = min(power_above(A), 4096)
+            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
+            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
+            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
+            call.allocate(
+                "pick_positions",
+                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
+                "int64",
+            )
+            call.launch(
+                yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
+                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
+                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
+                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
+                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
+                enable_fp_fusion=False,
+            )
         for pick_merge in range(0, bit_length(max((A + 4095) // 4096, 1) - 1), 1):
             pick_run = shift_left(4096, pick_merge)
-            VECTOR = math.gcd(8, A, min(pick_run, top), pick_run)
+            VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), min(pick_run, top))
             count = (A - 1) // pick_run + 1
             warps = 2 if B * G * count * min(pick_run, top) >= call.card.multiprocessors * 512 else 1
             BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, count, min(pick_run, top))
             call.launch(
                 yolo_loss_forward_pick_merge,
                 cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A - 1) // pick_run + 1, BLOCK_RUN) * cdiv(min(pick_run, top), BLOCK_PLACE),
-                "pick_keys pick_positions", A, B, G, min(pick_run, top), bit_length(min(pick_run, top)),
-                bit_length(max((A + 4095) // 4096, 1) - 1), pick_merge, pick_run, BLOCK_B, BLOCK_G, BLOCK_PLACE,
-                BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 4095) // 4096 * min(top, 4096), A),
+                bit_length(min(pick_run, top)), bit_length(max((A + 4095) // 4096, 1) - 1), pick_merge, pick_run,
+                BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, A, top)
+        VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), top)
         vector = min(VECTOR, 2)
         factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
         BLOCK_B, BLOCK_G, BLOCK_K = fill(vector * factor * 128, B, G, top)
         call.allocate("pick", B * G * top, "int64")
         call.launch(
-            yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", A,
-            B, G, bit_length(max((A + 4095) // 4096, 1) - 1), BLOCK_B, BLOCK_G, BLOCK_K, top, VECTOR, INDEX, call.wide,
+            yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
+            G, min((A + 4095) // 4096 * min(top, 4096), A), bit_length(max((A + 4095) // 4096, 1) - 1), BLOCK_B,
+            BLOCK_G, BLOCK_K, top, VECTOR, INDEX, call.wide,
         )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
@@ -3687,9 +3191,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, top)
         test = top > 1 and top <= 4
         blocks = fill(512, B, G, top)
-        vector = min(VECTOR, 2)
-        factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
-        blocks2 = fill(vector * factor * 128, B, G, top)
+        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
         BLOCK_B = blocks[0] if test else blocks2[0]
         BLOCK_G = blocks[1] if test else blocks2[1]
         BLOCK_K = blocks[2] if test else blocks2[2]
@@ -3719,9 +3221,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, top)
         test = top > 1 and top <= 4
         blocks = fill(512, B, G, top)
-        vector = min(VECTOR, 2)
-        factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
-        blocks2 = fill(vector * factor * 128, B, G, top)
+        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
         BLOCK_B = blocks[0] if test else blocks2[0]
         BLOCK_G = blocks[1] if test else blocks2[1]
         BLOCK_K = blocks[2] if test else blocks2[2]
@@ -3737,12 +3237,9 @@ def plan_forward(call):
         width = power_above(G)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
-        is_small = B * A * G < 1048576
-        elements = row_warps * (2 if is_small else 8) * 32 // width
-        blocks = fill(elements, B, A)
+        blocks = fill(row_warps * 64 // width, B, A)
         BLOCK_B = blocks[0] if fits else 1
-        a_factor = min(1 if is_small else 4, power_below(power_above(A) // blocks[1]))
-        BLOCK_A = blocks[1] * a_factor if fits else min(4, power_above(A))
+        BLOCK_A = blocks[1] if fits else min(4, power_above(A))
         BLOCK_G = width if fits else fit(G, 256)
         warps = min(row_warps if fits else 8, call.card.most_warps)
         call.launch(
@@ -3754,106 +3251,68 @@ def plan_forward(call):
             ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0], points.strides[1], INDEX,
             call.wide, num_warps=warps, enable_fp_fusion=False,
         )
-        if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0],
-                classes.strides[0], classes.strides[2])
-            )
-            vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-            width = power_above(A)
-            is_short = vector == 1 and width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
-            blocks = fill(32, B, G)
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = B * G * A < 1048576
-            per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-            blocks2 = fill(row_warps * per_thread * 32 // width, B, G)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-            g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
-            BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-            BLOCK_A = 16 if is_short else width if fits else fit(A, vector * 256)
-            count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
-            best_overlap_parts = (
-                max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
-            )
-            if best_overlap_parts > 1:
-                call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
-                call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
-            call.launch(
-                yolo_loss_forward_best_overlap_anchors_last, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
-                "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment best_overlap_parts best_alignment_parts alpha beta",
-                A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, alpha, beta,
-                ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
-                num_warps=warps, enable_fp_fusion=False,
-            )
-            if best_overlap_parts > 1:
-                VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-                BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
-                BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
-                call.launch(
-                    yolo_loss_forward_best_overlap_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
-                    "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G,
-                    best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], best_overlap_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
-                )
-        else:
-            VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
-            wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
-            wide2 = 16 if B * G <= wide * 15 else wide
-            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // max(A, 1), 4)
-            elements = wide2 if A > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_G = fill(elements, B, G)
-            BLOCK_A = fit(A, 1024 // (BLOCK_B * BLOCK_G))
-            is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            best_overlap_parts = (
-                max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
-            )
-            if best_overlap_parts > 1:
-                call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
-                call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
-            call.launch(
-                yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
-                "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment best_overlap_parts best_alignment_parts alpha beta",
-                A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, alpha, beta,
-                ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
-                enable_fp_fusion=False,
-            )
-            if best_overlap_parts > 1:
-                VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-                BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
-                BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
-                call.launch(
-                    yolo_loss_forward_best_overlap_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
-                    "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G,
-                    best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], best_overlap_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
-                )
         VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
+        BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
+        call.allocate("own_alignment", B * A, call.wide)
+        call.launch(
+            yolo_loss_forward_own_alignment, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+            "classes labels owner own_overlap_sum own_overlap_max own_alignment alpha beta", A, B, C, G,
+            classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1],
+            own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
+            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
+            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        vector = min(VECTOR, 2) if owner.strides[1] == 1 else 1
+        width = power_above(A)
+        is_short = vector == 1 and width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
+        blocks = fill(32, B, G)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = B * G * A < 1048576
+        elements = row_warps * (2 if is_small else 8) * 32 // width
+        blocks2 = fill(elements, B, G)
+        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+        g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
+        BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
+        BLOCK_A = 16 if is_short else width if fits else fit(A, vector * 256)
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
+        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        best_overlap_parts = (
+            max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
+        )
+        if best_overlap_parts > 1:
+            call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
+            call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
+        call.launch(
+            yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
+            "owner own_overlap_sum own_overlap_max best_overlap best_alignment own_alignment best_overlap_parts best_alignment_parts",
+            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
+            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, BLOCK_A, BLOCK_B,
+            BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if best_overlap_parts > 1:
+            VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
+            BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+            BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
+            call.launch(
+                yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
+                "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G, best_alignment.strides[0],
+                best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1], best_overlap_parts,
+                BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
         width = power_above(A)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-        per_thread = max(vector, 2) if B * A < 1048576 else max(vector, 4) * 2 if fits else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        elements = max(vector * (2 if B * A >= 1048576 else 1), 4) * 256
-        blocks = fill(elements, B, A)
-        BLOCK_B = b_block if fits else blocks[0]
+        blocks = fill(1024, B, A)
+        BLOCK_B = power_below(row_warps * 64 // width) if fits else blocks[0]
         BLOCK_A = width if fits else blocks[1]
         count = row_warps if fits else 8
         warps = min(count, call.card.most_warps)
@@ -3865,17 +3324,12 @@ def plan_forward(call):
             call.allocate("box_loss_sum_parts", total_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_total_sum, total_sum_parts,
-            "classes points strides truth labels box_loss reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum total_sum_parts box_loss_sum_parts alpha beta box_gain",
-            A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-            labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], total_sum_parts, reach_sum.strides[0],
+            "points strides truth box_loss reach_sum owner best_overlap best_alignment total_sum own_alignment total_sum_parts box_loss_sum_parts box_gain",
+            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], owner.strides[0], owner.strides[1], total_sum_parts, reach_sum.strides[0],
             reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1],
-            truth.strides[2], alpha, beta, box_gain, ("alpha" in call.views), ("beta" in call.views),
-            ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], VECTOR, INDEX,
-            call.wide,
-            call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-            num_warps=warps,
+            truth.strides[2], box_gain, ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0],
+            points.strides[1], INDEX, call.wide, num_warps=warps,
         )
         if total_sum_parts > 1:
             call.launch(
@@ -3986,10 +3440,7 @@ def plan_forward(call):
                     BLOCK_S_INNER, BLOCK_S_OUTER, INDEX, call.wide,
                 )
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], own_overlap_sum.strides[0],
-                own_overlap_max.strides[0])
-            )
+            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0])
             width = power_above(A)
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
@@ -4011,13 +3462,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum_anchors_last, class_loss_sum_parts,
-                "classes labels class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum class_loss_sum_parts alpha beta class_gain",
+                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, alpha, beta,
-                class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views), BLOCK_A,
-                BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
+                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -4050,13 +3499,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum, class_loss_sum_parts,
-                "classes labels class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum class_loss_sum_parts alpha beta class_gain",
+                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, alpha, beta,
-                class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views), BLOCK_A,
-                BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
+                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -4066,15 +3513,12 @@ def plan_forward(call):
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
                     ("class_gain" in call.views), INDEX, call.wide, num_warps=8,
                 )
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
         width = power_above(A)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-        per_thread = max(vector, 2) if B * A < 1048576 else max(vector, 4) * 2 if fits else 8
+        per_thread = 2 if B * A < 1048576 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
-        elements = max(vector * (2 if B * A >= 1048576 else 1), 4) * 256
-        blocks = fill(elements, B, A)
+        blocks = fill(1024, B, A)
         BLOCK_B = b_block if fits else blocks[0]
         BLOCK_A = width if fits else blocks[1]
         count = row_warps if fits else 8
@@ -4086,16 +3530,12 @@ def plan_forward(call):
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_side_loss_sum, side_loss_sum_parts,
-            "classes labels side_loss normalizer_max normalizer_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum side_error_sum side_loss_sum_parts alpha beta side_gain",
-            A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-            labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], own_overlap_max.strides[0],
-            own_overlap_max.strides[1], own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0],
-            owner.strides[1], side_loss_sum_parts, alpha, beta, side_gain, ("alpha" in call.views),
-            ("beta" in call.views), ("side_gain" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-            num_warps=warps,
+            "side_loss normalizer_max normalizer_sum owner best_overlap best_alignment total_sum own_alignment side_error_sum side_loss_sum_parts side_gain",
+            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
+            owner.strides[1], side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX,
+            call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
             call.launch(
@@ -4310,42 +3750,70 @@ def plan_forward(call):
                 "reach_sum reach_sum_parts", A, B, reach_sum_parts, reach_sum.strides[0], reach_sum.strides[1],
                 reach_sum.strides[2], BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
             )
-        VECTOR = math.gcd(8, A)
-        BLOCK_A = min(power_above(A), 4096)
-        BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
-        warps = max(BLOCK_A // 512, 1)
-        call.allocate("pick_keys", int(A > 4096) * 2 * B * G * A, "int64")
-        call.allocate("pick_positions", min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * A, "int64")
-        call.launch(
-            yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
-            "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A, B,
-            C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0], labels.strides[0],
-            labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
-            truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size, ("alpha" in call.views),
-            ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0],
-            points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
-        )
+        if call.layout == 1:
+            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
+            BLOCK_A = min(power_above(A), 4096)
+            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
+            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
+            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
+            call.allocate(
+                "pick_positions",
+                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
+                "int64",
+            )
+            call.launch(
+                yolo_loss_forward_pick_runs_anchors_last, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
+                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
+                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
+                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
+                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
+                enable_fp_fusion=False,
+            )
+        else:
+            VECTOR = math.gcd(8, G, labels.strides[0])
+            BLOCK_A = min(power_above(A), 4096)
+            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
+            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
+            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
+            call.allocate(
+                "pick_positions",
+                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
+                "int64",
+            )
+            call.launch(
+                yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
+                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
+                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
+                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
+                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
+                enable_fp_fusion=False,
+            )
         for pick_merge in range(0, bit_length(max((A + 4095) // 4096, 1) - 1), 1):
             pick_run = shift_left(4096, pick_merge)
-            VECTOR = math.gcd(8, A, min(pick_run, top), pick_run)
+            VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), min(pick_run, top))
             count = (A - 1) // pick_run + 1
             warps = 2 if B * G * count * min(pick_run, top) >= call.card.multiprocessors * 512 else 1
             BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, count, min(pick_run, top))
             call.launch(
                 yolo_loss_forward_pick_merge,
                 cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A - 1) // pick_run + 1, BLOCK_RUN) * cdiv(min(pick_run, top), BLOCK_PLACE),
-                "pick_keys pick_positions", A, B, G, min(pick_run, top), bit_length(min(pick_run, top)),
-                bit_length(max((A + 4095) // 4096, 1) - 1), pick_merge, pick_run, BLOCK_B, BLOCK_G, BLOCK_PLACE,
-                BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 4095) // 4096 * min(top, 4096), A),
+                bit_length(min(pick_run, top)), bit_length(max((A + 4095) // 4096, 1) - 1), pick_merge, pick_run,
+                BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, A, top)
+        VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), top)
         vector = min(VECTOR, 2)
         factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
         BLOCK_B, BLOCK_G, BLOCK_K = fill(vector * factor * 128, B, G, top)
         call.allocate("pick", B * G * top, "int64")
         call.launch(
-            yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", A,
-            B, G, bit_length(max((A + 4095) // 4096, 1) - 1), BLOCK_B, BLOCK_G, BLOCK_K, top, VECTOR, INDEX, call.wide,
+            yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
+            G, min((A + 4095) // 4096 * min(top, 4096), A), bit_length(max((A + 4095) // 4096, 1) - 1), BLOCK_B,
+            BLOCK_G, BLOCK_K, top, VECTOR, INDEX, call.wide,
         )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
@@ -4364,9 +3832,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, top)
         test = top > 1 and top <= 4
         blocks = fill(512, B, G, top)
-        vector = min(VECTOR, 2)
-        factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
-        blocks2 = fill(vector * factor * 128, B, G, top)
+        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
         BLOCK_B = blocks[0] if test else blocks2[0]
         BLOCK_G = blocks[1] if test else blocks2[1]
         BLOCK_K = blocks[2] if test else blocks2[2]
@@ -4396,9 +3862,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, top)
         test = top > 1 and top <= 4
         blocks = fill(512, B, G, top)
-        vector = min(VECTOR, 2)
-        factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
-        blocks2 = fill(vector * factor * 128, B, G, top)
+        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
         BLOCK_B = blocks[0] if test else blocks2[0]
         BLOCK_G = blocks[1] if test else blocks2[1]
         BLOCK_K = blocks[2] if test else blocks2[2]
@@ -4414,12 +3878,9 @@ def plan_forward(call):
         width = power_above(G)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
-        is_small = B * A * G < 1048576
-        elements = row_warps * (2 if is_small else 8) * 32 // width
-        blocks = fill(elements, B, A)
+        blocks = fill(row_warps * 64 // width, B, A)
         BLOCK_B = blocks[0] if fits else 1
-        a_factor = min(1 if is_small else 4, power_below(power_above(A) // blocks[1]))
-        BLOCK_A = blocks[1] * a_factor if fits else min(4, power_above(A))
+        BLOCK_A = blocks[1] if fits else min(4, power_above(A))
         BLOCK_G = width if fits else fit(G, 256)
         warps = min(row_warps if fits else 8, call.card.most_warps)
         call.launch(
@@ -4431,106 +3892,68 @@ def plan_forward(call):
             ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0], points.strides[1], INDEX,
             call.wide, num_warps=warps, enable_fp_fusion=False,
         )
-        if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0],
-                classes.strides[0], classes.strides[2])
-            )
-            vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-            width = power_above(A)
-            is_short = vector == 1 and width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
-            blocks = fill(32, B, G)
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = B * G * A < 1048576
-            per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-            blocks2 = fill(row_warps * per_thread * 32 // width, B, G)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-            g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
-            BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-            BLOCK_A = 16 if is_short else width if fits else fit(A, vector * 256)
-            count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
-            best_overlap_parts = (
-                max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
-            )
-            if best_overlap_parts > 1:
-                call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
-                call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
-            call.launch(
-                yolo_loss_forward_best_overlap_anchors_last, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
-                "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment best_overlap_parts best_alignment_parts alpha beta",
-                A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, alpha, beta,
-                ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
-                num_warps=warps, enable_fp_fusion=False,
-            )
-            if best_overlap_parts > 1:
-                VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-                BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
-                BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
-                call.launch(
-                    yolo_loss_forward_best_overlap_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
-                    "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G,
-                    best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], best_overlap_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
-                )
-        else:
-            VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
-            wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
-            wide2 = 16 if B * G <= wide * 15 else wide
-            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // max(A, 1), 4)
-            elements = wide2 if A > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_G = fill(elements, B, G)
-            BLOCK_A = fit(A, 1024 // (BLOCK_B * BLOCK_G))
-            is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            best_overlap_parts = (
-                max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
-            )
-            if best_overlap_parts > 1:
-                call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
-                call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
-            call.launch(
-                yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
-                "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment best_overlap_parts best_alignment_parts alpha beta",
-                A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, alpha, beta,
-                ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
-                enable_fp_fusion=False,
-            )
-            if best_overlap_parts > 1:
-                VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-                BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
-                BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
-                call.launch(
-                    yolo_loss_forward_best_overlap_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
-                    "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G,
-                    best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], best_overlap_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
-                )
         VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
+        BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
+        call.allocate("own_alignment", B * A, call.wide)
+        call.launch(
+            yolo_loss_forward_own_alignment, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+            "classes labels owner own_overlap_sum own_overlap_max own_alignment alpha beta", A, B, C, G,
+            classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1],
+            own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
+            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
+            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        vector = min(VECTOR, 2) if owner.strides[1] == 1 else 1
+        width = power_above(A)
+        is_short = vector == 1 and width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
+        blocks = fill(32, B, G)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = B * G * A < 1048576
+        elements = row_warps * (2 if is_small else 8) * 32 // width
+        blocks2 = fill(elements, B, G)
+        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+        g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
+        BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
+        BLOCK_A = 16 if is_short else width if fits else fit(A, vector * 256)
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
+        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        best_overlap_parts = (
+            max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
+        )
+        if best_overlap_parts > 1:
+            call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
+            call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
+        call.launch(
+            yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
+            "owner own_overlap_sum own_overlap_max best_overlap best_alignment own_alignment best_overlap_parts best_alignment_parts",
+            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
+            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, BLOCK_A, BLOCK_B,
+            BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if best_overlap_parts > 1:
+            VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
+            BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+            BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
+            call.launch(
+                yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
+                "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G, best_alignment.strides[0],
+                best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1], best_overlap_parts,
+                BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
         width = power_above(A)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-        per_thread = max(vector, 2) if B * A < 1048576 else max(vector, 4) * 2 if fits else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        elements = max(vector * (2 if B * A >= 1048576 else 1), 4) * 256
-        blocks = fill(elements, B, A)
-        BLOCK_B = b_block if fits else blocks[0]
+        blocks = fill(1024, B, A)
+        BLOCK_B = power_below(row_warps * 64 // width) if fits else blocks[0]
         BLOCK_A = width if fits else blocks[1]
         count = row_warps if fits else 8
         warps = min(count, call.card.most_warps)
@@ -4542,17 +3965,12 @@ def plan_forward(call):
             call.allocate("box_loss_sum_parts", total_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_total_sum, total_sum_parts,
-            "classes points strides truth labels box_loss reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum total_sum_parts box_loss_sum_parts alpha beta box_gain",
-            A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-            labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], total_sum_parts, reach_sum.strides[0],
+            "points strides truth box_loss reach_sum owner best_overlap best_alignment total_sum own_alignment total_sum_parts box_loss_sum_parts box_gain",
+            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], owner.strides[0], owner.strides[1], total_sum_parts, reach_sum.strides[0],
             reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1],
-            truth.strides[2], alpha, beta, box_gain, ("alpha" in call.views), ("beta" in call.views),
-            ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], VECTOR, INDEX,
-            call.wide,
-            call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-            num_warps=warps,
+            truth.strides[2], box_gain, ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0],
+            points.strides[1], INDEX, call.wide, num_warps=warps,
         )
         if total_sum_parts > 1:
             call.launch(
@@ -4663,10 +4081,7 @@ def plan_forward(call):
                     BLOCK_S_INNER, BLOCK_S_OUTER, INDEX, call.wide,
                 )
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], own_overlap_sum.strides[0],
-                own_overlap_max.strides[0])
-            )
+            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0])
             width = power_above(A)
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
@@ -4688,13 +4103,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum_anchors_last, class_loss_sum_parts,
-                "classes labels class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum class_loss_sum_parts alpha beta class_gain",
+                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, alpha, beta,
-                class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views), BLOCK_A,
-                BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
+                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -4727,13 +4140,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum, class_loss_sum_parts,
-                "classes labels class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum class_loss_sum_parts alpha beta class_gain",
+                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, alpha, beta,
-                class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views), BLOCK_A,
-                BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
+                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -4743,15 +4154,12 @@ def plan_forward(call):
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
                     ("class_gain" in call.views), INDEX, call.wide, num_warps=8,
                 )
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
         width = power_above(A)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-        per_thread = max(vector, 2) if B * A < 1048576 else max(vector, 4) * 2 if fits else 8
+        per_thread = 2 if B * A < 1048576 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
-        elements = max(vector * (2 if B * A >= 1048576 else 1), 4) * 256
-        blocks = fill(elements, B, A)
+        blocks = fill(1024, B, A)
         BLOCK_B = b_block if fits else blocks[0]
         BLOCK_A = width if fits else blocks[1]
         count = row_warps if fits else 8
@@ -4763,16 +4171,12 @@ def plan_forward(call):
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_side_loss_sum, side_loss_sum_parts,
-            "classes labels side_loss normalizer_max normalizer_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum side_error_sum side_loss_sum_parts alpha beta side_gain",
-            A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-            labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], own_overlap_max.strides[0],
-            own_overlap_max.strides[1], own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0],
-            owner.strides[1], side_loss_sum_parts, alpha, beta, side_gain, ("alpha" in call.views),
-            ("beta" in call.views), ("side_gain" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-            num_warps=warps,
+            "side_loss normalizer_max normalizer_sum owner best_overlap best_alignment total_sum own_alignment side_error_sum side_loss_sum_parts side_gain",
+            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
+            owner.strides[1], side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX,
+            call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
             call.launch(
@@ -4782,19 +4186,42 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    R, B, A, d_sides, owner, classes, own_overlap_sum, own_overlap_max, sides, C, G, best_alignment, best_overlap, labels, normalizer_max, normalizer_sum, reach_sum, strides, truth, alpha, beta, box_gain, side_gain, d_box_loss, d_side_loss, points, d_classes, class_gain, d_class_loss = call[
-        "R B A d_sides owner classes own_overlap_sum own_overlap_max sides C G best_alignment best_overlap labels normalizer_max normalizer_sum reach_sum strides truth alpha beta box_gain side_gain d_box_loss d_side_loss points d_classes class_gain d_class_loss"
+    R, B, A, owner, own_overlap_sum, own_overlap_max, classes, C, G, best_alignment, best_overlap, labels, alpha, beta, d_sides, reach_sum, strides, truth, box_gain, d_box_loss, points, sides, normalizer_max, normalizer_sum, side_gain, d_side_loss, d_classes, class_gain, d_class_loss = call[
+        "R B A owner own_overlap_sum own_overlap_max classes C G best_alignment best_overlap labels alpha beta d_sides reach_sum strides truth box_gain d_box_loss points sides normalizer_max normalizer_sum side_gain d_side_loss d_classes class_gain d_class_loss"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if (
-        call.layout == 1 and not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256)
-        or call.layout != 1 and not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8)
+        (call.layout == 1 and not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256))
+        or (call.layout != 1 and not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8))
     ):
+        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
+        BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
+        call.allocate("target", B * A, call.wide)
+        call.launch(
+            yolo_loss_backward_target, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+            "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment target alpha beta", A, B,
+            C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
+            labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
+            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
+            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+        )
         if d_sides.present:
+            VECTOR = math.gcd(8, 1 * 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+            call.allocate("d_reach_sum", B * A * 4, call.wide)
+            call.launch(
+                yolo_loss_backward_d_reach_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
+                "points strides truth d_box_loss reach_sum owner total_sum target d_reach_sum box_gain", A, B, G,
+                owner.strides[0], owner.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
+                ("box_gain" in call.views), d_box_loss.present, BLOCK_A, BLOCK_B, BLOCK_S, points.strides[0],
+                points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+            )
             if call.layout == 1:
                 VECTOR = (
-                    math.gcd(8, A, owner.strides[0], classes.strides[0], classes.strides[2], own_overlap_sum.strides[0],
-                    own_overlap_max.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
+                    math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
                     d_sides.strides[0], d_sides.strides[2], d_sides.strides[3])
                 )
                 count = B * A * 4
@@ -4808,43 +4235,31 @@ def plan_backward(call):
                     call.launch(
                         yolo_loss_backward_d_normalizer_sum2_anchors_last,
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides classes points strides truth labels d_box_loss d_side_loss normalizer_max normalizer_sum reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_sides side_gain alpha beta box_gain",
-                        A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                        best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                        d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        labels.strides[0], labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1],
-                        normalizer_max.strides[2], normalizer_sum.strides[0], normalizer_sum.strides[1],
-                        normalizer_sum.strides[2], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                        own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1],
-                        reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], sides.strides[0],
-                        sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0], truth.strides[0],
-                        truth.strides[1], truth.strides[2], float(R) - 1.01, alpha, beta, box_gain, side_gain,
-                        ("alpha" in call.views), ("beta" in call.views), ("box_gain" in call.views), d_box_loss.present,
-                        d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_R,
-                        BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
+                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
+                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
+                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
+                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
+                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
+                        points.strides[1], VECTOR, INDEX, call.wide,
                         call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                        enable_fp_fusion=False,
                     )
                 else:
                     call.launch(
                         yolo_loss_backward_d_normalizer_sum2_anchors_last_looped,
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides classes points strides truth labels d_box_loss d_side_loss normalizer_max normalizer_sum reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_sides side_gain alpha beta box_gain",
-                        A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                        best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                        d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        labels.strides[0], labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1],
-                        normalizer_max.strides[2], normalizer_sum.strides[0], normalizer_sum.strides[1],
-                        normalizer_sum.strides[2], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                        own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1],
-                        reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], sides.strides[0],
-                        sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0], truth.strides[0],
-                        truth.strides[1], truth.strides[2], float(R) - 1.01, alpha, beta, box_gain, side_gain,
-                        ("alpha" in call.views), ("beta" in call.views), ("box_gain" in call.views), d_box_loss.present,
-                        d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_R,
-                        BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
+                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
+                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
+                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
+                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
+                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
+                        points.strides[1], VECTOR, INDEX, call.wide,
                         call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                        enable_fp_fusion=False,
                     )
             else:
                 VECTOR = (
@@ -4868,49 +4283,39 @@ def plan_backward(call):
                     call.launch(
                         yolo_loss_backward_d_normalizer_sum2,
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides classes points strides truth labels d_box_loss d_side_loss normalizer_max normalizer_sum reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_sides side_gain alpha beta box_gain",
-                        A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                        best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                        d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        labels.strides[0], labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1],
-                        normalizer_max.strides[2], normalizer_sum.strides[0], normalizer_sum.strides[1],
-                        normalizer_sum.strides[2], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                        own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1],
-                        reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], sides.strides[0],
-                        sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0], truth.strides[0],
-                        truth.strides[1], truth.strides[2], float(R) - 1.01, alpha, beta, box_gain, side_gain,
-                        ("alpha" in call.views), ("beta" in call.views), ("box_gain" in call.views), d_box_loss.present,
-                        d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_R,
-                        BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
+                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
+                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
+                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
+                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
+                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
+                        points.strides[1], VECTOR, INDEX, call.wide,
                         call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                        num_warps=warps, enable_fp_fusion=False,
+                        num_warps=warps,
                     )
                 else:
                     call.launch(
                         yolo_loss_backward_d_normalizer_sum2_looped,
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides classes points strides truth labels d_box_loss d_side_loss normalizer_max normalizer_sum reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_sides side_gain alpha beta box_gain",
-                        A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                        best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                        d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        labels.strides[0], labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1],
-                        normalizer_max.strides[2], normalizer_sum.strides[0], normalizer_sum.strides[1],
-                        normalizer_sum.strides[2], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                        own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1],
-                        reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], sides.strides[0],
-                        sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0], truth.strides[0],
-                        truth.strides[1], truth.strides[2], float(R) - 1.01, alpha, beta, box_gain, side_gain,
-                        ("alpha" in call.views), ("beta" in call.views), ("box_gain" in call.views), d_box_loss.present,
-                        d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_R,
-                        BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
+                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
+                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
+                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
+                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
+                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
+                        points.strides[1], VECTOR, INDEX, call.wide,
                         call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                        num_warps=warps, enable_fp_fusion=False,
+                        num_warps=warps,
                     )
         if d_classes.present:
             if call.layout == 1:
                 VECTOR = (
-                    math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], own_overlap_sum.strides[0],
-                    own_overlap_max.strides[0], d_classes.strides[0], d_classes.strides[2])
+                    math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], d_classes.strides[0],
+                    d_classes.strides[2])
                 )
                 vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
                 is_small = B * C * A < 1048576
@@ -4923,14 +4328,11 @@ def plan_backward(call):
                 BLOCK_C = blocks[1] * c_factor
                 call.launch(
                     yolo_loss_backward_d_classes_anchors_last, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_classes class_gain alpha beta",
-                    A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                    d_classes.strides[0], d_classes.strides[1], d_classes.strides[2], labels.strides[0],
-                    labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                    own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha,
-                    beta, class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views),
-                    d_class_loss.present, d_classes.present, BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
+                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
+                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
+                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
+                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                     call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
                 )
             else:
@@ -4942,18 +4344,39 @@ def plan_backward(call):
                 BLOCK_B, BLOCK_A, BLOCK_C = fill(vector * factor * 128, B, A, C)
                 call.launch(
                     yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_classes class_gain alpha beta",
-                    A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                    d_classes.strides[0], d_classes.strides[1], d_classes.strides[2], labels.strides[0],
-                    labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                    own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha,
-                    beta, class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views),
-                    d_class_loss.present, d_classes.present, BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
+                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
+                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
+                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
+                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                     call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
                 )
     else:
+        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
+        BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
+        call.allocate("target", B * A, call.wide)
+        call.launch(
+            yolo_loss_backward_target, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+            "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment target alpha beta", A, B,
+            C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
+            labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
+            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
+            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+        )
         if d_sides.present:
+            VECTOR = math.gcd(8, 1 * 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+            call.allocate("d_reach_sum", B * A * 4, call.wide)
+            call.launch(
+                yolo_loss_backward_d_reach_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
+                "points strides truth d_box_loss reach_sum owner total_sum target d_reach_sum box_gain", A, B, G,
+                owner.strides[0], owner.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
+                ("box_gain" in call.views), d_box_loss.present, BLOCK_A, BLOCK_B, BLOCK_S, points.strides[0],
+                points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+            )
             if call.layout == 1:
                 VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
                 count = B * A * 4
@@ -5030,8 +4453,7 @@ def plan_backward(call):
                 )
             if call.layout == 1:
                 VECTOR = (
-                    math.gcd(8, A, owner.strides[0], classes.strides[0], classes.strides[2], own_overlap_sum.strides[0],
-                    own_overlap_max.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
+                    math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
                     d_sides.strides[0], d_sides.strides[2], d_sides.strides[3])
                 )
                 vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[1] == 1 else 1
@@ -5047,22 +4469,16 @@ def plan_backward(call):
                 call.launch(
                     yolo_loss_backward_d_sides_anchors_last,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                    "sides classes points strides truth labels d_box_loss d_side_loss normalizer_max normalizer_sum reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_sides d_normalizer_sum2 side_gain alpha beta box_gain",
-                    A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                    d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3], labels.strides[0],
-                    labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                    normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                    own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                    own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], reach_sum.strides[0],
-                    reach_sum.strides[1], reach_sum.strides[2], sides.strides[0], sides.strides[1], sides.strides[2],
-                    sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                    float(R) - 1.01, alpha, beta, box_gain, side_gain, ("alpha" in call.views), ("beta" in call.views),
-                    ("box_gain" in call.views), d_box_loss.present, d_side_loss.present, d_sides.present,
-                    ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R,
-                    points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                    "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum d_normalizer_sum2 side_gain",
+                    A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                    normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                    normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
+                    owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
+                    strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01,
+                    side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B,
+                    BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX,
+                    call.wide,
                     call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                    enable_fp_fusion=False,
                 )
             else:
                 VECTOR = (
@@ -5081,28 +4497,22 @@ def plan_backward(call):
                 call.launch(
                     yolo_loss_backward_d_sides,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                    "sides classes points strides truth labels d_box_loss d_side_loss normalizer_max normalizer_sum reach_sum owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_sides d_normalizer_sum2 side_gain alpha beta box_gain",
-                    A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                    d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3], labels.strides[0],
-                    labels.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                    normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                    own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-                    own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], reach_sum.strides[0],
-                    reach_sum.strides[1], reach_sum.strides[2], sides.strides[0], sides.strides[1], sides.strides[2],
-                    sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                    float(R) - 1.01, alpha, beta, box_gain, side_gain, ("alpha" in call.views), ("beta" in call.views),
-                    ("box_gain" in call.views), d_box_loss.present, d_side_loss.present, d_sides.present,
-                    ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R,
-                    points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                    "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum d_normalizer_sum2 side_gain",
+                    A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                    normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                    normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
+                    owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
+                    strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01,
+                    side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B,
+                    BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX,
+                    call.wide,
                     call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                    enable_fp_fusion=False,
                 )
         if d_classes.present:
             if call.layout == 1:
                 VECTOR = (
-                    math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], own_overlap_sum.strides[0],
-                    own_overlap_max.strides[0], d_classes.strides[0], d_classes.strides[2])
+                    math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], d_classes.strides[0],
+                    d_classes.strides[2])
                 )
                 vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
                 is_small = B * C * A < 1048576
@@ -5115,14 +4525,11 @@ def plan_backward(call):
                 BLOCK_C = blocks[1] * c_factor
                 call.launch(
                     yolo_loss_backward_d_classes_anchors_last, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_classes class_gain alpha beta",
-                    A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                    d_classes.strides[0], d_classes.strides[1], d_classes.strides[2], labels.strides[0],
-                    labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                    own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha,
-                    beta, class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views),
-                    d_class_loss.present, d_classes.present, BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
+                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
+                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
+                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
+                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                     call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
                 )
             else:
@@ -5134,14 +4541,11 @@ def plan_backward(call):
                 BLOCK_B, BLOCK_A, BLOCK_C = fill(vector * factor * 128, B, A, C)
                 call.launch(
                     yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner own_overlap_sum own_overlap_max best_overlap best_alignment total_sum d_classes class_gain alpha beta",
-                    A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                    best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2],
-                    d_classes.strides[0], d_classes.strides[1], d_classes.strides[2], labels.strides[0],
-                    labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1],
-                    own_overlap_sum.strides[0], own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha,
-                    beta, class_gain, ("alpha" in call.views), ("beta" in call.views), ("class_gain" in call.views),
-                    d_class_loss.present, d_classes.present, BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
+                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
+                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
+                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
+                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
                     call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
                 )
 
@@ -5711,7 +5115,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "8f390b25eaaf",
+    "3d54966444e3",
     Planner(check_params, bind),
     name="yolo_loss_c8eb9bc5e837",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

@@ -54,7 +54,7 @@ def test_shaders_agree_with_the_reference(path, target, route, name):
 
 @pytest.mark.parametrize("dialect", DIALECTS.values(), ids=list(DIALECTS))
 def test_every_function_has_a_spelling(dialect):
-    on_the_host = {"gcd", "power_above", "power_below", "cdiv", "modular_inverse", "fit"}
+    on_the_host = {"gcd", "power_above", "power_below", "cdiv", "modular_inverse", "fit", "bit_length"}
     assert {*PRIMITIVES, *INTERNAL} - {*COMPOSITES, *on_the_host, "cast"} <= {*FORMS, *dialect.forms}
 
 

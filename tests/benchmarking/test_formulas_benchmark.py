@@ -19,6 +19,7 @@ pytest.importorskip("torch", reason="the twins are PyTorch")
 
 USUAL = random.Random(0).sample(PATHS, 6)
 EVERY = [pytest.param(path, id=path.stem, marks=[] if path in USUAL else [pytest.mark.campaign]) for path in PATHS]
+EVERY += [pytest.param(path, id=path.stem) for path in SHIPPED if path.stem not in STEPS]
 
 
 @pytest.mark.parametrize("path", EVERY)

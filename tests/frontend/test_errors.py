@@ -6,6 +6,7 @@ import re
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from running import spec_of
 from spec_files import ALL_SPECS, make_op, run, spec_text, write_spec
 
 from codegen.errors import SpecError
@@ -252,3 +253,8 @@ def test_random_formulas_give_a_spec_or_a_spec_error(tmp_path, expression):
 def test_random_bytes_give_a_spec_error(tmp_path, content):
     (tmp_path / "op.yaml").write_bytes(content)
     assert error_of(tmp_path / "op.yaml").where.line >= 1
+
+
+def test_a_call_of_a_shipped_spec_is_told_to_use_it(tmp_path):
+    with pytest.raises(SpecError, match=r"add `use: \[softmax\]`"):
+        spec_of(tmp_path, "x: float[N]", "y: float[N]", "y[i] = softmax(x)[i]").op({})

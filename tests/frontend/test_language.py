@@ -344,6 +344,7 @@ class TestUse:
 def test_ops_keep_the_rules_of_the_representation(path):
     op = read_spec(path).op({})
     shapes = {tensor.name: tensor.shape for tensor in op.inputs}
+    shapes |= {each.name: each.shape for each in op.definitions if each.loops}  # a step may read earlier ones
     for definition in op.definitions:
         assert definition.value.free <= set(definition.indices)
         assert all(len(load.subscripts) == len(shapes[load.tensor]) for load in find(Load, definition.value))

@@ -1,5 +1,7 @@
 """Formulas that are slow if taken literally get kernels whose work is near the bound, and those are right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from running import SPECS, Runner, floats, shipped, spec_of
@@ -96,7 +98,7 @@ def test_a_cliff_is_named_with_its_line(tmp_path):
     formula = "w[i, j] = sum(a[i, k] * b[j, k] for k in K)\ny[i] = sum(w[i, j] for j in N if w[i, j] > 0)"
     more = "workloads: {big: {N: 16384, K: 64, dtype: bfloat16}}"
     spec = spec_of(tmp_path, "a: float[N, K]; b: float[N, K]", "y: float[N]", formula, more)
-    (warning,) = cliffs(spec, spec.workloads["big"], "cuda")
+    (warning,) = cliffs(spec, spec.workloads["big"], "wgsl")
     assert "sample.yaml:8: warning" in warning and "times the lower bound" in warning and "`y`" in warning
 
 
@@ -113,3 +115,18 @@ def test_a_factor_made_of_pairs_of_rows_is_not_copied(tmp_path):
     (kernel,) = kernels(spec, spec.tests["a"], "forward")
     assert kernel.product
     assert_right(spec)
+
+
+def test_a_dear_value_that_a_long_axis_shares_is_stored(tmp_path):
+    formula = "w[b] = a[b] ** p * abs(a[b] - 1) ** (p + 0.1) * atan(a[b])\ny[b, t] = w[b] * x[b, t]"
+    more = "params: {p: float = 0.3}\ntests: {a: {B: 3, T: 40}}\ndraw: {a: 'uniform(0.1, 2)'}"
+    spec = spec_of(tmp_path, "x: float[B, T]; a: float[B]", "y: float[B, T]", formula, more)
+    assert [each.name for each in kernels(spec, spec.tests["a"], "forward")] == ["w", "y"]
+    assert_right(spec)
+
+
+def test_a_few_places_of_long_rows_take_little_memory():
+    spec = shipped("top_k_router")
+    one = pass_of(bind_workload(spec, replace(spec.workloads["moe"], sizes={"N": 4, "E": 2**17})), "forward")
+    views = one.staged(one.program("triton")).views
+    assert max(np.prod(view.shape) for name, view in views.items() if name != "logits") <= 2**17 // 8

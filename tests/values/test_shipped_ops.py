@@ -5,6 +5,7 @@ import plain
 import pytest
 from running import SPECS, Runner, assert_close, derived_yolo_bce, floats, on_all_targets, on_kernel_targets
 
+from benchmarks.formulas.rows import SHIPPED, YOLO
 from benchmarks.rows import FUSED
 
 random = np.random.default_rng(0)
@@ -80,8 +81,10 @@ def check_against_plain(op, name, inputs, params):
 
 
 def test_every_shipped_op_has_a_plain_version():
-    """The benchmark's tests hold the fused ops against PyTorch."""
-    assert {*FUSED, *(name for name, _, _ in CALLS)} == {path.stem for path in SPECS.glob("*.yaml")}
+    """The benchmark's tests hold the fused ops, the products and the recurrences against PyTorch."""
+    assert {*FUSED, *(path.stem for path in (*SHIPPED, YOLO)), *(name for name, _, _ in CALLS)} == {
+        path.stem for path in SPECS.glob("*.yaml")
+    }
 
 
 @on_all_targets
