@@ -65,7 +65,7 @@ def boxes_of(cluster: Cluster, memory: Memory) -> Boxes | None:
     if len(descriptions) < 2:
         return None
     is_half = memory.dtype(store.target) in (*HALVES, None) and store.target.type == Type.FLOAT
-    if is_half and not others and store.where.on_host and store.target.tensor not in memory.variant.optional:
+    if is_half and not others and store.where.on_host:
         result = _description(store.target, (product.m, product.n), 2, memory)
         descriptions |= {store.target: result} if result and result.holds is not False else {}
     return Boxes((left, right), descriptions, are_float8)

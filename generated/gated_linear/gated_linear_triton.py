@@ -569,20 +569,21 @@ def gated_linear_backward_factor_packed2_3(
 
 @triton.jit
 def gated_linear_backward_d_x_sum2_product_boxes(
-    gate_ptr, d_x_ptr, d_x_sum_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_x_stride_1, device_multiprocessors,
-    gate_stride_0, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    gate_ptr, d_x_ptr, d_x_sum_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1,
+    device_multiprocessors, gate_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
     #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
     # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
     # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    gate_stride_0 = tl.cast(gate_stride_0, INDEX)
+    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
+    device_multiprocessors, gate_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, gate_stride_0)]
     K, N, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, N, gate_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(B, BLOCK_B)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     factor_packed2_tiles = tl.make_tensor_descriptor(factor_packed2_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     gate_tiles = tl.make_tensor_descriptor(gate_ptr, [N, K], [gate_stride_0, 1], [BLOCK_N, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -597,11 +598,10 @@ def gated_linear_backward_d_x_sum2_product_boxes(
             gate = gate_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
             sum_so_far = tl.dot(factor_packed2, gate, sum_so_far)
         b = b_start + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = (b < B) | (BLOCK_B == 1)
         k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        k_inside = (k < K) | (BLOCK_K == 1)
-        d_x_sum = tl.load(d_x_sum_ptr + (b * K + k), mask=b_inside & k_inside, other=0)
-        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum + sum_so_far, mask=d_x_present & b_inside & k_inside)
+        mask2 = ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
+        d_x_sum = tl.load(d_x_sum_ptr + (b * K + k), mask=mask2, other=0)
+        d_x_tiles.store([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)], (d_x_sum + sum_so_far).to(d_x_tiles.dtype))
 
 
 @triton.jit
@@ -717,21 +717,22 @@ def gated_linear_backward_d_x_sum2(
 
 @triton.jit
 def gated_linear_backward_d_gate_sum_product_boxes(
-    x_ptr, d_gate_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_gate_stride_0, d_gate_stride_1,
-    device_multiprocessors, x_stride_minus_1, d_gate_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    TF32: tl.constexpr,
+    x_ptr, d_gate_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_gate_stride_0, device_multiprocessors,
+    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
     #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
     # d_gate_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
     # d_gate[n, k] = d_gate_sum[n, k]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    B, K, N, d_gate_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_gate_stride_0)]
+    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
     x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(N, BLOCK_N)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_gate_tiles = tl.make_tensor_descriptor(d_gate_ptr, [N, K], [d_gate_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed2_tiles = tl.make_tensor_descriptor(factor_packed2_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -745,10 +746,7 @@ def gated_linear_backward_d_gate_sum_product_boxes(
             factor_packed2 = factor_packed2_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
             x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_gate_so_far = tl.dot(factor_packed2, x, d_gate_so_far)
-        n = n_start + tl.arange(0, BLOCK_N)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_gate_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_gate_ptr + (n * d_gate_stride_0 + k * d_gate_stride_1), d_gate_so_far, mask=mask3)
+        d_gate_tiles.store([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)], d_gate_so_far.to(d_gate_tiles.dtype))
 
 
 @triton.jit
@@ -858,19 +856,21 @@ def gated_linear_backward_d_gate_sum(
 
 @triton.jit
 def gated_linear_backward_d_up_sum_product_boxes(
-    x_ptr, d_up_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_up_stride_0, d_up_stride_1, device_multiprocessors,
-    x_stride_minus_1, d_up_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    x_ptr, d_up_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_up_stride_0, device_multiprocessors,
+    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
     # d_up_sum[n, k] = sum(d_y_sum2[*b, n] * x[*b, k] for b in B)
     # d_up[n, k] = d_up_sum[n, k]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    B, K, N, d_up_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_up_stride_0)]
+    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
     x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(N, BLOCK_N)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_up_tiles = tl.make_tensor_descriptor(d_up_ptr, [N, K], [d_up_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -884,10 +884,7 @@ def gated_linear_backward_d_up_sum_product_boxes(
             factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
             x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_up_so_far = tl.dot(factor_packed, x, d_up_so_far)
-        n = n_start + tl.arange(0, BLOCK_N)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_up_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_up_ptr + (n * d_up_stride_0 + k * d_up_stride_1), d_up_so_far, mask=mask3)
+        d_up_tiles.store([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)], d_up_so_far.to(d_up_tiles.dtype))
 
 
 @triton.jit
@@ -1504,10 +1501,8 @@ def plan_backward(call):
             )
             area = B * K
             part12 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part12 and (B >= 128 and K >= 128 and N >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part13 = call.card.shared_bytes > 196608 and (part12 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_boxed = part13 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -1558,21 +1553,18 @@ def plan_backward(call):
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
                 7 else 0
             )
-            part13 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part14 = (x.dtype if part13 else "float32") != "float32" and (x.dtype if part13 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part14 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part14 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+            part15 = (x.dtype if part14 else "float32") != "float32" and (x.dtype if part14 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
+            part16 = call.card.shared_bytes > 196608 and (part15 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part16 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part15 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part17 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_x_sum2_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "gate d_x d_x_sum factor_packed2 descriptors.", B, K, N, d_x.strides[-1], call.card.multiprocessors,
-                    gate.strides[0], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part15 else "float32", VECTOR, INDEX,
+                    "gate d_x d_x_sum factor_packed2 descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
+                    gate.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part17 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1583,12 +1575,12 @@ def plan_backward(call):
                 )
                 if d_x_sum2_parts > 1:
                     call.allocate("d_x_sum2_parts", d_x_sum2_parts * B * K, call.wide)
-                part16 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part18 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_x_sum2_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum2_parts,
                     "gate d_x d_x_sum factor_packed2 d_x_sum2_parts", B, K, N, d_x.strides[-1], gate.strides[0],
                     gate.strides[1], d_x_sum2_parts, B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part16 else "float32", VECTOR, INDEX,
+                    x.dtype if part18 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1649,11 +1641,9 @@ def plan_backward(call):
                 and test3 else "float32"
             )
             area = N * K
-            part17 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part17 and (N >= 128 and K >= 128 and B >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part19 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part20 = call.card.shared_bytes > 196608 and (part19 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
+            is_boxed = part20 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -1681,6 +1671,10 @@ def plan_backward(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_N = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
@@ -1692,7 +1686,7 @@ def plan_backward(call):
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
                 (test4 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count7
@@ -1700,28 +1694,25 @@ def plan_backward(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
                 7 else 0
             )
-            part18 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part19 = (x.dtype if part18 else "float32") != "float32" and (x.dtype if part18 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part19 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part21 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+            part22 = (x.dtype if part21 else "float32") != "float32" and (x.dtype if part21 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part23 = call.card.shared_bytes > 196608 and (part22 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
+            is_resident = part23 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part20 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part24 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "x d_gate factor_packed2 descriptors.", B, K, N, d_gate.strides[0], d_gate.strides[1],
-                    call.card.multiprocessors, x_strides[-1], d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part20 else "float32", VECTOR, INDEX,
+                    "x d_gate factor_packed2 descriptors.", B, K, N, d_gate.strides[0], call.card.multiprocessors,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part24 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1732,12 +1723,12 @@ def plan_backward(call):
                 )
                 if d_gate_sum_parts > 1:
                     call.allocate("d_gate_sum_parts", d_gate_sum_parts * N * K, call.wide)
-                part21 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part25 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts,
                     "x d_gate factor_packed2 d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
                     d_gate_sum_parts, x.strides[-1], B_sizes, x_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part21 else "float32", VECTOR, INDEX,
+                    x.dtype if part25 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1801,10 +1792,11 @@ def plan_backward(call):
                 and test3 else "float32"
             )
             area = N * K
-            part22 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part26 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             is_boxed = (
-                call.card.shared_bytes > 196608 and part22 and (N >= 128 and K >= 128 and B >= 256 and area >=
-                call.card.multiprocessors * 12288)
+                call.card.shared_bytes > 196608 and (part26 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
+                0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
+                128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             )
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
@@ -1833,6 +1825,10 @@ def plan_backward(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_N = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
@@ -1844,7 +1840,7 @@ def plan_backward(call):
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
                 (test4 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count7
@@ -1852,28 +1848,28 @@ def plan_backward(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
                 7 else 0
             )
-            part23 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part24 = (x.dtype if part23 else "float32") != "float32" and (x.dtype if part23 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part27 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+            part28 = (x.dtype if part27 else "float32") != "float32" and (x.dtype if part27 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             is_resident = (
-                call.card.shared_bytes > 196608 and part24 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
+                call.card.shared_bytes > 196608 and (part28 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
+                0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
+                128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             )
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part25 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part29 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_up_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "x d_up factor_packed descriptors.", B, K, N, d_up.strides[0], d_up.strides[1],
-                    call.card.multiprocessors, x_strides[-1], d_up.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part25 else "float32", VECTOR, INDEX,
+                    "x d_up factor_packed descriptors.", B, K, N, d_up.strides[0], call.card.multiprocessors,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part29 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1884,12 +1880,12 @@ def plan_backward(call):
                 )
                 if d_up_sum_parts > 1:
                     call.allocate("d_up_sum_parts", d_up_sum_parts * N * K, call.wide)
-                part26 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part30 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_up_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts,
                     "x d_up factor_packed d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts,
                     x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part26 else "float32", VECTOR, INDEX,
+                    x.dtype if part30 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -2376,7 +2372,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "94978f89cb19",
+    "6143fbee70c4",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

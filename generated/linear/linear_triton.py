@@ -210,18 +210,20 @@ def linear_none_forward_y_sum(
 
 @triton.jit
 def linear_none_backward_d_x_sum_product_boxes(
-    weight_ptr, d_y_ptr, d_x_ptr, descriptors_ptr, B, K, N, d_x_stride_1, d_y_stride_minus_1, device_multiprocessors,
-    weight_stride_0, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    weight_ptr, d_y_ptr, d_x_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1, d_y_stride_minus_1,
+    device_multiprocessors, weight_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
     # d_x[*b, k] = d_x_sum[*b, k]
-    B, K, N, d_y_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_y_stride_minus_1)]
+    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
+    d_y_stride_minus_1 = tl.cast(d_y_stride_minus_1, INDEX)
     device_multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, weight_stride_0)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(B, BLOCK_B)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -235,10 +237,7 @@ def linear_none_backward_d_x_sum_product_boxes(
             d_y = d_y_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
             weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_x_so_far = tl.dot(d_y, weight, d_x_so_far)
-        b = b_start + tl.arange(0, BLOCK_B)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_x_present & ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=mask3)
+        d_x_tiles.store([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)], d_x_so_far.to(d_x_tiles.dtype))
 
 
 @triton.jit
@@ -339,19 +338,21 @@ def linear_none_backward_d_x_sum(
 
 @triton.jit
 def linear_none_backward_d_weight_sum_product_boxes(
-    x_ptr, d_y_ptr, d_weight_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_minus_1,
-    device_multiprocessors, x_stride_minus_1, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, d_y_ptr, d_weight_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_y_stride_minus_1,
+    device_multiprocessors, x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
     # d_weight[n, k] = d_weight_sum[n, k]
-    B, K, N, d_y_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_y_stride_minus_1)]
+    B, K, N, d_weight_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_weight_stride_0)]
+    d_y_stride_minus_1 = tl.cast(d_y_stride_minus_1, INDEX)
     device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
     x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(N, BLOCK_N)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [N, K], [d_weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
     x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -365,10 +366,7 @@ def linear_none_backward_d_weight_sum_product_boxes(
             d_y = d_y_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
             x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_weight_so_far = tl.dot(d_y, x, d_weight_so_far)
-        n = n_start + tl.arange(0, BLOCK_N)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_weight_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=mask3)
+        d_weight_tiles.store([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)], d_weight_so_far.to(d_weight_tiles.dtype))
 
 
 @triton.jit
@@ -716,19 +714,20 @@ def linear_relu_backward_factor_packed2(
 
 @triton.jit
 def linear_relu_backward_d_x_sum_product_boxes(
-    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_1, device_multiprocessors,
-    weight_stride_0, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1, device_multiprocessors,
+    weight_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    weight_stride_0 = tl.cast(weight_stride_0, INDEX)
+    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
+    device_multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, weight_stride_0)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(B, BLOCK_B)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -742,10 +741,7 @@ def linear_relu_backward_d_x_sum_product_boxes(
             factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
             weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_x_so_far = tl.dot(factor_packed, weight, d_x_so_far)
-        b = b_start + tl.arange(0, BLOCK_B)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_x_present & ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=mask3)
+        d_x_tiles.store([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)], d_x_so_far.to(d_x_tiles.dtype))
 
 
 @triton.jit
@@ -828,19 +824,21 @@ def linear_relu_backward_d_x_sum(
 
 @triton.jit
 def linear_relu_backward_d_weight_sum_product_boxes(
-    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
-    device_multiprocessors, x_stride_minus_1, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, device_multiprocessors,
+    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    B, K, N, d_weight_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_weight_stride_0)]
+    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
     x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(N, BLOCK_N)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [N, K], [d_weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -854,10 +852,7 @@ def linear_relu_backward_d_weight_sum_product_boxes(
             factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
             x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_weight_so_far = tl.dot(factor_packed, x, d_weight_so_far)
-        n = n_start + tl.arange(0, BLOCK_N)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_weight_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=mask3)
+        d_weight_tiles.store([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)], d_weight_so_far.to(d_weight_tiles.dtype))
 
 
 @triton.jit
@@ -1137,20 +1132,21 @@ def linear_sigmoid_backward_factor_packed(
 
 @triton.jit
 def linear_sigmoid_backward_d_x_sum_product_boxes(
-    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_1, device_multiprocessors,
-    weight_stride_0, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1, device_multiprocessors,
+    weight_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
     # d_x[*b, k] = d_x_sum[*b, k]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    weight_stride_0 = tl.cast(weight_stride_0, INDEX)
+    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
+    device_multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, weight_stride_0)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(B, BLOCK_B)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -1164,10 +1160,7 @@ def linear_sigmoid_backward_d_x_sum_product_boxes(
             factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
             weight = weight_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_x_so_far = tl.dot(factor_packed, weight, d_x_so_far)
-        b = b_start + tl.arange(0, BLOCK_B)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_x_present & ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=mask3)
+        d_x_tiles.store([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)], d_x_so_far.to(d_x_tiles.dtype))
 
 
 @triton.jit
@@ -1254,21 +1247,22 @@ def linear_sigmoid_backward_d_x_sum(
 
 @triton.jit
 def linear_sigmoid_backward_d_weight_sum_product_boxes(
-    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
-    device_multiprocessors, x_stride_minus_1, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    TF32: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, device_multiprocessors,
+    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
     # d_weight[n, k] = d_weight_sum[n, k]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    B, K, N, d_weight_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_weight_stride_0)]
+    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
     x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(N, BLOCK_N)
     count2 = tl.cdiv(K, BLOCK_K)
+    d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [N, K], [d_weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
@@ -1282,10 +1276,7 @@ def linear_sigmoid_backward_d_weight_sum_product_boxes(
             factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)]).T
             x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_weight_so_far = tl.dot(factor_packed, x, d_weight_so_far)
-        n = n_start + tl.arange(0, BLOCK_N)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = d_weight_present & ((n < N) | (BLOCK_N == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=mask3)
+        d_weight_tiles.store([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)], d_weight_so_far.to(d_weight_tiles.dtype))
 
 
 @triton.jit
@@ -1581,10 +1572,8 @@ def plan_backward_none(call):
             VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
             area = B * K
             part = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part and (B >= 128 and K >= 128 and N >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part2 = call.card.shared_bytes > 196608 and (part and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_boxed = part2 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -1604,6 +1593,10 @@ def plan_backward_none(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_B = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
@@ -1615,7 +1608,7 @@ def plan_backward_none(call):
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
             is_heavy = (
                 (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1623,25 +1616,23 @@ def plan_backward_none(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
                 7 else 0
             )
-            part2 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part2 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part3 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part4 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
                 call.launch(
                     linear_none_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors), "weight d_y d_x descriptors.",
-                    B, K, N, d_x.strides[-1], known(d_y_strides[-1]), call.card.multiprocessors, weight.strides[0],
-                    B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    B, K, N, d_x_strides[-1], known(d_y_strides[-1]), call.card.multiprocessors, weight.strides[0],
+                    BLOCK_B, BLOCK_K, BLOCK_N,
                     weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", VECTOR, INDEX,
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1715,11 +1706,9 @@ def plan_backward_none(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
             area = N * K
-            part3 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part3 and (N >= 128 and K >= 128 and B >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part5 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part6 = call.card.shared_bytes > 196608 and (part5 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_boxed = part6 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -1742,6 +1731,10 @@ def plan_backward_none(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_N = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
@@ -1753,7 +1746,7 @@ def plan_backward_none(call):
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
                 (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1761,26 +1754,24 @@ def plan_backward_none(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
                 7 else 0
             )
-            part4 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part4 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part7 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_resident = part8 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
                 call.launch(
                     linear_none_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors), "x d_y d_weight descriptors.",
-                    B, K, N, d_weight.strides[0], d_weight.strides[1], known(d_y_strides[-1]),
-                    call.card.multiprocessors, x_strides[-1], d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    B, K, N, d_weight.strides[0], known(d_y_strides[-1]), call.card.multiprocessors, x_strides[-1],
+                    BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX,
+                    num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
@@ -2078,10 +2069,8 @@ def plan_backward_relu(call):
             factors = x.dtype if part3 else "float32"
             area = B * K
             part4 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part4 and (B >= 128 and K >= 128 and N >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part5 = call.card.shared_bytes > 196608 and (part4 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_boxed = part5 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -2100,6 +2089,10 @@ def plan_backward_relu(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_B = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
@@ -2111,7 +2104,7 @@ def plan_backward_relu(call):
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
             is_heavy = (
                 (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -2119,8 +2112,8 @@ def plan_backward_relu(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
@@ -2128,21 +2121,19 @@ def plan_backward_relu(call):
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
-            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part6 = (x.dtype if part5 else "float32") != "float32" and (x.dtype if part5 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part6 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part7 = (x.dtype if part6 else "float32") != "float32" and (x.dtype if part6 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part8 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part7 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part9 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "weight d_x factor_packed descriptors.", B, K, N, d_x.strides[-1], call.card.multiprocessors,
-                    weight.strides[0], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part7 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    "weight d_x factor_packed descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
+                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part9 else "float32", VECTOR, INDEX,
+                    num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
@@ -2151,12 +2142,12 @@ def plan_backward_relu(call):
                 )
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-                part8 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part10 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
                     "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
                     weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part8 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    x.dtype if part10 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
@@ -2214,14 +2205,12 @@ def plan_backward_relu(call):
     if d_weight.present:
         if is_product2:
             VECTOR = math.gcd(8, N, K, *x_strides)
-            part9 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part9 else "float32"
+            part11 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part11 else "float32"
             area = N * K
-            part10 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part10 and (N >= 128 and K >= 128 and B >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part12 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part13 = call.card.shared_bytes > 196608 and (part12 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_boxed = part13 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -2243,6 +2232,10 @@ def plan_backward_relu(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_N = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
@@ -2254,7 +2247,7 @@ def plan_backward_relu(call):
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
                 (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -2262,8 +2255,8 @@ def plan_backward_relu(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
@@ -2271,21 +2264,19 @@ def plan_backward_relu(call):
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
-            part11 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part12 = (x.dtype if part11 else "float32") != "float32" and (x.dtype if part11 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part12 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part14 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part15 = (x.dtype if part14 else "float32") != "float32" and (x.dtype if part14 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part16 = call.card.shared_bytes > 196608 and (part15 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_resident = part16 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part13 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part17 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                    call.card.multiprocessors, x_strides[-1], d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part13 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], call.card.multiprocessors,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part17 else "float32", VECTOR, INDEX,
+                    num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
@@ -2294,12 +2285,12 @@ def plan_backward_relu(call):
                 )
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-                part14 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part18 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                     "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part14 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    x.dtype if part18 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
@@ -2578,10 +2569,8 @@ def plan_backward_sigmoid(call):
             )
             area = B * K
             part2 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part2 and (B >= 128 and K >= 128 and N >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part3 = call.card.shared_bytes > 196608 and (part2 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_boxed = part3 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -2606,6 +2595,10 @@ def plan_backward_sigmoid(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_B = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or N > count2 * count3 * count * 32 or area >= n_most * m_most *
@@ -2617,7 +2610,7 @@ def plan_backward_sigmoid(call):
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
             is_heavy = (
                 (test5 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count7
@@ -2625,28 +2618,25 @@ def plan_backward_sigmoid(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
                 7 else 0
             )
-            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part4 = (x.dtype if part3 else "float32") != "float32" and (x.dtype if part3 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part4 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part4 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part5 = (x.dtype if part4 else "float32") != "float32" and (x.dtype if part4 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part6 = call.card.shared_bytes > 196608 and (part5 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part7 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "weight d_x factor_packed descriptors.", B, K, N, d_x.strides[-1], call.card.multiprocessors,
-                    weight.strides[0], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part5 else "float32", VECTOR, INDEX,
+                    "weight d_x factor_packed descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
+                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part7 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -2657,12 +2647,12 @@ def plan_backward_sigmoid(call):
                 )
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-                part6 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part8 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
                     "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
                     weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part6 else "float32", VECTOR, INDEX,
+                    x.dtype if part8 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -2733,11 +2723,9 @@ def plan_backward_sigmoid(call):
                 "float32"
             )
             area = N * K
-            part7 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part7 and (N >= 128 and K >= 128 and B >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
+            part9 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_boxed = part10 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -2765,6 +2753,10 @@ def plan_backward_sigmoid(call):
             count6 = max(power_below(call.card.shared_bytes // 512), 32)
             count7 = min(m_most, side, count6)
             BLOCK_N = 128 if is_boxed else count7
+            is_wide_box = (
+                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
+            )
             count8 = min(n_most, side, count6)
             count9 = (
                 min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
@@ -2776,7 +2768,7 @@ def plan_backward_sigmoid(call):
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
                 (test5 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count7
@@ -2784,28 +2776,25 @@ def plan_backward_sigmoid(call):
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
                 7 else 0
             )
-            part8 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part9 = (x.dtype if part8 else "float32") != "float32" and (x.dtype if part8 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part9 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part12 = (x.dtype if part11 else "float32") != "float32" and (x.dtype if part11 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part13 = call.card.shared_bytes > 196608 and (part12 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_resident = part13 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part10 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part14 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                    call.card.multiprocessors, x_strides[-1], d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part10 else "float32", VECTOR, INDEX,
+                    "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], call.card.multiprocessors,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part14 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -2816,13 +2805,13 @@ def plan_backward_sigmoid(call):
                 )
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-                part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part15 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_weight_sum_product,
                     cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                     "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part11 else "float32", VECTOR, INDEX,
+                    x.dtype if part15 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -3353,7 +3342,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "77d441439b92",
+    "944813cfeaf3",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

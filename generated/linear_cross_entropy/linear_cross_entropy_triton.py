@@ -1731,9 +1731,8 @@ def linear_cross_entropy_mean_backward_factor_packed_wide(
 @triton.jit
 def linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes(
     d_weight_ptr, weights_ptr, factor_packed_ptr, descriptors_ptr, T, V, chunk, chunk_start, device_multiprocessors,
-    d_weight_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr,
-    D: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, FLOAT: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
+    d_weight_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # total_max[t] = detach(peak[t])
     # d_weight_sum[v, d] = sum(weights[t, v] * (x[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] !=
@@ -1744,10 +1743,12 @@ def linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes(
     # d_weight[v, d] = d_weight_sum[v, d]
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
     device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
+    d_weight_stride_0 = tl.cast(d_weight_stride_0, INDEX)
     chunk = chunk // VECTOR * VECTOR  # the same, now known to allow vectors
     chunk_start = chunk_start // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count2 = tl.cdiv(D, BLOCK_D)
+    d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [V, D], [d_weight_stride_0, 1], [BLOCK_V, BLOCK_D])
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [T, D], [D, 1], [BLOCK_T, BLOCK_D])
     for tile in tl.range(program, tl.cdiv(chunk, BLOCK_V) * count2, device_multiprocessors, flatten=True):
@@ -1758,11 +1759,7 @@ def linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes(
             weights = weights_tiles.load([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)]).T
             factor_packed = factor_packed_tiles.load([tl.cast(t_start, tl.int32), tl.cast(d_start, tl.int32)])
             d_weight_so_far = tl.dot(weights, factor_packed, d_weight_so_far)
-        v = v_start + tl.arange(0, BLOCK_V)[:, None]
-        d = d_start + tl.arange(0, BLOCK_D)[None, :]
-        v_index = v + chunk_start
-        mask3 = d_weight_present & ((v < chunk) | (BLOCK_V == 1)) & ((d < D) | (D % BLOCK_D == 0)) & (v_index < V)
-        tl.store(d_weight_ptr + (v_index * d_weight_stride_0 + d * d_weight_stride_1), d_weight_so_far, mask=mask3)
+        d_weight_tiles.store([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)], d_weight_so_far.to(d_weight_tiles.dtype))
 
 
 @triton.jit
@@ -3751,10 +3748,10 @@ def plan_backward_mean(call):
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 else "float32"
                     )
                     area = chunk * D
+                    part9 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_boxed = (
-                        call.card.shared_bytes > 196608 and (factors2 != "float32" and factors2 != "float64" and T > 0
-                        and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0)) and
-                        (chunk >= 128 and D >= 128 and T >= 256 and area >= call.card.multiprocessors * 12288)
+                        call.card.shared_bytes > 196608 and part9 and (chunk >= 128 and D >= 128 and T >= 256 and area
+                        >= call.card.multiprocessors * 12288)
                     )
                     in_vectors = VECTOR > 1
                     is_thin = in_vectors and min(chunk, D) <= 32 and T >= 1024
@@ -3780,6 +3777,10 @@ def plan_backward_mean(call):
                     count9 = max(power_below(call.card.shared_bytes // 512), 32)
                     count10 = min(m_most, side, count9)
                     BLOCK_V = 128 if is_boxed else count10
+                    is_wide_box = (
+                        cdiv(cdiv(chunk, 128) * cdiv(D, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(chunk, 128) *
+                        cdiv(D, 128), call.card.multiprocessors) * 10
+                    )
                     count11 = min(n_most, side, count9)
                     factors4 = count7 if is_thin else count5
                     count12 = (
@@ -3792,7 +3793,7 @@ def plan_backward_mean(call):
                         and D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
                     )
                     count13 = count11 * (2 if is_wide else 1)
-                    BLOCK_D = 128 if is_boxed else count13
+                    BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
                     is_heavy = (
                         (test3 and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test3
@@ -3800,19 +3801,19 @@ def plan_backward_mean(call):
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count10 * count13 // 256, 4)
                     STAGES = (
-                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count10 +
-                        count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                        (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else
+                        3 if (count10 + count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
                     )
                     programs = (
                         0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
                         call.card.multiprocessors * 7 else 0
                     )
-                    part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part10 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
+                    part10 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    part11 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
+                    part12 = part10 != "float32" and part10 != "float64" and T > 0 and (part11 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_resident = (
-                        call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
-                        (part10 and D > 0 and T > 0 and D % 8 == 0)) and (chunk >= 128 and D >= 128 and T >= 256 and
-                        chunk * D >= call.card.multiprocessors * 12288)
+                        call.card.shared_bytes > 196608 and part12 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
+                        * D >= call.card.multiprocessors * 12288)
                     )
                     if is_resident:
                         call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
@@ -3820,8 +3821,7 @@ def plan_backward_mean(call):
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes,
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "d_weight weights factor_packed descriptors.", T, V, chunk, chunk_start,
-                            call.card.multiprocessors, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D,
-                            d_weight.strides[0], d_weight.strides[1],
+                            call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
                             x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
                             VECTOR, INDEX,
                             x.dtype == "float16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype),
@@ -4803,10 +4803,10 @@ def plan_backward_sum(call):
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 else "float32"
                     )
                     area = chunk * D
+                    part9 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_boxed = (
-                        call.card.shared_bytes > 196608 and (factors2 != "float32" and factors2 != "float64" and T > 0
-                        and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0)) and
-                        (chunk >= 128 and D >= 128 and T >= 256 and area >= call.card.multiprocessors * 12288)
+                        call.card.shared_bytes > 196608 and part9 and (chunk >= 128 and D >= 128 and T >= 256 and area
+                        >= call.card.multiprocessors * 12288)
                     )
                     in_vectors = VECTOR > 1
                     is_thin = in_vectors and min(chunk, D) <= 32 and T >= 1024
@@ -4832,6 +4832,10 @@ def plan_backward_sum(call):
                     count9 = max(power_below(call.card.shared_bytes // 512), 32)
                     count10 = min(m_most, side, count9)
                     BLOCK_V = 128 if is_boxed else count10
+                    is_wide_box = (
+                        cdiv(cdiv(chunk, 128) * cdiv(D, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(chunk, 128) *
+                        cdiv(D, 128), call.card.multiprocessors) * 10
+                    )
                     count11 = min(n_most, side, count9)
                     factors4 = count7 if is_thin else count5
                     count12 = (
@@ -4844,7 +4848,7 @@ def plan_backward_sum(call):
                         and D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
                     )
                     count13 = count11 * (2 if is_wide else 1)
-                    BLOCK_D = 128 if is_boxed else count13
+                    BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
                     is_heavy = (
                         (test3 and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test3
@@ -4852,19 +4856,19 @@ def plan_backward_sum(call):
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count10 * count13 // 256, 4)
                     STAGES = (
-                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count10 +
-                        count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                        (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else
+                        3 if (count10 + count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
                     )
                     programs = (
                         0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
                         call.card.multiprocessors * 7 else 0
                     )
-                    part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part10 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
+                    part10 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    part11 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
+                    part12 = part10 != "float32" and part10 != "float64" and T > 0 and (part11 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_resident = (
-                        call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
-                        (part10 and D > 0 and T > 0 and D % 8 == 0)) and (chunk >= 128 and D >= 128 and T >= 256 and
-                        chunk * D >= call.card.multiprocessors * 12288)
+                        call.card.shared_bytes > 196608 and part12 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
+                        * D >= call.card.multiprocessors * 12288)
                     )
                     if is_resident:
                         call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
@@ -4872,8 +4876,7 @@ def plan_backward_sum(call):
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes,
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "d_weight weights factor_packed descriptors.", T, V, chunk, chunk_start,
-                            call.card.multiprocessors, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D,
-                            d_weight.strides[0], d_weight.strides[1],
+                            call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
                             x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
                             VECTOR, INDEX,
                             x.dtype == "float16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype),
@@ -5414,7 +5417,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "ea30559f2e42",
+    "4a3bc72b3048",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),
