@@ -117,28 +117,6 @@ def _others() -> Iterator[Entry]:
     yield _sized("swiglu", F16, B=(2048,), D=14336)
 
 
-def _products() -> Iterator[Entry]:
-    yield _sized("linear_cross_entropy", BF16, T=2048, D=768, V=50257)
-    yield _sized("gated_linear", F16, B=(4, 512), K=2048, N=5632)
-    yield _sized("expert_linear", BF16, T=4096, K=1024, N=2816, E=8)
-    yield _sized("int4_linear", F16, {"group": 64}, B=(4,), K=4096, N=4096)
-    yield _sized("fp8_linear", BF16, M=512, K=8192, N=3072)
-    yield _sized("conv_transpose2d", F16, {"stride": 2}, N=8, C=512, H=28, W=28, O=256, KH=2, KW=2)
-    yield _sized("conv3d", F16, {"padding": 1}, N=2, C=128, D=8, H=28, W=28, O=128, KD=3, KH=3, KW=3)
-
-
-def _steps() -> Iterator[Entry]:
-    yield _sized("linear_recurrence", F32, B=32, T=512, D=768)
-    yield _sized("linear_recurrence", BF16, B=4, T=8192, D=1024, layout="time_last")
-    yield _sized("selective_scan", F16, B=4, T=1024, D=1536, N=16)
-    yield _sized("cumsum", F32, B=256, T=50257)
-    yield _sized("top_k_router", BF16, {"top": 2}, N=8192, E=64)
-    yield _sized("ctc_loss", F32, T=400, B=32, C=1024, S=80)
-    yield _sized("nms", F32, B=8, N=2000)
-    yield _sized("yolo_loss", F16, B=16, A=2100, R=16, C=20, G=32)
-    yield _sized("yolo_loss", F32, B=8, A=21504, R=16, C=80, G=16, layout="anchors_last")
-
-
 def _huge() -> Iterator[Entry]:
     """Here x has under 2^31 elements, just that many, and more."""
     return (_sized("linear", BF16, B=(count,), K=131072, N=256) for count in (16256, 16384, 16512))
@@ -146,4 +124,4 @@ def _huge() -> Iterator[Entry]:
 
 def entries() -> list[Entry]:
     """The huge ones come last, since a slow kernel there can use up a run's time."""
-    return [*_convolutions(), *_linear(), *_along_rows(), *_images(), *_others(), *_products(), *_steps(), *_huge()]
+    return [*_convolutions(), *_linear(), *_along_rows(), *_images(), *_others(), *_huge()]

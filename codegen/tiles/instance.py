@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from codegen.ir import facts
-from codegen.ir.dtypes import ITEM_SIZES, SHORT_FLOATS
+from codegen.ir.dtypes import HALVES, ITEM_SIZES, SHORT_FLOATS
 from codegen.ir.nodes import Apply, Expr, Index, Load, Symbol, Type, args_of, lift, select
 from codegen.ir.op import Op
 from codegen.ir.ranges import divisor
@@ -67,7 +67,11 @@ class Instance:
         """Whether a tensor of no fixed dtype has the template's. In a product, only the factors do."""
         if self.cluster.product and element.tensor not in tensors_read(*self.cluster.reductions):
             return False
-        return element.tensor in (*self.memory.buffers, *free_floats(self.memory.op))
+        if (buffer := self.memory.buffers.get(element.tensor)) is None:
+            return element.tensor in free_floats(self.memory.op)
+        # A factor that is float32 beside float16 tensors has the type of its product alone.
+        named = find(Expr, buffer.dtype) if isinstance(buffer.dtype, Expr) else []
+        return bool(self.cluster.product) or not any(facts.named_dtype(each) in named for each in HALVES)
 
     def may_end_within_a_vector(self, index: Index, vector: int) -> bool:
         if not self.variant.is_late:

@@ -325,6 +325,12 @@ struct Factor {
     return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
   }
 
+  // Eight rows on, the shuffle is the same. The compiler does not find that.
+  __device__ __forceinline__ T& further(unsigned side, unsigned k, unsigned eights) {
+    if constexpr (ALONG_K) return (&at(side, k))[eights * width];
+    else return (&at(side + eights % width, k))[eights / width * height * width];
+  }
+
   // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
   __device__ __forceinline__ unsigned long long described(unsigned side) {
 #ifdef __CUDA_ARCH__
@@ -419,13 +425,13 @@ __device__ __forceinline__ void commit_copies(Rings&... rings) {
 }
 
 // A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS>
+template <int GROUPS, bool FOR_WARP_GROUPS = true>
 __device__ __forceinline__ void await_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -467,7 +473,7 @@ struct Pipeline {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
 #endif
-    await_copies<ahead - 1>();
+    await_copies<ahead - 1, in_groups>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -492,9 +498,9 @@ struct Pipeline {
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float a = from.left.at(m + i / 2 * 16 * DOWN + i % 2 * 8, k);
+        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
         #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.at(n + j / 2 * 8 * ACROSS + j % 2, k));
+        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
       }
     }
   }

@@ -460,6 +460,12 @@ struct Factor {
     return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
   }
 
+  // Eight rows on, the shuffle is the same. The compiler does not find that.
+  __device__ __forceinline__ T& further(unsigned side, unsigned k, unsigned eights) {
+    if constexpr (ALONG_K) return (&at(side, k))[eights * width];
+    else return (&at(side + eights % width, k))[eights / width * height * width];
+  }
+
   // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
   __device__ __forceinline__ unsigned long long described(unsigned side) {
 #ifdef __CUDA_ARCH__
@@ -554,13 +560,13 @@ __device__ __forceinline__ void commit_copies(Rings&... rings) {
 }
 
 // A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS>
+template <int GROUPS, bool FOR_WARP_GROUPS = true>
 __device__ __forceinline__ void await_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -602,7 +608,7 @@ struct Pipeline {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
 #endif
-    await_copies<ahead - 1>();
+    await_copies<ahead - 1, in_groups>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -627,9 +633,9 @@ struct Pipeline {
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float a = from.left.at(m + i / 2 * 16 * DOWN + i % 2 * 8, k);
+        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
         #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.at(n + j / 2 * 8 * ACROSS + j % 2, k));
+        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
       }
     }
   }
@@ -1750,7 +1756,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_up_sum2(
 // A factor of a product is computed once, not once for each tile.
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) gated_linear_backward_factor_packed(
-    Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> factor_packed_ptr, Index B, Index BLOCK_B,
+    Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<void> factor_packed_ptr, Index B, Index BLOCK_B,
     Index BLOCK_N, Index N, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse, Index y_sum_stride_1,
     READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_strides) {
   const Index program = blockIdx.x;
@@ -1946,7 +1952,7 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) gated_linear_backward_factor_packed2(
     Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, const real* __restrict__ y_sum2_ptr,
-    Data<Float> factor_packed2_ptr, Index B, Index BLOCK_B, Index BLOCK_N, Index N, Index d_y_stride_1, Index n_tiles,
+    Data<void> factor_packed2_ptr, Index B, Index BLOCK_B, Index BLOCK_N, Index N, Index d_y_stride_1, Index n_tiles,
     long long n_tiles_inverse, Index y_sum2_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum2_strides, READ_IN_PLACE Axes y_sum_strides) {
   const Index program = blockIdx.x;

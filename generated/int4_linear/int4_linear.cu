@@ -438,6 +438,12 @@ struct Factor {
     return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
   }
 
+  // Eight rows on, the shuffle is the same. The compiler does not find that.
+  __device__ __forceinline__ T& further(unsigned side, unsigned k, unsigned eights) {
+    if constexpr (ALONG_K) return (&at(side, k))[eights * width];
+    else return (&at(side + eights % width, k))[eights / width * height * width];
+  }
+
   // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
   __device__ __forceinline__ unsigned long long described(unsigned side) {
 #ifdef __CUDA_ARCH__
@@ -532,13 +538,13 @@ __device__ __forceinline__ void commit_copies(Rings&... rings) {
 }
 
 // A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS>
+template <int GROUPS, bool FOR_WARP_GROUPS = true>
 __device__ __forceinline__ void await_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -580,7 +586,7 @@ struct Pipeline {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
 #endif
-    await_copies<ahead - 1>();
+    await_copies<ahead - 1, in_groups>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -605,9 +611,9 @@ struct Pipeline {
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float a = from.left.at(m + i / 2 * 16 * DOWN + i % 2 * 8, k);
+        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
         #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.at(n + j / 2 * 8 * ACROSS + j % 2, k));
+        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
       }
     }
   }
@@ -771,7 +777,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_forward_rows16_y_sum2(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) int4_linear_forward_factor_packed(
     const unsigned char* __restrict__ packed_ptr, Data<Float> scale_ptr, Data<Float> zero_ptr,
-    Data<Float> factor_packed_ptr, Index BLOCK_K, Index BLOCK_N, Index K, Index K_count, Index N, Index count,
+    Data<void> factor_packed_ptr, Index BLOCK_K, Index BLOCK_N, Index K, Index K_count, Index N, Index count,
     Index group, long long group_inverse, Index k_tiles, long long k_tiles_inverse, Index packed_stride_0,
     Index packed_stride_1, Index scale_stride_0, Index scale_stride_1, Index zero_stride_0, Index zero_stride_1) {
   const Index program = blockIdx.x;

@@ -515,6 +515,12 @@ struct Factor {
     return elements[(column / width * height + row) * width + (within / chunk ^ row / (8 / chunks) % chunks) * chunk + column % chunk];
   }
 
+  // Eight rows on, the shuffle is the same. The compiler does not find that.
+  __device__ __forceinline__ T& further(unsigned side, unsigned k, unsigned eights) {
+    if constexpr (ALONG_K) return (&at(side, k))[eights * width];
+    else return (&at(side + eights % width, k))[eights / width * height * width];
+  }
+
   // In 16 bytes: where it starts, how far to the next box, and how far to the next 8 rows. Then the swizzle.
   __device__ __forceinline__ unsigned long long described(unsigned side) {
 #ifdef __CUDA_ARCH__
@@ -640,13 +646,13 @@ __device__ __forceinline__ void commit_copies(Rings&... rings) {
 }
 
 // A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS>
+template <int GROUPS, bool FOR_WARP_GROUPS = true>
 __device__ __forceinline__ void await_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -720,7 +726,7 @@ struct Pipeline {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
 #endif
-    await_copies<ahead - 1>();
+    await_copies<ahead - 1, in_groups>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -745,9 +751,9 @@ struct Pipeline {
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float a = from.left.at(m + i / 2 * 16 * DOWN + i % 2 * 8, k);
+        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
         #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.at(n + j / 2 * 8 * ACROSS + j % 2, k));
+        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
       }
     }
   }
@@ -4805,7 +4811,7 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor_packed(
     Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
     const real* __restrict__ total_raw_ptr, const long long* __restrict__ loss_sum_ptr,
-    const real* __restrict__ raw_ptr, Data<Float> factor_packed_ptr, bool cap_0, bool not_cap_0, Index BLOCK_T,
+    const real* __restrict__ raw_ptr, Data<void> factor_packed_ptr, bool cap_0, bool not_cap_0, Index BLOCK_T,
     Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0, Index peak_stride_0,
     Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap, double label_smoothing,
     double one_minus_label_smoothing, double z_loss) {
@@ -5130,7 +5136,7 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor_packed2(
     Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
     const real* __restrict__ total_raw_ptr, const long long* __restrict__ loss_sum_ptr,
-    const real* __restrict__ raw_ptr, Data<Float> factor_packed2_ptr, bool cap_0, bool not_cap_0, Index BLOCK_T,
+    const real* __restrict__ raw_ptr, Data<void> factor_packed2_ptr, bool cap_0, bool not_cap_0, Index BLOCK_T,
     Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0, Index peak_stride_0,
     Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap, double label_smoothing,
     double one_minus_label_smoothing, double z_loss) {
@@ -5208,7 +5214,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor
 // A factor of a product is computed once, not once for each tile.
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor_packed3(
-    Data<Float> x_ptr, Data<void> label_ptr, const real* __restrict__ peak_ptr, Data<Float> factor_packed3_ptr,
+    Data<Float> x_ptr, Data<void> label_ptr, const real* __restrict__ peak_ptr, Data<void> factor_packed3_ptr,
     bool cap_0, bool not_cap_0, Index BLOCK_D, Index BLOCK_T, Index D, Index T, Index V, Index d_tiles,
     long long d_tiles_inverse, long long ignore_index, Index label_stride_0, Index peak_stride_0, Index x_stride_0,
     Index x_stride_1) {
@@ -6447,7 +6453,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_factor_packed(
     Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const real* __restrict__ raw_ptr, Data<Float> factor_packed_ptr, bool cap_0,
+    const real* __restrict__ total_raw_ptr, const real* __restrict__ raw_ptr, Data<void> factor_packed_ptr, bool cap_0,
     bool not_cap_0, Index BLOCK_T, Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0,
     Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap,
     double label_smoothing, double one_minus_label_smoothing, double z_loss) {
@@ -6765,10 +6771,10 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_factor_packed2(
     Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const real* __restrict__ raw_ptr, Data<Float> factor_packed2_ptr,
-    bool cap_0, bool not_cap_0, Index BLOCK_T, Index BLOCK_V, Index T, Index V, long long ignore_index,
-    Index label_stride_0, Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse,
-    double cap, double label_smoothing, double one_minus_label_smoothing, double z_loss) {
+    const real* __restrict__ total_raw_ptr, const real* __restrict__ raw_ptr, Data<void> factor_packed2_ptr, bool cap_0,
+    bool not_cap_0, Index BLOCK_T, Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0,
+    Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap,
+    double label_smoothing, double one_minus_label_smoothing, double z_loss) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int t_lane = lane_of(thread, BLOCK_V / 8, BLOCK_T);

@@ -16,6 +16,7 @@ from stand_ins import InlineStation, ScriptedLab, cpu_card
 import codegen
 from benchmarks import tables
 from benchmarks.__main__ import main
+from benchmarks.formulas.rows import SHIPPED, YOLO
 from benchmarks.rows import FILES, OURS, PEERS, SPECS, Row, all_rows, kind_of_call
 from benchmarks.targets import judge
 from codegen.ir.spec import Workload
@@ -99,7 +100,8 @@ def test_a_run_goes_on_past_a_failing_contender(tiny, tmp_path):
 
 def test_the_unlisted_rows_cover_every_op_and_layout_and_no_workload():
     rows = [row for row in all_rows() if row.family == "unlisted"]
-    assert {row.op for row in rows} == {path.stem for path in SPECS.glob("*.yaml")}
+    apart = {path.stem for path in (*SHIPPED, YOLO)}  # the benchmark of formulas times these ops' files
+    assert {row.op for row in rows} == {path.stem for path in SPECS.glob("*.yaml")} - apart
     layouts = {(row.op, layout) for row in rows for layout in (None, *row.job.call.op.layouts)}
     assert layouts == {(row.op, row.job.workload.layout) for row in rows}
     for row in rows:

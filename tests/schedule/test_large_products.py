@@ -133,3 +133,11 @@ def test_a_convolution_with_a_literal_window_is_a_product_through_use(tmp_path):
     inputs = "x: float[N, C, H, W]; w: float[O, C, 3, 3]"
     spec = spec_of(tmp_path, inputs, "y: float[N, O, H, W]", "y = conv2d(x, w, padding=1)", more)
     assert calls(spec, spec.workloads["a"], "forward", "triton")[-1].source.kernel.matrices
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_template_stores_a_computed_factor_in_its_products_type(tmp_path, dtype):
+    more = f"tests: {{a: {{M: 20, K: 32, N: 24, dtype: {dtype}}}}}"
+    formula = "y[m, n] = sum(x[m, k] * exp(w[n, k]) for k in K)"
+    spec = spec_of(tmp_path, "x: float[M, K]; w: float[N, K]", "y: float[M, N]", formula, more)
+    assert_right(spec, spec.tests["a"], "cuda", Pass.late_program)
