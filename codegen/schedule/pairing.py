@@ -194,14 +194,14 @@ class _Shaper:
         may_wait = column is not None and all(map(is_plain, loads_in(cluster.totals[0])))
         afterwards = [test for test in exact if may_wait and n not in test.free and not test.free.isdisjoint(own)]
         sure = [span for test, span in zip_longest(bounding, spans) if span and test not in afterwards]
-        ends = intersection(spans, n), intersection(sure if afterwards else spans, n)
-        span = Span(*map(flat, (*ends[0][:2], *ends[1][2:])))
+        ends = intersection(sure, n)
+        span = intersection(spans, n)._replace(sure_start=ends.sure_start, sure_stop=ends.sure_stop)
         types = self.types(cluster, [m], n, column)
         pairs = Pairs(
             m,
             n,
             tuple(map(flat, bounding)),
-            span,
+            Span(*map(flat, span)),
             tuple(map(flat, exact)),
             flat(is_read),
             tuple(map(flat, covered)),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol, Type, lift
@@ -34,7 +34,7 @@ class Profile:
     interleaved: Late  # neighbours in one access are not neighbours in another: a short last axis, or a strided read
     largest: Load | None  # the access that decides the order of the axes
 
-    @property
+    @cached_property
     def is_heavy(self) -> bool:
         """Whether an element takes so much arithmetic that a thread has registers for only a few."""
         return instructions.of_floats(*self.cluster.expressions) > _HEAVY

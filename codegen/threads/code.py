@@ -9,6 +9,8 @@ from codegen.ir.nodes import ONE, Apply, Expr
 from codegen.schedule.late import Late
 from codegen.tiles.kernel import Barrier, Pointer, Var
 
+SHORTEST_COPY = 4  # bytes that go straight to shared memory
+
 
 def element(array: Var, subscripts: list[Expr]) -> Expr:
     return Apply("element", (array, *subscripts), array.type) if subscripts else array

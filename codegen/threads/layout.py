@@ -44,7 +44,10 @@ class Layout:
         if kernel.factors:
             self.threads = kernel.warps * WARP
             self.thread = _counter("thread", self.threads)
-            self._place_product(kernel, kernel.matrices) if kernel.matrices else self._place_pairs(kernel)
+            if kernel.matrices:
+                self._place_product(kernel, kernel.matrices)
+            else:
+                self._place_pairs(kernel)
         elif kernel.is_late:
             self.threads = kernel.warps * WARP if kernel.blocks else 1
             self.thread = _counter("thread", self.threads)

@@ -46,8 +46,9 @@ class PairThreads(PlainThreads):
         running: list[Var] = []
         start, used = 0, self.used
         for at, each in enumerate(body):
-            is_summand = isinstance(each, Dot) and each.onto is each.var
-            reads = set(variables_read(each)) - ({each.var} if isinstance(each, Dot) and is_summand else set())
+            reads = set(variables_read(each))
+            if isinstance(each, Dot) and each.onto is each.var:  # it may queue behind one with the same sums
+                reads.remove(each.var)
             if running and (isinstance(each, Loop | Branch) or not reads.isdisjoint(running)):
                 code += [*super()._block(body[start:at]), Settle(tuple(running))]
                 start, running = at, []
@@ -89,7 +90,7 @@ class PairThreads(PlainThreads):
         used, lead, later = self.used, step * (self.stages - 1), replace(loop.var, name=f"{loop.var.name}_ahead")
         rings = [self._ring(fill, self.stages) for fill in early]
         alike = groupby(early, lambda fill: (fill.source.axes, fill.source.run))
-        copies = [self._filling(list(fills), {loop.var: later}) for _, fills in alike]
+        copies = [_Filler(self.kernel, list(fills)).filling({loop.var: later}) for _, fills in alike]
         rest = [each for each in loop.body if not any(map(self._is_early, fills_in([each])))]
         turn: tuple[Instruction, ...] = (
             Await(self.stages - 2),
@@ -112,10 +113,7 @@ class PairThreads(PlainThreads):
             known[var] = table
         code += [Await(0)] * (self.may_be_read or bool(known))
         self.is_arriving = True
-        return [*code, If(TRUE, self._filling([fill], known)), Commit(())]
-
-    def _filling(self, fills: Sequence[Fill], known: dict[Var, Var]) -> tuple[Instruction, ...]:
-        return _Filler(self.kernel, fills).filling(known)
+        return [*code, If(TRUE, _Filler(self.kernel, [fill]).filling(known)), Commit(())]
 
     def _multiply(self, dot: Dot) -> list[Instruction]:
         code: list[Instruction] = [Await(0)] * self.is_arriving

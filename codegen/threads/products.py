@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import TRUE, Apply, Expr, Index, Type
-from codegen.threads.code import Assign, For, Instruction, Pipelined
+from codegen.threads.code import SHORTEST_COPY, Assign, For, Instruction, Pipelined
 from codegen.threads.layout import total
 from codegen.threads.lower import Threads
 from codegen.threads.patterns import Window
@@ -29,10 +29,9 @@ class ProductThreads(PlainThreads):
         self.copied = {var for var, read in plain_factors(kernel).items() if self._can_copy(read)}
 
     def _can_copy(self, read: Read) -> bool:
-        """Straight to shared memory, which takes 4 bytes or more."""
         vector = self.patterns.vector(read.access)
         return vector is not None and (
-            self.kernel.is_late or vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= 4
+            self.kernel.is_late or vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= SHORTEST_COPY
         )
 
     def _statement(self, statement: Statement) -> list[Instruction]:

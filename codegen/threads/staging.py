@@ -13,10 +13,9 @@ from codegen.ir.ranges import Interval
 from codegen.ir.walk import find
 from codegen.schedule.placement import WARP, place
 from codegen.schedule.variant import VECTOR_BYTES
+from codegen.threads.code import SHORTEST_COPY
 from codegen.threads.patterns import Patterns
 from codegen.tiles.kernel import Branch, Dot, Kernel, Lanes, Let, Loop, Read, Statement, Var, statements, variables_read
-
-_SHORTEST_COPY = 4  # bytes
 
 
 @dataclass(frozen=True)
@@ -107,6 +106,6 @@ class _Stager:
         read = self.origins.get(value) if isinstance(value, Var) and value.axes == set(axes) else None
         if isinstance(read, Read) and read.access.pointer.dtype == kernel.factors.dtype and is_own:
             vector = vectors[read.var]
-            if vector and vector[1] * size >= _SHORTEST_COPY:
+            if vector and vector[1] * size >= SHORTEST_COPY:
                 return Source(value, axes, run, body, True)
         return Source(value, axes, run if any(vectors.values()) else 1, body, False)

@@ -200,7 +200,7 @@ class _Planner:
             is_boxed = Symbol("is_resident ", Type.BOOL)
             yield [], Size(is_boxed, args_of(chosen.resident, "select")[0])
             boxed = replace(tiling, resident=ANY_CARD.multiprocessors)
-            name = "_".join(filter(None, [*stem, "boxes"])).replace(".", "_")
+            name = _kernel_name(*stem, "boxes")
             yield from (([is_boxed], step) for step in steps_of(cluster, boxed, whole, memory, self.target, name))
             tiling, before = replace(tiling, resident=0), [~is_boxed]
         yield from (
@@ -221,7 +221,7 @@ class _Planner:
         """`memory` is without the buffers of partial results."""
         wider = Memory(self.op, self.variant, fused.buffers)
         for when, word, shaped in [(True, "", tiling)] if finish else structures(launched, tiling, self.target):
-            name = "_".join(filter(None, [*stem, word])).replace(".", "_")
+            name = _kernel_name(*stem, word)
             is_minor = is_large or any(map(is_part, launched.rows))
             steps = [
                 replace(step, is_minor=is_minor) if isinstance(step, Launch) else step
@@ -237,6 +237,10 @@ class _Planner:
             yield from (([is_shared] * (isinstance(step, Buffer) and step.name in partial), step) for step in steps)
             for more, step in self._kernels(finish, fused, [*stem, "finish"], False):
                 yield from [([is_shared, *more], step)] * (is_large or not isinstance(step, Buffer))
+
+
+def _kernel_name(*words: str) -> str:
+    return "_".join(filter(None, words)).replace(".", "_")
 
 
 def _tunable(name: str, cluster: Cluster, tiling: Tiling, rows: Sequence[tuple[TunedRow, list[int]]]) -> Tunable:
