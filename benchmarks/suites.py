@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -57,7 +58,8 @@ def kernel_times(card: Card, call: Thunk, calls: int) -> Cell:
         card.release()
     for event in sorted(trace.events() or [], key=lambda event: event.time_range.start):
         if event.device_type.name == "CUDA":
-            kernels[event.name] += event.time_range.elapsed_us() / calls
+            name = re.sub(r"^void |[<(].*", "", event.name)  # without a C++ signature
+            kernels[name] += event.time_range.elapsed_us() / calls
     return {"kernels": dict(kernels)}
 
 

@@ -34,7 +34,9 @@ def _notes(results: Mapping[str, Cells]) -> Iterator[str]:
     for case, cells in results.items():
         for name, cell in cells.items():
             if cell.get("kernels"):
-                yield f"- {case}, {name}: " + ", ".join(f"{k[-40:]} {time:.0f}" for k, time in cell["kernels"].items())
+                yield f"- {case}, {name}: " + ", ".join(
+                    f"{k.removeprefix(case)} {time:.0f}" for k, time in cell["kernels"].items()
+                )
             if "failure" in cell and not cell["failure"].startswith("no time left"):
                 yield f"- {case}, {name}: {' '.join(cell['failure'].split())[:200]}"
             if "skipped" in cell:

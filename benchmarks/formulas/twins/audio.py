@@ -54,3 +54,7 @@ def attentive_statistics(x: Tensor, score: Tensor) -> Any:
     w = score.softmax(-1)
     middle = (w * x).sum(-1)
     return middle, ((w * (x - middle[..., None]).square()).sum(-1) + 1e-5).sqrt()
+
+
+def fir_filter(x: Tensor, taps: Tensor) -> Any:
+    return F.conv1d(F.pad(x, (len(taps) - 1, 0))[:, None], taps.flip(0)[None, None])[:, 0]

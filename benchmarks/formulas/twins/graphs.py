@@ -35,3 +35,7 @@ def point_pool(x: Tensor, w: Tensor) -> Any:
 
 def feature_pairs(x: Tensor) -> Any:
     return x @ x.mT
+
+
+def bilinear_relation(head: Tensor, tail: Tensor, w: Tensor) -> Any:
+    return torch.einsum("bi,rij,bj->br", head, w, tail)

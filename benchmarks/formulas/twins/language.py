@@ -92,3 +92,27 @@ def cumulative_sum(x: Tensor) -> Any:
 
 def greedy_token(x: Tensor, seen: Tensor) -> Any:
     return torch.where(seen, torch.where(x > 0, x / 1.2, x * 1.2), x).argmax(-1)
+
+
+def lstm_cell(x: Tensor, h: Tensor, c: Tensor, wx: Tensor, wh: Tensor, bias: Tensor) -> Any:
+    write, keep, new, show = (F.linear(x, wx, bias) + F.linear(h, wh)).chunk(4, 1)
+    c = keep.sigmoid() * c + write.sigmoid() * new.tanh()
+    return show.sigmoid() * c.tanh(), c
+
+
+def jensen_shannon(a: Tensor, b: Tensor) -> Any:
+    p, q = (each.log_softmax(1, torch.promote_types(a.dtype, torch.float32)) for each in (a, b))
+    m = ((p.exp() + q.exp()) / 2).log()
+    return ((p.exp() * (p - m) + q.exp() * (q - m)).sum(1) / 2).to(a.dtype)
+
+
+def dynamic_tanh(x: Tensor, alpha: Tensor, gain: Tensor, bias: Tensor) -> Any:
+    return gain * (alpha * x).tanh() + bias
+
+
+def cosine_matrix(a: Tensor, b: Tensor) -> Any:
+    return F.normalize(a) @ F.normalize(b).T
+
+
+def norm_projection(x: Tensor, gain: Tensor, w: Tensor) -> Any:
+    return F.linear(F.rms_norm(x, gain.shape, gain, 1e-6), w)

@@ -52,3 +52,16 @@ def rigid_transform(turn: Tensor, move: Tensor, x: Tensor) -> Any:
 def covariance(x: Tensor) -> Any:
     centred = x - x.mean(0)
     return centred.T @ centred / (len(x) - 1)
+
+
+def normal_equations(a: Tensor, x: Tensor, b: Tensor) -> Any:
+    return a.T @ (a @ x - b)
+
+
+def lennard_jones(place: Tensor, near: Tensor) -> Any:
+    r2 = 1 + (place[:, None] - place[near]).square().sum(-1)
+    return 4 * (r2**-6 - r2**-3).sum(1)
+
+
+def triangular_product(a: Tensor, b: Tensor) -> Any:
+    return a.tril() @ b

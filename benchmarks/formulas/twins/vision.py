@@ -96,3 +96,24 @@ def gram_matrix(x: Tensor) -> Any:
 
 def masked_histogram(x: Tensor, mask: Tensor) -> Any:
     return torch.histc(torch.where(mask, x.float(), -1), 256, 0, 256).long()
+
+
+def pointwise_conv(x: Tensor, k: Tensor, bias: Tensor) -> Any:
+    return F.hardswish(F.conv2d(x, k[..., None, None], bias))
+
+
+def local_response(x: Tensor) -> Any:
+    return F.local_response_norm(x, 5, 0.1)
+
+
+def channel_softmax(x: Tensor) -> Any:
+    return x.softmax(1)
+
+
+def separable_blur(x: Tensor, k: Tensor) -> Any:
+    taps = k.expand(x.shape[1], 1, 1, -1)
+    return F.conv2d(F.conv2d(x, taps, groups=len(taps)), taps.mT, groups=len(taps))
+
+
+def max_pool3d(x: Tensor) -> Any:
+    return F.max_pool3d(x, 2)
