@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,18 @@ _GRID = workgroups(PROGRAMS)
 def as_bytes(value: Any, dtype: str) -> bytes:
     with np.errstate(over="ignore"):
         return np.asarray(value).astype(dtype).tobytes()
+
+
+def uniforms_and_grid(call: KernelCall, starts: Mapping[str, int]) -> tuple[bytes, list[int]]:
+    """`starts` says where each tensor's memory begins in its buffer, in elements."""
+    assert isinstance(call.source, ShaderSource)
+    values: dict[Expr, Any] = {each.value: value for each, value in call.bound() if isinstance(each, Scalar)}
+    values |= {PROGRAMS: call.programs, ZERO: 0}
+    for pointer, memory in call.pointers():
+        if pointer.name in starts:
+            values[offset_of(pointer.name)] = starts[pointer.name] - memory.start // ITEM_SIZES[memory.dtype]
+    uniforms = b"".join(as_bytes(values[each.value], each.dtype) for each in call.source.uniforms)
+    return uniforms, [host_value(each, {PROGRAMS.name: call.programs}) for each in _GRID]
 
 
 def _flat(address: int, memory: Memory) -> Array:
@@ -45,12 +57,7 @@ class ShaderExecutor:
         assert isinstance(source, ShaderSource)
         host = {name: _flat(at, memory) for (name, memory), at in zip(memories.items(), addresses, strict=True)}
         tensors = {name: array.astype(stored_as(array.dtype.name), copy=False) for name, array in host.items()}
-        values: dict[Expr, Any] = {each.value: value for each, value in call.bound() if isinstance(each, Scalar)}
-        values |= {PROGRAMS: call.programs, ZERO: 0}
-        for name, start in webgpu.starts(source.bindings, tensors).items():
-            values[offset_of(name)] = start - memories[name].start // ITEM_SIZES[memories[name].dtype]
-        uniforms = b"".join(as_bytes(values[each.value], each.dtype) for each in source.uniforms)
-        grid = [host_value(each, {PROGRAMS.name: call.programs}) for each in _GRID]
+        uniforms, grid = uniforms_and_grid(call, webgpu.starts(source.bindings, tensors))
         results = self._device.dispatch(self._target, source.text, source.bindings, tensors, uniforms, grid)
         # Only what changed goes back, since the gaps between a tensor's elements may hold another tensor.
         changed = {name: _bits(new) != _bits(tensors[name]) for name, new in results.items()}

@@ -49,7 +49,7 @@ def import_wgpu() -> Any:
 
 
 @functools.cache
-def device(*, software: bool) -> "Device":
+def device(*, software: bool, timed: bool = False) -> "Device":
     """Unless `software` is asked for, the best adapter that there is, which may be the software one too."""
     with contextlib.suppress(ImportError):  # Triton and Mesa each bring an LLVM; Triton crashes if it is second
         importlib.import_module("triton")
@@ -61,7 +61,7 @@ def device(*, software: bool) -> "Device":
         raise
     except RuntimeError as error:
         raise UnavailableError(_NO_ADAPTER.format("software " * software)) from error
-    return Device(adapter)
+    return Device(adapter, timed)
 
 
 def require_gpu() -> "Device":
@@ -111,15 +111,19 @@ def _watching_loops(dialect: Dialect, text: str, binding: int) -> str:
 
 
 class Device:
-    def __init__(self, adapter: Any) -> None:
+    def __init__(self, adapter: Any, timed: bool = False) -> None:
+        """A `timed` one has timestamp queries, and room for one buffer besides a shader's own."""
         self.name: str = adapter.info["device"]
+        self.backend: str = adapter.info["backend_type"]
         self.is_software: bool = adapter.info["adapter_type"] == "CPU"
         self._cuts_loops = "llvmpipe" in self.name
-        limits = {**_LIMITS, "max-storage-buffers-per-shader-stage": MOST_STORAGE_BUFFERS + self._cuts_loops}
+        limits = {**_LIMITS, "max-storage-buffers-per-shader-stage": MOST_STORAGE_BUFFERS + (self._cuts_loops or timed)}
+        if timed and "timestamp-query" not in adapter.features:
+            raise UnavailableError(f"{self.name} has no timestamp queries, so its shaders cannot be timed")
         self._wgpu = import_wgpu()
-        self._device = adapter.request_device_sync(required_limits=limits)
+        self.raw = adapter.request_device_sync(required_features=["timestamp-query"] * timed, required_limits=limits)
         self._lock = threading.Lock()
-        self._pipeline = functools.lru_cache(maxsize=512)(self._compile)
+        self.pipeline = functools.lru_cache(maxsize=512)(self._compile)
 
     def _compile(self, target: str, text: str, written: tuple[bool, ...]) -> tuple[Any, Any]:
         kinds = ["uniform", *("storage" if each else "read-only-storage" for each in written)]
@@ -127,11 +131,11 @@ class Device:
         text = _watching_loops(DIALECTS[target], text, len(written)) if self._cuts_loops else text
         code = spirv(text) if DIALECTS[target] is GLSL else text
         try:
-            module = self._device.create_shader_module(code=code)
-            group = self._device.create_bind_group_layout(entries=entries)
-            layout = self._device.create_pipeline_layout(bind_group_layouts=[group])
+            module = self.raw.create_shader_module(code=code)
+            group = self.raw.create_bind_group_layout(entries=entries)
+            layout = self.raw.create_pipeline_layout(bind_group_layouts=[group])
             compute = {"module": module, "entry_point": "main"}
-            return self._device.create_compute_pipeline(layout=layout, compute=compute), group
+            return self.raw.create_compute_pipeline(layout=layout, compute=compute), group
         except self._wgpu.GPUError as error:
             raise KernelFault(f"wgpu refused a {target} shader: {error}") from error
 
@@ -148,7 +152,7 @@ class Device:
         contents = [self._joined(binding, tensors) for binding in bindings] + [np.zeros(1, np.int32)] * self._cuts_loops
         written = (*(binding.written for binding in bindings), *[True] * self._cuts_loops)
         with self._lock:
-            results = self._submit(*self._pipeline(target, text, written), uniforms, contents, written, grid)
+            results = self._submit(*self.pipeline(target, text, written), uniforms, contents, written, grid)
         if self._cuts_loops and results[-1][0]:
             raise UnavailableError(
                 f"the software adapter {self.name} stops a thread after 65,535 turns of its loops, and this call "
@@ -161,12 +165,15 @@ class Device:
             for name in binding.tensors * binding.written
         }
 
+    def require_room(self, what: str, size: int) -> None:
+        most = min(self.raw.limits["max-storage-buffer-binding-size"], self.raw.limits["max-buffer-size"])
+        if size > most:
+            raise UnsupportedError(f"{what} takes {size:,} bytes, but {self.name} can bind only {most:,} at once")
+
     def _joined(self, binding: Binding, tensors: Mapping[str, Array]) -> Array:
         parts = [tensors[name] for name in binding.tensors]
-        size, most = sum(part.nbytes for part in parts), self._device.limits["max-storage-buffer-binding-size"]
-        if size > most:
-            names = " with ".join(binding.tensors)
-            raise UnsupportedError(f"{names} takes {size:,} bytes, but {self.name} can bind only {most:,} at once")
+        size = sum(part.nbytes for part in parts)
+        self.require_room(" with ".join(binding.tensors), size)
         return np.concatenate(parts) if size else np.zeros(1, binding.element)  # no buffer may be empty
 
     def _submit(
@@ -178,7 +185,7 @@ class Device:
         written: Sequence[bool],
         grid: Sequence[int],
     ) -> list[Array]:
-        device, padded = self._device, uniforms + bytes(-len(uniforms) % 16)
+        device, padded = self.raw, uniforms + bytes(-len(uniforms) % 16)
         buffers = [device.create_buffer_with_data(data=padded, usage="UNIFORM")]
         buffers += [device.create_buffer_with_data(data=content, usage="STORAGE|COPY_SRC") for content in contents]
         entries = [{"binding": at, "resource": {"buffer": buffer}} for at, buffer in enumerate(buffers)]
