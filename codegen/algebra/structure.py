@@ -46,7 +46,7 @@ def _of_windows(op: Op) -> list[Expr]:
                     for i in taps
                     if any(i in load.subscripts for load in filters) or not (targets or i.extent in lengths)
                 ]
-                if len(taps) == 1 and not _is_a_digit(simplify(taps[0]), subscript):
+                if len(taps) == 1 and (filters or not _is_a_digit(simplify(taps[0]), subscript)):
                     steps = [each for each in _symbols_outside_extents(subscript) if each not in _sizes(op)]
                     found += [
                         taps[0].extent,

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from codegen.algebra.folds import backward_in_folds, forward_in_folds
+from codegen.algebra.nesting import with_nested_sums
 from codegen.algebra.pairs import compares_with_a_total
 from codegen.algebra.prefixes import with_linear_prefixes
 from codegen.algebra.structure import structural_symbols, with_structure
@@ -17,7 +18,7 @@ from codegen.ir.op import Checkpoint, Definition, Op, Tensor, expressions_of, ne
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.ranges import interval
 from codegen.ir.recurrences import recurrences_in, states_of
-from codegen.ir.reductions import is_real_reduction, lift_reductions, names_in
+from codegen.ir.reductions import is_real_reduction, joins_of_products, lift_reductions, names_in
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import allow_deep_recursion, find, fresh, rewrite, substitute, tensors_read
 
@@ -34,6 +35,7 @@ class Passes(NamedTuple):
 @allow_deep_recursion
 def passes(op: Op, derived: bool = False) -> Passes:
     """Pointwise values are recomputed. What took a reduction, a scatter or steps is saved, unless it is pairwise."""
+    op = with_nested_sums(op)
     inference = forward_in_folds(with_linear_prefixes(op, for_gradients=False))
     names, stepwise = structural_symbols(op, inference), with_linear_prefixes(op, for_gradients=True)
     found = _with_saved_values(stepwise, inference if stepwise is op else forward_in_folds(stepwise), derived)
@@ -62,6 +64,10 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
         if each.name not in (*gradients, *backward.pairwise) and _follows_a_reduction(each, costly, in_forward):
             costly[each.name] = each
             made.append(each)
+    for name, sources in joins_of_products(forward.definitions).items():
+        others = [each for each in backward.definitions if each.name != name]
+        if sources <= costly.keys() and name not in op.tensors and sources.isdisjoint(_read_by(others)):
+            costly[name] = next(each for each in made if each.name == name)
     definitions = needed_for(gradients, [each for each in backward.definitions if each.name not in costly])
     for source in list(costly.values()):
         name = fresh(f"{source.name}_test", {*names_in(forward), *names_in(backward), *costly})

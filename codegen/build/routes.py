@@ -147,7 +147,10 @@ class _Router:
             found.append(_Candidate(name, variant, _for_any_card(schedule), values, _for_any_card(modest)))
         # A route that assumes less would take the calls of one that assumes more, so it has to come later.
         return sorted(
-            found, key=lambda each: -sum(map(len, (each.variant.strides, each.variant.multiples, each.variant.aligned)))
+            found,
+            key=lambda each: (
+                -len(each.variant.strides) - len(each.variant.aligned) - sum(each.variant.multiples.values())
+            ),
         )
 
     def _routes(self, op: Op, candidates: list[_Candidate], prefix: str) -> Iterator[Route]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -78,6 +79,18 @@ def multiplies_matrices(node: Reduce) -> bool:
     return any(
         not all(map(is_tiny, a - b)) and not all(map(is_tiny, b - a)) for a, b in itertools.combinations(rows, 2)
     )
+
+
+def joins_of_products(definitions: Sequence[Definition]) -> dict[str, set[str]]:
+    """The pointwise definitions that alone read several products of their own shape, and those products."""
+    products = {d.name: d.shape for d in definitions if isinstance(d.value, Reduce) and multiplies_matrices(d.value)}
+    readers = Counter(name for each in definitions for name in tensors_read(*each.expressions)) if products else {}
+    found = {}
+    for each in (each for each in definitions if not (each.loops or each.scatters or reductions_in(each.value))):
+        own = [load for load in loads_in(each.value) if products.get(load.tensor) == each.shape]
+        if len(own) > 1 and all(load.subscripts == each.indices and readers[load.tensor] == 1 for load in own):
+            found[each.name] = {load.tensor for load in own}
+    return found
 
 
 def is_real_reduction(node: Expr) -> bool:

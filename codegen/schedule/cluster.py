@@ -14,6 +14,7 @@ from codegen.ir.recurrences import STRETCH
 from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.spans import Span
 from codegen.ir.walk import conjuncts, find, operands, reductions_in
+from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.late import Late
 from codegen.schedule.memory import Temporary
 
@@ -41,16 +42,20 @@ class Store:
 
 @dataclass(frozen=True)
 class Product:
-    """The cluster's one reduction is `sum(left[m, k] * right[k, n] for k)`, and its last parallel axes are m and n."""
+    """Each reduction is `sum(left[m, k] * right[k, n] for k)`, and the cluster's last parallel axes are m and n."""
 
     m: Index
     n: Index
-    k: Index
+    ks: tuple[Index, ...]  # several only if each value has a layout of its own
     along_k: tuple[bool, bool]  # whether each factor's smallest stride is along k
     stored_along_m: bool  # whether the result's is along m
     in_vectors: Late  # whether all of their reads are vectors
     dtype: str | Expr  # that the factors are rounded to
     tf32: Late  # whether float32 factors may be cut to that
+
+    @property
+    def k(self) -> Index:
+        return self.ks[0]
 
 
 @dataclass(frozen=True)
@@ -220,6 +225,15 @@ class Cluster:
     def totals(self) -> list[Reduce]:
         """The reductions along the rows."""
         return [node for node in self.reductions if not set(node.indices).isdisjoint(self.rows)]
+
+    @cached_property
+    def chain(self) -> Expr | None:
+        """The sum of its several products, if that is all it needs of them. They then add to one accumulator."""
+        products = set(self.reductions) if self.product and self.part is None else set()
+        sums = (node for node in find(Apply, *self.expressions) if set(operands(node, "add")) == products)
+        if (total := next(sums, None)) is None or len(operands(total, "add")) != len(products):
+            return None
+        return None if find(Reduce, *(replace_nodes(each, {total: Const(0.0)}) for each in self.expressions)) else total
 
     @property
     def grid(self) -> tuple[Index, ...]:

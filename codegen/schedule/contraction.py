@@ -4,22 +4,23 @@ Whatever index maps, padding and pointwise work a factor has stay inside it, so 
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from operator import mul
 from typing import NamedTuple
 
+from codegen.ir import facts
 from codegen.ir.inequalities import last_of
 from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.reductions import desugar
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, product, substitute, tensors_read
+from codegen.ir.walk import Names, all_of, conjuncts, find, loads_in, operands, product, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Product
-from codegen.schedule.late import Late, both, either, estimate, when_compiled
-from codegen.schedule.memory import Memory, digits
-from codegen.schedule.operands import Operands
-from codegen.schedule.profile import stride_ranks
+from codegen.schedule.late import Late, both, either, equal, estimate, when_compiled
+from codegen.schedule.memory import Memory, Operands, digits
+from codegen.schedule.profile import is_plain, stride_ranks
 
 SMALLEST_SIDE = 16  # of a tile that tensor cores take
 _LONG_SIDE = 256
@@ -28,6 +29,10 @@ _LONG_SIDE = 256
 class Factors(NamedTuple):
     left: Expr
     right: Expr
+
+    @property
+    def turned(self) -> "Factors":
+        return Factors(self.right, self.left)
 
     def own(self, parallel: Sequence[Index]) -> tuple[list[Index], list[Index]]:
         """The parallel axes that only the left has, and those that only the right has."""
@@ -47,6 +52,7 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
     sides = [[factor for factor in factors if (factor.free & outer <= widest) == is_left] for is_left in (True, False)]
     if not all(sides) or not all(index.extent.on_host for index in (*parallel, *node.indices)):
         return None
+    sides = _with_scales_moved(sides, outer, gradients)
     left, right = (outer & product(side).free for side in sides)
     foreign = right - left, left - right
     tests: list[list[Expr]] = [[], []]
@@ -78,6 +84,19 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
     return found if is_product and is_large(found, parallel, node.indices) is not False else None
 
 
+def _with_scales_moved(
+    sides: list[list[Expr]], outer: frozenset[Index], gradients: Collection[str]
+) -> list[list[Expr]]:
+    """A scale that either side could take leaves a plain read alone, or else a gradient, which is the larger."""
+    scales = [each for each in sides[0] if each.free <= product(sides[1]).free and not each.free >= outer]
+    rest = [each for each in sides[0] if each not in scales]
+    if not scales or len(rest) != 1 or not isinstance(rest[0], Load):
+        return sides
+    is_computed = not isinstance(product(sides[1]), Load)
+    is_spared = tensors_read(*sides[0]) <= set(gradients) and tensors_read(*sides[1]).isdisjoint(gradients)
+    return [rest, [*sides[1], *scales]] if is_computed or is_spared else sides
+
+
 def _is_an_edge(test: Expr, mine: Expr, theirs: Expr) -> bool:
     """Where a window or a tile hangs over the other factor's edge. That is padding, which is a number and no filter."""
     windows = [each.free for load in find(Load, theirs) for each in load.subscripts if len(each.free) > 1]
@@ -107,6 +126,20 @@ def is_large(factors: Factors, parallel: Sequence[Index], rows: Sequence[Index])
     return either(both(m >= SMALLEST_SIDE, n >= SMALLEST_SIDE, k >= SMALLEST_SIDE), is_long)
 
 
+def when_on_tensor_cores(factors: Factors, parallel: Sequence[Index], rows: Sequence[Index], memory: Memory) -> Late:
+    is_single = memory.variant.real is not None or equal(facts.REAL, facts.named_dtype("float32"))
+    return both(is_single, is_large(factors, parallel, rows))
+
+
+def skips_tiles(node: Reduce) -> bool:
+    """Whether it is a product of plain matrices under a filter that may rule out whole tiles."""
+    tests = [test for test in conjuncts(node.where) if test.free & node.free and not test.free <= node.free]
+    is_of_integers = all(load.type != Type.FLOAT for load in loads_in(node.where))
+    return bool(
+        tests and is_of_integers and all(map(is_plain, loads_in(node))) and len(operands(node.body, "mul")) == 2
+    )
+
+
 def _needed_for_nonzero(value: Expr) -> list[Expr]:
     """The conditions of the selects that make the value 0."""
     found: list[Expr] = []
@@ -119,57 +152,74 @@ def _needed_for_nonzero(value: Expr) -> list[Expr]:
     return found
 
 
-def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
-    reductions, variant = cluster.reductions, memory.variant
-    if variant.real is None and not variant.is_late:
-        return None
-    if (
-        len(reductions) != 1
-        or cluster.pairs
-        or cluster.part is not None
-        or variant.real == "float64"
-        or not variant.products
-    ):
-        return None
-    is_whole_work = reductions[0].indices == cluster.rows and reductions[0].free == set(cluster.parallel)
-    is_plain = all(set(store.indices) == set(cluster.parallel) and not store.atomic for store in cluster.stores)
+def gradients_in(memory: Memory) -> Collection[str]:
+    """The tensors of a backward that autodiff may test."""
     inputs = memory.op.inputs
     is_backward = any(tensor.upstream for tensor in inputs)
-    gradients = {*memory.buffers, *(t.name for t in inputs if t.upstream or t.saved)} if is_backward else ()
-    return factors_of(reductions[0], cluster.parallel, gradients) if is_whole_work and is_plain else None
+    return {*memory.buffers, *(t.name for t in inputs if t.upstream or t.saved)} if is_backward else ()
 
 
-def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors: Late, memory: Memory) -> Cluster:
-    """Each of the product's three sides becomes one index, which counts in the order of memory."""
-    own_left, own_right = factors.own(cluster.parallel)
+def find_products(cluster: Cluster, memory: Memory) -> list[Factors]:
+    """One for each of its reductions, with their sides alike, if those are all of its work."""
+    reductions, variant = cluster.reductions, memory.variant
+    may_be = variant.products and variant.real != "float64" and (variant.real or variant.is_late)
+    if not may_be or cluster.pairs or cluster.part is not None or len(reductions) > 1 + variant.layouts:
+        return []
+    rows = tuple(dict.fromkeys(index for node in reductions for index in node.indices))
+    is_whole_work = set(rows) == set(cluster.rows) and all(node.free == set(cluster.parallel) for node in reductions)
+    is_dense = all(set(store.indices) == set(cluster.parallel) and not store.atomic for store in cluster.stores)
+    found: list[Factors] = []
+    for node in reductions if is_whole_work and is_dense else ():
+        if (factors := factors_of(node, cluster.parallel, gradients_in(memory))) is None:
+            return []
+        sides = (found[0] if found else factors).own(cluster.parallel)
+        found += [each for each in (factors, factors.turned) if each.own(cluster.parallel) == sides][:1]
+    return found if len(found) == len(reductions) else []
+
+
+def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
+    return found[0] if len(found := find_products(cluster, memory)) == 1 else None
+
+
+def as_matrices(
+    cluster: Cluster, found: Sequence[Factors], types: Operands, in_vectors: Late, memory: Memory
+) -> Cluster:
+    """Each of a product's three sides becomes one index, which counts in the order of memory."""
+    own_left, own_right = found[0].own(cluster.parallel)
     stored = stride_ranks([cluster.stores[-1].target], memory)
     unit = min(stored, key=stored.__getitem__, default=None)
     sizes = [math.prod(estimate(index.extent) for index in side) for side in (own_left, own_right)]
     # The longer side is m. Of two long ones, n is that along which the results lie.
     are_long = min(sizes) >= 4 * _LONG_SIDE and len(own_left) == len(own_right) == 1 and memory.variant.layouts
     if unit in own_left if are_long else sizes[0] < sizes[1]:
-        factors, own_left, own_right = Factors(factors.right, factors.left), own_right, own_left
-    left, right = (stride_ranks(find(Load, side), memory) for side in factors)
-    taken = {index.name for index in find(Index, *cluster.expressions)}
+        found, own_left, own_right = [each.turned for each in found], own_right, own_left
+    left, right = (stride_ranks(find(Load, *side), memory) for side in zip(*found, strict=True))
+    taken = Names(index.name for index in find(Index, *cluster.expressions))
     parts: dict[Index, Expr] = {}
-    flat: list[Index] = []
-    for name, group, ranks in (("m", own_left, left), ("n", own_right, right), ("k", cluster.rows, right | left)):
+
+    def flat(name: str, group: Sequence[Index], ranks: Mapping[Index, float]) -> Index:
         ordered = sorted(group, key=lambda index: -ranks.get(index, math.inf))
         extents = [index.extent for index in ordered]
-        flat.append(ordered[0] if len(ordered) == 1 else Index(fresh(name, taken), simplify(product(extents))))
-        parts.update(zip(ordered, digits(flat[-1], extents), strict=True))
-    m, n, k = flat
-    (old,) = cluster.reductions
-    marker = Load("", (), Type.FLOAT)
-    new = Reduce("sum", (k,), simplify(substitute(factors.left, parts)) * simplify(substitute(factors.right, parts)))
+        index = ordered[0] if len(ordered) == 1 else Index(taken.take(name), simplify(product(extents)))
+        parts.update(zip(ordered, digits(index, extents), strict=True))
+        return index
+
+    m, n, olds = flat("m", own_left, left), flat("n", own_right, right), cluster.reductions
+    ks = {rows: flat("k", rows, right | left) for rows in dict.fromkeys(old.indices for old in olds)}
     parallel = (*(index for index in cluster.parallel if index not in parts), m, n)
+    markers = {old: Load(f"#{at}", (), Type.FLOAT) for at, old in enumerate(olds)}
+    new = {
+        markers[old]: Reduce("sum", (ks[old.indices],), mul(*(simplify(substitute(side, parts)) for side in factors)))
+        for old, factors in zip(olds, found, strict=True)
+    }
 
     def flatten(expr: Expr) -> Expr:
-        return replace_nodes(simplify(substitute(replace_nodes(expr, {old: marker}), parts)), {marker: new})
+        return replace_nodes(simplify(substitute(replace_nodes(expr, markers), parts)), new)
 
     stores = tuple(replace(store.map(flatten), indices=parallel) for store in cluster.stores)
     left_along_k, right_along_k = (
-        min(ranks, key=ranks.__getitem__, default=k) in old.indices for ranks in (left, right)
+        min(ranks, key=ranks.__getitem__, default=m) in cluster.rows for ranks in (left, right)
     )
-    found = Product(m, n, k, (left_along_k, right_along_k), unit in own_left, in_vectors, types.dtype, types.tf32)
-    return replace(cluster, parallel=parallel, rows=(k,), stores=stores, product=found)
+    rows = tuple(ks.values())
+    shape = Product(m, n, rows, (left_along_k, right_along_k), unit in own_left, in_vectors, types.dtype, types.tf32)
+    return replace(cluster, parallel=parallel, rows=rows, stores=stores, product=shape)

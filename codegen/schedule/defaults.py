@@ -35,10 +35,11 @@ from codegen.schedule.placement import WARP
 from codegen.schedule.profile import Profile
 from codegen.schedule.split import can_split, reuse_axes
 from codegen.schedule.tiling import Tiling
-from codegen.schedule.windows import sliding_axes, window_taps
+from codegen.schedule.windows import is_short, sliding_axes, sliding_sums, window_taps, written_out_taps
 
 LONGEST_WHOLE_ROW = 32768
 _MOST_SUMS = 100  # accumulators in one thread
+_MOST_WRITTEN_OUT = 64  # taps
 _SMALL = 2**20  # elements; below that a kernel waits for latency
 
 
@@ -73,6 +74,8 @@ def default_tiling(profile: Profile, setting: Setting) -> Tiling:
         chooser.phases()
     elif (sort := profile.cluster.sort) is not None:
         chooser.sort(sort.axis, sort.run)
+    elif not setting.places_threads and written_out_taps(profile.cluster):
+        chooser.window_written_out()
     elif taps := window_taps(profile):
         chooser.window(taps)
     elif not chooser.rows and profile.crossing is not None:
@@ -371,19 +374,29 @@ class _Chooser:
         self.runs = {}
         self.fill(self.parallel, self.warps * WARP * 4)
 
+    def window_written_out(self) -> None:
+        """The block of a tap is how many turns of its loop are written out."""
+        room: Late = _MOST_WRITTEN_OUT
+        for tap in reversed(self.rows):
+            size = most(self.setting.size(tap.extent), 1)
+            self.blocks[tap] = pick(size <= room, size, cdiv(size, cdiv(size, room)))
+            room = most(over(room, self.blocks[tap]), 1)
+        # A short axis that is stored with unit stride has to be in the tile, or each store would be one element.
+        is_strided = both(not is_short(self.parallel[-1]), self.profile.interleaved)
+        self.warps = pick(self.named("is_strided", is_strided), 2, 4)
+        self.fill(self.parallel, pick(either(is_strided, self.is_small), 4, 32) * WARP)
+
     def window(self, taps: list[Index]) -> None:
         others = [index for index in self.profile.axes if index not in taps]
         if self.places_threads:
             self.window_in_registers(taps, others)
-            return
-        # A short axis that is stored with unit stride has to be in the tile, or each store would be one element.
-        is_strided = both(set(self.rows) <= set(taps) and self.parallel[-1] not in taps, self.profile.interleaved)
-        self.warps = pick(self.named("is_strided", is_strided), 2, 4)
-        first = [index for index in self.parallel[-1:] if index in taps and self.cluster.part is None]
-        self.fill(
-            [*(tap for tap in taps if tap not in first), *others, *first],
-            pick(either(is_strided, self.is_small), 4, 32) * WARP,
-        )
+        elif sums := sliding_sums(self.profile):
+            # Triton would spread further warps over the taps. One warp keeps a sum for each in every thread.
+            self.warps = 1
+            self.fill(sums, 64)
+            self.fill(others, times(WARP, most(over(32, times(*(self.blocks[tap] for tap in sums))), 1)))
+        else:
+            self.fill([*taps, *others], pick(self.is_small, 4, 32) * WARP)
 
     def window_in_registers(self, taps: list[Index], others: list[Index]) -> None:
         """A thread owns all the taps of a patch of positions, so it reads each element of the window once."""
@@ -423,13 +436,18 @@ class _Chooser:
         resident = most(over(32, self.warps), 2)
         programs = times(self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows else resident)
         if self.cluster.part is None and not self.keeps_reads:
+            may_split = can_split(self.cluster) and (self.places_threads or not written_out_taps(self.cluster))
             # A second launch costs as much as several turns of a loop.
             turns, has_sizes = self.tiles(self.rows), self.setting.has_sizes
-            few = both(self.tiles(self.parallel) < times(2, self.multiprocessors), turns > (16 if self.parallel else 4))
+            is_idle = times(self.tiles(self.parallel), least(self.warps, 8)) < times(16, self.multiprocessors)
+            few = both(
+                either(self.tiles(self.parallel) < times(2, self.multiprocessors), both(is_idle, turns > 64)),
+                turns > (16 if self.parallel else 4),
+            )
             # Left whole, a kernel would read its rows once to reduce them and again to store along them.
             twice = both(self.cluster.stores_along_rows, negated(self.is_small), turns > 1)
             splits = either(self.setting.is_large, twice, few if has_sizes else not self.parallel)
-            programs = pick(self.named("is_shared", both(can_split(self.cluster), splits)), programs, 0)
+            programs = pick(self.named("is_shared", both(may_split, splits)), programs, 0)
         runs = sorted((index.name, run) for index, run in self.runs.items() if self.places_threads and run > 1)
         blocks = tuple((index.name, block) for index, block in self.blocks.items())
         return Tiling(blocks, self.warps, self.stages, programs, runs=tuple(runs))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES, ITEM_SIZES, SHORT_FLOATS
-from codegen.ir.nodes import ONE, ZERO, Expr, Index, Load, Type, args_of, lift
+from codegen.ir.nodes import ONE, ZERO, Expr, Index, Load, Type, args_of, lift, minimum
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.schedule.cluster import Cluster
@@ -34,7 +34,7 @@ class Description(NamedTuple):
 
 
 class Boxes(NamedTuple):
-    factors: tuple[Load, Load]
+    factors: tuple[Load, ...]
     descriptions: dict[Load, Description]  # of the factors, and of the one result if that is a box too
     are_float8: bool  # then they are multiplied as they are
 
@@ -48,27 +48,28 @@ def boxes_of(cluster: Cluster, memory: Memory) -> Boxes | None:
     product = cluster.product
     if product is None or not memory.variant.layouts or memory.variant.narrow is False:
         return None
-    left, right = args_of(cluster.reductions[0].body, "mul")
-    if not (isinstance(left, Load) and isinstance(right, Load)):
+    tiles = {
+        load: (side, node.indices[0])
+        for node in cluster.reductions
+        for load, side in zip(args_of(node.body, "mul"), (product.m, product.n), strict=True)
+    }
+    factors = tuple(each for each in tiles if isinstance(each, Load))
+    if len(factors) < len(tiles):
         return None
-    dtypes, (store, *others) = {memory.dtype(left), memory.dtype(right)}, cluster.stores
+    dtypes, (store, *others) = set(map(memory.dtype, factors)), cluster.stores
     # Float8 tensor cores add with fewer bits than float32 has, which only a short result hides.
     are_float8 = dtypes <= set(FLOAT8S) and all(memory.dtype(s.target) in SHORT_FLOATS for s in cluster.stores)
     if not (are_float8 or dtypes <= {*HALVES, None}):
         return None
     size = 1 if are_float8 else 2
-    found = {
-        load: _description(load, (side, product.k), size, memory)
-        for load, side in ((left, product.m), (right, product.n))
-    }
-    descriptions = {load: each for load, each in found.items() if each}
-    if len(descriptions) < 2:
+    descriptions = {load: each for load in factors if (each := _description(load, tiles[load], size, memory))}
+    if len(descriptions) < len(factors) or len(dtypes - {None}) > 1 + are_float8:
         return None
     is_half = memory.dtype(store.target) in (*HALVES, None) and store.target.type == Type.FLOAT
     if is_half and not others and store.where.on_host:
         result = _description(store.target, (product.m, product.n), 2, memory)
         descriptions |= {store.target: result} if result and result.holds is not False else {}
-    return Boxes((left, right), descriptions, are_float8)
+    return Boxes(factors, descriptions, are_float8)
 
 
 def _description(load: Load, tile: Sequence[Index], item_size: int, memory: Memory) -> Description | None:
@@ -85,7 +86,7 @@ def _description(load: Load, tile: Sequence[Index], item_size: int, memory: Memo
             axes, offset, size = [*next(runs, ())], ZERO, index.extent
             tests += [actual.continues(name, outer, inner, shape[inner]) for outer, inner in pairwise(axes)]
         elif offset is ZERO:
-            size = index.extent
+            size = simplify(minimum(index.extent, size))
         # A box that hangs over the end of its index gets zeros only past the end of the tensor.
         if not axes or not offset.on_host or (offset is not ZERO and divisor(index.extent) % LONGEST_SIDE):
             return None

@@ -58,7 +58,11 @@ def _typical_values(forward: Op, names: Sequence[str]) -> dict[str, int]:
     extents += [index.extent for index in find(Index, *roots)]
     found = dict.fromkeys((each.name for each in extents if isinstance(each, Symbol)), _LENGTH)
     reduced = {index for node in find(Reduce, *roots) for index in node.indices}
-    for subscript in (simplify(each) for load in find(Load, *roots) for each in load.subscripts if len(each.free) > 1):
+    scatters = [scatter for each in forward.definitions for scatter in each.scatters]
+    reduced |= {simplify(index) for scatter in scatters for index in scatter.indices}
+    places = [at for each in find(Load, *roots) for at in each.subscripts]
+    places += [at for each in scatters for at in each.subscripts]
+    for subscript in (simplify(each) for each in places if len(each.free) > 1):
         # In `position * stride + tap` the reduced index is a window's. In `group * size + member` it is a digit.
         factors = {each.name for each in find(Symbol, *(a for a in polynomial(subscript).atoms if a.on_host))}
         for index in (atom for atom in polynomial(subscript).atoms if atom in reduced):

@@ -13,6 +13,7 @@ from codegen.ir.recurrences import is_elementwise
 from codegen.ir.simplify import simplify
 from codegen.ir.sorting import is_sort
 from codegen.ir.walk import (
+    Names,
     fresh,
     loads_in,
     postorder,
@@ -26,6 +27,7 @@ from codegen.ir.walk import (
 from codegen.schedule.chunks import in_chunks
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index, takes_one_pass
 from codegen.schedule.contraction import factors_of
+from codegen.schedule.factors import prepared
 from codegen.schedule.joins import NO_JOIN, with_joins
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.merging import merge_axes
@@ -48,7 +50,7 @@ _MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they 
 @lru_cache(maxsize=512)
 def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
     stages = stages_of(op, variant, with_joins(fusion, NO_JOIN))
-    fused = _Fuser(op, variant, stages, fusion).run(stages.definitions)
+    fused = _Fuser(op, variant, stages, fusion).run()
     if _overwrites_too_early(op, fused.clusters):
         fused = _Fuser(op, variant, stages, fusion).run_with_copies()
     fused = in_chunks(fused, stages.weights, Memory(op, variant, fused.buffers))
@@ -190,19 +192,20 @@ class _Draft:
 class _Fuser:
     def __init__(self, op: Op, variant: Variant, stages: Stages, fusion: Fusion) -> None:
         self.op, self.variant, self.stages, self.fusion = op, variant, stages, fusion
+        self.definitions, self.factors, self.partners = prepared(stages, Memory(op, variant, {}))
         self.buffers: dict[str, Temporary] = {}  # those that no stage defines
         self.drafts: list[_Draft] = []
         self.ready: dict[str, int] = {}  # the first kernel that may read each stage
-        self.taken, self.labels = set(stages.taken), dict(stages.labels)
+        self.taken, self.labels = {*stages.taken, *self.factors}, dict(stages.labels)
         self.shapes: dict[str, tuple[Expr, ...]] = {}
 
-    def run(self, stages: Sequence[Definition]) -> Fused:
-        self._place_all(stages)
+    def run(self) -> Fused:
+        self._place_all(self.definitions)
         return self._result()
 
     def run_with_copies(self) -> Fused:
         """In-place outputs wait in buffers until every read is done."""
-        stages = {stage.name: stage for stage in self.stages.definitions}
+        stages = {stage.name: stage for stage in self.definitions}
         waiting = {name: replace(stages[name], name=self._name(f"{name}_new")) for name in self.op.inplace}
         self._place_all([waiting.get(name, stage) for name, stage in stages.items()])
         for name, stage in waiting.items():
@@ -268,9 +271,12 @@ class _Fuser:
         needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
         first = self.ready[needs[-1]] if needs else 0
         is_checkpoint = stage.name in self.stages.checkpoints
-        joins = (self._join_pairs,) if has_pairs else (self._join_pairs, self._join_steps, self._join, self._join_split)
-        for join in () if stage.scatters or is_checkpoint else joins:
-            if any(join(position, stage) for position in range(first, len(self.drafts))):
+        joins = [self._join_pairs, self._join_steps, self._join_partner, self._join, self._join_split]
+        positions = [*range(first, len(self.drafts))]
+        if stage.name in self.factors:  # beside a sum of its sources, rather than in the product that has to store them
+            joins, positions = [self._join], positions[::-1]
+        for join in () if stage.scatters or is_checkpoint else joins[:1] if has_pairs else joins:
+            if any(join(position, stage) for position in positions):
                 return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
@@ -335,11 +341,32 @@ class _Fuser:
             self._place(rest)
         return True
 
+    def _join_partner(self, position: int, stage: Definition) -> bool:
+        """Two products that meet share a kernel, and so the reads of a factor that both have."""
+        draft, rows = self.drafts[position], rows_of(stage)
+        places = self.partners.get((draft.name, stage.name))
+        is_alone = sum(isinstance(each.value, Reduce) for each in draft.members.values()) == 1
+        if (
+            not places
+            or not is_alone
+            or any(self.ready.get(name, -1) >= position for name in tensors_read(stage.value))
+        ):
+            return False
+        own = draft.rows
+        if [row.extent for row in rows] != [row.extent for row in own]:
+            names = Names(draft.index_names)
+            own = tuple(Index(names.take(row.name), row.extent) for row in rows)
+            draft.rows += own
+        draft.add(draft.translate(stage, dict(zip((*stage.indices, *rows), (*places, *own), strict=True)), self.labels))
+        self.ready[stage.name] = position
+        return True
+
     def _join(self, position: int, stage: Definition) -> bool:
         draft = self.drafts[position]
+        is_closed = draft.closed and not (stage.name in self.factors and draft.name in self.stages.checkpoints)
         # Lanes leave a loop over a varying range at different times, so they cannot meet along a row inside it.
         diverges = bool(draft.rows) and not rows_of(stage) and bool(reductions_in(stage.value))
-        axes = None if draft.closed or diverges or draft.widths is not None else draft.match(stage)
+        axes = None if is_closed or diverges or draft.widths is not None else draft.match(stage)
         if axes is None:
             return False
         kept, reduced = ({axes[index] for index in indices} for indices in (stage.indices, rows_of(stage)))
@@ -419,8 +446,10 @@ class _Fuser:
                     needed |= {*tensors_read(*each.expressions), *(store.target.tensor for store in each.stores)}
             draft.extra = [store for store in draft.extra if store.target.tensor in needed]
             stored = [each for each in draft.members.values() if each.name in needed]
-            exact = draft.name in self.stages.checkpoints
-            own = [Store(draft.places.get(s.name, s.element), s.indices, s.value, exact=exact) for s in stored]
+            exact = self.stages.checkpoints
+            own = [
+                Store(draft.places.get(s.name, s.element), s.indices, s.value, exact=s.name in exact) for s in stored
+            ]
             stores = (*own, *draft.extra)
             in_parts = bool(draft.extra) and not draft.closed
             swept, part = (draft.parallel, part_index(draft.name)) if in_parts else ((), None)
@@ -442,10 +471,11 @@ class _Fuser:
         buffers = {
             name: Temporary(shape, narrow.get(name)) for name, shape in self.shapes.items() if name in needed - outputs
         }
-        buffers |= {name: each for name, each in self.buffers.items() if name in needed}
+        buffers |= {name: each for name, each in {**self.buffers, **self.factors}.items() if name in needed}
         results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
         results |= {
             outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.adds
         }
         labels = {**self.labels, **results}
-        return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, labels, frozenset(self.op.tensors))
+        sources = self.stages.sources | {each.name: each for each in self.definitions if each.name in self.factors}
+        return Fused(tuple(reversed(clusters)), buffers, sources, labels, frozenset(self.op.tensors))

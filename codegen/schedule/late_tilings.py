@@ -29,7 +29,7 @@ from codegen.schedule.targets import Target
 from codegen.schedule.thread_tiles import template_tiling
 from codegen.schedule.tiling import Fusion, Schedule, Tiling
 from codegen.schedule.variant import VECTOR_BYTES, Variant
-from codegen.schedule.windows import is_short
+from codegen.schedule.windows import is_short, written_out_taps
 
 _MOST_PROGRAMS = 2**13  # so that partial results stay within 32-bit offsets
 
@@ -89,7 +89,7 @@ def late_tiling(
         tiling = _with_pins(
             traffic, setting, {} if cluster.name.endswith(FINISH) else listed_blocks(memory.op, cluster, blocks)
         )
-    return tiling if cluster.part is not None or may_share(cluster) else replace(tiling, programs=0)
+    return tiling if cluster.part is not None or may_share(cluster, target) else replace(tiling, programs=0)
 
 
 def _with_pins(traffic: Profile, setting: Setting, listed: Blocks) -> Tiling:
@@ -132,14 +132,13 @@ def structures(cluster: Cluster, tiling: Tiling, target: Target) -> Iterator[tup
         yield negated(is_whole), "looped" * (is_whole is not False), tiling
 
 
-def may_share(cluster: Cluster) -> bool:
+def may_share(cluster: Cluster, target: Target) -> bool:
     """Whether some call may be worth sharing the rows among programs. A window's never are."""
-    return can_split(cluster) and (
-        bool(cluster.product or cluster.pairs) or not all(is_short(row) for row in cluster.rows)
-    )
+    is_a_window = all(map(is_short, cluster.rows)) or (not target.places_threads and written_out_taps(cluster))
+    return can_split(cluster) and (bool(cluster.product or cluster.pairs) or not is_a_window)
 
 
-def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[int] | None:
+def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule, target: Target) -> list[int] | None:
     """In the order of `default.numbers`, if the tuned call had this kernel. That left out axes of one element."""
     found = dict(tuned.tilings).get(cluster.name)
     if found is None or found.programs > _MOST_PROGRAMS or (cluster.part is not None and not found.programs):
@@ -148,17 +147,21 @@ def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[in
         return None
     names, blocks = [name for name, _ in default.blocks], dict(found.blocks)
     if cluster.product:
-        sides = [block for _, block in found.blocks[-3:]]
-        is_product = len(sides) == 3 and min(sides) >= SMALLEST_SIDE and math.prod(blocks.values()) == math.prod(sides)
-        by_place = blocks if blocks.keys() >= set(names[-3:]) else dict(zip(names[-3:], sides, strict=False))
+        own = names[-2 - len(cluster.product.ks) :]
+        sides = [block for _, block in found.blocks[-len(own) :]]
+        is_product = (
+            len(sides) == len(own) and min(sides) >= SMALLEST_SIDE and math.prod(blocks.values()) == math.prod(sides)
+        )
+        by_place = blocks if blocks.keys() >= set(own) else dict(zip(own, sides, strict=False))
         blocks = by_place if is_product else {"": 1}
-    if not blocks.keys() <= set(names) or not all(map(is_power_of_two, (*blocks.values(), found.warps))):
+    lanes = [block for name, block in blocks.items() if all(name != tap.name for tap in written_out_taps(cluster))]
+    if not blocks.keys() <= set(names) or not all(map(is_power_of_two, (*lanes, found.warps))):
         return None
     if found.warps > 32 or math.prod(blocks.values()) > (
         2**31 if cluster.pairs else 2**22 if cluster.product else 2**16
     ):
         return None
-    programs = found.programs if cluster.part is not None or may_share(cluster) else 0
+    programs = found.programs if cluster.part is not None or may_share(cluster, target) else 0
     return [*(blocks.get(name, 1) for name in names), found.warps, found.stages, programs]
 
 

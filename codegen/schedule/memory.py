@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from codegen.ir import facts
 from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Symbol, Type
@@ -33,6 +34,14 @@ def digits(number: Expr, radices: list[Expr]) -> list[Expr]:
     return found[::-1]
 
 
+class Operands(NamedTuple):
+    """How a product's factors are multiplied."""
+
+    dtype: str | Expr
+    tf32: Late  # whether float32 factors may be cut to float16's precision
+    exact: bool = False  # the type holds every factor as it is
+
+
 @dataclass(frozen=True)
 class Temporary:
     """A stored value that only kernels see. It is row-major, with each group as one axis."""
@@ -40,6 +49,7 @@ class Temporary:
     shape: tuple[Expr, ...]
     dtype: str | Expr | None = None  # None: as wide as the arithmetic on it
     original: tuple[str, Expr] | None = None  # a tensor that it copies, and when that one can stand in for it
+    operands: Operands | None = None  # if it is a factor, which was rounded for that
 
 
 @dataclass(frozen=True)

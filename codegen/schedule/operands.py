@@ -1,24 +1,17 @@
 """The type in which a product's factors are multiplied."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
-from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Type, args_of, select
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Type, args_of, eq, select
 from codegen.ir.ranges import interval
 from codegen.ir.walk import loads_in, postorder, tensors_read
-from codegen.schedule.late import Late, both, either, equal
-from codegen.schedule.memory import Memory
+from codegen.schedule.late import both, either, equal
+from codegen.schedule.memory import Memory, Operands
 from codegen.schedule.variant import without_autocast
 
 _PICKING = ("select", "neg", "abs", "relu", "min", "max")
-
-
-class Operands(NamedTuple):
-    dtype: str | Expr
-    tf32: Late  # whether float32 factors may be cut to float16's precision
-    exact: bool = False  # the type holds every factor as it is
 
 
 def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = True) -> Operands:
@@ -29,6 +22,9 @@ def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = Tr
     is for factors that have no say in the type.
     """
     tensors, variant, is_allowed = memory.op.tensors, memory.variant, memory.op.precision == "tf32"
+    stored = [memory.buffers.get(each.tensor) for each in factors if isinstance(each, Load)]
+    if len(factors) == 2 and (settled := [each.operands for each in stored if each and each.operands]):
+        return settled[0]
     if all(_is_a_byte(each, memory) for each in factors):
         return Operands("float16", is_allowed, exact=True) if others_fit else Operands("float32", True)
     given, read = [name for name in variant.dtypes if not tensors[name].saved], tensors_read(*factors)
@@ -54,6 +50,17 @@ def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = Tr
     is_half = equal(facts.item_size(first), 2) if fits else equal(dtype, facts.named_dtype("bfloat16"))
     is_widened = not fits and both(equal(dtype, facts.named_dtype("float16")), *alike)
     return Operands(select(both(is_half, *alike), dtype, facts.named_dtype("float32")), either(is_allowed, is_widened))
+
+
+def common_operands(found: Sequence[Operands]) -> Operands:
+    """For products that share a kernel."""
+    first, last = found[0], found[-1]
+    if first == last:
+        return first
+    mine, theirs = (facts.named_dtype(each) if isinstance(each, str) else each for each in (first.dtype, last.dtype))
+    if isinstance(first.dtype, str) and isinstance(last.dtype, str):
+        return Operands(first.dtype if mine is theirs else "float32", both(first.tf32, last.tf32))
+    return Operands(select(eq(mine, theirs), mine, facts.named_dtype("float32")), both(first.tf32, last.tf32))
 
 
 def _integers(factors: Collection[Expr]) -> set[str]:

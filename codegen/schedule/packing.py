@@ -3,21 +3,23 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import permutations
+from functools import partial
+from itertools import chain, permutations, product
 
 from codegen.ir import facts
-from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, args_of, lift
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, args_of, ceildiv, lift, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, numbered, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
-from codegen.schedule.contraction import Factors, as_matrices, find_product, is_large
+from codegen.schedule.contraction import Factors, as_matrices, find_products, when_on_tensor_cores
 from codegen.schedule.late import Late, both, either, equal, is_constant, is_late, negated
 from codegen.schedule.memory import Memory, Temporary
-from codegen.schedule.operands import operands_of
+from codegen.schedule.operands import common_operands, operands_of
 from codegen.schedule.profile import is_plain, stride_ranks
+from codegen.schedule.reindex import split_axis
 from codegen.schedule.windows import is_short
 
 _SHORTEST_VECTOR = 4
@@ -28,37 +30,54 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
     packer = _Packer(fused, memory)
     for cluster in fused.clusters:
         when: Late = False
-        if factors := None if cluster.has_fixed_axes else find_product(cluster, packer.memory):
-            is_single = memory.variant.real is not None or equal(facts.REAL, facts.named_dtype("float32"))
-            packer.batch = factors.left.free & factors.right.free - set(cluster.rows)
-            when = both(is_single, is_large(factors, cluster.parallel, cluster.rows))
-            as_given, in_vectors = packer.when_copies_are_idle(factors)
-            packer.add_product(replace(cluster, when=lift(both(when, negated(as_given)))), factors)
+        if found := [] if cluster.has_fixed_axes else find_products(cluster, packer.memory):
+            packer.batch = found[0].left.free & found[0].right.free - set(cluster.rows)
+            packer.summed = cluster.rows
+            sums = zip(found, cluster.reductions, strict=True)
+            when = either(*(when_on_tensor_cores(each, cluster.parallel, node.indices, memory) for each, node in sums))
+            as_given, in_vectors = packer.when_copies_are_idle(found)
+            packer.add_products(replace(cluster, when=lift(both(when, negated(as_given)))), found)
             if as_given is not False:
-                packer.add_product(replace(cluster, when=lift(both(when, as_given))), factors, in_vectors)
+                packer.add_products(replace(cluster, when=lift(both(when, as_given))), found, in_vectors)
         if when is not True:
             packer.clusters.append(replace(cluster, when=lift(negated(when))))
     return replace(fused, clusters=tuple(packer.clusters), buffers=packer.memory.buffers)
 
 
+def ends_in_vectors(indices: Sequence[Index], memory: Memory) -> bool:
+    return memory.divisor(indices[-1].extent) % _lanes(memory) == 0
+
+
+def _with_vectors_last(indices: tuple[Index, ...], memory: Memory) -> tuple[Index, ...]:
+    whole = [index for index in indices if ends_in_vectors([index], memory)]
+    return (*(index for index in indices if index is not whole[-1]), whole[-1]) if whole else indices
+
+
+def _lanes(memory: Memory) -> int:
+    return max(memory.variant.lanes, _SHORTEST_VECTOR)
+
+
 class _Packer:
     def __init__(self, fused: Fused, memory: Memory) -> None:
         self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *fused.tensors}
-        self.lanes = max(memory.variant.lanes, _SHORTEST_VECTOR)
+        self.lanes = _lanes(memory)
         self.clusters: list[Cluster] = []
         self.batch: frozenset[Index] = frozenset()  # the axes that count the current product's matrices
+        self.summed: tuple[Index, ...] = ()
         self.copies: dict[tuple[Expr, str | Expr, Chunks | None], str] = {}
 
-    def when_copies_are_idle(self, factors: Factors) -> tuple[Late, Late]:
+    def when_copies_are_idle(self, found: Sequence[Factors]) -> tuple[Late, Late]:
         """For a late variant: when the inputs serve as they are, and whether they are then read in vectors.
 
         A copy with three channels has no vectors, and a window of one tap, or a patch, has them without a copy.
         """
         idle: list[Late] = []
         direct: list[Late] = []
-        for load in find(Load, *factors) if self.memory.variant.is_late and self.memory.variant.alternatives else ():
+        for load in (
+            find(Load, *chain(*found)) if self.memory.variant.is_late and self.memory.variant.alternatives else ()
+        ):
             shape = self.memory.shape(load.tensor)
-            if self._is_input(load) and (order := self._better_order(load)) and all(map(is_constant, shape[1:])):
+            if self._is_input(load) and (order := self._better_order(load)) and is_constant(shape[order[-1]]):
                 is_row_major = facts.packed(load.tensor, range(len(shape)))
                 direct.append(both(is_row_major, _is_whole(shape[-1]), _slides_by_vectors(load.subscripts[-1])))
                 is_narrow = negated(_is_whole(shape[order[-1]]))
@@ -69,25 +88,38 @@ class _Packer:
         tensor = self.memory.op.tensors.get(load.tensor)
         return load.tensor not in self.memory.buffers and tensor is not None and not (tensor.upstream or tensor.saved)
 
-    def add_product(self, cluster: Cluster, factors: Factors, as_given: Late | None = None) -> None:
+    def add_products(self, cluster: Cluster, found: Sequence[Factors], as_given: Late | None = None) -> None:
         """With `as_given` the inputs are not reordered, and it says whether they are read in vectors."""
-        factors = Factors(*(rewrite(side, lambda node: self._tabulated(node, cluster)) for side in factors))
-        types = operands_of(factors, self.memory)
-        dtype = types.dtype
-        packed = Factors(*(self.pack(side, dtype, cluster, as_given is not None) for side in factors))
+        found = [Factors(*(rewrite(side, partial(self._tabulated, user=cluster)) for side in each)) for each in found]
+        types = common_operands([operands_of(each, self.memory) for each in found])
+        for number, side in product(range(len(found)), range(2)):
+            if (unit := self._ragged_axis(found[number][side], cluster)) is not None:
+                cluster, found = _padded(cluster, found, unit, self.lanes)
+        dtype, keeps_inputs = types.dtype, as_given is not None
+        packed = [Factors(*(self.pack(side, dtype, cluster, keeps_inputs) for side in each)) for each in found]
+        loads = find(Load, *chain(*packed))
         # A kernel names its 16-bit type by a pointer, and factors made of float32 results alone have none.
-        if isinstance(dtype, str) and not types.exact and dtype not in map(self.memory.dtype, find(Load, *packed)):
+        if isinstance(dtype, str) and not types.exact and dtype not in map(self.memory.dtype, loads):
             types = types._replace(dtype="float32")
-        in_vectors: Late = all(self.reads_vectors(load) for load in find(Load, *packed))
-        in_vectors = in_vectors if as_given is None else as_given
+        in_vectors = all(map(self.reads_vectors, loads)) if as_given is None else as_given
         cluster, later = self._with_dense_results(cluster)
         self.clusters += [as_matrices(cluster, packed, types, in_vectors, self.memory), *later]
+
+    def _ragged_axis(self, factor: Expr, user: Cluster) -> Index | None:
+        """Of a matrix that has no axis of whole vectors, the one with unit stride."""
+        loads = sorted(find(Load, factor), key=lambda load: -len(load.free))
+        is_a_matrix = loads and loads[0].free == factor.free and all(map(is_plain, loads))
+        if not is_a_matrix or self.memory.variant.is_late or user.chunks or not self.memory.variant.aligned:
+            return None
+        unit = min(ranks := stride_ranks(loads, self.memory), key=ranks.__getitem__, default=None)
+        has_vectors = any(self.memory.divisor(index.extent) % self.lanes == 0 for index in factor.free - self.batch)
+        return None if has_vectors or unit is None or unit in self.batch or is_short(unit) else unit
 
     def _with_dense_results(self, cluster: Cluster) -> tuple[Cluster, list[Cluster]]:
         """With unit stride along the batch, a tile would write single elements. So a later kernel turns them."""
         ranks = stride_ranks([cluster.stores[-1].target], self.memory)
-        unit, (total,) = min(ranks, key=ranks.__getitem__, default=None), cluster.reductions
-        if unit not in self.batch or self.memory.variant.is_late or is_short(unit) or cluster.chunks:
+        unit, (total, *others) = min(ranks, key=ranks.__getitem__, default=None), cluster.reductions
+        if unit not in self.batch or others or is_short(unit) or cluster.chunks:
             return cluster, []
         indices = tuple(sorted(cluster.parallel, key=lambda index: index not in self.batch))
         self.taken.add(name := fresh(f"{cluster.name}_matrices", self.taken))
@@ -121,7 +153,7 @@ class _Packer:
         if not grows and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free)), self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
-            indices = self._with_vectors_last(indices)
+            indices = _with_vectors_last(indices, self.memory)
             return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
         if (copied := self._under_its_window(inner := _unmasked(factor), dtype, user)) is not None:
             return replace_nodes(factor, {inner: copied})
@@ -133,10 +165,6 @@ class _Packer:
             return self._reorder(node, dtype if node is _unmasked(factor) else self._dtype_of(node), user)
 
         return rewrite(factor, reorder)
-
-    def _with_vectors_last(self, indices: tuple[Index, ...]) -> tuple[Index, ...]:
-        whole = [index for index in indices if self.memory.divisor(index.extent) % self.lanes == 0]
-        return (*(index for index in indices if index is not whole[-1]), whole[-1]) if whole else indices
 
     def _under_its_window(self, value: Expr, dtype: str | Expr, user: Cluster) -> Load | None:
         """A factor that is computed from several tensors, all under one window, is copied in their shape."""
@@ -178,9 +206,15 @@ class _Packer:
         """Which order a late variant's tensor has is for the call to say."""
         return self.memory.variant.is_late and load.tensor not in self.memory.buffers
 
+    def _is_a_matrix(self, load: Load) -> bool:
+        """Or a batch of them, or one with several axes of rows. It is not worth a copy, whichever way it lies."""
+        *rows, last = own = [at for at in load.subscripts if at not in self.batch]
+        has_rows = len(own) <= 3 or all((at in self.summed) != (last in self.summed) for at in rows)
+        return is_plain(load) and len(own) == len(self._vector_axes(load)) and has_rows
+
     def _better_order(self, load: Load) -> list[int] | None:
         axes, usable = range(len(load.subscripts)), self._vector_axes(load)
-        is_ready = len(usable) == len(axes) <= 3 if self._may_differ(load) else self.reads_vectors(load)
+        is_ready = self.reads_vectors(load) and (not self._may_differ(load) or self._is_a_matrix(load))
         if load.type != Type.FLOAT or not usable or is_ready:
             return None
         inner = _likely_channels(usable)
@@ -227,6 +261,25 @@ class _Packer:
                 self.clusters[place], when=lift(either(self.clusters[place].when, user.when))
             )
         return Load(self.copies[key], at, value.type)
+
+
+def _padded(cluster: Cluster, found: Sequence[Factors], axis: Index, lanes: int) -> tuple[Cluster, list[Factors]]:
+    """The axis runs on to a whole vector. A factor is 0 there, which makes it one that is computed, and so copied."""
+    longer = Index(axis.name, simplify(ceildiv(axis.extent, lanes) * lanes))
+
+    def renamed(expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: longer if node is axis else node)
+
+    def padded(factor: Expr) -> Expr:
+        is_outer = isinstance(factor, Load) and axis in factor.subscripts[:-1]  # its read tests itself
+        is_cut = axis in factor.free and not is_outer
+        return simplify(select(longer < axis.extent, renamed(factor), 0.0) if is_cut else renamed(factor))
+
+    if axis in cluster.parallel:
+        cluster = split_axis(cluster, axis, (longer,), [longer])
+    else:
+        cluster = replace(cluster.map(renamed), rows=tuple(longer if row is axis else row for row in cluster.rows))
+    return cluster, [Factors(*map(padded, each)) for each in found]
 
 
 def _likely_channels(axes: Sequence[int]) -> int:

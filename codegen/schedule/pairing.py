@@ -38,7 +38,6 @@ from codegen.ir.walk import (
     fresh,
     loads_in,
     numbered,
-    operands,
     product,
     reductions_in,
     rewrite,
@@ -46,9 +45,9 @@ from codegen.ir.walk import (
     substitute,
 )
 from codegen.schedule.cluster import Cluster, Fused, Pairs, Store
-from codegen.schedule.contraction import find_product
-from codegen.schedule.memory import Memory, Temporary, digits
-from codegen.schedule.operands import Operands, operands_of
+from codegen.schedule.contraction import find_product, skips_tiles
+from codegen.schedule.memory import Memory, Operands, Temporary, digits
+from codegen.schedule.operands import operands_of
 from codegen.schedule.profile import is_plain
 from codegen.schedule.recomputing import pair_sums
 from codegen.schedule.reindex import split_axis
@@ -349,9 +348,7 @@ def _axes_of_a_filtered_product(cluster: Cluster, memory: Memory) -> tuple[list[
     if cluster.chunks or (factors := find_product(cluster, memory)) is None:
         return None
     (node,) = cluster.reductions
-    tests = [test for test in conjuncts(node.where) if test.free & node.free and not test.free <= node.free]
-    is_of_integers = all(load.type != Type.FLOAT for load in loads_in(node.where))
-    if not (tests and is_of_integers and all(map(is_plain, loads_in(node)))) or len(operands(node.body, "mul")) != 2:
+    if not skips_tiles(node):
         return None
     own, columns = sorted(factors.own(cluster.parallel), key=lambda side: node.where.free.isdisjoint(side))
     n = cluster.rows[-1]

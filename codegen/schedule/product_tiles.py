@@ -1,5 +1,7 @@
 """The tiles of a matrix product: the default, and which ones tensor cores and shared memory allow."""
 
+from functools import reduce
+
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Load, Type, convert
@@ -40,7 +42,7 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting,
         return plain
     device, (rows, columns, length) = (
         setting.device,
-        (setting.size(i.extent) for i in (product.m, product.n, product.k)),
+        (*(setting.size(i.extent) for i in (product.m, product.n)), _length(product, setting)),
     )
     matrices = times(*(setting.size(index.extent) for index in cluster.parallel[:-2]))
 
@@ -55,17 +57,16 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting,
     )
     is_boxed = setting.named("is_boxed", both(may, is_large))
     # A tile twice as wide is a tenth quicker, but its sums and its epilogue have to fit.
-    is_light = not boxes.are_float8 and len(_results(cluster, product)) == 1 and len(boxes.descriptions) == 3
+    is_light = len(_results(cluster, product)) == 1 and len(boxes.descriptions) > len(boxes.factors)
+    is_light &= not boxes.are_float8 and (len(cluster.reductions) == 1 or cluster.chain is not None)
     is_wide = setting.named("is_wide_box", both(is_light, times(turns(256), 18) <= times(turns(128), 10)))
-    sides = {
-        product.m.name: 128,
-        product.n.name: pick(is_wide, 256, 128),
-        product.k.name: 256 if boxes.are_float8 else 64,
-    }
+    sides = {product.m.name: 128, product.n.name: pick(is_wide, 256, 128)}
+    sides |= {k.name: 256 if boxes.are_float8 else 64 for k in product.ks}
+    is_full = either(is_wide, boxes.are_float8, len(boxes.factors) == 3)  # a stage has 48 KB or more
     blocks = tuple((name, pick(is_boxed, sides.get(name, 1), block)) for name, block in plain.blocks)
     warps, stages = (
         pick(is_boxed, 8, plain.warps),
-        pick(is_boxed, pick(either(is_wide, boxes.are_float8), 3, 4), plain.stages),
+        pick(is_boxed, pick(is_full, 3, 4), plain.stages),
     )
     return Tiling(
         blocks, warps, stages, pick(is_boxed, 0, plain.programs), resident=pick(is_boxed, device.multiprocessors, 0)
@@ -80,6 +81,10 @@ def may_take_boxes(boxes: Boxes, setting: Setting) -> Late:
     return both(setting.has_sizes, setting.device.shared_bytes > _MUCH_SHARED, holds)
 
 
+def _length(product: Product, setting: Setting) -> Late:
+    return reduce(most, (setting.size(k.extent) for k in product.ks))
+
+
 def _results(cluster: Cluster, product: Product) -> list[object]:
     """What its epilogue moves, of the size of a tile."""
     return [*(each for each in cluster.loads if each.free >= {product.m, product.n}), *cluster.stores]
@@ -87,7 +92,7 @@ def _results(cluster: Cluster, product: Product) -> list[object]:
 
 def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling:
     axes, multiprocessors = (product.m, product.n, product.k), setting.device.multiprocessors
-    rows, columns, length = (setting.size(index.extent) for index in axes)
+    rows, columns, length = setting.size(product.m.extent), setting.size(product.n.extent), _length(product, setting)
     single = "float32" if isinstance(product.dtype, str) else facts.named_dtype("float32")
     is_single, in_vectors = equal(product.dtype, single), both(product.in_vectors, setting.vector > 1)
     named = setting.named
@@ -136,7 +141,9 @@ def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling
         "is_wide",
         both(is_wide, columns >= 1024, tiles >= times(7, multiprocessors), setting.device.shared_bytes > _MUCH_SHARED),
     )
-    is_heavy = either(is_heavy, is_wide, both(len(results) > 2, times(m, n) > 128 * 64))
+    # Results that are stored one by one take an address each.
+    is_spread = len(results) > 2 or len(cluster.reductions) > 1 or (product.stored_along_m and len(results) > 1)
+    is_heavy = either(is_heavy, is_wide, both(is_spread, times(m, n) > 128 * 64))
     n = times(n, pick(is_wide, 2, 1))
     warps = pick(
         named("is_heavy", both(is_heavy, deep if setting.places_threads else True)), 8, least(over(times(m, n), 256), 4)
@@ -152,6 +159,7 @@ def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling
     blocks = {index.name: 1 for index in cluster.parallel[:-2]} | {
         i.name: b for i, b in zip(axes, (m, n, k), strict=True)
     }
+    blocks |= {other.name: k for other in product.ks[1:]}
     return Tiling(tuple(blocks.items()), warps, stages, pick(splits, times(2, multiprocessors), 0))
 
 
@@ -168,7 +176,8 @@ def _shared_bytes(m: Late, n: Late, k: Late, stages: int, item_size: Late) -> La
 
 def is_legal_product(product: Product, tiling: Tiling, places_threads: bool, device: Device) -> bool:
     blocks = dict(tiling.blocks)
-    m, n, k = sides = [blocks.pop(index.name) for index in (product.m, product.n, product.k)]
+    m, n, *depths = sides = [blocks.pop(index.name) for index in (product.m, product.n, *product.ks)]
+    k = max(depths)
     if not all(is_power_of_two(side) and side >= SMALLEST_SIDE for side in sides) or set(blocks.values()) - {1}:
         return False
     down, across = warp_grid(m, n, tiling.warps, str(product.dtype))

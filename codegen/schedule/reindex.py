@@ -44,7 +44,7 @@ from codegen.schedule.late import (
 )
 
 _TESTS = ("lt", "le", "gt", "ge", "floordiv", "mod")
-_MOST_SECTIONS, _SHORTEST_SECTION = 4, 8
+_MOST_SECTIONS, _SHORTEST_SECTION, _MOST_RESIDUES = 4, 8, 2
 _LONGEST_RAGGED_RUN = 1024  # a split rounds the axis up to whole runs, and a hash's modulus can dwarf it
 
 
@@ -64,7 +64,7 @@ def reindex(cluster: Cluster) -> Cluster:
         elif sections := _sections(cluster, index):
             cluster = split_axis(cluster, index, *sections)
         elif digits := as_digits(index, [*cluster.axes, *cluster.expressions]):
-            cluster = split_axis(cluster, index, digits, [row_major(digits)])
+            cluster = _by_residues(cluster, index, digits) or split_axis(cluster, index, digits, [row_major(digits)])
     return cluster
 
 
@@ -86,6 +86,19 @@ def as_digits(index: Index, expressions: Sequence[Expr]) -> tuple[Index, ...]:
                 outer = Index(fresh(f"{index.name}_outer", taken), _runs(index.extent, by))
                 return outer, Index(fresh(f"{index.name}_inner", taken), by)
     return ()
+
+
+def _by_residues(cluster: Cluster, index: Index, digits: tuple[Index, ...]) -> Cluster | None:
+    """If the formula asks which of a few remainders it has, one thread computes all of them, and tests nothing."""
+    outer, inner = digits
+    if cluster.reductions or not isinstance(inner.extent, Const) or inner.extent.value > _MOST_RESIDUES:
+        return None
+    split = split_axis(cluster, index, digits, [row_major(digits)])
+    if not any(node.type == Type.BOOL and node.free == {inner} for node in find(Apply, *split.expressions)):
+        return None
+    return split_axis(
+        cluster, index, (outer,), [simplify(outer * inner.extent + at) for at in range(int(inner.extent.value))]
+    )
 
 
 def _runs(extent: Expr, length: Expr) -> Expr:

@@ -32,8 +32,10 @@ from codegen.schedule.split import can_split, planned_sizes, split_reductions, s
 from codegen.schedule.targets import TARGETS, Target
 from codegen.schedule.tiling import Fusion, Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
+from codegen.schedule.windows import written_out_taps
 
 _MOST_PER_THREAD = {True: 4096, False: 256}  # elements; a window shares most of its registers
+_MOST_TAPS = 256  # that are written out
 _LARGEST_TRITON_TILE = 2**16  # elements; the lanes of a larger one may need more shared memory than a card has
 
 
@@ -238,15 +240,20 @@ class _Space:
             for row in known
             if self._size(row) <= blocks[row.name] and not (is_part(row) or self.cluster.recurrence)
         )
-        threads = thread_count(place(blocks, dict(tiling.runs), tiling.warps))
+        threads = thread_count(place(self._lanes(tiling), dict(tiling.runs), tiling.warps))
         warps = power_above(min(tiling.warps, -(-threads // WARP), self.setting.device.most_warps))
         stages = tiling.stages if self.target.has_registers_to_spare else 1
         return replace(tiling, whole=whole, warps=warps, stages=stages)
 
+    def _lanes(self, tiling: Tiling) -> dict[str, int]:
+        """Without the blocks that count turns of a loop."""
+        taps = () if self.places_threads or tiling.programs else written_out_taps(self.cluster)
+        return {name: block for name, block in tiling.blocks if all(name != tap.name for tap in taps)}
+
     def _is_regular(self, tiling: Tiling) -> bool:
         """Threads meet by the bits of their numbers, so where they do, they have to count a power of two."""
         if not self.places_threads:
-            return all(is_power_of_two(block) for _, block in tiling.blocks)
+            return all(map(is_power_of_two, self._lanes(tiling).values()))
         placed = place(dict(tiling.blocks), dict(tiling.runs), tiling.warps)
         meet = any(placed[index.name].threads > 1 for index in (*self.cluster.rows, *self.cluster.swept))
         meet |= self.cluster.has_fixed_axes
@@ -267,6 +274,8 @@ class _Space:
         if (steps := cluster.recurrence) and not self._takes_steps_legally(steps, blocks):
             return False
         if (sort := cluster.sort) is not None and blocks[sort.axis.name] != dict(self._default.blocks)[sort.axis.name]:
+            return False
+        if math.prod(blocks.values()) > _MOST_TAPS * math.prod((blocks := self._lanes(tiling)).values()):
             return False
         placed = place(blocks, dict(tiling.runs), tiling.warps)
         per_thread = math.prod(blocks.values()) // thread_count(placed)

@@ -2,16 +2,19 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from operator import or_
+from typing import TypeGuard
 
 from codegen.algebra.gather import gather
 from codegen.algebra.pairs import is_whole_read, with_picks_apart
 from codegen.algebra.prefixes import as_recurrence
+from codegen.algebra.system import summed
 from codegen.ir import facts
 from codegen.ir.nodes import (
+    TRUE,
     ZERO,
     Apply,
     Const,
@@ -27,17 +30,29 @@ from codegen.ir.nodes import (
     minimum,
     select,
 )
-from codegen.ir.op import Definition, Op, expressions_of, needed_for
+from codegen.ir.op import Definition, Op, expressions_of, needed_for, written_out
 from codegen.ir.primitives import for_kernels
 from codegen.ir.ranges import interval
 from codegen.ir.recurrences import in_blocks, recurrences_in, states_of
-from codegen.ir.reductions import Lifter, is_tiny, multiplies_matrices, names_in, unroll_tiny
+from codegen.ir.reductions import Lifter, is_tiny, joins_of_products, multiplies_matrices, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, fresh, per_node, product, reductions_in, rewrite, substitute, tensors_read
+from codegen.ir.walk import (
+    all_of,
+    find,
+    fresh,
+    operands,
+    per_node,
+    product,
+    reductions_in,
+    rewrite,
+    substitute,
+    tensors_read,
+)
+from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule import instructions
 from codegen.schedule.choices import with_sums_over_choices
 from codegen.schedule.chunks import with_stored_weights
-from codegen.schedule.late import typical
+from codegen.schedule.late import is_constant, typical
 from codegen.schedule.recomputing import pair_of, streamed_values
 from codegen.schedule.recurrences import with_picks
 from codegen.schedule.tiling import Fusion
@@ -106,6 +121,10 @@ def _taps(*exprs: Expr) -> Counter[str]:
     return Counter(places.values())
 
 
+def _is_a_product(value: Expr) -> TypeGuard[Reduce]:
+    return isinstance(value, Reduce) and value.kind == "sum" and multiplies_matrices(value)
+
+
 def _takes_atomics(output: str, op: Op, variant: Variant) -> bool:
     """Whether a scatter can add straight into the output: it is as wide as the arithmetic, and there if it is read."""
     may_be_missed = output in variant.optional and output in tensors_read(*expressions_of(op.definitions))
@@ -113,7 +132,7 @@ def _takes_atomics(output: str, op: Op, variant: Variant) -> bool:
     return is_wide and not may_be_missed and output not in op.inplace
 
 
-def _with_gathers(definition: Definition, variant: Variant) -> Definition:
+def _with_gathers(definition: Definition, variant: Variant, sums: Mapping[str, Definition]) -> Definition:
     """A scatter over a short window, as in a transposed convolution, needs no atomics once its sizes are known."""
     known = definition.map(lambda expr: simplify(variant.assume(expr)))
     if tensors_read(*(subscript for scatter in known.scatters for subscript in scatter.subscripts)):
@@ -121,10 +140,19 @@ def _with_gathers(definition: Definition, variant: Variant) -> Definition:
     terms = [gather(scatter, known.indices) for scatter in known.scatters]
     gathered = [term for term in terms if term is not None]
     taps = [product(index.extent for index in node.indices) for node in find(Reduce, *gathered)]
-    is_short = all(each.on_host and interval(typical(each)).hi <= _MOST_TAPS for each in taps)
+    is_short = all(is_constant(each) and interval(typical(each)).hi <= _MOST_TAPS for each in taps)
     if len(gathered) < len(terms) or not is_short:
         return definition
-    return replace(known, value=simplify(sum(gathered, known.value)), scatters=())
+
+    def as_one_sum(node: Expr) -> Expr:
+        """Of each tap's sum. Stored, those would take as many times the result's memory as there are taps."""
+        if not (isinstance(node, Reduce) and isinstance(node.body, Load) and node.body.tensor in sums):
+            return node
+        inner = written_out(node.body, sums)
+        assert isinstance(inner, Reduce)
+        return Reduce("sum", (*node.indices, *inner.indices), inner.body, all_of([node.where, inner.where]))
+
+    return replace(known, value=simplify(rewrite(sum(gathered, known.value), as_one_sum)), scatters=())
 
 
 def _has_a_small_target(definition: Definition, op: Op) -> bool:
@@ -145,6 +173,19 @@ def _with_copies(definition: Definition, name: str) -> tuple[Definition, Definit
     )
     copies = Definition(name, (copy, *definition.indices), convert(0, definition.value.type), scatters)
     return copies, replace(definition, value=definition.value + Reduce("sum", (copy,), copies.element), scatters=())
+
+
+def _without_scales(definition: Definition, name: Callable[[str], str]) -> tuple[Definition, Definition] | None:
+    """A product of plain reads, and its scaling. Inside the sum, a scale would cost a copy of one of them."""
+    root = definition.value
+    if not _is_a_product(root) or root.where is not TRUE:
+        return None
+    test, scaled = summed(root.body, root.indices, TRUE)
+    total = next(node for node in reversed(find(Reduce, scaled)))
+    if total is scaled or total.free != root.free or not all(isinstance(e, Load) for e in operands(total.body, "mul")):
+        return None
+    raw = Definition(name(f"{definition.name}_raw"), definition.indices, total)
+    return raw, replace(definition, value=simplify(select(test, replace_nodes(scaled, {total: raw.element}), 0.0)))
 
 
 def _if_read_whole(load: Load, pairwise: dict[str, Definition]) -> Definition | None:
@@ -172,9 +213,10 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
     op, weights = with_stored_weights(op) if form.in_chunks else (op, [])
     lifter = Lifter(names_in(op))
     sources, rounded = list[Definition](), set[str]()
+    sums = {d.name: d for d in op.definitions if _is_a_product(d.value) and d.name not in outputs and not d.loops}
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
-            definition = _with_gathers(definition, variant)
+            definition = _with_gathers(definition, variant, sums)
         if definition.scatters and _has_a_small_target(definition, op) and definition.name not in op.inplace:
             copies, definition = _with_copies(definition, lifter.name(f"{definition.name}_copies"))
             sources.append(copies)
@@ -223,6 +265,7 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
     products = [node for node in find(Reduce, *expressions_of(lifter.definitions)) if multiplies_matrices(node)]
     slid_over = {load.tensor for load in find(Load, *products) if len(load.free) > len(load.subscripts)}
     broadcast = _read_along_other_axes(lifter.definitions) - set(op.pairwise)
+    joins = joins_of_products(lifter.definitions).keys() - rounded - op.pairwise
     taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
     for source in lifter.definitions:
         definition = source.map(partial(specialise, reader=source))
@@ -231,7 +274,10 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
             continue
         if recomputes and source.name in op.pairwise and pair_of(definition.value):
             pairwise[source.name] = definition
-        costly = bool(source.scatters or reductions_in(definition.value)) or source.name in states
+        if not (source.name in op.pairwise or source.loops) and (unscaled := _without_scales(definition, lifter.name)):
+            kept.append(unscaled[0])
+            definition = unscaled[1]
+        costly = bool(source.scatters or reductions_in(definition.value)) or source.name in (*states, *joins)
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
         is_dear = not costly and definition.name in in_windows and _instructions(definition) > _MOST_REPEATED

@@ -28,7 +28,7 @@ class Target:
     def restrict(self, variant: Variant) -> Variant:
         """Without the assumptions that this target has no use for."""
         if not self.has_vectors:
-            variant = replace(variant, lanes=1, multiples=frozenset(), aligned=frozenset())
+            variant = replace(variant, lanes=1, multiples={}, aligned=frozenset())
         if variant.is_late and not self.compiles_at_the_call:
             variant = replace(variant, alternatives=False)
         variant = replace(variant, layouts=False) if self.places_threads and variant.layouts else variant

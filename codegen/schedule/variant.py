@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -35,7 +36,7 @@ class Variant:
     ranks: Mapping[str, int] = field(default_factory=dict)  # parts of each group; left out: known at run time
     strides: Mapping[str, Expr] = field(default_factory=dict)  # by fact name; left out: any
     lanes: int = 1  # elements in the longest vector
-    multiples: frozenset[Symbol] = frozenset()  # sizes and strides that `lanes` divides
+    multiples: Mapping[Symbol, int] = field(default_factory=dict)  # sizes and strides, and what part of `lanes` divides
     aligned: frozenset[str] = frozenset()  # tensors that start on 16 bytes
     narrow: bool | None = False  # positions and offsets fit 32 bits; None: known when a kernel is compiled
     constants: Mapping[str, int] = field(default_factory=dict)  # likewise, with their typical values
@@ -72,9 +73,9 @@ class Variant:
             return symbol
         if symbol.name in self.constants:
             return Constant(symbol.name, symbol.type, symbol.least, symbol.most, 1, self.constants[symbol.name])
-        step = self.lanes if any(symbol.name == known.name for known in self.multiples) else symbol.step
+        step = max((step for known, step in self.multiples.items() if known.name == symbol.name), default=1)
         most = min(symbol.most, NARROW_SIZE) if self.narrow and symbol.least >= 0 else symbol.most
-        return replace(symbol, step=step, most=most)
+        return replace(symbol, step=math.lcm(step, symbol.step), most=most)
 
     def parts(self, op: Op, tensor: Tensor) -> Iterator[tuple[Expr, Symbol]]:
         """The extent and the stride of each axis, with a group of known rank in its parts."""
@@ -123,8 +124,9 @@ def variant_of(op: Op, values: Values) -> Variant:
         strides.update(known)
         candidates.update(worth_aligning)
     candidates.update(_lengths_of_products(op))
-    multiples = {s for s in candidates if s.name not in variant.static and values[s.name] % variant.lanes == 0}
-    variant = replace(variant, strides=strides, multiples=frozenset(multiples))
+    steps = {s: math.gcd(values[s.name], variant.lanes) for s in sorted(candidates, key=lambda each: each.name)}
+    multiples = {s: step for s, step in steps.items() if step > 1 and s.name not in variant.static}
+    variant = replace(variant, strides=strides, multiples=multiples)
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
 
 
@@ -226,11 +228,11 @@ def guards(op: Op, variant: Variant) -> list[Expr]:
             if stride.name in variant.strides:
                 conditions.append(eq(stride, variant.strides[stride.name]) | (extent <= ONE))
             elif stride in variant.multiples:
-                conditions.append(eq(stride % variant.lanes, 0))
+                conditions.append(eq(stride % variant.multiples[stride], 0))
         found += [_if_present(variant, tensor.name, simplify(bind_symbols(c, variant.static))) for c in conditions]
     sizes = sorted(
         (symbol for symbol in variant.multiples if symbol.least >= 0 or "." not in symbol.name), key=lambda s: s.name
     )
-    found += [eq(size % variant.lanes, 0) for size in sizes]
+    found += [eq(size % variant.multiples[size], 0) for size in sizes]
     found += _narrow_guards(op, variant) if variant.narrow else []
     return [guard for guard in found if simplify(guard) is not TRUE]

@@ -25,7 +25,7 @@ def vectors_of(cluster: Cluster, memory: Memory) -> Vectors:
     """Of the accesses that would be vectors in the call that the variant expects."""
     traffic = profile(cluster, memory)
     axes = (
-        (cluster.product.m, cluster.product.n, cluster.product.k)
+        (cluster.product.m, cluster.product.n, *cluster.product.ks)
         if cluster.product
         else cluster.widths or (cluster.pairs.m, cluster.pairs.n, *cluster.columns)
         if cluster.pairs

@@ -4,11 +4,12 @@ import math
 from itertools import permutations
 
 from codegen.ir.nodes import Const, Index, lift
+from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import estimate, is_constant
 from codegen.schedule.profile import Profile, slope_of
 
 _LONGEST_TAP, _LONGEST_CONSTANT_TAP = 8, 16
-_MOST_TAPS = 256
+_MOST_TAPS, _LONGEST_FILTER = 256, 2048
 
 
 def is_short(index: Index) -> bool:
@@ -43,3 +44,19 @@ def window_taps(profile: Profile) -> list[Index]:
     fits = len(taps) < len(profile.axes) and _area(taps) <= _MOST_TAPS
     is_pooled = profile.gathers and set(cluster.rows) <= set(taps) and _area(taps) <= 16
     return taps if cluster.rows and not cluster.needs_whole_rows and (sliding or is_pooled) and fits else []
+
+
+def sliding_sums(profile: Profile) -> list[Index]:
+    """The taps that each have a long sum, as in the gradient of a filter."""
+    cluster = profile.cluster
+    is_plain = not (cluster.factors or cluster.pairs or cluster.has_fixed_axes) and (cluster.rows or cluster.swept)
+    return [i for i in profile.axes if is_short(i) and i in sliding_axes(profile) and i in cluster.grid and is_plain]
+
+
+def written_out_taps(cluster: Cluster) -> tuple[Index, ...]:
+    """The rows of a window that is the kernel's only reduction. Triton unrolls their loops."""
+    subscripts = [each for load in cluster.loads for each in load.subscripts]
+    slides = any(each.free & set(cluster.rows) and each.free & set(cluster.parallel) for each in subscripts)
+    is_plain = not (cluster.factors or cluster.pairs or cluster.has_fixed_axes) and cluster.part is None
+    is_fixed = all(is_constant(row.extent) and 0 < estimate(row.extent) <= _LONGEST_FILTER for row in cluster.rows)
+    return cluster.rows if slides and is_plain and is_fixed else ()

@@ -60,7 +60,7 @@ REAL, INDEX, FLOAT, ROUGH, TF32 = (
 )
 VECTOR = Var("VECTOR.", Type.INT, Interval(1, 8), 8)
 SCRATCH = "descriptors."  # the pointer to where a kernel keeps those
-SCRATCH_BYTES = 3 * 128  # for each program
+SCRATCH_BYTES = 5 * 128  # for each program
 INSTANCE = (FLOAT, VECTOR, INDEX, REAL, ROUGH, TF32)
 
 
@@ -86,6 +86,7 @@ class Access:
     pointer: Pointer
     terms: tuple[tuple[Expr, Expr], ...]
     mask: Expr
+    constants: int = 0  # of the last terms. Each is best added to the pointer, where it costs no instruction.
 
     @property
     def offset(self) -> Expr:
@@ -308,7 +309,7 @@ def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Sta
     for name, part in vars(statement).items():
         if isinstance(part, Access):
             terms = tuple((change(subscript), change(stride)) for subscript, stride in part.terms)
-            changes[name] = Access(part.pointer, terms, change(part.mask))
+            changes[name] = replace(part, terms=terms, mask=change(part.mask))
         elif isinstance(part, Expr) and name not in _BOUND:
             changes[name] = change(part)
     return replace(statement, **changes)

@@ -179,7 +179,7 @@ class _Planner:
     def _kernels(self, cluster: Cluster, fused: Fused, stem: list[str], is_large: bool) -> Steps:
         memory, names = Memory(self.op, self.variant, fused.buffers), dict[Expr, str]()
         launched, finish, whole, before = cluster, None, fused, list[Late]()
-        if may_share(cluster):
+        if may_share(cluster, self.target):
             fused, launched, finish = split(fused, cluster, optional=not is_large)
         wider = Memory(self.op, self.variant, fused.buffers)
         length = Instance(launched, wider, self.target).vector_length()
@@ -191,7 +191,7 @@ class _Planner:
             for row in self.tuned
             if cluster.name in fused.sources and (cluster.product or cluster.pairs or row.layout == self.layout)
         ]
-        rows = [(row, found) for row in mine if (found := tuned_numbers(cluster, chosen, row.schedule))]
+        rows = [(row, found) for row in mine if (found := tuned_numbers(cluster, chosen, row.schedule, self.target))]
         sizes, tiling = _named(chosen, names, self.target, [found for _, found in rows])
         yield from (([], size) for size in sizes)
         if rows and (tunable := _tunable("_".join(filter(None, stem)), cluster, tiling, rows)).symbols:

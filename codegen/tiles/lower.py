@@ -6,6 +6,7 @@ from functools import partial
 
 from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import (
+    ONE,
     TRUE,
     ZERO,
     Const,
@@ -31,12 +32,13 @@ from codegen.schedule.profile import profile
 from codegen.schedule.split import tile_count
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
+from codegen.schedule.windows import sliding_sums, written_out_taps
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings, sort
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
 from codegen.tiles.numerics import may_fuse
 from codegen.tiles.positions import narrowed
-from codegen.tiles.products import DotAccumulator, factors_of, matrices_of
+from codegen.tiles.products import DotAccumulator, factors_of, matrices_of, twins_of
 from codegen.tiles.tidy import tidy
 from codegen.tiles.values import OVERHANG, Scope, Values
 
@@ -75,10 +77,13 @@ class Lowering:
         unit = cluster.pairs.n if cluster.pairs else long_axes[-1] if long_axes else None
         self.values = Values(cluster, memory, target, labels, unit)
         sizes = {name: self._argument(block) for name, block in sizes.items()}
-        self.blocks = {index: sizes[index.name] for index in self.axes if not is_one(sizes[index.name])}
-        self.matrices, self.twins = matrices_of(cluster.product)
+        self.turns = {tap: sizes[tap.name] for tap in written_out_taps(cluster) if not target.places_threads}
+        self.blocks = {i: sizes[i.name] for i in self.axes if not is_one(sizes[i.name]) and i not in self.turns}
+        self.matrices = cluster.product and matrices_of(cluster.product, cluster.product.k)
+        self.twins = twins_of(cluster.product) if cluster.product else {}
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
-        self.whole = [index for index in self.axes if index not in cluster.parallel and index.name in tiling.whole]
+        self.whole = [i for i in self.axes if i not in (*cluster.parallel, *self.turns) and i.name in tiling.whole]
+        self.values.taps = set() if target.places_threads else {*self.turns, *sliding_sums(self.profile)}
         self.values.reduce = lambda node, scope: (
             sort(node, self.values, scope, self.blocks) if isinstance(node, Sorted) else self._reduce(node, scope)
         )
@@ -100,16 +105,15 @@ class Lowering:
         has_stages = not self.cluster.factors and any(isinstance(each, Loop) for each in statements(top.body))
         stages = self._argument(tiling.stages) if has_stages else tiling.stages
         body, used = tidy(top.body, values.spec_names)
-        used |= {each for each in (*self.blocks.values(), stages) if isinstance(each, Var)}
+        used |= {each for each in (*self.blocks.values(), *self.turns.values(), stages) if isinstance(each, Var)}
         used |= values.with_params_on_the_device(used)
         order = [*values.memory.op.tensors, *values.memory.buffers, *values.pointers]
         pointers = sorted(values.pointers.values(), key=lambda pointer: order.index(pointer.name))
         scalars = [each for each in values.scalars.values() if each.variable in used]
         scalars.sort(key=lambda each: (each.constant, each.variable.type, each.name))
         runs = {index: run for index in self.blocks if (run := dict(tiling.runs).get(index.name))}
-        blocks = {
-            index: block for index, block in self.blocks.items() if not (self.matrices and index is self.axes[-1])
-        }
+        inner = self.cluster.product.ks if self.cluster.product else ()
+        blocks = {index: block for index, block in self.blocks.items() if index not in inner}
         parameters: tuple[Pointer | Scalar, ...] = (*pointers, *scalars, *values.instance.arguments(body, scalars))
         return Kernel(
             name,
@@ -147,6 +151,8 @@ class Lowering:
         cluster = self.cluster
         partials = [store for store in cluster.stores if cluster.is_partial(store)]
         complete = [store for store in cluster.stores if store not in partials]
+        if cluster.chain is not None:
+            scope.known[cluster.chain] = self._one_onto_another(cluster.reductions, scope)
         if cluster.part is None:
             self._store(complete, scope)
             return
@@ -287,6 +293,9 @@ class Lowering:
             visit(scope)
             return
         index, values, inner = looped[0], self.values, Scope(scope)
+        if not is_one(self.turns.get(index, 1)):
+            self._written_out(index, scope, partial(self._over, looped[1:], visit=visit))
+            return
         stop, block = (
             values.of(self.lengths.get(index, index.extent), scope, f"{index.name}_count"),
             self.blocks.get(index, 1),
@@ -300,9 +309,26 @@ class Lowering:
         self._over(looped[1:], inner, visit)
         scope.body.append(Loop(counter, ZERO, stop, lift(block), tuple(inner.body)))
 
+    def _written_out(self, tap: Index, scope: Scope, visit: Visit) -> None:
+        """A loop over blocks, unless one covers the taps, around one that is unrolled."""
+        values, block, inner = self.values, lift(self.turns[tap]), Scope(scope)
+        stop = values.of(tap.extent, scope)
+        is_one_block = isinstance(block, Const) and isinstance(stop, Const) and stop.value <= block.value
+        start = ZERO if is_one_block else self._counter(f"{tap.name}_start", stop, 1)
+        turn = self._counter(tap.name if is_one_block else f"{tap.name}_turn", stop, 1)
+        self._bind(tap, turn if is_one_block else start + turn, inner)
+        if not is_one_block and (is_late(self.turns[tap]) or divisor(tap.extent) % self.turns[tap]):
+            inside = (inner.known[tap] < stop) | eq(remainder(stop, block), 0)
+            inner.masks[tap] = values.let(f"{tap.name}_inside", inside, inner)
+        visit(inner)
+        unrolled = Loop(turn, ZERO, stop if is_one_block else block, ONE, tuple(inner.body), written_out=True)
+        scope.body.append(Loop(start, ZERO, stop, block, (unrolled,)) if isinstance(start, Var) else unrolled)
+
     def _reduce(self, node: Reduce, scope: Scope) -> None:
         looped = any(index not in self.whole for index in node.indices)
         pending = [each for each in self.reductions if each.free == node.free and each not in scope.known]
+        if self.matrices:  # only a shared factor is worth the shared memory of one loop
+            pending = [each for each in pending if not set(each.body.children).isdisjoint(node.body.children)]
         running = self._accumulators(siblings(node, pending, online=looped), scope, looped)
 
         def add(inner: Scope) -> None:
@@ -314,8 +340,21 @@ class Lowering:
 
     def _accumulators(self, nodes: Sequence[Reduce], scope: Scope, looped: bool) -> Sequence[Accumulator]:
         if self.matrices:
-            return [DotAccumulator(node, self.values, scope, self.blocks, self.matrices) for node in nodes]
+            return [self._dot(node, scope, None) for node in nodes]
         return accumulators(nodes, self.values, scope, self.blocks, looped)
+
+    def _dot(self, node: Reduce, scope: Scope, onto: Var | None) -> DotAccumulator:
+        assert self.cluster.product
+        return DotAccumulator(node, self.values, scope, self.blocks, self.cluster.product, onto)
+
+    def _one_onto_another(self, products: Sequence[Reduce], scope: Scope) -> Var:
+        total = None
+        for node in products:
+            dot = self._dot(node, scope, total)
+            self._over(node.indices, scope, dot.add)
+            total = dot.total
+        assert total is not None
+        return total
 
     def _finish(self, running: Sequence[Accumulator], scope: Scope) -> None:
         for each in running:

@@ -8,7 +8,6 @@ from codegen.ir.ranges import Interval
 from codegen.schedule.cluster import Store
 from codegen.schedule.descriptors import Boxes, boxes_of
 from codegen.schedule.split import tile_count
-from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.kernel import (
     SCRATCH,
     Access,
@@ -43,15 +42,14 @@ class BoxLowering(Lowering):
         self._tile(self.cluster.grid, tile, inner, self._program)
         step = values.of(lift(self.tiling.resident), top, "programs")
         # What only the epilogue needs would hold registers all through the sum.
-        at = next(at for at, each in enumerate(inner.body) if isinstance(each, Loop))
+        *others, at = (at for at, each in enumerate(inner.body) if isinstance(each, Loop))
         waiting = [each for each in inner.body[:at] if isinstance(each, Let | Lanes | Read) and each.var.axes]
         body = [*(each for each in inner.body[: at + 1] if each not in waiting), *waiting, *inner.body[at + 1 :]]
-        top.body.append(Loop(tile, program, stop, step, tuple(body), overlaps=True))
+        top.body.append(Loop(tile, program, stop, step, tuple(body), overlaps=not others))
         values.pointers[SCRATCH] = Pointer(SCRATCH, "uint8", Type.INT, written=True, aligned=True)
 
-    def _accumulators(self, nodes: Sequence[Reduce], scope: Scope, looped: bool) -> Sequence[Accumulator]:
-        assert self.matrices
-        return [_BoxedDot(node, self, scope) for node in nodes]
+    def _dot(self, node: Reduce, scope: Scope, onto: Var | None) -> DotAccumulator:
+        return _BoxedDot(node, self, scope, onto)
 
     def box(self, element: Load, scope: Scope) -> tuple[Var, Expr, tuple[Index, ...]]:
         """Its descriptor, the corner of this tile, and the tile's axes in the tensor's order."""
@@ -75,21 +73,21 @@ class BoxLowering(Lowering):
 
 
 class _BoxedDot(DotAccumulator):
-    def __init__(self, node: Reduce, lowering: BoxLowering, scope: Scope) -> None:
-        assert lowering.matrices
+    def __init__(self, node: Reduce, lowering: BoxLowering, scope: Scope, onto: Var | None) -> None:
+        assert lowering.cluster.product
         self.lowering = lowering
-        super().__init__(node, lowering.values, scope, lowering.blocks, lowering.matrices)
+        super().__init__(node, lowering.values, scope, lowering.blocks, lowering.cluster.product, onto)
 
     def add(self, scope: Scope) -> None:
-        (m, n), (k,), factors = self.matrices.result, self.node.indices, []
-        for load, own, twins in zip(self.lowering.boxes.factors, ((m, k), (k, n)), self.sides, strict=True):
-            descriptor, corner, axes = self.lowering.box(load, scope)
-            var = self.values.variable(load.tensor, load, frozenset(twins))
-            scope.body.append(
-                Fetch(var, descriptor, corner, tuple(dict(zip(own, twins, strict=True)).get(i, i) for i in axes))
-            )
-            factors.append(var)
-        scope.body.append(Dot(self.total, factors[0], factors[1], *self.sides, self.total))
+        (m, n), (k,), loads = self.matrices.result, self.node.indices, self.node.body.children
+        for load, own, twins in zip(loads, ((m, k), (k, n)), self.sides, strict=True):
+            assert isinstance(load, Load)
+            if load not in scope.known:
+                descriptor, corner, axes = self.lowering.box(load, scope)
+                scope.known[load] = var = self.values.variable(load.tensor, load, frozenset(twins))
+                renamed = dict(zip(own, twins, strict=True))
+                scope.body.append(Fetch(var, descriptor, corner, tuple(renamed.get(i, i) for i in axes)))
+        scope.body.append(Dot(self.total, scope.known[loads[0]], scope.known[loads[1]], *self.sides, self.total))
 
     @property
     def sides(self) -> tuple[tuple[Index, Index], tuple[Index, Index]]:

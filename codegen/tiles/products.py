@@ -9,23 +9,26 @@ from codegen.ir.walk import substitute
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.late import Late
 from codegen.tiles.accumulators import Accumulator
-from codegen.tiles.kernel import Dot, Factors, Kernel, Matrices, Read, statements, variables_read
+from codegen.tiles.kernel import Dot, Factors, Kernel, Matrices, Read, Var, statements, variables_read
 from codegen.tiles.values import Scope, Values
 
 
-def matrices_of(product: Product | None) -> tuple[Matrices | None, dict[Index, list[Index]]]:
-    """The tiles, and the factors' own axes by the axis that they move with."""
-    if product is None:
-        return None, {}
+def matrices_of(product: Product, k: Index) -> Matrices:
+    """The factors get axes of their own."""
 
     def twin(index: Index, side: str) -> Index:
         return Index(f"{index.name}.{side}", index.extent)
 
-    left = twin(product.m, "left"), twin(product.k, "left")
-    right = twin(product.k, "right"), twin(product.n, "right")
-    twins = {product.m: [left[0]], product.n: [right[1]], product.k: [left[1], right[0]]}
+    left, right = (twin(product.m, "left"), twin(k, "left")), (twin(k, "right"), twin(product.n, "right"))
     units = frozenset([left[product.along_k[0]], right[not product.along_k[1]]])
-    return Matrices(left, right, (product.m, product.n), units), twins
+    return Matrices(left, right, (product.m, product.n), units)
+
+
+def twins_of(product: Product) -> dict[Index, list[Index]]:
+    """The factors' own axes, by the axis that they move with."""
+    tiles = {k: matrices_of(product, k) for k in product.ks}
+    inner = {k: [each.left[1], each.right[0]] for k, each in tiles.items()}
+    return {product.m: [tiles[product.k].left[0]], product.n: [tiles[product.k].right[1]], **inner}
 
 
 def factors_of(cluster: Cluster) -> Factors | None:
@@ -38,14 +41,20 @@ def factors_of(cluster: Cluster) -> Factors | None:
 
 class DotAccumulator(Accumulator):
     def __init__(
-        self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, Late], matrices: Matrices
+        self,
+        node: Reduce,
+        values: Values,
+        scope: Scope,
+        blocks: Mapping[Index, Late],
+        product: Product,
+        onto: Var | None,
     ) -> None:
-        self.matrices = matrices
+        self.matrices, self.onto = matrices_of(product, node.indices[0]), onto
         super().__init__(node, values, scope, blocks, looped=True)
 
     def start(self, scope: Scope) -> None:
         self.kept, self.across = frozenset(self.matrices.result), frozenset()
-        self.total = self.declare("so_far", Const(0.0), self.node, scope)
+        self.total = self.declare("so_far", Const(0.0), self.node, scope) if self.onto is None else self.onto
 
     def add(self, scope: Scope) -> None:
         (m, n), (k,), (left, right) = self.matrices.result, self.node.indices, args_of(self.node.body, "mul")
@@ -58,7 +67,9 @@ class DotAccumulator(Accumulator):
         """Past the end of k it is 0."""
         test, read, zero = args_of(factor, "select") or (TRUE, factor, Const(0.0))
         if isinstance(read, Load) and zero is Const(0.0) and k in read.free:
-            return self.values.read(read, test, scope)
+            if factor not in scope.known:
+                scope.known[factor] = self.values.read(read, test, scope)
+            return scope.known[factor]
         value, inside = self.values.of(factor, scope), scope.mask(frozenset([k]))
         return value if inside is TRUE else select(inside, value, 0)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from codegen.ir import facts
 from codegen.ir.bits import SHIFTS
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
@@ -35,7 +35,9 @@ from codegen.tiles.integers import (
 )
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var, float_params
 from codegen.tiles.numerics import exact_nodes, spelling
-from codegen.tiles.positions import bound_of, is_clamp, narrowed
+from codegen.tiles.positions import bound_of, is_clamp, magnitude, narrowed
+
+Terms = list[tuple[Expr, Expr]]  # subscripts and strides
 
 OVERHANG = 2**20  # of a tile, past the end of its axis
 _WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
@@ -86,6 +88,7 @@ class Values:
         self.scalars: dict[Expr, Scalar] = {}
         self.names = Names()
         self.suffix = ""  # of new names
+        self.taps: set[Index] = set()  # whose part of an address is a constant, if it is added last
         self.spec_names: set[Var] = set()
         self.positions: dict[Expr, None] = {}  # the bounds that the host has to find small
         placed = [*cluster.loads, *(store.target for store in cluster.stores), *find(Index, *cluster.expressions)]
@@ -245,7 +248,8 @@ class Values:
         is_buffer = name in self.memory.buffers
         narrow = self.fits(product(self.memory.shape(name))) if is_buffer else variant.narrow is not False
         terms = []
-        for subscript, stride in self.memory.terms(element):
+        moving, fixed = self._with_taps_apart(whole := self.memory.terms(element))
+        for subscript, stride in (*moving, *fixed):
             step = rewrite(stride, lambda node: self._scalar(node) if isinstance(node, Symbol) else node)
             if narrow and (len(polynomial(stride).terms) > 2 or any(map(self.instance.is_argument, postorder(stride)))):
                 step = self._named_stride(name, stride, scope.home(frozenset()))
@@ -253,7 +257,8 @@ class Values:
                 position = self._located(name, subscript, scope)
             else:
                 position = self.of(subscript, scope)
-            terms.append((position if narrow else widen(position), self.instance.spelled_stride(stride, step)))
+            is_narrow = narrow and ((subscript, stride) in whole or self._fits_alone(subscript, stride))
+            terms.append((position if is_narrow else widen(position), self.instance.spelled_stride(stride, step)))
         dtype = self.memory.dtype(element)
         in_place = name in (*self.memory.op.inplace, *self.memory.op.inplace.values())
         pointer = Pointer(
@@ -267,7 +272,25 @@ class Values:
             dtype is None and self.instance.is_float(element),
         )
         tests = [*self.tests(element), *conjuncts(where)]
-        return Access(self.pointers.setdefault(name, pointer), tuple(terms), self.condition(tests, indices, scope))
+        mask = self.condition(tests, indices, scope)
+        return Access(self.pointers.setdefault(name, pointer), tuple(terms), mask, len(fixed))
+
+    def _fits_alone(self, part: Expr, stride: Expr) -> bool:
+        """A part of a subscript may lie far outside the tensor."""
+        bound, step = bound_of(part, self.placing), magnitude(stride)
+        self.positions |= {} if bound is None or step is None else {simplify(bound * step): None}
+        return bound is not None and step is not None
+
+    def _with_taps_apart(self, terms: Terms) -> tuple[Terms, Terms]:
+        moving, fixed = Terms(), Terms()
+        for subscript, stride in terms:
+            for tap in sorted(subscript.free & self.taps, key=lambda index: index.name):
+                slope, rest = polynomial(subscript).around(tap)
+                if not slope.expression().free and tap not in rest.expression().free:
+                    fixed.append((simplify(slope.expression() * tap), stride))
+                    subscript = rest.expression()
+            moving += [(subscript, stride)] * (subscript is not ZERO)
+        return moving, fixed
 
     def _named_stride(self, tensor: str, stride: Expr, top: Scope) -> Expr:
         """That of an axis such as `H + 2 * padding` has many terms. It fits 32 bits, as its tensor does."""

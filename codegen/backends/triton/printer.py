@@ -15,7 +15,8 @@ from codegen.backends.triton.patterns import has_a_test_of_data, serve_without_a
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES, ITEM_SIZES
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, lift
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, args_of, lift, select
+from codegen.ir.walk import product
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.late import is_one, times
 from codegen.schedule.placement import WARP
@@ -62,6 +63,11 @@ from codegen.tiles.products import plain_factors
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
+def _masked_product(value: Expr) -> tuple[Expr, Expr] | None:
+    test, term, other = args_of(value, "select") or (value, value, value)
+    return (test, term) if other is Const(0.0) and args_of(term, "mul") else None
+
+
 class TritonPrinter(ExpressionPrinter):
     forms = FORMS
 
@@ -71,7 +77,8 @@ class TritonPrinter(ExpressionPrinter):
         self.index = self.name(INDEX) if kernel.is_late else "tl.int32"
         self.tiles = [list(kernel.blocks)]
         if matrices := kernel.matrices:
-            self.tiles = [list(axes) for axes in (matrices.left, matrices.right, matrices.result)]
+            dots = [each for each in statements(kernel.body) if isinstance(each, Dot)]
+            self.tiles = [*([*axes] for dot in dots for axes in (dot.left_axes, dot.right_axes)), [*matrices.result]]
         self.as_read = set(plain_factors(kernel))  # they go to the tensor cores in the type that they were read in
         self.fetched = {each.var for each in statements(kernel.body) if isinstance(each, Fetch)}  # and so do these
         self.frame: list[Index] = []  # the axes of the value that is being printed
@@ -130,7 +137,8 @@ class TritonPrinter(ExpressionPrinter):
 
     def _prologue(self) -> Iterator[str]:
         kernel = self.kernel
-        shapes = {*INSTANCE, *kernel.blocks.values(), kernel.stages}
+        turns = [each.stop for each in statements(kernel.body) if isinstance(each, Loop) and each.written_out]
+        shapes = {*INSTANCE, *kernel.blocks.values(), *turns, kernel.stages}
         scalars = [each for each in kernel.parameters if isinstance(each, Scalar) and each.variable not in shapes]
         typeless = serve_without_a_type(kernel) if kernel.is_late else set()
         flags: set[Expr] = {facts.present(name) for name in self._params(scalars)}
@@ -209,6 +217,11 @@ class TritonPrinter(ExpressionPrinter):
             statement.axes if isinstance(statement, Write) else getattr(statement, "var", ZERO).free
         )
         match statement:
+            case Update(var, Apply(function="add", args=(old, value))) if old is var and (
+                term := _masked_product(value)
+            ):
+                # One predicated multiply-add, where adding the product or 0 is three instructions.
+                return [f"{self.name(var)} = {self.text(select(term[0], var + term[1], var))}"]
             case Update(var, Apply(function="add", args=(old, value))) if old is var:
                 return [f"{self.name(var)} += {self._as_wide_as(var, value)}"]
             case Let(var, value) | Update(var, value):
@@ -315,9 +328,10 @@ class TritonPrinter(ExpressionPrinter):
         return text if start is ZERO else f"{self._as_wide_as(var, start, SUM)} + {text}"
 
     def _address(self, access: Access, axes: frozenset[Index]) -> str:
-        offset = access.offset
-        parts = [self.names[access.pointer.name], *([] if offset is ZERO else [self.text(offset, SUM + 1)])]
-        if not axes <= offset.free:
+        first = len(access.terms) - access.constants
+        offsets = [replace(access, terms=access.terms[:first]).offset, *map(product, access.terms[first:])]
+        parts = [self.names[access.pointer.name], *(self.text(each, SUM + 1) for each in offsets if each is not ZERO)]
+        if not axes <= access.offset.free:
             parts.append(self._filled(axes, ZERO, "tl.int32"))
         return " + ".join(parts)
 

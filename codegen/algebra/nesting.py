@@ -1,0 +1,37 @@
+"""A sum over a network of tensors, as in `a[m, i] * b[i, j] * c[j, n]`, becomes one matrix product after another."""
+
+from dataclasses import replace
+from itertools import combinations
+
+from codegen.ir.nodes import TRUE, Expr, Reduce, Type
+from codegen.ir.op import Op
+from codegen.ir.reductions import is_tiny, multiplies_matrices
+from codegen.ir.walk import loads_in, operands, product, reductions_in, rewrite
+
+
+def with_nested_sums(op: Op) -> Op:
+    nested = tuple(each if each.loops else each.map(lambda expr: rewrite(expr, _nested)) for each in op.definitions)
+    return op if nested == op.definitions else replace(op, definitions=nested)
+
+
+def _nested(node: Expr) -> Expr:
+    """First goes the product with the smallest result. The factors that it does not need wait for its total."""
+    if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT and node.where is TRUE):
+        return node
+    factors = operands(node.body, "mul")
+    is_plain = all(index.extent.on_host and not is_tiny(index) for index in node.indices) and not node.in_order
+    if len(factors) < 3 or not is_plain or node.default is not None:
+        return node
+    reads = [each.free for factor in factors for each in ([factor] if reductions_in(factor) else loads_in(factor))]
+    if any(all(each <= a or each <= b for each in reads) for a, b in combinations(reads, 2)):
+        return node  # it is one product as it stands
+    choices = []
+    for index in node.indices:
+        inside = [each for each in factors if index in each.free]
+        others = [each for each in factors if index not in each.free]
+        own = tuple(each for each in node.indices if all(each not in other.free for other in others))
+        inner = Reduce("sum", own, product(inside))
+        if others and len(own) < len(node.indices) and multiplies_matrices(inner):
+            rest = tuple(each for each in node.indices if each not in own)
+            choices.append((len(inner.free), Reduce("sum", rest, product([*others, inner]))))
+    return _nested(min(choices, key=lambda choice: choice[0])[1]) if choices else node

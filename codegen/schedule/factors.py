@@ -1,0 +1,137 @@
+"""What products need before fusion: their computed factors become stages, and those that meet are paired."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+from codegen.ir import facts
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, lift, select
+from codegen.ir.op import Definition, needed_for
+from codegen.ir.walk import Names, find, loads_in, numbered, substitute, tensors_read
+from codegen.schedule.contraction import Factors, factors_of, gradients_in, skips_tiles, when_on_tensor_cores
+from codegen.schedule.late import is_late
+from codegen.schedule.memory import Memory, Operands, Temporary
+from codegen.schedule.operands import operands_of
+from codegen.schedule.packing import ends_in_vectors
+from codegen.schedule.profile import is_plain, stride_ranks
+from codegen.schedule.stages import Stages
+
+
+class Prepared(NamedTuple):
+    definitions: tuple[Definition, ...]
+    factors: Mapping[str, Temporary]  # the new stages
+    partners: Mapping[tuple[str, str], tuple[Index, ...]]  # of two products, the first's axis for each of the second's
+
+
+def prepared(stages: Stages, memory: Memory) -> Prepared:
+    """A factor is read once for each tile, so it is stored. As a stage, it can join the kernel that has its sources."""
+    variant = memory.variant
+    if stages.weights or not variant.products or variant.real == "float64" or not (variant.real or variant.is_late):
+        return Prepared(stages.definitions, {}, {})
+    temporaries = {each.name: Temporary(each.shape) for each in stages.definitions if each.name not in stages.outputs}
+    storer = _Storer(replace(memory, buffers=temporaries), Names(stages.taken))
+    for stage in stages.definitions:
+        storer.add(stage)
+    partners = dict(_meetings(storer.stages, storer.products)) if variant.layouts else {}
+    return Prepared(_in_order(storer.stages, storer.buffers, partners), storer.buffers, partners)
+
+
+class _Storer:
+    def __init__(self, memory: Memory, names: Names) -> None:
+        self.memory, self.names = memory, names
+        self.stages: list[Definition] = []
+        self.products: dict[str, Factors] = {}
+        self.buffers: dict[str, Temporary] = {}
+        self.known: dict[tuple[Expr, Operands], str] = {}
+
+    def add(self, stage: Definition) -> None:
+        root = stage.value
+        is_whole = root.free == set(stage.indices) and not (stage.loops or stage.scatters)
+        factors = factors_of(root, stage.indices, gradients_in(self.memory)) if is_whole else None
+        if factors and isinstance(root, Reduce) and not (skips_tiles(root) or find(Reduce, *factors) or _divides(root)):
+            types, when = (
+                operands_of(factors, self.memory),
+                when_on_tensor_cores(factors, stage.indices, root.indices, self.memory),
+            )
+            dtype = types.dtype
+            if is_late(when):
+                dtype = select(when, facts.named_dtype(dtype) if isinstance(dtype, str) else lift(dtype), facts.REAL)
+            axes = (*stage.indices, *root.indices)
+            stored = Factors(*(self._stored(side, axes, Temporary((), dtype, operands=types)) for side in factors))
+            self.products[stage.name] = stored
+            if stored != factors:
+                stage = replace(stage, value=Reduce("sum", root.indices, stored.left * stored.right))
+        self.stages.append(stage)
+
+    def _stored(self, factor: Expr, axes: Sequence[Index], like: Temporary) -> Expr:
+        """Only if it keeps the order of its sources. A copy that turns them is a kernel of its own."""
+        memory, loads = self.memory, sorted(loads_in(factor), key=lambda load: -len(load.free))
+        is_made_here = any(each.name in tensors_read(factor) for each in self.stages)
+        is_ready = isinstance(factor, Load) and (like.dtype == "float32" or not is_made_here)
+        if is_ready or not loads or loads[0].free != factor.free or not all(map(is_plain, loads)):
+            return factor
+        ranks = stride_ranks(loads, memory)
+        indices = tuple(sorted((i for i in axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
+        if not ends_in_vectors(indices, memory) or (memory.variant.is_late and memory.op.layouts):
+            return factor
+        assert like.operands
+        if (key := (substitute(factor, numbered(indices)), like.operands)) not in self.known:
+            self.known[key] = name = self.names.take("factor_packed")
+            self.stages.append(Definition(name, indices, factor))
+            self.buffers[name] = replace(like, shape=self.stages[-1].shape)
+        return Load(self.known[key], indices, Type.FLOAT)
+
+
+def _divides(node: Reduce) -> bool:
+    """Then a change of variable, which takes one sum to a kernel, may give it other factors."""
+    return any(each.function in ("floordiv", "mod") and each.free for each in find(Apply, node))
+
+
+def _meetings(
+    stages: Sequence[Definition], products: Mapping[str, Factors]
+) -> Iterator[tuple[tuple[str, str], tuple[Index, ...]]]:
+    """Products of which some stage reads the same elements, and whose tiles have the same sides."""
+    known = {each.name: each for each in stages}
+    for reader in stages:
+        reads = [load for load in find(Load, *reader.expressions) if load.tensor in products]
+        for a, b in combinations(sorted(reads, key=lambda load: [*known].index(load.tensor)), 2):
+            first, second = known[a.tensor], known[b.tensor]
+            places = dict(zip(a.subscripts, first.indices, strict=True))
+            if (
+                first is second
+                or places.keys() != set(b.subscripts)
+                or len(places) < max(map(len, (a.subscripts, b.subscripts)))
+            ):
+                continue
+            axes = {index: places[at] for index, at in zip(second.indices, b.subscripts, strict=True)}
+            sides = {frozenset(map(axes.__getitem__, side)) for side in products[b.tensor].own(second.indices)}
+            is_alike = sides == set(map(frozenset, products[a.tensor].own(first.indices)))
+            if is_alike and all(mine.extent is theirs.extent for mine, theirs in axes.items()):
+                yield (a.tensor, b.tensor), tuple(axes.values())
+
+
+def _in_order(
+    stages: Sequence[Definition], factors: Mapping[str, Temporary], partners: Mapping[tuple[str, str], object]
+) -> tuple[Definition, ...]:
+    """Before a factor come the sums of its sources, which it can join. Before a product, what its partner reads."""
+    known, ordered = {each.name: each for each in stages}, dict[str, Definition]()
+    for stage in stages:
+        wishes = [name for a, b in partners if a == stage.name for name in sorted(tensors_read(known[b].value))]
+        if stage.name in factors:
+            sources = {load.tensor for load in loads_in(stage.value) if load.free == set(stage.indices)}
+            wishes = [each.name for each in stages if _only_reduces(each, sources)]
+        for wish in (name for name in wishes if name in known):
+            early = [each for each in needed_for([wish], stages) if each.name not in ordered]
+            if stage not in early and not any(each.loops for each in early):
+                ordered |= {each.name: each for each in early}
+        ordered.setdefault(stage.name, stage)
+    return tuple(ordered.values())
+
+
+def _only_reduces(stage: Definition, sources: set[str]) -> bool:
+    root = stage.value
+    return isinstance(root, Reduce) and any(
+        load.tensor in sources and load.free == root.body.free for load in loads_in(root)
+    )
