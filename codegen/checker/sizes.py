@@ -1,5 +1,6 @@
 """Makes up sizes and params that an op accepts."""
 
+import functools
 import itertools
 import math
 import operator
@@ -11,13 +12,18 @@ from typing import Any
 from codegen.errors import CallError
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of
-from codegen.ir.op import Op, Requirement, Size, Tensor
+from codegen.ir.op import Definition, Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
+from codegen.ir.recurrences import Block, is_elementwise, recurrences_in, states_of
 from codegen.ir.walk import conjuncts, find, loads_in, operands, postorder, substitute
 from codegen.reference.products import matrix_products
 
 REPAIRS = 24  # changes to the wanted numbers before the search gives up
 SMALL = 4
+STEPS = 2**9  # of a recurrence, over all of its loops
+# Where each element reads only its own past, programs share a long run of steps. It takes this many for that to
+# happen, and more where a single state's steps are neighbours in memory.
+WALKED_STEPS, SCANNED_STEPS = 2**10, 2**14
 TILE_SIDE = 64  # of a typical tile of a matrix product
 
 
@@ -55,6 +61,23 @@ def work(op: Op, numbers: Mapping[str, Any]) -> int:
         bound += [(*node.free, *node.indices) for node in find(Reduce, *definition.expressions)]
         spaces += [tuple(index.extent for index in indices) for indices in bound]
     return max(_count(space, values) for space in spaces)
+
+
+def has_few_steps(op: Op, numbers: Mapping[str, Any]) -> bool:
+    """Whether the reference, which takes them one by one, soon gets through the steps of each recurrence."""
+    values = _with_derived(op, numbers)
+    return all(_count([step.extent for step in each.steps], values) <= most for each, most in _most_steps(op))
+
+
+@functools.lru_cache(maxsize=64)
+def _most_steps(op: Op) -> list[tuple[Definition, int]]:
+    def most(block: Block) -> int:
+        if not is_elementwise(block):
+            return STEPS
+        state, *others = states_of(block) or block
+        return SCANNED_STEPS if not others and state.steps[0] is state.indices[-1] else WALKED_STEPS
+
+    return [(each, most(block)) for block in recurrences_in(op.definitions) for each in block]
 
 
 def windows(op: Op, numbers: Mapping[str, Any], names: Sequence[str]) -> list[str]:
@@ -103,7 +126,8 @@ def grow(op: Op, numbers: Mapping[str, Any], names: Sequence[str], budget: int) 
     while growing:
         name = growing.pop(0)
         trial = {**grown, name: 2 * grown[name]}
-        if trial[name] <= budget and work(op, trial) <= budget and bulk(trial) > bulk(grown):
+        fits = trial[name] <= budget and work(op, trial) <= budget and has_few_steps(op, trial)
+        if fits and bulk(trial) > bulk(grown):
             grown = trial
             growing.append(name)
     return grown

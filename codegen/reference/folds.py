@@ -1,5 +1,6 @@
 """Reductions over terms that arrive in chunks. The reduced axes lead every array."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from codegen.ir.nodes import Reduce, Type
-from codegen.reference.rounding import MARGIN, Rounding, Value, choose, either, finite, near_tie
+from codegen.reference.rounding import MARGIN, Rounding, Value, choose, either, finite, near_tie, some
 
 _LIMITS = np.iinfo(np.int64)
 
@@ -25,6 +26,8 @@ class Chunk(NamedTuple):
 Chunks: TypeAlias = Callable[[], Iterable[Chunk]]
 Column: TypeAlias = tuple[np.ufunc, Any, Any]  # how to combine, what, and the identity
 
+common_shape = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)  # each step of a recurrence asks the same
+
 
 def _gather(chunks: Chunks, columns: Callable[[Chunk], Sequence[Column]]) -> list[Any]:
     """Several reductions in one pass."""
@@ -32,12 +35,14 @@ def _gather(chunks: Chunks, columns: Callable[[Chunk], Sequence[Column]]) -> lis
     for chunk in chunks():
         found = []
         for position, (combine, terms, identity) in enumerate(columns(chunk)):
-            spread = np.broadcast_to(terms, np.broadcast_shapes(np.shape(terms), chunk.shape))
+            spread = np.asarray(terms)
+            if (shape := common_shape(spread.shape, chunk.shape)) != spread.shape:
+                spread = np.broadcast_to(spread, shape) if spread.ndim else np.full(shape, spread)
             if chunk.in_order and spread.dtype.kind == "f":
-                rest = spread.shape[chunk.reduced :]
-                rows = spread.reshape(math.prod(spread.shape[: chunk.reduced]), *rest)
-                start = np.broadcast_to(totals[position] if totals else identity, (1, *rest))
-                found.append(combine.accumulate(np.concatenate([start, rows]))[-1])
+                count, rest = math.prod(shape[: chunk.reduced]), shape[chunk.reduced :]
+                rows = np.empty((1 + count, *rest))
+                rows[0], rows[1:] = totals[position] if totals else identity, spread.reshape(count, *rest)
+                found.append(combine.accumulate(rows)[-1])
                 continue
             part = combine.reduce(spread, axis=tuple(range(chunk.reduced)), initial=identity)
             found.append(combine(totals[position], part) if totals else part)
@@ -184,7 +189,7 @@ def contract(
 
     None where masking by multiplication would be wrong, or a doubt has to be followed term by term.
     """
-    if any(np.any(each.doubt) or not np.isfinite(each.value).all() for each in (*factors, *masks)):
+    if any(some(each.doubt) or not np.isfinite(each.value).all() for each in (*factors, *masks)):
         return None
     lines = [np.ones((size,) + (1,) * (len(shape) - axis - 1)) for axis, size in enumerate(shape[:reduced])]
 
@@ -204,7 +209,7 @@ def contract(
         sizes = [np.abs(factor.value) for factor in factors]
         error = np.sqrt(len(factors) - 1) * rounding.unit * total(sizes)
         for position, factor in enumerate(factors):
-            if np.any(factor.error):
+            if some(factor.error):
                 error = error + total([*sizes[:position], factor.error, *sizes[position + 1 :]])
         found += [error, total(size * size for size in sizes)]
     return found

@@ -20,8 +20,10 @@ from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction
 from codegen.ir.sorting import is_sort
 from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, reductions_in
-from codegen.reference.folds import Chunk, contract, fold, sort
-from codegen.reference.rounding import DENORMAL_UNIT, Array, Rounding, Value, choose, either, finite
+from codegen.reference.folds import Chunk, common_shape, contract, fold, sort
+from codegen.reference.reading import read
+from codegen.reference.rounding import DENORMAL_UNIT, Array, Rounding, Value, choose, either, finite, some
+from codegen.reference.steps import turns
 
 BOX = 2**18  # elements in the arrays of one step
 LIVE = 2**26  # elements in all of them together
@@ -53,6 +55,8 @@ def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple
 
     They are as near to cubes as can be, or else keep the points in row-major order.
     """
+    if math.prod(extents) <= limit:
+        return iter([tuple(map(range, extents))])
     sides = list(extents)
     while math.prod(sides) > max(limit, 1):
         cut = next(axis for axis, side in enumerate(sides) if side > 1) if in_order else sides.index(max(sides))
@@ -66,7 +70,7 @@ def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple
 
 @dataclass
 class Scope:
-    bound: Mapping[Index, Any] = field(default_factory=dict)
+    bound: dict[Index, Any] = field(default_factory=dict)
     axes: int = 0
     outer: Scope | None = None
     known: dict[Expr, Value] = field(default_factory=dict)
@@ -86,6 +90,7 @@ class Interpreter:
         for check in op.checks:
             if isinstance(check, Size) and check.symbol.name not in self.values:
                 self.values[check.symbol.name] = evaluate(check.value, self.values)
+        self.on_host: dict[Expr, Value] = {}
         self.tensors: dict[str, Value] = {}
         for tensor in op.inputs:
             if tensor.name in arrays:
@@ -93,10 +98,18 @@ class Interpreter:
             elif tensor.default is not None:
                 self.tensors[tensor.name] = Value(np.full((1,) * len(tensor.shape), tensor.default))
         self.recomputed: dict[str, Definition] = {}
+        self.hoisted: dict[Expr, tuple[list[Index], Value] | None] = {}  # each over all of its indices, once it is read
         self.limit, self.shifts = BOX, _shifts_of(op) if rounding else set()
 
     def _sizes(self, extents: Sequence[Expr]) -> tuple[int, ...]:
-        return tuple(max(int(evaluate(extent, self.values)), 0) for extent in extents)
+        return tuple(max(int(self._host_value(extent).value), 0) for extent in extents)
+
+    def _host_value(self, node: Expr) -> Value:
+        if (found := self.on_host.get(node)) is None:
+            number: Any = np.asarray(evaluate(node, self.values), _DTYPES[node.type])[()]
+            found = self.rounding.of_host(number) if self.rounding and node.type == Type.FLOAT else Value(number)
+            self.on_host[node] = found
+        return found
 
     @allow_deep_recursion
     def run(self, names: Sequence[str]) -> dict[str, Value]:
@@ -111,39 +124,66 @@ class Interpreter:
                 self.limit = min(BOX, LIVE // len(list(postorder(*expressions_of(block)))))
                 for each in block:
                     self.tensors[each.name] = Value(np.zeros(self._sizes(each.shape), _DTYPES[each.value.type]))
-                self._run_block(block, ())
+                self._run_block(block)
                 if definition.scatters and self.tensors[definition.name].value.size:
                     self.tensors[definition.name] = self._scatter(definition, self.tensors[definition.name])
         return {name: self.tensors[name] for name in names}
 
-    def _run_block(self, block: Sequence[Definition], taken: tuple[int, ...]) -> None:
-        """`taken` has the step of each loop around it."""
-        depth, first = len(taken), block[0]
-        if len(first.loops) == depth:
-            self._define(first, dict(zip(first.steps, taken, strict=True)))
-            return
-        steps, inner = range(*self._sizes([first.steps[depth].extent])), blocks_of(block, depth + 1)
-        for step in reversed(steps) if first.loops[depth].reverse else steps:
-            for each in inner:
-                self._run_block(each, (*taken, step))
-
-    def _define(self, definition: Definition, steps: Mapping[Index, int]) -> None:
-        parts: list[Any] = list(self.tensors[definition.name])
-        shape = parts[0].shape
-        sides = [1 if index in steps else size for index, size in zip(definition.indices, shape, strict=True)]
+    def _run_block(self, block: Sequence[Definition]) -> None:
+        self.hoisted = dict.fromkeys(self._same_at_any_time(block)) if block[0].loops else {}
         # A box that cut the places of a sort would sort each row once for each piece.
-        limit = LIVE if any(map(is_sort, reductions_in(definition.value))) else self.limit
-        for spans in _boxes(sides, limit, in_order=False) if 0 not in shape else ():
-            box = [
-                range(steps[index], steps[index] + 1) if index in steps else span
-                for index, span in zip(definition.indices, spans, strict=True)
+        limits = {each.name: LIVE if any(map(is_sort, reductions_in(each.value))) else self.limit for each in block}
+        for definition, steps in turns(block, self._sizes):
+            self._define(definition, steps, limits[definition.name])
+        self.hoisted = {}
+
+    def _same_at_any_time(self, block: Sequence[Definition]) -> list[Expr]:
+        """The largest parts of a recurrence that wait for no step. They are computed once, for all steps."""
+        names, roots = {each.name for each in block}, [each.value for each in block]
+        waiting: set[Expr] = set()
+        for node in postorder(*roots):
+            if (isinstance(node, Load) and node.tensor in names) or not waiting.isdisjoint(node.children):
+                waiting.add(node)
+
+        def fits(node: Expr) -> bool:
+            extents = [index.extent for index in node.free]
+            is_box = all(extent.on_host for extent in extents)
+            return node not in waiting and is_box and 0 < math.prod(self._sizes(extents)) <= self.limit
+
+        nodes = postorder(*roots, enter=lambda node: not fits(node))
+        return [node for node in nodes if fits(node) and not node.on_host and not isinstance(node, Index)]
+
+    def _look_up(self, node: Expr, scope: Scope) -> Value:
+        if (table := self.hoisted[node]) is None:
+            indices = sorted(node.free, key=lambda index: index.digest)
+            shape = self._sizes([index.extent for index in indices])
+            hoisted, self.hoisted = self.hoisted, {}
+            value, error, doubt = self.value(node, Scope().enter(indices, [*map(range, shape)]))
+            found = Value(value, error if some(error) else 0.0, doubt if some(doubt) else False)
+            table = hoisted[node] = indices, found.map(lambda part: np.broadcast_to(part, shape))
+            self.hoisted = hoisted
+        return table[1].at(tuple([self.value(index, scope).value for index in table[0]]))
+
+    def _define(self, definition: Definition, steps: Mapping[Index, Any], limit: int) -> None:
+        """Steps that are arrays go together, along the axis of the first."""
+        parts: list[Any] = list(self.tensors[definition.name])
+        shape, indices = parts[0].shape, definition.indices
+        front = [index for index, step in steps.items() if isinstance(step, np.ndarray)]
+        lengths = dict.fromkeys(steps, 1) | {index: len(steps[index]) for index in front[:1]}
+        sides = [lengths.get(index, size) for index, size in zip(indices, shape, strict=True)]
+        for box in _boxes(sides, limit, in_order=False) if 0 not in shape else ():
+            spans = [
+                range(steps[index], steps[index] + 1) if index in steps and index not in front else span
+                for index, span in zip(indices, box, strict=True)
             ]
-            found = self.value(definition.value, Scope().enter(definition.indices, box))
-            for position, part in enumerate(found):
-                if position == 0 or np.any(part):
+            scope = Scope().enter(indices, spans)
+            scope.bound |= {index: steps[index][scope.bound[front[0]]] for index in front}
+            at = tuple(scope.bound.values()) if front else tuple([slice(span.start, span.stop) for span in spans])
+            for position, part in enumerate(self.value(definition.value, scope)):
+                if position == 0 or some(part):
                     if not isinstance(parts[position], np.ndarray):
                         parts[position] = np.full(shape, parts[position])
-                    parts[position][tuple(slice(span.start, span.stop) for span in box)] = part
+                    parts[position][at] = part
         self.tensors[definition.name] = Value(*parts)
 
     def _scatter(self, definition: Definition, start: Value) -> Value:
@@ -160,28 +200,33 @@ class Interpreter:
                     passes = self._all([passes, Value((at.value >= 0) & (at.value < size))])
                     offset = offset * size + np.clip(at.value, 0, size - 1)
                 term = choose(passes, self.value(scatter.value, scope), Value(0))
-                offset = np.broadcast_to(offset, np.broadcast_shapes(*map(np.shape, scope.bound.values())))
+                if not (self.rounding or some(term.value)):
+                    continue
+                offset = np.broadcast_to(offset, _box_shape(scope)).ravel()
                 columns = [(total, term.value)]
                 if self.rounding:
                     columns += [(error, term.error), (doubt, term.doubt), (count, passes.value)]
                     columns += [(squares, np.square(term.value, dtype=np.float64))]
                 for target, terms in columns:
-                    np.add.at(target, offset.ravel(), np.broadcast_to(terms, offset.shape).ravel())
+                    if some(terms):  # of another type, `add.at` takes them one by one
+                        spread = np.broadcast_to(np.asarray(terms, target.dtype), _box_shape(scope))
+                        np.add.at(target, offset, spread.ravel())
         if self.rounding and definition.value.type == Type.FLOAT:
             error += self.rounding.of_sum(total, squares, count)
         return Value(total, error, doubt).map(lambda part: part.reshape(shape))
 
     def value(self, node: Expr, scope: Scope) -> Value:
+        if node.on_host:
+            return self._host_value(node)
         while scope.outer and node.free.isdisjoint(scope.bound):
             scope = scope.outer
-        if node not in scope.known:
-            scope.known[node] = self._compute(node, scope)
-        return scope.known[node]
+        if (found := scope.known.get(node)) is None:
+            found = scope.known[node] = self._compute(node, scope)
+        return found
 
     def _compute(self, node: Expr, scope: Scope) -> Value:
-        if node.on_host:
-            number: Any = np.asarray(evaluate(node, self.values), _DTYPES[node.type])[()]
-            return self.rounding.of_host(number) if self.rounding and node.type == Type.FLOAT else Value(number)
+        if node in self.hoisted:
+            return self._look_up(node, scope)
         if isinstance(node, Index):
             return Value(scope.bound[node])
         if isinstance(node, Load):
@@ -202,13 +247,13 @@ class Interpreter:
             return choose(*args)
         if node in self.shifts:
             return args[0]._replace(error=0.0)
-        value = PRIMITIVES[node.function].numpy(*(arg.value for arg in args))
+        value = PRIMITIVES[node.function].numpy(*[arg.value for arg in args])
         return self.rounding.apply(node, args, value) if self.rounding else Value(value)
 
     def _all(self, conditions: Sequence[Value]) -> Value:
         result = Value(np.True_)
         for condition in conditions:
-            if condition.value is not np.True_ or np.any(condition.doubt):
+            if condition.value is not np.True_ or some(condition.doubt):
                 result = choose(condition, result, Value(np.False_))
         return result
 
@@ -217,18 +262,26 @@ class Interpreter:
         shape = self._sizes(definition.shape) if definition else self.tensors[node.tensor].value.shape
         if 0 in shape:
             return Value(_DTYPES[node.type](0))
-        at = tuple(np.clip(subscript.value, 0, size - 1) for subscript, size in zip(subscripts, shape, strict=True))
+        at = tuple([self._inside(*each) for each in zip(node.subscripts, subscripts, shape, strict=True)])
         if definition:
             found = self.value(definition.value, Scope(dict(zip(definition.indices, at, strict=True)), scope.axes))
         else:
-            found = self.tensors[node.tensor].map(lambda part: part[at])
-        doubt = either(found.doubt, *(subscript.doubt for subscript in subscripts))
+            found = read(self.tensors[node.tensor], at)
+        doubt = either(found.doubt, *[subscript.doubt for subscript in subscripts])
         return Value(np.asarray(found.value).astype(_DTYPES[node.type], copy=False), found.error, doubt)
+
+    def _inside(self, subscript: Expr, found: Value, size: int) -> Any:
+        if isinstance(subscript, Index) and subscript.extent.on_host and self._host_value(subscript.extent)[0] <= size:
+            return found.value
+        return np.minimum(np.maximum(found.value, 0), size - 1)
 
     def _bounds(self, indices: Sequence[Index], scope: Scope) -> list[int]:
         """The largest value of each extent."""
         bounds: list[int] = []
         for position, index in enumerate(indices):
+            if index.extent.on_host:
+                bounds += self._sizes([index.extent])
+                continue
             earlier = indices[:position] if index.extent.free.intersection(indices[:position]) else ()
             extents = (
                 np.where(self._all(inside).value, self.value(index.extent, inner).value, 0)
@@ -313,7 +366,7 @@ class Interpreter:
 
 
 def _box_shape(scope: Scope) -> tuple[int, ...]:
-    return np.broadcast_shapes((1,) * scope.axes, *map(np.shape, scope.bound.values()))
+    return common_shape((1,) * scope.axes, *[array.shape for array in scope.bound.values()])
 
 
 def _volume(indices: Collection[Index], scope: Scope) -> int:
@@ -323,4 +376,4 @@ def _volume(indices: Collection[Index], scope: Scope) -> int:
     while level:
         shapes += [np.shape(array) for index, array in level.bound.items() if index in indices]
         level = level.outer
-    return max(math.prod(np.broadcast_shapes(*shapes)), 1)
+    return max(math.prod(common_shape(*shapes)), 1)
