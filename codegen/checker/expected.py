@@ -111,6 +111,12 @@ def _stored(bound: Array, dtype: str, outwards: float) -> Array:
     return round_to(bound, dtype).astype(np.float64)
 
 
+@functools.lru_cache(maxsize=256)
+def gradient_of(op: Op, derived: bool) -> Op:
+    """The same for every case of a spec, and often dearer than the reference's run of it."""
+    return gradient(op, derived) if not derived or op.written_backward or op.written_calls else gradient_of(op, False)
+
+
 def gradient_views(call: Call, absent: Collection[str] = ()) -> dict[str, View]:
     passed = [name for name in call.op.differentiable if name in call.inputs]
     return {f"d_{name}": call.inputs[name] for name in passed if f"d_{name}" not in absent}
@@ -138,7 +144,8 @@ def as_compared(op: Op, call: Call) -> Op:
 
 def expect(call: Call, arrays: Mapping[str, Array], direction: str, absent: Collection[str] = ()) -> Expected:
     """The outputs for "forward". For "backward", the gradients of the inputs that were passed, less those `absent`."""
-    op, views = (call.op, call.outputs) if direction == "forward" else (gradient(call.op), gradient_views(call, absent))
+    op = call.op if direction == "forward" else gradient_of(call.op, False)
+    views = call.outputs if direction == "forward" else gradient_views(call, absent)
     real = call.binding.dtype_of("wide")
     dtypes = {name: view.dtype for name, view in views.items()}
     values = estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real)

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen.autodiff.adjoint import gradient
-from codegen.checker.expected import Expected, Verdict, as_compared, combine, gradient_views
+from codegen.checker.expected import Expected, Verdict, as_compared, combine, gradient_of, gradient_views
 from codegen.checker.inputs import round_to
 from codegen.host.call import Call
 from codegen.ir.nodes import Expr, Load, Type, args_of
@@ -133,7 +132,7 @@ def written_against_derived(call: Call, arrays: Mapping[str, Array]) -> Verdict:
     views = gradient_views(call)
     dtypes = dict.fromkeys(views, "float32")
     written, derived = (
-        estimate_op(as_compared(gradient(call.op, d), call), arrays, call.symbols, dtypes, "float32")
+        estimate_op(as_compared(gradient_of(call.op, d), call), arrays, call.symbols, dtypes, "float32")
         for d in (False, True)
     )
     both = {n: Value(d.value, d.error + written[n].error, d.doubt | written[n].doubt) for n, d in derived.items()}

@@ -7,11 +7,10 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from codegen.autodiff.adjoint import gradient
 from codegen.checker import routes
 from codegen.checker.against import check_function
 from codegen.checker.cases import Case
-from codegen.checker.expected import Verdict
+from codegen.checker.expected import Verdict, gradient_of
 from codegen.checker.gradients import finite_differences, written_against_derived
 from codegen.checker.numpy_target import run_numpy
 from codegen.checker.trial import Trial, prepare
@@ -74,7 +73,7 @@ def _trial(subject: Subject) -> Trial:
 def _verdict(job: Job) -> Verdict:
     trial = _trial(job.subject)
     if job.check == "finite differences":
-        return finite_differences(trial.call, trial.drawn, gradient(trial.call.op, derived=True), job.subject.seed)
+        return finite_differences(trial.call, trial.drawn, gradient_of(trial.call.op, True), job.subject.seed)
     if job.check == "written backward":
         return written_against_derived(trial.call, trial.drawn)
     verdict = _run(job, trial)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codegen.autodiff.adjoint import gradient
 from codegen.checker.cases import Case
-from codegen.checker.expected import MOST_EXCLUDED, Expected, Verdict, arithmetic, expect, gradient_views
+from codegen.checker.expected import MOST_EXCLUDED, Expected, Verdict, arithmetic, expect, gradient_of, gradient_views
 from codegen.checker.hostile import End, towards, with_garbage, with_special_values
 from codegen.checker.inputs import draw_inputs, round_to, upstream_views
 from codegen.checker.memory import Guarded
@@ -81,7 +80,8 @@ def _draws(call: Call, case: Case, upstream: Mapping[str, View], seed: int) -> I
     if case.end:
         least, most = _RANGES[arithmetic(call)]
         passes = [(call.op, [*call.outputs])]
-        passes += [(gradient(call.op), [*gradient_views(call, case.absent)])] if call.op.differentiable else []
+        if call.op.differentiable:
+            passes.append((gradient_of(call.op, False), [*gradient_views(call, case.absent)]))
         ordinary = draw(seed * DRAWS)
         for share in SHARES:
             arrays = towards(case.end, share, call, ordinary, seed)
