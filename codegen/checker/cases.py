@@ -11,7 +11,16 @@ from typing import Any, get_args
 
 from codegen.checker.hostile import End, movable
 from codegen.checker.inputs import upstream_views
-from codegen.checker.sizes import SMALL, batch_sizes, grow, make_legal, proper_divisions, tiles, windows
+from codegen.checker.sizes import (
+    SMALL,
+    batch_sizes,
+    grow,
+    make_legal,
+    multiplies_only_pairs,
+    proper_divisions,
+    tiles,
+    windows,
+)
 from codegen.errors import CallError
 from codegen.host.call import Call, bind, default_of
 from codegen.host.declarations import symbol_values
@@ -107,7 +116,9 @@ _GENERAL = ("built", "sm_90", "gfx942", "general")
 def _recipes(spec: Spec) -> Iterator[Recipe]:
     op = spec.op({})
     sizes = free_sizes(spec, op)
-    yield Recipe("whole", checks=("built", "sm_90", "inference", "against"), ends=True)
+    # Kernels of pairs have the same form at any size, so `pairs` and `matrix-odd` compile for `matrix` and `whole`.
+    is_repeat = multiplies_only_pairs(op)
+    yield Recipe("whole", checks=("built", "inference", "against", *["sm_90"] * (not is_repeat)), ends=True)
     yield Recipe("over", size=_over, checks=("built", "gradient", "against"))
     yield Recipe("under", ("float16",), _under, broadcast=True, partial=0, checks=("built",), ends=True)
     yield Recipe("pairs", ("bfloat16",), paired=True, checks=("built", "sm_90", "gfx942", "inference"), ends=True)
@@ -125,7 +136,8 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
         yield Recipe(f"long-{sizes[at]}", size=_over, work=LONG, long=at, paired=True)
     if matrix_products(op):  # large enough for tensor cores, and no multiple of their tiles
         last_layout = next(reversed([*op.layouts]), None)
-        yield Recipe("matrix", ("bfloat16",), matrix=(40, 24), layout=last_layout, checks=("sm_90", "gfx942"))
+        cards = () if is_repeat and not last_layout else ("sm_90", "gfx942")
+        yield Recipe("matrix", ("bfloat16",), matrix=(40, 24), layout=last_layout, checks=cards)
         yield Recipe("matrix-odd", matrix=(21, 19), checks=("sm_90",))
         yield Recipe("matrix-thin", ("float16",), matrix=(24, 3))
     for layout in op.layouts:

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TypeAlias
 
 from codegen.checker.against import load_function
@@ -46,6 +47,8 @@ def check(specs: Sequence[Spec], options: Options | None = None, progress: Progr
     revision = uuid.uuid4().hex
     names = {spec.path: spec.name for spec in specs}
     kinds = {each: _kind_of_cases(each, device, options) for each, device in devices.items()}
+    on_card = [target for target in ARCHITECTURES if devices.get(target) is not None]
+    native = {(driver.Gpu(0).architecture, target) for target in on_card}
     results: list[Result] = []
     jobs: list[Job] = []
     for spec in specs:
@@ -55,6 +58,8 @@ def check(specs: Sequence[Spec], options: Options | None = None, progress: Progr
             for case in cases:
                 subject = Subject(spec.path, revision, case.name, *kind, options.seed, case)
                 checks = [each for each in _checks(spec, case, options) if kinds[each[1]] == kind]
+                # What runs on this card has compiled for it. A .cu's templates run only where there is nvcc.
+                checks = [c for c in checks if c not in native or (c[1] == "cuda" and "general" in case.checks)]
                 jobs += [Job(subject, *each, devices[each[1]], options.against or "") for each in checks]
     if options.case and not jobs:
         known = dict.fromkeys(case.name for spec in specs for case in made_up_cases(spec, options.dtype)[0])
@@ -138,20 +143,30 @@ def _run(jobs: Sequence[Job], options: Options) -> Iterator[tuple[Job, Outcome |
     batches: dict[object, list[Job]] = {}
     turns = {path: turn for turn, path in enumerate(dict.fromkeys(job.subject.path for job in jobs))}
     for job in sorted(jobs, key=lambda job: (turns[job.subject.path], job.check != "built")):
-        by_file = job.check == "built" and not options.workload
+        by_file = _shares_a_file(job) and not options.workload
         batches.setdefault((job.subject.path, job.target if by_file else str(job.subject.case)), []).append(job)
     # A long batch that started last would leave the other cores idle.
     ordered = sorted(batches.values(), key=lambda batch: (turns[batch[0].subject.path], -_weight(batch)))
     patience = math.inf if options.workload else PATIENCE
     workers = options.workers or usable_cores()
-    return run_batches(run_job, ordered, workers, patience, lambda outcome: outcome.spoiled, not options.workload)
+    small = not options.workload
+    return run_batches(run_job, ordered, workers, patience, lambda outcome: outcome.spoiled, small, _spec_of)
+
+
+def _spec_of(batch: Sequence[Job]) -> Path:
+    return batch[0].subject.path
+
+
+def _shares_a_file(job: Job) -> bool:
+    """On a GPU a Triton file compiles at each call, so its cases gain little from one process."""
+    return job.check == "built" and (job.target != "triton" or job.device is None)
 
 
 def _weight(batch: Sequence[Job]) -> float:
     """Roughly how long it takes: building a file is dearest, then compiling for a GPU, then a large case."""
     elements = sum(math.prod(view.shape) for view in batch[0].subject.case.inputs.values())
-    compiles = sum(job.check in ARCHITECTURES.get(job.target or "", ()) for job in batch)
-    return math.inf if batch[0].check == "built" else compiles + elements / 2**16
+    compiles = sum(job.check in ("built", *ARCHITECTURES.get(job.target or "", ())) for job in batch)
+    return math.inf if _shares_a_file(batch[0]) else compiles + elements / 2**16
 
 
 def _command(job: Job, options: Options) -> str:

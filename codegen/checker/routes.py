@@ -18,7 +18,7 @@ from codegen.host.views import View
 from codegen.ir import facts
 from codegen.ir.spec import Spec
 from codegen.pipeline import passes
-from codegen.runtime.executors import cache, compile_for, driver, install, webgpu
+from codegen.runtime.executors import cache, compile_for, cuda_compiler, driver, install, webgpu
 from codegen.runtime.executors.c_api import CLibrary
 from codegen.runtime.executors.manifest import BuiltShaders
 from codegen.runtime.passes import Pass, pass_of
@@ -62,7 +62,11 @@ def compile_only(trial: Trial, target: str, architecture: str) -> Verdict:
     """Emulation accepts code that a GPU's compiler refuses. A refusal raises KernelFault."""
     for each in _passes(trial):
         program = each.late_program(target) if "general" in trial.case.checks else each.program(target)
-        compile_for(target, each.staged(program).calls, architecture)
+        for call in each.staged(program).calls:
+            if target == "cuda":
+                cuda_compiler.compile_kernel(call, architecture, hasty=True)
+            else:
+                compile_for(target, [call], architecture)
     return Verdict()
 
 

@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from codegen.algebra.folds import forward_in_folds
 from codegen.errors import CallError
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Definition, Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
 from codegen.ir.recurrences import Block, is_elementwise, recurrences_in, states_of
-from codegen.ir.walk import conjuncts, find, loads_in, operands, postorder, substitute
+from codegen.ir.walk import conjuncts, find, loads_in, operands, postorder, substitute, tensors_read
 from codegen.reference.products import matrix_products
 
 REPAIRS = 24  # changes to the wanted numbers before the search gives up
@@ -55,12 +56,18 @@ def _elements(tensors: Sequence[Tensor], values: Mapping[str, Any]) -> int:
 def work(op: Op, numbers: Mapping[str, Any]) -> int:
     """The number of points in the op's largest index space."""
     values = _with_derived(op, numbers)
+    length = functools.cache(lambda extent: _length(extent, values))
+    return max(math.prod(map(length, space)) for space in _spaces(op))
+
+
+@functools.lru_cache(maxsize=64)
+def _spaces(op: Op) -> set[tuple[Expr, ...]]:
     spaces = [tensor.shape for tensor in op.inputs]
     for definition in op.definitions:
         bound = [definition.indices, *(scatter.indices for scatter in definition.scatters)]
         bound += [(*node.free, *node.indices) for node in find(Reduce, *definition.expressions)]
         spaces += [tuple(index.extent for index in indices) for indices in bound]
-    return max(_count(space, values) for space in spaces)
+    return set(spaces)
 
 
 def has_few_steps(op: Op, numbers: Mapping[str, Any]) -> bool:
@@ -101,6 +108,14 @@ def batch_sizes(op: Op) -> set[str]:
     """The sizes that count matrices in every product of the op."""
     extents = [[index.extent for index in _batch_indices(product)] for product in matrix_products(op)]
     return set.intersection(*[{symbol.name for symbol in find(Symbol, *each)} for each in extents] or [set()])
+
+
+def multiplies_only_pairs(op: Op) -> bool:
+    """Whether the op has matrix products, and each of them makes pairwise values or reads some."""
+    if not matrix_products(op) or not (folded := forward_in_folds(op)).pairwise:
+        return False
+    of_pairs = {each.value for each in folded.definitions if each.name in folded.pairwise}
+    return all(node in of_pairs or tensors_read(node) & folded.pairwise for node in matrix_products(folded))
 
 
 def tiles(op: Op, numbers: Mapping[str, Any]) -> int:

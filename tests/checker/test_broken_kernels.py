@@ -48,6 +48,15 @@ def test_missing_barrier_is_found(monkeypatch):
     check_broken(monkeypatch, "cuda", r"__syncthreads\(\);", "", device="cpu")
 
 
+def test_an_instruction_that_only_the_assembler_refuses_is_found(monkeypatch):
+    with_helpers = BACKENDS["cuda"].with_helpers
+    wrong = '\n#ifdef __CUDA_ARCH__\n__global__ void wrong() { asm volatile("no.such.instruction;"); }\n#endif\n'
+    monkeypatch.setattr(BACKENDS["cuda"], "with_helpers", lambda text: with_helpers(text) + wrong)
+    report = check([read_spec(SPECS / "mse_loss.yaml")], Options(("cuda",), "cpu", case="double", workers=0))
+    (failure,) = report.failures
+    assert failure.check == "sm_90" and "does not compile" in failure.detail
+
+
 def test_failure_gives_the_case_the_element_and_a_command(monkeypatch):
     failure = check_broken(monkeypatch, "triton", *FAULTS["wrong sign"], device="cpu")[0]
     title, element, x, _, command = (line.strip() for line in str(failure).splitlines())

@@ -80,7 +80,7 @@ def test_shipped_spec_passes_its_most_irregular_case(name, sharing, monkeypatch)
 def test_the_most_irregular_case_compiles_for_gpus(name, sharing, monkeypatch):
     every_check = engine._checks
     monkeypatch.setattr(engine, "_checks", lambda *given: (each for each in every_check(*given) if each in COMPILERS))
-    report = check([shipped(name)], Options(case="scattered", workers=0))
+    report = check([shipped(name)], Options(device="cpu", case="scattered", workers=0))
     assert_all_passed(report)
     assert {(result.check, result.target) for result in report.results} == COMPILERS
 

@@ -1,5 +1,6 @@
 """CUDA text to a cubin, with NVRTC."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -48,17 +49,22 @@ def version() -> tuple[int, int]:
     return _toolchain()[1]
 
 
-def compile_kernel(call: KernelCall, architecture: str) -> Compiled:
+def compile_kernel(call: KernelCall, architecture: str, hasty: bool = False) -> Compiled:
+    """A `hasty` compile goes through every stage but hardly optimises. It serves to learn that the text is accepted."""
     if not architecture.startswith("sm_"):
         raise UnavailableError(f"the cuda target compiles for NVIDIA's cards, not for {architecture}")
     job = backend.with_helpers(call.source.text), signature(call), architecture
+    if hasty and version() >= (12, 9):
+        with contextlib.suppress(KernelFault):  # the text may count on an optimisation, so the full compile decides
+            return cache.value(("hasty nvrtc", version(), job), lambda: _compile(*job, "--Ofast-compile=max"))
     return cache.value(("nvrtc", version(), job), lambda: _compile(*job))
 
 
-def _compile(text: str, name: str, architecture: str) -> Compiled:
+def _compile(text: str, name: str, architecture: str, *more: str) -> Compiled:
     nvrtc, _, headers = _toolchain()
     architecture += "a" * (architecture == "sm_90" and "wgmma" in text)  # with the instructions that only it has
     options = [f"--gpu-architecture={architecture}", "--std=c++17", f"--include-path={headers}", "--ptxas-options=-v"]
+    options += more
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's cache would leave the report on registers out
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
