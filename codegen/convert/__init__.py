@@ -6,11 +6,12 @@ from typing import Any
 
 from codegen.errors import UnavailableError
 from codegen.ir.walk import allow_deep_recursion
+from codegen.runtime.executors import install
 
 
 def require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
-        raise UnavailableError("converting a function needs PyTorch: pip install 'codegen-kernels[torch]'")
+        raise UnavailableError(f"converting a function needs PyTorch: {install.command('torch')}")
 
 
 @allow_deep_recursion
