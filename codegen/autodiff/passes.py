@@ -16,6 +16,7 @@ from codegen.ir.dtypes import narrowest_integer
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
 from codegen.ir.op import Checkpoint, Definition, Op, Tensor, expressions_of, needed_for
 from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.printer import format_expr
 from codegen.ir.ranges import interval
 from codegen.ir.recurrences import recurrences_in, states_of
 from codegen.ir.reductions import is_real_reduction, joins_of_products, lift_reductions, names_in
@@ -92,6 +93,7 @@ def _with_saved_values(op: Op, forward: Op, derived: bool) -> Passes:
         Tensor(each.name, _saved_dtype(op, each), _saved_shape(op, each), each.value.type, saved=True) for each in kept
     )
     shapes = {checkpoints[state.name].tensor: state.shape for state, _ in restarted if state.name in checkpoints}
+    shapes |= {each.name: model.shape for each in saved if each.name not in shapes and (model := _model(op, each))}
     saved = tuple(replace(each, order_of=shapes.get(each.name, ())) for each in saved)
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
     backward = replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions, checkpoints=checkpoints)
@@ -123,6 +125,13 @@ def _follows_a_reduction(step: Definition, costly: Mapping[str, Definition], in_
         and read <= in_forward
         and is_alike
     )
+
+
+def _model(op: Op, saved: Tensor) -> Tensor | None:
+    """An output, unless one has its very shape."""
+    shapes = {tuple(map(format_expr, each.shape)) for each in op.outputs}
+    model = None if tuple(map(format_expr, saved.shape)) in shapes else op.model_for(saved.shape)
+    return model if model in op.outputs else None
 
 
 def _saved_shape(op: Op, definition: Definition) -> tuple[Expr, ...]:

@@ -54,6 +54,12 @@ class Scatter:
     where: Expr = TRUE
     distinct: bool = False  # no two of its elements have one target
 
+    @property
+    def is_picked(self) -> bool:
+        """Whether data picks the whole place, as it does a histogram's bin."""
+        moving = [each for each in self.subscripts if each.free]
+        return bool(moving) and all(map(tensors_read, moving)) and not self.distinct
+
     def map(self, change: Callable[[Expr], Expr]) -> Scatter:
         indices = tuple(index.with_children([change(index.extent)]) for index in self.indices)
         subscripts = tuple(map(change, self.subscripts))
@@ -211,6 +217,15 @@ class Op:
         """The type of the arithmetic. A backward has its forward's, even where an output is wider."""
         is_double = any(dtypes.get(tensor.name) == "float64" for tensor in self.inputs if not tensor.upstream)
         return "float64" if is_double or self.always_double else "float32"
+
+    def model_for(self, shape: Sequence[Expr]) -> Tensor | None:
+        """The tensor whose order in memory an image-like value takes, such as channels last: it has the same batch."""
+        tensors = [
+            each for each in (*self.outputs, *self.inputs) if len(each.shape) == len(shape) > 3 and not each.saved
+        ]
+        batch = {symbol.name for symbol in find(Symbol, *shape[:1])}
+        alike = (each for each in tensors if batch and batch == {s.name for s in find(Symbol, each.shape[0])})
+        return next(alike, None)
 
     def group_of(self, extent: Expr) -> str | None:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None

@@ -30,6 +30,7 @@ class Store:
     value: Expr
     where: Expr = TRUE
     atomic: bool = False
+    tallied: bool = False  # its atomics go to shared memory first
     adds: bool = False  # to what an earlier kernel has stored in the tensor
     exact: bool = False  # another kernel may compute the value again, and compare
     final: bool = False  # of the totals, where programs may share a reduction but one has it all

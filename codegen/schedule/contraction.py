@@ -18,7 +18,7 @@ from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, loads_in, operands, product, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Product
-from codegen.schedule.late import Late, both, either, equal, estimate, when_compiled
+from codegen.schedule.late import Late, both, either, equal, estimate, is_constant, when_compiled
 from codegen.schedule.memory import Memory, Operands, digits
 from codegen.schedule.profile import is_plain, stride_ranks
 
@@ -131,6 +131,21 @@ def when_on_tensor_cores(factors: Factors, parallel: Sequence[Index], rows: Sequ
     return both(is_single, is_large(factors, parallel, rows))
 
 
+def runs_along(factor: Expr, k: Index) -> dict[Load, Expr]:
+    """Its reads at `k // length`, as of packed bytes or of a group's scale, with their lengths."""
+    found = {}
+    for load in loads_in(factor):
+        parts = [args_of(at, "floordiv") for at in load.subscripts if k in at.free]
+        if len(parts) == 1 and parts[0][:1] == (k,) and is_constant(parts[0][1]):
+            found[load] = parts[0][1]
+    return found
+
+
+def is_narrow(factor: Expr, rows: Sequence[Index], memory: Memory) -> bool:
+    """Whether it is unpacked in registers, as its sources are far smaller than a copy would be."""
+    return memory.variant.layouts and len(rows) == 1 and bool(runs_along(factor, rows[0]))
+
+
 def skips_tiles(node: Reduce) -> bool:
     """Whether it is a product of plain matrices under a filter that may rule out whole tiles."""
     tests = [test for test in conjuncts(node.where) if test.free & node.free and not test.free <= node.free]
@@ -191,7 +206,9 @@ def as_matrices(
     sizes = [math.prod(estimate(index.extent) for index in side) for side in (own_left, own_right)]
     # The longer side is m. Of two long ones, n is that along which the results lie.
     are_long = min(sizes) >= 4 * _LONG_SIDE and len(own_left) == len(own_right) == 1 and memory.variant.layouts
-    if unit in own_left if are_long else sizes[0] < sizes[1]:
+    # Only the left factor can stay in registers.
+    narrow = [is_narrow(side, cluster.rows, memory) for side in found[0]]
+    if narrow[1] if len(set(narrow)) > 1 else unit in own_left if are_long else sizes[0] < sizes[1]:
         found, own_left, own_right = [each.turned for each in found], own_right, own_left
     left, right = (stride_ranks(find(Load, *side), memory) for side in zip(*found, strict=True))
     taken = Names(index.name for index in find(Index, *cluster.expressions))

@@ -103,11 +103,12 @@ class _Chooser:
         self.parallel = [index for index in profile.axes if index not in self.rows]
         self.blocks: dict[Index, Late] = dict.fromkeys(profile.axes, 1)
         # Atomics go one element at a time, so neighbouring threads should take neighbouring ones.
-        is_scatter = any(store.atomic for store in self.cluster.stores)
+        is_scatter = any(store.atomic and not store.tallied for store in self.cluster.stores)
         self.runs: dict[Index, Late] = {profile.axes[-1]: self.vector} if profile.axes and not is_scatter else {}
         self.warps: Late = 4
         self.stages: Late = 1
-        self.keeps_reads, self.named = False, setting.named
+        self.named = setting.named
+        self.sweeps = any(store.tallied for store in self.cluster.stores) and bool(self.parallel)
         self.is_small = profile.is_heavy or setting.is_small(profile)  # then each thread should do little
 
     def first_of(self, *cases: tuple[Late, Callable[[], Any]]) -> None:
@@ -430,12 +431,12 @@ class _Chooser:
             self.blocks[sums[0]] = self.runs[sums[0]] = self.size(sums[0]) // 2
         # Where threads differ in the weights that they read, those reads cost as much as the window's.
         reuse = reuse_axes(self.cluster)
-        self.keeps_reads = bool(reuse) and set(taps) >= set(self.rows) and unit not in (*sliding, *reuse)
+        self.sweeps = bool(reuse) and set(taps) >= set(self.rows) and unit not in (*sliding, *reuse)
 
     def tiling(self) -> Tiling:
         resident = most(over(32, self.warps), 2)
         programs = times(self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows else resident)
-        if self.cluster.part is None and not self.keeps_reads:
+        if self.cluster.part is None and not self.sweeps:
             may_split = can_split(self.cluster) and (self.places_threads or not written_out_taps(self.cluster))
             # A second launch costs as much as several turns of a loop.
             turns, has_sizes = self.tiles(self.rows), self.setting.has_sizes

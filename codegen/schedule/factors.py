@@ -10,11 +10,12 @@ from codegen.ir import facts
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, lift, select
 from codegen.ir.op import Definition, needed_for
 from codegen.ir.walk import Names, find, loads_in, numbered, substitute, tensors_read
+from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.contraction import Factors, factors_of, gradients_in, skips_tiles, when_on_tensor_cores
 from codegen.schedule.late import is_late
 from codegen.schedule.memory import Memory, Operands, Temporary
 from codegen.schedule.operands import operands_of
-from codegen.schedule.packing import ends_in_vectors
+from codegen.schedule.packing import ends_in_vectors, unmasked
 from codegen.schedule.profile import is_plain, stride_ranks
 from codegen.schedule.stages import Stages
 
@@ -30,18 +31,21 @@ def prepared(stages: Stages, memory: Memory) -> Prepared:
     variant = memory.variant
     if stages.weights or not variant.products or variant.real == "float64" or not (variant.real or variant.is_late):
         return Prepared(stages.definitions, {}, {})
-    temporaries = {each.name: Temporary(each.shape) for each in stages.definitions if each.name not in stages.outputs}
+    temporaries = {
+        each.name: memory.temporary(each.shape) for each in stages.definitions if each.name not in stages.outputs
+    }
     storer = _Storer(replace(memory, buffers=temporaries), Names(stages.taken))
     for stage in stages.definitions:
         storer.add(stage)
-    partners = dict(_meetings(storer.stages, storer.products)) if variant.layouts else {}
-    return Prepared(_in_order(storer.stages, storer.buffers, partners), storer.buffers, partners)
+    definitions = [*storer.stages.values()]
+    partners = dict(_meetings(definitions, storer.products)) if variant.layouts else {}
+    return Prepared(_in_order(definitions, storer.buffers, partners), storer.buffers, partners)
 
 
 class _Storer:
     def __init__(self, memory: Memory, names: Names) -> None:
         self.memory, self.names = memory, names
-        self.stages: list[Definition] = []
+        self.stages: dict[str, Definition] = {}
         self.products: dict[str, Factors] = {}
         self.buffers: dict[str, Temporary] = {}
         self.known: dict[tuple[Expr, Operands], str] = {}
@@ -63,13 +67,14 @@ class _Storer:
             self.products[stage.name] = stored
             if stored != factors:
                 stage = replace(stage, value=Reduce("sum", root.indices, stored.left * stored.right))
-        self.stages.append(stage)
+        self.stages[stage.name] = stage
 
     def _stored(self, factor: Expr, axes: Sequence[Index], like: Temporary) -> Expr:
         """Only if it keeps the order of its sources. A copy that turns them is a kernel of its own."""
         memory, loads = self.memory, sorted(loads_in(factor), key=lambda load: -len(load.free))
-        is_made_here = any(each.name in tensors_read(factor) for each in self.stages)
-        is_ready = isinstance(factor, Load) and (like.dtype == "float32" or not is_made_here)
+        if isinstance(read := unmasked(factor), Load) and not is_plain(read):
+            return replace_nodes(factor, {read: self._under_a_window(read, like)})
+        is_ready = isinstance(factor, Load) and (like.dtype == "float32" or factor.tensor not in self.stages)
         if is_ready or not loads or loads[0].free != factor.free or not all(map(is_plain, loads)):
             return factor
         ranks = stride_ranks(loads, memory)
@@ -79,9 +84,18 @@ class _Storer:
         assert like.operands
         if (key := (substitute(factor, numbered(indices)), like.operands)) not in self.known:
             self.known[key] = name = self.names.take("factor_packed")
-            self.stages.append(Definition(name, indices, factor))
-            self.buffers[name] = replace(like, shape=self.stages[-1].shape)
+            self.stages[name] = Definition(name, indices, factor)
+            self.buffers[name] = replace(like, shape=self.stages[name].shape)
         return Load(self.known[key], indices, Type.FLOAT)
+
+    def _under_a_window(self, read: Load, like: Temporary) -> Load:
+        """A stage is rounded as a whole, if the window leaves its vectors whole."""
+        source = self.stages.get(read.tensor)
+        copy = source and self._stored(source.element, source.indices, like)
+        if not (source and isinstance(copy, Load)):
+            return read
+        moved = copy.with_children([read.subscripts[source.indices.index(at)] for at in copy.subscripts])
+        return moved if isinstance(moved.children[-1], Index) else read
 
 
 def _divides(node: Reduce) -> bool:

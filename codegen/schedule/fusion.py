@@ -192,7 +192,8 @@ class _Draft:
 class _Fuser:
     def __init__(self, op: Op, variant: Variant, stages: Stages, fusion: Fusion) -> None:
         self.op, self.variant, self.stages, self.fusion = op, variant, stages, fusion
-        self.definitions, self.factors, self.partners = prepared(stages, Memory(op, variant, {}))
+        self.memory = Memory(op, variant, {})
+        self.definitions, self.factors, self.partners = prepared(stages, self.memory)
         self.buffers: dict[str, Temporary] = {}  # those that no stage defines
         self.drafts: list[_Draft] = []
         self.ready: dict[str, int] = {}  # the first kernel that may read each stage
@@ -253,7 +254,7 @@ class _Fuser:
                 Carrier.of(
                     block,
                     checkpoints,
-                    segment_length(block, Memory(self.op, self.variant, {})) * self.fusion.in_segments,
+                    segment_length(block, self.memory) * self.fusion.in_segments,
                 )
             ],
             names,
@@ -292,6 +293,7 @@ class _Fuser:
             axes = scatter.indices
             target = Load(stage.name, scatter.subscripts, stage.value.type)
             store = Store(target, axes, scatter.value, scatter.where, atomic=True, adds=True)
+            store = replace(store, tallied=self.variant.tallies and scatter.is_picked)
             parallel = tuple(index for index in axes if index.extent.on_host)
             reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"
             if scatter.distinct:
@@ -469,7 +471,9 @@ class _Fuser:
             and interval(each.value).within(-(2**31), 2**31 - 1)
         }
         buffers = {
-            name: Temporary(shape, narrow.get(name)) for name, shape in self.shapes.items() if name in needed - outputs
+            name: self.memory.temporary(shape, narrow.get(name))
+            for name, shape in self.shapes.items()
+            if name in needed - outputs
         }
         buffers |= {name: each for name, each in {**self.buffers, **self.factors}.items() if name in needed}
         results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}

@@ -10,7 +10,7 @@ from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Symbol, Type
 from codegen.ir.op import Op
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import product, rewrite
+from codegen.ir.walk import operands, product, rewrite
 from codegen.schedule.late import Late, both, equal, typical
 from codegen.schedule.variant import Variant
 
@@ -44,11 +44,12 @@ class Operands(NamedTuple):
 
 @dataclass(frozen=True)
 class Temporary:
-    """A stored value that only kernels see. It is row-major, with each group as one axis."""
+    """A stored value that only kernels see. It is dense, with each group as one axis."""
 
     shape: tuple[Expr, ...]
     dtype: str | Expr | None = None  # None: as wide as the arithmetic on it
     original: tuple[str, Expr] | None = None  # a tensor that it copies, and when that one can stand in for it
+    order: tuple[int, ...] = ()  # of its axes in memory, unless it is row-major
     operands: Operands | None = None  # if it is a factor, which was rounded for that
 
 
@@ -62,6 +63,17 @@ class Memory:
         if tensor in self.buffers:
             return self.buffers[tensor].shape
         return tuple(map(self._known, self.op.tensors[tensor].shape))
+
+    def temporary(self, shape: tuple[Expr, ...], dtype: str | None = None) -> Temporary:
+        """It lies as the tensor that it is like. A file's products are the same in all layouts, so there it does not."""
+        model = None if self.variant.is_late else self.op.model_for(shape)
+        if model is None or model.name not in self.variant.dtypes or any(map(self.op.group_of, model.shape)):
+            return Temporary(shape, dtype)
+        strides = [self.variant.strides.get(facts.stride(model.name, axis).name, ZERO) for axis in range(len(shape))]
+        order = sorted(
+            range(len(shape)), key=lambda axis: -len(operands(strides[axis], "mul")) + (strides[axis] is ONE)
+        )
+        return Temporary(shape, dtype, order=() if ZERO in strides or order == sorted(order) else tuple(order))
 
     def terms(self, element: Load) -> list[tuple[Expr, Expr]]:
         found = [term for axis in range(len(element.subscripts)) for term in self._axis_terms(element, axis)]
@@ -118,7 +130,9 @@ class Memory:
     def _axis_terms(self, element: Load, axis: int) -> list[tuple[Expr, Expr]]:
         name, subscript = element.tensor, element.subscripts[axis]
         if name in self.buffers:
-            return [(subscript, simplify(product(self.buffers[name].shape[axis + 1 :])))]
+            shape, order = self.buffers[name].shape, self.buffers[name].order
+            inner = [shape[at] for at in order[order.index(axis) + 1 :]] if order else shape[axis + 1 :]
+            return [(subscript, simplify(product(inner)))]
         group = self.op.group_of(self.op.tensors[name].shape[axis])
         if group is None:
             return [(subscript, self._known(facts.stride(name, axis)))]

@@ -14,7 +14,14 @@ from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, numbered, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
-from codegen.schedule.contraction import Factors, as_matrices, find_products, when_on_tensor_cores
+from codegen.schedule.contraction import (
+    Factors,
+    as_matrices,
+    find_products,
+    is_narrow,
+    runs_along,
+    when_on_tensor_cores,
+)
 from codegen.schedule.late import Late, both, either, equal, is_constant, is_late, negated
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.operands import common_operands, operands_of
@@ -80,8 +87,8 @@ class _Packer:
             if self._is_input(load) and (order := self._better_order(load)) and is_constant(shape[order[-1]]):
                 is_row_major = facts.packed(load.tensor, range(len(shape)))
                 direct.append(both(is_row_major, _is_whole(shape[-1]), _slides_by_vectors(load.subscripts[-1])))
-                is_narrow = negated(_is_whole(shape[order[-1]]))
-                idle.append(both(~facts.packed(load.tensor, order), either(is_narrow, direct[-1])))
+                has_none = negated(_is_whole(shape[order[-1]]))
+                idle.append(both(~facts.packed(load.tensor, order), either(has_none, direct[-1])))
         return either(*idle), either(*direct) if any(map(is_late, direct)) else True
 
     def _is_input(self, load: Load) -> bool:
@@ -101,7 +108,10 @@ class _Packer:
         # A kernel names its 16-bit type by a pointer, and factors made of float32 results alone have none.
         if isinstance(dtype, str) and not types.exact and dtype not in map(self.memory.dtype, loads):
             types = types._replace(dtype="float32")
-        in_vectors = all(map(self.reads_vectors, loads)) if as_given is None else as_given
+        runs = {load for side in chain(*packed) for load in runs_along(side, cluster.rows[0])}
+        in_vectors = (
+            all(self.reads_vectors(load) for load in loads if load not in runs) if as_given is None else as_given
+        )
         cluster, later = self._with_dense_results(cluster)
         self.clusters += [as_matrices(cluster, packed, types, in_vectors, self.memory), *later]
 
@@ -144,10 +154,12 @@ class _Packer:
     def pack(self, factor: Expr, dtype: str | Expr, user: Cluster, keeps_inputs: bool) -> Expr:
         if user.chunks and user.chunks.carried:  # a copy would be made again at each step
             return factor
+        if is_narrow(factor, user.rows, self.memory):
+            return factor
         loads = find(Load, factor)
         is_unpacked = any(load.type == Type.INT and not is_plain(load) for load in loads)
         can_copy = (
-            is_plain if isinstance(_unmasked(factor), Load) else _slides_nowhere if is_unpacked else _repeats_nothing
+            is_plain if isinstance(unmasked(factor), Load) else _slides_nowhere if is_unpacked else _repeats_nothing
         )
         grows = not any(load.free >= factor.free for load in loads)  # as pairs of rows do
         if not grows and all(map(can_copy, loads)) and not isinstance(factor, Load):
@@ -155,14 +167,14 @@ class _Packer:
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             indices = _with_vectors_last(indices, self.memory)
             return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
-        if (copied := self._under_its_window(inner := _unmasked(factor), dtype, user)) is not None:
+        if (copied := self._under_its_window(inner := unmasked(factor), dtype, user)) is not None:
             return replace_nodes(factor, {inner: copied})
 
         def reorder(node: Expr) -> Expr:
             """Only the factor may be rounded, not what it is computed from."""
             if not isinstance(node, Load) or (keeps_inputs and self._is_input(node)):
                 return node
-            return self._reorder(node, dtype if node is _unmasked(factor) else self._dtype_of(node), user)
+            return self._reorder(node, dtype if node is unmasked(factor) else self._dtype_of(node), user)
 
         return rewrite(factor, reorder)
 
@@ -317,9 +329,9 @@ def _slides_nowhere(element: Load) -> bool:
     return all(len(each.free) <= 1 for each in element.subscripts)
 
 
-def _unmasked(factor: Expr) -> Expr:
+def unmasked(factor: Expr) -> Expr:
     arms = [arm for arm in args_of(factor, "select")[1:] if not isinstance(arm, Const)]
-    return _unmasked(arms[0]) if len(arms) == 1 else factor
+    return unmasked(arms[0]) if len(arms) == 1 else factor
 
 
 def _moves_by(lanes: int, subscript: Expr) -> bool:

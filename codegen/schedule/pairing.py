@@ -51,7 +51,6 @@ from codegen.schedule.operands import operands_of
 from codegen.schedule.profile import is_plain
 from codegen.schedule.recomputing import pair_sums
 from codegen.schedule.reindex import split_axis
-from codegen.schedule.unpacking import unpacked
 
 _EXACT_COUNT = 2**24  # in float32, in which counting is quickest
 
@@ -143,8 +142,6 @@ def with_pairs(fused: Fused, weights: Collection[str], memory: Memory, is_wide: 
             memory.variant.layouts or shaper.types(cluster, *axes)
         ):
             cluster = shaper.shaped(cluster, *axes)
-        elif found := unpacked(cluster, memory):
-            cluster = shaper.shaped(*found)
         shaper.clusters.append(cluster)
     buffers = shaper.with_narrow_factors(weights)
     return replace(fused, clusters=tuple(map(_as_a_product, shaper.clusters)), buffers=buffers)

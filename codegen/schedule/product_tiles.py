@@ -7,7 +7,7 @@ from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Load, Type, convert
 from codegen.ir.walk import find
 from codegen.schedule.cluster import Cluster, Product
-from codegen.schedule.contraction import SMALLEST_SIDE
+from codegen.schedule.contraction import SMALLEST_SIDE, runs_along
 from codegen.schedule.defaults import Setting
 from codegen.schedule.descriptors import Boxes
 from codegen.schedule.device import Device
@@ -113,8 +113,10 @@ def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling
     if setting.has_sizes and not setting.places_threads:
         m, n = (least(side, most(power_above(size), 64)) for side, size in ((m, rows), (n, columns)))
     # With few rows or columns, the time goes to reading the other factor: in many programs, and in long runs.
+    is_narrow = not setting.places_threads and bool(runs_along(cluster.reductions[0].body, product.k))
     is_thin = named(
-        "is_thin", both(setting.has_sizes, deep, _is_plain(cluster), least(rows, columns) <= 32, length >= 1024)
+        "is_thin",
+        both(setting.has_sizes, deep, is_narrow or _is_plain(cluster), least(rows, columns) <= 32, length >= 1024),
     )
     m, n = (
         pick(is_thin, least(side, most(least(power_above(size), 64), SMALLEST_SIDE)), side)
@@ -148,10 +150,12 @@ def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling
     warps = pick(
         named("is_heavy", both(is_heavy, deep if setting.places_threads else True)), 8, least(over(times(m, n), 256), 4)
     )
-    splits = both(setting.has_sizes, is_long, times(tiles, 10) < times(multiprocessors, 7))
+    programs = times(multiprocessors, 8 if is_narrow else 2)  # unpacking takes many warps to hide
+    splits = both(setting.has_sizes, is_long, times(tiles, 20) < times(programs, 7))
     # A factor that is computed from several tiles stages each of them.
     tiled = [[each for each in cluster.loads if each.free >= {side, product.k}] for side in (product.m, product.n)]
     extra = [times(len(loads) - 1, side, k, 2 * 4) for loads, side in zip(tiled, (m, n), strict=True) if loads[1:]]
+    extra = [] if is_narrow else extra
     stages = pick(sum(extra, _shared_bytes(m, n, k, 3, pick(is_single, 4, 2))) <= setting.device.shared_bytes, 3, 2)
     stages = pick(both(is_thin, setting.device.shared_bytes > 2**17), 4, stages)
     if setting.places_threads and deep and (is_wide or is_heavy):
@@ -160,7 +164,7 @@ def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling
         i.name: b for i, b in zip(axes, (m, n, k), strict=True)
     }
     blocks |= {other.name: k for other in product.ks[1:]}
-    return Tiling(tuple(blocks.items()), warps, stages, pick(splits, times(2, multiprocessors), 0))
+    return Tiling(tuple(blocks.items()), warps, stages, pick(splits, programs, 0))
 
 
 def _is_plain(cluster: Cluster) -> bool:

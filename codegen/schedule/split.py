@@ -33,6 +33,8 @@ def can_split(cluster: Cluster) -> bool:
 
 def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     """The parallel axes along which a read stays put. A program that sweeps them makes that read once."""
+    if cluster.part is None and any(store.tallied for store in cluster.stores):
+        return cluster.parallel  # and so it empties its tally once
     if (
         cluster.part is not None
         or cluster.pairs

@@ -160,7 +160,11 @@ def _has_a_small_target(definition: Definition, op: Op) -> bool:
     sizes = {symbol.name for tensor in op.inputs if not tensor.upstream for symbol in find(Symbol, *tensor.shape)}
     sizes |= {size.symbol.name for size in op.derived_sizes}
     is_picked = all(s.indices and tensors_read(*s.subscripts) and not s.distinct for s in definition.scatters)
-    return is_picked and sizes.isdisjoint(symbol.name for symbol in find(Symbol, *definition.shape))
+    return (
+        bool(definition.scatters)
+        and is_picked
+        and sizes.isdisjoint(symbol.name for symbol in find(Symbol, *definition.shape))
+    )
 
 
 def _with_copies(definition: Definition, name: str) -> tuple[Definition, Definition]:
@@ -217,7 +221,8 @@ def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # n
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
             definition = _with_gathers(definition, variant, sums)
-        if definition.scatters and _has_a_small_target(definition, op) and definition.name not in op.inplace:
+        is_tallied = variant.tallies and all(each.is_picked for each in definition.scatters)
+        if not is_tallied and _has_a_small_target(definition, op) and definition.name not in op.inplace:
             copies, definition = _with_copies(definition, lifter.name(f"{definition.name}_copies"))
             sources.append(copies)
         if definition.scatters and definition.name in outputs and not _takes_atomics(definition.name, op, variant):

@@ -16,6 +16,7 @@ class Target:
     places_threads: bool = True  # this compiler does, rather than the target's own
     most_warps: int = 32
     has_products: bool = True  # on tensor cores
+    has_tallies: bool = False  # atomics on shared memory
     has_vectors: bool = True  # one access can move several elements
     has_registers_to_spare: bool = True  # for column sums, and for the next turns of a loop
     takes_inverses: bool = False  # the host inverts each size that positions are divided by
@@ -32,6 +33,7 @@ class Target:
         if variant.is_late and not self.compiles_at_the_call:
             variant = replace(variant, alternatives=False)
         variant = replace(variant, layouts=False) if self.places_threads and variant.layouts else variant
+        variant = replace(variant, tallies=True) if self.has_tallies and variant.real else variant
         return variant if self.has_products else replace(variant, products=False)
 
 
@@ -49,7 +51,7 @@ _SHADER = Target(
 
 TARGETS = {
     "triton": _TRITON,
-    "cuda": Target(takes_inverses=True, integers_wrap=False),
+    "cuda": Target(has_tallies=True, takes_inverses=True, integers_wrap=False),
     "wgsl": _SHADER,
     "glsl": _SHADER,
 }

@@ -55,7 +55,9 @@ def problem_of(spec: Spec, choices: Choices, op: Op, values: Values) -> Problem:
     declared = static_names(replace(op, static=op.static - op.structural))
     words += [f"{name}={value}" for name, value in sorted(variant.static.items()) if name in declared]
     words += [f"{name}={format_expr(stride).replace(' ', '')}" for name, stride in sorted(variant.strides.items())]
-    words += sorted(f"{symbol.name}%{step}=0" for symbol, step in variant.multiples.items() if step == variant.lanes)
+    words += sorted(
+        f"{each.name}%{variant.lanes}=0" for each, step in variant.multiples.items() if step % variant.lanes == 0
+    )
     names = {symbol.name for symbol in find(Symbol, *(extent for t in op.tensors.values() for extent in t.shape))}
     names -= {*declared, *variant.ranks}
     names |= {facts.group_size(group, part).name for group, rank in variant.ranks.items() for part in range(rank)}

@@ -24,7 +24,7 @@ Values: TypeAlias = Mapping[str, Any]
 VECTOR_BYTES = 16
 NARROW_SIZE = 2**30  # leaves room in 32 bits for a tile's overhang and for the sum of two indices
 NARROW_SPAN = 2**31 - 1
-_MOST_SWITCHES = 3
+_MOST_SWITCHES, _LONGEST_RUN = 3, 1024
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Variant:
     constants: Mapping[str, int] = field(default_factory=dict)  # likewise, with their typical values
     products: bool = True  # there are tensor cores
     layouts: bool = True  # each of a kernel's values may have a layout of its own
+    tallies: bool = False  # a program can add to shared memory first, and to a scatter's target once
     alternatives: bool = True  # a late variant may have a second kernel, for merged axes or for factors as they are
     switches: Mapping[Expr, bool] = field(default_factory=dict)  # tests of params, and how they come out
 
@@ -125,6 +126,9 @@ def variant_of(op: Op, values: Values) -> Variant:
         candidates.update(worth_aligning)
     candidates.update(_lengths_of_products(op))
     steps = {s: math.gcd(values[s.name], variant.lanes) for s in sorted(candidates, key=lambda each: each.name)}
+    for size, run in _runs_in_shapes(op):
+        if (length := evaluate(run, values)) in range(2, _LONGEST_RUN + 1) and values[size.name] % length == 0:
+            steps[size] = math.lcm(steps.get(size, 1), length)
     multiples = {s: step for s, step in steps.items() if step > 1 and s.name not in variant.static}
     variant = replace(variant, strides=strides, multiples=multiples)
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
@@ -136,6 +140,17 @@ def _lengths_of_products(op: Op) -> list[Symbol]:
     products = filter(multiplies_matrices, find(Reduce, *expressions_of(op.definitions)))
     extents = [node.indices[0].extent for node in products if len(node.indices) == 1]
     return [each for each in extents if isinstance(each, Symbol) and each.name not in op.groups]
+
+
+@lru_cache(maxsize=256)
+def _runs_in_shapes(op: Op) -> list[tuple[Symbol, Symbol]]:
+    """`size // run` with a static run. Whole runs make whole vectors of the rows of a packed tensor."""
+    parts = (args_of(each, "floordiv") for tensor in op.inputs for each in tensor.shape[-1:])
+    return [
+        (each[0], each[1])
+        for each in parts
+        if each and isinstance(each[0], Symbol) and isinstance(each[1], Symbol) and each[1].name in op.static
+    ]
 
 
 @lru_cache(maxsize=256)

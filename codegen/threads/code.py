@@ -34,7 +34,7 @@ class Assign:
 class Move:
     """`width` neighbouring elements between memory and the registers from `register` on. A masked read gives 0."""
 
-    kind: str  # load, store, add, prefetch, or copy: a load into a factor's shared tile
+    kind: str  # load, store, add, tally, prefetch, or copy: a load into a factor's shared tile
     register: Expr
     pointer: Pointer
     offset: Expr

@@ -289,7 +289,7 @@ class Threads:
             )
             code = [self._array(staged, dims), *self._nest(dims, [Assign(self.meaning[staged], value)])]
             value = self.meaning[staged]
-        move = self._move("add" if write.atomic else "store", value, access, mask, vector)
+        move = self._move("tally" if write.tallied else "add" if write.atomic else "store", value, access, mask, vector)
         return [*code, *self._nest(dims, [move], vector)]
 
     def _collapse(self, collapse: Collapse) -> list[Instruction]:

@@ -108,6 +108,7 @@ class Write:
     value: Expr
     axes: frozenset[Index]  # one write happens for each point of these
     atomic: bool = False  # adds to what is there
+    tallied: bool = False  # by way of shared memory
 
     @property
     def saturates(self) -> bool:

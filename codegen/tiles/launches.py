@@ -26,6 +26,7 @@ from codegen.tiles.lower import Lowering, for_memory
 from codegen.tiles.lower_boxes import BoxLowering
 from codegen.tiles.lower_nests import NestLowering
 from codegen.tiles.lower_pairs import PairLowering
+from codegen.tiles.lower_products import ProductLowering
 from codegen.tiles.lower_steps import StepLowering
 from codegen.tiles.plan import Buffer, Launch, Plan, Repeat, Step, nested
 from codegen.tiles.positions import largest
@@ -122,6 +123,7 @@ def _lowering(cluster: Cluster, tiling: Tiling) -> type[Lowering]:
         (cluster.recurrence, StepLowering),
         (cluster.phases, NestLowering),
         (is_late(tiling.resident) or tiling.resident, BoxLowering),
+        (cluster.product, ProductLowering),
     ]
     return next((kind for applies, kind in forms if applies), Lowering)
 

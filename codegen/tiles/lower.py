@@ -36,9 +36,9 @@ from codegen.schedule.windows import sliding_sums, written_out_taps
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings, sort
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
-from codegen.tiles.numerics import may_fuse
+from codegen.tiles.numerics import may_fuse, with_shared_exponentials
 from codegen.tiles.positions import narrowed
-from codegen.tiles.products import DotAccumulator, factors_of, matrices_of, twins_of
+from codegen.tiles.products import factors_of, matrices_of, twins_of
 from codegen.tiles.tidy import tidy
 from codegen.tiles.values import OVERHANG, Scope, Values
 
@@ -62,7 +62,8 @@ def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
         return simplify(minimum(maximum(store.value, least), most))
 
     clamped = [replace(store, value=saturated(store)) for store in cluster.stores]
-    return replace(cluster, stores=tuple(clamped)).map(lambda expr: simplify(rewrite(expr, plain)))
+    cluster = replace(cluster, stores=tuple(clamped)).map(lambda expr: simplify(rewrite(expr, plain)))
+    return with_shared_exponentials(cluster)
 
 
 class Lowering:
@@ -151,8 +152,6 @@ class Lowering:
         cluster = self.cluster
         partials = [store for store in cluster.stores if cluster.is_partial(store)]
         complete = [store for store in cluster.stores if store not in partials]
-        if cluster.chain is not None:
-            scope.known[cluster.chain] = self._one_onto_another(cluster.reductions, scope)
         if cluster.part is None:
             self._store(complete, scope)
             return
@@ -324,12 +323,13 @@ class Lowering:
         unrolled = Loop(turn, ZERO, stop if is_one_block else block, ONE, tuple(inner.body), written_out=True)
         scope.body.append(Loop(start, ZERO, stop, block, (unrolled,)) if isinstance(start, Var) else unrolled)
 
+    def _siblings(self, node: Reduce, scope: Scope, looped: bool) -> list[Reduce]:
+        pending = [each for each in self.reductions if each.free == node.free and each not in scope.known]
+        return siblings(node, pending, online=looped)
+
     def _reduce(self, node: Reduce, scope: Scope) -> None:
         looped = any(index not in self.whole for index in node.indices)
-        pending = [each for each in self.reductions if each.free == node.free and each not in scope.known]
-        if self.matrices:  # only a shared factor is worth the shared memory of one loop
-            pending = [each for each in pending if not set(each.body.children).isdisjoint(node.body.children)]
-        running = self._accumulators(siblings(node, pending, online=looped), scope, looped)
+        running = self._accumulators(self._siblings(node, scope, looped), scope, looped)
 
         def add(inner: Scope) -> None:
             for each in running:
@@ -339,22 +339,7 @@ class Lowering:
         self._finish(running, scope)
 
     def _accumulators(self, nodes: Sequence[Reduce], scope: Scope, looped: bool) -> Sequence[Accumulator]:
-        if self.matrices:
-            return [self._dot(node, scope, None) for node in nodes]
         return accumulators(nodes, self.values, scope, self.blocks, looped)
-
-    def _dot(self, node: Reduce, scope: Scope, onto: Var | None) -> DotAccumulator:
-        assert self.cluster.product
-        return DotAccumulator(node, self.values, scope, self.blocks, self.cluster.product, onto)
-
-    def _one_onto_another(self, products: Sequence[Reduce], scope: Scope) -> Var:
-        total = None
-        for node in products:
-            dot = self._dot(node, scope, total)
-            self._over(node.indices, scope, dot.add)
-            total = dot.total
-        assert total is not None
-        return total
 
     def _finish(self, running: Sequence[Accumulator], scope: Scope) -> None:
         for each in running:
@@ -374,4 +359,4 @@ class Lowering:
         for store, result in zip(stores, results, strict=True):
             indices = frozenset(store.indices)
             access = self.values.access(store.target, scope, indices, store.where)
-            scope.body.append(Write(access, result, indices & set(self.blocks), store.atomic))
+            scope.body.append(Write(access, result, indices & set(self.blocks), store.atomic, store.tallied))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from codegen.ir.nodes import TRUE, ZERO, Apply, Expr, Index, Load, Reduce, Type, lift
+from codegen.ir.nodes import TRUE, ZERO, Apply, Expr, Index, Load, Type, lift
 from codegen.ir.ranges import Interval
 from codegen.schedule.cluster import Store
 from codegen.schedule.descriptors import Boxes, boxes_of
@@ -23,12 +23,12 @@ from codegen.tiles.kernel import (
     Read,
     Var,
 )
-from codegen.tiles.lower import Lowering
+from codegen.tiles.lower_products import ProductLowering
 from codegen.tiles.products import DotAccumulator
 from codegen.tiles.values import Scope
 
 
-class BoxLowering(Lowering):
+class BoxLowering(ProductLowering):
     @cached_property
     def boxes(self) -> Boxes:
         boxes = boxes_of(self.cluster, self.memory)
@@ -48,8 +48,16 @@ class BoxLowering(Lowering):
         top.body.append(Loop(tile, program, stop, step, tuple(body), overlaps=not others))
         values.pointers[SCRATCH] = Pointer(SCRATCH, "uint8", Type.INT, written=True, aligned=True)
 
-    def _dot(self, node: Reduce, scope: Scope, onto: Var | None) -> DotAccumulator:
-        return _BoxedDot(node, self, scope, onto)
+    def _add_turn(self, dot: DotAccumulator, scope: Scope) -> None:
+        tiles, loads = (dot.matrices.left, dot.matrices.right), dot.node.body.children
+        for load, own, twins in zip(loads, dot.axes, tiles, strict=True):
+            assert isinstance(load, Load)
+            if load not in scope.known:
+                descriptor, corner, axes = self.box(load, scope)
+                scope.known[load] = var = self.values.variable(load.tensor, load, frozenset(twins))
+                renamed = dict(zip(own, twins, strict=True))
+                scope.body.append(Fetch(var, descriptor, corner, tuple(renamed.get(i, i) for i in axes)))
+        scope.body.append(Dot(dot.total, scope.known[loads[0]], scope.known[loads[1]], *tiles, dot.total))
 
     def box(self, element: Load, scope: Scope) -> tuple[Var, Expr, tuple[Index, ...]]:
         """Its descriptor, the corner of this tile, and the tile's axes in the tensor's order."""
@@ -70,25 +78,3 @@ class BoxLowering(Lowering):
             return
         put = Put(*self.box(store.target, scope), self.values.of(store.value, scope))
         scope.body.append(put if store.where is TRUE else Branch(self.values.of(store.where, scope), (put,), ()))
-
-
-class _BoxedDot(DotAccumulator):
-    def __init__(self, node: Reduce, lowering: BoxLowering, scope: Scope, onto: Var | None) -> None:
-        assert lowering.cluster.product
-        self.lowering = lowering
-        super().__init__(node, lowering.values, scope, lowering.blocks, lowering.cluster.product, onto)
-
-    def add(self, scope: Scope) -> None:
-        (m, n), (k,), loads = self.matrices.result, self.node.indices, self.node.body.children
-        for load, own, twins in zip(loads, ((m, k), (k, n)), self.sides, strict=True):
-            assert isinstance(load, Load)
-            if load not in scope.known:
-                descriptor, corner, axes = self.lowering.box(load, scope)
-                scope.known[load] = var = self.values.variable(load.tensor, load, frozenset(twins))
-                renamed = dict(zip(own, twins, strict=True))
-                scope.body.append(Fetch(var, descriptor, corner, tuple(renamed.get(i, i) for i in axes)))
-        scope.body.append(Dot(self.total, scope.known[loads[0]], scope.known[loads[1]], *self.sides, self.total))
-
-    @property
-    def sides(self) -> tuple[tuple[Index, Index], tuple[Index, Index]]:
-        return self.matrices.left, self.matrices.right

@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterable
 
 from codegen.ir.casts import ROUNDINGS
-from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, select
+from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import can_be_stored
-from codegen.ir.walk import find, postorder
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import find, postorder, rewrite
 from codegen.schedule.cluster import Cluster
 
 _STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
@@ -30,6 +32,24 @@ def exact_nodes(cluster: Cluster) -> set[Expr]:
         elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
             sensitive.extend(node.args)
     return {*postorder(*sensitive, enter=_is_recomputed), *(node.body for node in peaks)}
+
+
+def with_shared_exponentials(cluster: Cluster) -> Cluster:
+    """Beside a softplus, which has `exp(-abs(u))`, the sigmoids of `u` and `-u` take no exponential of their own."""
+    known = {node for node in find(Apply, *cluster.expressions) if node.function == "exp"}
+    if len(known) < 2 or cluster.pairs or cluster.has_fixed_axes:
+        return cluster
+    exact = exact_nodes(cluster)
+
+    def shared(node: Expr) -> Expr:
+        power = next((each for each in known if node is 1.0 / (1.0 + each)), None) if args_of(node, "div") else None
+        if power is None or power in exact:
+            return node
+        small = simplify(apply("exp", -apply("abs", exponent := power.args[0])))
+        inverse = 1.0 / (1.0 + small)
+        return select(exponent > 0, small * inverse, inverse) if small in known - {power} else node
+
+    return cluster.map(lambda expr: rewrite(expr, shared))
 
 
 def may_fuse(exact: Iterable[Expr]) -> bool:

@@ -1,11 +1,9 @@
 """Matrix products in the tile IR."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from codegen.ir.nodes import TRUE, Const, Expr, Index, Load, Reduce, args_of, select
-from codegen.ir.simplify import simplify
-from codegen.ir.walk import substitute
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, args_of, select
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.late import Late
 from codegen.tiles.accumulators import Accumulator
@@ -46,10 +44,13 @@ class DotAccumulator(Accumulator):
         values: Values,
         scope: Scope,
         blocks: Mapping[Index, Late],
-        product: Product,
+        matrices: Matrices,
         onto: Var | None,
+        add_turn: Callable[["DotAccumulator", Scope], None],
     ) -> None:
-        self.matrices, self.onto = matrices_of(product, node.indices[0]), onto
+        self.matrices, self.onto, self.add_turn = matrices, onto, add_turn
+        (m, n), (k,) = matrices.result, node.indices
+        self.axes = (m, k), (k, n)  # of the factors
         super().__init__(node, values, scope, blocks, looped=True)
 
     def start(self, scope: Scope) -> None:
@@ -57,19 +58,16 @@ class DotAccumulator(Accumulator):
         self.total = self.declare("so_far", Const(0.0), self.node, scope) if self.onto is None else self.onto
 
     def add(self, scope: Scope) -> None:
-        (m, n), (k,), (left, right) = self.matrices.result, self.node.indices, args_of(self.node.body, "mul")
-        left = simplify(substitute(left, dict(zip((m, k), self.matrices.left, strict=True))))
-        right = simplify(substitute(right, dict(zip((k, n), self.matrices.right, strict=True))))
-        factors = self._factor(left, self.matrices.left[1], scope), self._factor(right, self.matrices.right[0], scope)
-        scope.body.append(Dot(self.total, *factors, self.matrices.left, self.matrices.right, self.total))
+        self.add_turn(self, scope)
 
-    def _factor(self, factor: Expr, k: Index, scope: Scope) -> Expr:
+    def factor(self, factor: Expr, k: Index, scope: Scope) -> Expr:
         """Past the end of k it is 0."""
         test, read, zero = args_of(factor, "select") or (TRUE, factor, Const(0.0))
-        if isinstance(read, Load) and zero is Const(0.0) and k in read.free:
-            if factor not in scope.known:
-                scope.known[factor] = self.values.read(read, test, scope)
-            return scope.known[factor]
+        if isinstance(read, Load) and read not in scope.known and zero is Const(0.0) and k in read.free:
+            key = Apply("factor", (factor,), factor.type)
+            if key not in scope.known:
+                scope.known[key] = self.values.read(read, test, scope)
+            return scope.known[key]
         value, inside = self.values.of(factor, scope), scope.mask(frozenset([k]))
         return value if inside is TRUE else select(inside, value, 0)
 

@@ -14,7 +14,7 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product, rewrite
+from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
 from codegen.schedule.cluster import Cluster, Sorted
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import is_merged, range_tests
@@ -139,7 +139,7 @@ class Values:
             return plain
         if (key := Apply("divisor", (node,), Type.INT)) not in scope.known:
             var = self.variable(f"by_{plain.name}", plain)
-            scalar = self._scalar(inverse(node), f"{plain.name}_inverse")
+            scalar = self.argument(inverse(node), f"{plain.name}_inverse")
             scope.body.append(Let(var, Apply("divisor", (plain, scalar), Type.INT)))
             scope.known[key] = var
             self.spec_names.add(var)
@@ -147,9 +147,9 @@ class Values:
 
     def _compute(self, node: Expr, scope: Scope, wish: str) -> Expr:
         if isinstance(node, Symbol) or (node.on_host and _is_for_the_host(node)):
-            return self._scalar(node)
+            return self.argument(node)
         if node.on_host and self.instance.is_argument(node):
-            return self._scalar(node, wish or _describe(node))
+            return self.argument(node, wish or _describe(node))
         if isinstance(node, Load):
             return self.read(node, TRUE, scope)
         assert isinstance(node, Apply), f"{node} is not bound here"
@@ -199,7 +199,8 @@ class Values:
             return value.with_children([top, self.as_divisor(node.args[1], top, scope)]), False
         return value, is_position or is_field(value)
 
-    def _scalar(self, node: Expr, wish: str = "") -> Var:
+    def argument(self, node: Expr, wish: str = "") -> Var:
+        """The host computes it."""
         if node not in self.scalars:
             # A stride is no larger than the span of its tensor, which the host tests.
             is_stride = self.variant.narrow is not False and "stride" in _fact(node)
@@ -224,7 +225,7 @@ class Values:
         self.pointers |= {
             each.name: Pointer(each.name, None, Type.FLOAT, False, False, optional=True) for each in params
         }
-        return {self._scalar(each) for each in (*find(Symbol, *made), *(facts.present(each.name) for each in params))}
+        return {self.argument(each) for each in (*find(Symbol, *made), *(facts.present(each.name) for each in params))}
 
     def tests(self, element: Load) -> list[Expr]:
         """What must hold for the element to exist, given that its indices do."""
@@ -250,7 +251,7 @@ class Values:
         terms = []
         moving, fixed = self._with_taps_apart(whole := self.memory.terms(element))
         for subscript, stride in (*moving, *fixed):
-            step = rewrite(stride, lambda node: self._scalar(node) if isinstance(node, Symbol) else node)
+            step = self._spelled(stride, scope)
             if narrow and (len(polynomial(stride).terms) > 2 or any(map(self.instance.is_argument, postorder(stride)))):
                 step = self._named_stride(name, stride, scope.home(frozenset()))
             if args_of(subscript, "locate"):
@@ -292,16 +293,20 @@ class Values:
             moving += [(subscript, stride)] * (subscript is not ZERO)
         return moving, fixed
 
+    def _spelled(self, stride: Expr, scope: Scope) -> Expr:
+        """Its sums and products stay one expression."""
+        if (
+            isinstance(stride, Apply)
+            and stride.function in ("add", "sub", "mul")
+            and not self.instance.is_argument(stride)
+        ):
+            return stride.with_children([self._spelled(child, scope) for child in stride.children])
+        return self.of(stride, scope)
+
     def _named_stride(self, tensor: str, stride: Expr, top: Scope) -> Expr:
         """That of an axis such as `H + 2 * padding` has many terms. It fits 32 bits, as its tensor does."""
         if (key := Apply("stride", (stride,), Type.INT)) not in top.known:
-
-            def spelled(node: Expr) -> Expr:
-                if isinstance(node, Symbol) or self.instance.is_argument(node):
-                    return self.of(node, top)
-                return node.with_children([spelled(child) for child in node.children])
-
-            var = self.variable(f"{tensor}_stride", value := spelled(stride), wide=False)
+            var = self.variable(f"{tensor}_stride", value := self._spelled(stride, top), wide=False)
             top.body.append(Let(var := replace(var, bounds=Interval(0, 2**31 - 1)), value))
             top.known[key] = var
         return top.known[key]

@@ -11,7 +11,13 @@ from codegen.tiles.kernel import Kernel
 _HELPERS = Library("\n".join((Path(__file__).parent / name).read_text() for name in ("helpers.cuh", "products.cuh")))
 
 RESERVED = frozenset(
-    ["shared", *KEYWORDS, *_HELPERS.names, *(name + suffix for name, _ in MATH.values() for suffix in ("", "f"))]
+    [
+        "shared",
+        "tally",
+        *KEYWORDS,
+        *_HELPERS.names,
+        *(name + suffix for name, _ in MATH.values() for suffix in ("", "f")),
+    ]
 )
 
 

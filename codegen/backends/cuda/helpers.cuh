@@ -117,6 +117,34 @@ __device__ __forceinline__ void add_atomically(long long* to, long long x) {
   atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(x));
 }
 
+// Atomics on one address wait for each other. So a program adds the first places of its target in shared memory,
+// and passes the totals on when it ends.
+template <typename Own, typename T>
+struct Tally {
+  static constexpr unsigned length = 16384 / sizeof(Own);
+  T* target;
+
+  __device__ __forceinline__ static Own& total(unsigned at) {
+    __shared__ Own totals[length];
+    return totals[at];
+  }
+  __device__ __forceinline__ Tally(T* target) : target(target) {
+    for (unsigned at = threadIdx.x; at < length; at += blockDim.x) total(at) = 0;
+    __syncthreads();
+  }
+  __device__ __forceinline__ void add(long long at, T x) {
+    if (static_cast<unsigned long long>(at) >= length) add_atomically(target + at, x);
+    else if constexpr (sizeof(Own) == 4) atomicAdd(&total(at), Own(x));
+    else add_atomically(&total(at), x);
+  }
+  __device__ __forceinline__ ~Tally() {
+    __syncthreads();
+    for (unsigned at = threadIdx.x; at < length; at += blockDim.x) {
+      if (total(at) != 0) add_atomically(target + at, T(total(at)));
+    }
+  }
+};
+
 template <typename T> constexpr bool is_half = false;
 template <> inline constexpr bool is_half<__half> = true;
 template <> inline constexpr bool is_half<__nv_bfloat16> = true;

@@ -10,6 +10,7 @@ from codegen.backends.source import KernelSource
 from codegen.backends.spelling import WIDTH, Form, call, filled, indent
 from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Type, args_of
+from codegen.ir.ranges import interval
 from codegen.schedule.late import is_late
 from codegen.schedule.placement import warp_grid
 from codegen.schedule.product_tiles import STATIC_SHARED_BYTES
@@ -31,7 +32,20 @@ from codegen.threads.code import (
 )
 from codegen.threads.layout import Counter
 from codegen.tiles.integers import widen
-from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR, Barrier, Kernel, Pointer, Scalar, Series, Var, statements
+from codegen.tiles.kernel import (
+    FLOAT,
+    INDEX,
+    REAL,
+    VECTOR,
+    Barrier,
+    Kernel,
+    Pointer,
+    Scalar,
+    Series,
+    Var,
+    Write,
+    statements,
+)
 
 _TEMPLATE_ARGUMENTS = {FLOAT: "Float", VECTOR: "VECTOR", INDEX: "Index", REAL: "real"}
 
@@ -63,6 +77,8 @@ class CudaPrinter(CLikePrinter):
             if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
                 self.names[each.variable] = f"real({self.name(each.variable)})"
         body = self.block(code.body)
+        for write in (each for each in statements(kernel.body) if isinstance(each, Write) and each.tallied):
+            body[:0] = [] if (tally := self._tally(write)) in body else [tally]
         if code.shared_bytes:
             body.insert(0, f"unsigned char* const shared = shared_memory<{self._shared_bytes()}>();")
         for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
@@ -85,6 +101,13 @@ class CudaPrinter(CLikePrinter):
         ]
         given = needed if (needed := self._shared_bytes()) > STATIC_SHARED_BYTES else 0
         return KernelSource(kernel, kernel.name, "\n".join(lines), code.threads, template=self.half, given_bytes=given)
+
+    def _tally(self, write: Write) -> str:
+        """No program adds 2 ** 31 times, and only 32-bit atomics are quick in shared memory."""
+        pointer = write.access.pointer
+        kind = self._element_type(pointer.dtype)
+        own = "int" if pointer.type == Type.INT and interval(write.value).within(-1, 1) else kind
+        return f"Tally<{own}, {kind}> tally({self.names[pointer.name]});"
 
     def _shared_bytes(self) -> int:
         """Of factors. Rings leave room for what else the kernel has without asking, or they ask."""
@@ -243,6 +266,8 @@ class CudaPrinter(CLikePrinter):
             return f"store_data<{self.text(move.width)}>({self._address(move)}, &{value}{mask});"
         if move.kind == "prefetch":
             text = f"prefetch({self._address(move)})"
+        elif move.kind == "tally":
+            text = f"tally.add({offset}, {value})"
         elif move.kind == "add":
             text = f"add_atomically({self._address(move)}, {value})"
         elif move.width is not ONE:

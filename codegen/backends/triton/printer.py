@@ -79,6 +79,11 @@ class TritonPrinter(ExpressionPrinter):
         if matrices := kernel.matrices:
             dots = [each for each in statements(kernel.body) if isinstance(each, Dot)]
             self.tiles = [*([*axes] for dot in dots for axes in (dot.left_axes, dot.right_axes)), [*matrices.result]]
+            self.tiles += [
+                [runs if runs.name.startswith(f"{index.name}.") else index for index in tile]
+                for runs in kernel.blocks
+                for tile in self.tiles
+            ]
         self.as_read = set(plain_factors(kernel))  # they go to the tensor cores in the type that they were read in
         self.fetched = {each.var for each in statements(kernel.body) if isinstance(each, Fetch)}  # and so do these
         self.frame: list[Index] = []  # the axes of the value that is being printed
@@ -137,7 +142,9 @@ class TritonPrinter(ExpressionPrinter):
 
     def _prologue(self) -> Iterator[str]:
         kernel = self.kernel
-        turns = [each.stop for each in statements(kernel.body) if isinstance(each, Loop) and each.written_out]
+        lets = [each.value for each in statements(kernel.body) if isinstance(each, Let)]
+        turns = [args[1] for value in lets if (args := args_of(value, "repeated"))]
+        turns += [each.stop for each in statements(kernel.body) if isinstance(each, Loop) and each.written_out]
         shapes = {*INSTANCE, *kernel.blocks.values(), *turns, kernel.stages}
         scalars = [each for each in kernel.parameters if isinstance(each, Scalar) and each.variable not in shapes]
         typeless = serve_without_a_type(kernel) if kernel.is_late else set()

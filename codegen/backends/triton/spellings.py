@@ -60,6 +60,7 @@ FORMS = {
     "random": Form("random_unit({0}, {1}, {2}).to({real})"),
     "reseed": call("reseed", 3),
     "locate": call("locate", 3),
+    "repeated": call("repeated", 2),
     **dict.fromkeys(("ordinal", "short_ordinal"), call("ordinal")),
     "lowest": Form("lowest({real})"),
 }
