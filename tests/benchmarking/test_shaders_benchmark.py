@@ -13,8 +13,12 @@ from codegen.runtime.executors import support
 from codegen.tuner.lab import Lab
 
 pytest.importorskip("torch", reason="inputs are drawn by PyTorch")
-LACK = support("glsl")["emulate"]
-pytestmark = pytest.mark.skipif(LACK is not None, reason=str(LACK))
+
+
+@pytest.fixture(autouse=True)
+def software_adapter():
+    if lack := support("glsl")["emulate"]:
+        pytest.skip(lack)
 
 
 def resized(case, **sizes):
@@ -59,8 +63,9 @@ def test_a_row_that_cannot_be_bound_is_left_out_with_the_reason():
     assert cell["refused"] and "can bind only" in cell["failure"]
 
 
-@pytest.mark.skipif(support("wgsl")["run"] is None, reason="there is a GPU")
 def test_a_software_adapter_is_not_taken_for_a_card(tmp_path):
+    if support("wgsl")["run"] is None:
+        pytest.skip("there is a GPU")
     result = CliRunner().invoke(main, ["--out", str(tmp_path / "out.json")])
     assert result.exit_code == 1 and "only the software adapter" in result.output
     assert not (tmp_path / "out.json").exists()
