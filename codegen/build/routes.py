@@ -186,7 +186,9 @@ def _reductions(op: Op) -> int:
 def _for_any_card(schedule: Schedule) -> Schedule:
     """With as many programs to a multiprocessor as on the card that it was chosen for."""
     for kernel, tiling in schedule.tilings:
-        if tiling.programs:
+        if tiling.resident:
+            schedule = schedule.with_tiling(kernel, replace(tiling, resident=ANY_CARD.multiprocessors))
+        elif tiling.programs:
             each = Fraction(tiling.programs, DEFAULT_CARD.multiprocessors).limit_denominator(8)
             programs = over(times(ANY_CARD.multiprocessors, max(each.numerator, 1)), each.denominator)
             schedule = schedule.with_tiling(kernel, replace(tiling, programs=programs))

@@ -205,7 +205,8 @@ def as_matrices(
     unit = min(stored, key=stored.__getitem__, default=None)
     sizes = [math.prod(estimate(index.extent) for index in side) for side in (own_left, own_right)]
     # The longer side is m. Of two long ones, n is that along which the results lie.
-    are_long = min(sizes) >= 4 * _LONG_SIDE and len(own_left) == len(own_right) == 1 and memory.variant.layouts
+    are_long = min(sizes) >= 4 * _LONG_SIDE and len(own_left) == len(own_right) == 1
+    are_long &= memory.variant.layouts or not memory.variant.is_late
     # Only the left factor can stay in registers.
     narrow = [is_narrow(side, cluster.rows, memory) for side in found[0]]
     if narrow[1] if len(set(narrow)) > 1 else unit in own_left if are_long else sizes[0] < sizes[1]:

@@ -10,12 +10,12 @@ from codegen.ir.dtypes import FLOAT8S, HALVES, ITEM_SIZES, SHORT_FLOATS
 from codegen.ir.nodes import ONE, ZERO, Expr, Index, Load, Type, args_of, lift, minimum
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
-from codegen.schedule.cluster import Cluster
+from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.late import Late, both, equal, estimate
 from codegen.schedule.memory import Memory, digits
 from codegen.schedule.variant import VECTOR_BYTES
 
-_MOST_AXES = 5
+_MOST_AXES, MOST_PLACED_AXES = 5, 4
 LONGEST_SIDE = 256
 
 
@@ -39,6 +39,10 @@ class Boxes(NamedTuple):
     are_float8: bool  # then they are multiplied as they are
 
     @property
+    def has_result(self) -> bool:
+        return len(self.descriptions) > len(self.factors)
+
+    @property
     def holds(self) -> Late:
         return both(*(each.holds for each in self.descriptions.values()))
 
@@ -46,7 +50,8 @@ class Boxes(NamedTuple):
 @lru_cache(maxsize=256)
 def boxes_of(cluster: Cluster, memory: Memory) -> Boxes | None:
     product = cluster.product
-    if product is None or not memory.variant.layouts or memory.variant.narrow is False:
+    is_placed = not memory.variant.layouts  # on threads, ahead of the call
+    if product is None or memory.variant.narrow is False or (is_placed and memory.variant.is_late):
         return None
     tiles = {
         load: (side, node.indices[0])
@@ -69,7 +74,21 @@ def boxes_of(cluster: Cluster, memory: Memory) -> Boxes | None:
     if is_half and not others and store.where.on_host:
         result = _description(store.target, (product.m, product.n), 2, memory)
         descriptions |= {store.target: result} if result and result.holds is not False else {}
+    if is_placed and not all(
+        _suits_threads(each, product, are_float8 and load in factors) for load, each in descriptions.items()
+    ):
+        return None
     return Boxes(factors, descriptions, are_float8)
+
+
+def _suits_threads(description: Description, product: Product, is_float8: bool) -> bool:
+    """Tensor cores cannot turn bytes."""
+    return len(description.sides) <= MOST_PLACED_AXES and (description.sides[-1].axis is product.k or not is_float8)
+
+
+def channel_bytes(m: int, n: int, depth_bytes: int, stages: int, stages_results: bool) -> int:
+    """The shared memory of a product that is placed on threads. The last term is for barriers and descriptors."""
+    return (m + n) * depth_bytes * stages + 2 * m * n * stages_results + 1024
 
 
 def _description(load: Load, tile: Sequence[Index], item_size: int, memory: Memory) -> Description | None:
@@ -98,6 +117,8 @@ def _description(load: Load, tile: Sequence[Index], item_size: int, memory: Memo
     if len(sides) > _MOST_AXES or memory.stride(load, ordered[-1]) is not ONE or last.axis not in tile:
         return None
     lanes = VECTOR_BYTES // item_size
+    if item_size > 1 and not memory.variant.is_late and any(divisor(side.stride) % lanes for side in outer):
+        return None
     tests += [equal(last.stride, 1), equal(last.offset % lanes, 0)]
     tests += [test for side in outer for test in (equal(side.stride % lanes, 0), side.stride > 0)]
     holds = both(*(simplify(lift(test)) for test in tests))

@@ -65,14 +65,12 @@ class Memory:
         return tuple(map(self._known, self.op.tensors[tensor].shape))
 
     def temporary(self, shape: tuple[Expr, ...], dtype: str | None = None) -> Temporary:
-        """It lies as the tensor that it is like. A file's products are the same in all layouts, so there it does not."""
+        """It lies as its model does, but for a file, whose products are the same in all layouts."""
         model = None if self.variant.is_late else self.op.model_for(shape)
         if model is None or model.name not in self.variant.dtypes or any(map(self.op.group_of, model.shape)):
             return Temporary(shape, dtype)
         strides = [self.variant.strides.get(facts.stride(model.name, axis).name, ZERO) for axis in range(len(shape))]
-        order = sorted(
-            range(len(shape)), key=lambda axis: -len(operands(strides[axis], "mul")) + (strides[axis] is ONE)
-        )
+        order = sorted(range(len(shape)), key=lambda at: (strides[at] is ONE) - len(operands(strides[at], "mul")))
         return Temporary(shape, dtype, order=() if ZERO in strides or order == sorted(order) else tuple(order))
 
     def terms(self, element: Load) -> list[tuple[Expr, Expr]]:

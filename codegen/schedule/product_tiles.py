@@ -9,7 +9,7 @@ from codegen.ir.walk import find
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.contraction import SMALLEST_SIDE, runs_along
 from codegen.schedule.defaults import Setting
-from codegen.schedule.descriptors import Boxes
+from codegen.schedule.descriptors import Boxes, channel_bytes
 from codegen.schedule.device import Device
 from codegen.schedule.late import (
     Late,
@@ -57,16 +57,17 @@ def default_product_tiling(cluster: Cluster, product: Product, setting: Setting,
     )
     is_boxed = setting.named("is_boxed", both(may, is_large))
     # A tile twice as wide is a tenth quicker, but its sums and its epilogue have to fit.
-    is_light = len(_results(cluster, product)) == 1 and len(boxes.descriptions) > len(boxes.factors)
+    is_light = len(_results(cluster, product)) == 1 and boxes.has_result
     is_light &= not boxes.are_float8 and (len(cluster.reductions) == 1 or cluster.chain is not None)
     is_wide = setting.named("is_wide_box", both(is_light, times(turns(256), 18) <= times(turns(128), 10)))
     sides = {product.m.name: 128, product.n.name: pick(is_wide, 256, 128)}
-    sides |= {k.name: 256 if boxes.are_float8 else 64 for k in product.ks}
-    is_full = either(is_wide, boxes.are_float8, len(boxes.factors) == 3)  # a stage has 48 KB or more
+    depth = 64 if not boxes.are_float8 else 128 if setting.places_threads else 256
+    sides |= {k.name: depth for k in product.ks}
+    is_full = either(is_wide, depth == 256, len(boxes.factors) == 3)  # a stage has 48 KB or more
     blocks = tuple((name, pick(is_boxed, sides.get(name, 1), block)) for name, block in plain.blocks)
     warps, stages = (
         pick(is_boxed, 8, plain.warps),
-        pick(is_boxed, pick(is_full, 3, 4), plain.stages),
+        pick(is_boxed, pick(is_full, 3, 4 + setting.places_threads), plain.stages),
     )
     return Tiling(
         blocks, warps, stages, pick(is_boxed, 0, plain.programs), resident=pick(is_boxed, device.multiprocessors, 0)
@@ -78,7 +79,16 @@ def may_take_boxes(boxes: Boxes, setting: Setting) -> Late:
     holds = (
         setting.size(convert(boxes.holds, Type.INT)) > 0 if not is_late(setting.device.shared_bytes) else boxes.holds
     )
-    return both(setting.has_sizes, setting.device.shared_bytes > _MUCH_SHARED, holds)
+    has_products = not setting.places_threads or setting.device.has_warp_groups
+    return both(setting.has_sizes, has_products, setting.device.shared_bytes > _MUCH_SHARED, holds)
+
+
+def is_legal_channel(product: Product, tiling: Tiling, boxes: Boxes, device: Device) -> bool:
+    """Two groups of warps have 64 rows each, and a turn is one box deep."""
+    m, n, k = (dict(tiling.blocks)[index.name] for index in (product.m, product.n, product.k))
+    widths, depth = ((128,), 128) if boxes.are_float8 else ((64, 128, 256), 64)
+    fits = channel_bytes(m, n, 128, tiling.stages, boxes.has_result) <= device.shared_bytes
+    return (m, k, tiling.warps) == (128, depth, 8) and n in widths and tiling.stages >= 2 and fits
 
 
 def _length(product: Product, setting: Setting) -> Late:
@@ -158,8 +168,8 @@ def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling
     extra = [] if is_narrow else extra
     stages = pick(sum(extra, _shared_bytes(m, n, k, 3, pick(is_single, 4, 2))) <= setting.device.shared_bytes, 3, 2)
     stages = pick(both(is_thin, setting.device.shared_bytes > 2**17), 4, stages)
-    if setting.places_threads and deep and (is_wide or is_heavy):
-        stages = 4  # with which a group's product goes on into the next turn
+    if setting.places_threads and deep and (is_wide or (is_heavy and tiles <= multiprocessors and not splits)):
+        stages = 4  # alone on a multiprocessor; with so many, a product goes on into the next turn
     blocks = {index.name: 1 for index in cluster.parallel[:-2]} | {
         i.name: b for i, b in zip(axes, (m, n, k), strict=True)
     }

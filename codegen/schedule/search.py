@@ -26,7 +26,7 @@ from codegen.schedule.merging import parts_of
 from codegen.schedule.pair_tiles import default_pair_tiling, is_legal_for_pairs
 from codegen.schedule.pinned import MOST_STAGES, listed_blocks, pinned_tiling
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
-from codegen.schedule.product_tiles import default_product_tiling, is_legal_product, may_take_boxes
+from codegen.schedule.product_tiles import default_product_tiling, is_legal_channel, is_legal_product, may_take_boxes
 from codegen.schedule.profile import Profile, profile
 from codegen.schedule.split import can_split, planned_sizes, split_reductions, sweeps_for_reuse
 from codegen.schedule.targets import TARGETS, Target
@@ -263,6 +263,9 @@ class _Space:
         cluster, blocks = self.cluster, dict(tiling.blocks)
         if tiling.resident and not self._may_be_resident(tiling):
             return False
+        if cluster.product and self.boxes and tiling.resident and self.places_threads:
+            is_plain = math.prod(blocks.values()) == math.prod(blocks[i.name] for i in cluster.axes[-3:])
+            return is_plain and is_legal_channel(cluster.product, tiling, self.boxes, self.setting.device)
         if cluster.product:
             return tiling.programs <= 2**16 and is_legal_product(
                 cluster.product, tiling, self.places_threads, self.setting.device

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from codegen.ir.nodes import ONE, Apply, Expr
 from codegen.schedule.late import Late
-from codegen.tiles.kernel import Barrier, Pointer, Var
+from codegen.tiles.kernel import Barrier, Describe, Fetch, Pointer, Put, Var
 
 SHORTEST_COPY = 4  # bytes that go straight to shared memory
 
@@ -128,8 +128,40 @@ class Settle:
     sums: tuple[Var, ...]
 
 
+@dataclass(frozen=True)
+class Roles:
+    """The first so many threads work. The others load factors into a channel, some turns ahead of them."""
+
+    loading: tuple[Instruction, ...]
+    working: tuple[Instruction, ...]
+    workers: int
+
+
+@dataclass(frozen=True)
+class Produce:
+    """Waits for an empty stage of the channel, and starts to fill it."""
+
+    left: Fetch
+    right: Fetch
+
+
+@dataclass(frozen=True)
+class Consume:
+    """Waits for a full stage, and starts its product."""
+
+    sums: Var
+
+
+@dataclass(frozen=True)
+class Drain:
+    """Waits for the products, and empties their stages."""
+
+    sums: Var
+
+
+Channelled: TypeAlias = Roles | Describe | Produce | Consume | Drain | Put
 _Staging: TypeAlias = Pipelined | Ring | Table | Commit | Await | Multiply | Settle
-Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Barrier | _Staging
+Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Barrier | _Staging | Channelled
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ class Layout:
         self._place_sums(
             kernel, m, [n], *warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)
         )
-        for axes in (matrices.left, matrices.right):
+        for axes in () if kernel.has_boxes else (matrices.left, matrices.right):
             self._add(self._place_factor(kernel, sorted(axes, key=lambda axis: axis in matrices.unit_axes)))
 
     def _place_factor(self, kernel: Kernel, axes: Sequence[Index]) -> dict[Index, Placement]:

@@ -65,12 +65,12 @@ class Threads:
         self.shared_bytes = 0
 
     def code(self) -> ThreadCode:
-        layout = self.layout
-        lanes = [
-            Define(lane, (), layout.numbers[axis]) for axis, lane in self.lanes.items() if lane is not layout.thread
-        ]
-        body = (*lanes, *self._block(self.kernel.body))
-        return ThreadCode(layout.threads, layout.thread, body, self.shared_bytes)
+        body = (*self._lanes(), *self._block(self.kernel.body))
+        return ThreadCode(self.layout.threads, self.layout.thread, body, self.shared_bytes)
+
+    def _lanes(self) -> list[Define]:
+        own = {axis: lane for axis, lane in self.lanes.items() if lane is not self.layout.thread}
+        return [Define(lane, (), self.layout.numbers[axis]) for axis, lane in own.items()]
 
     def _value(self, expr: Expr) -> Expr:
         if not isinstance(expr, Apply):

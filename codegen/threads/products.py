@@ -21,6 +21,10 @@ class PlainThreads(Threads):
     def _windows(self, access: Access, axes: list[Index]) -> list[Window]:
         return []
 
+    def _is_first_to_hold(self, axes: frozenset[Index]) -> Expr:
+        """Each tile of a product has a layout of its own, in which no two threads hold the same element."""
+        return TRUE
+
 
 class ProductThreads(PlainThreads):
     def __init__(self, kernel: Kernel, matrices: Matrices) -> None:
@@ -52,7 +56,3 @@ class ProductThreads(PlainThreads):
     def _stage(self, factor: Expr, side: str) -> list[Instruction]:
         dims = self._dims(frozenset(self.sides[side]))
         return [] if factor in self.copied else self._nest(dims, [Assign(self._place_in(side), self._value(factor))])
-
-    def _is_first_to_hold(self, axes: frozenset[Index]) -> Expr:
-        """Each of the three tiles has a layout of its own, in which no two threads hold the same element."""
-        return TRUE

@@ -60,7 +60,8 @@ REAL, INDEX, FLOAT, ROUGH, TF32 = (
 )
 VECTOR = Var("VECTOR.", Type.INT, Interval(1, 8), 8)
 SCRATCH = "descriptors."  # the pointer to where a kernel keeps those
-SCRATCH_BYTES = 5 * 128  # for each program
+DESCRIPTOR_BYTES = 128
+SCRATCH_BYTES = 5 * DESCRIPTOR_BYTES  # for each program
 INSTANCE = (FLOAT, VECTOR, INDEX, REAL, ROUGH, TF32)
 
 
@@ -191,7 +192,7 @@ class Barrier:
 
 @dataclass(frozen=True)
 class Describe:
-    """Tells the copy engine of a tensor. Each term is an axis's size and its stride. Only Triton has these."""
+    """Tells the copy engine of a tensor. Each term is an axis's size and its stride."""
 
     var: Var
     tensor: Access
@@ -292,6 +293,10 @@ class Kernel:
     may_fuse: bool  # for a compiler that either fuses multiply-adds wherever it likes, or nowhere
     positions: tuple[Expr, ...]  # the host's bounds of what it holds in 32 bits, or in a late kernel in `INDEX`
     is_late: bool
+
+    @property
+    def has_boxes(self) -> bool:
+        return any(each.name == SCRATCH for each in self.parameters)
 
 
 def statements(body: Sequence[Statement]) -> Iterator[Statement]:

@@ -52,7 +52,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
             parts |= chunk_bounds(cluster.chunks)
         whole = [row for row in cluster.axes if row.name in tiling.whole]
         conditions += [simplify(bind_symbols(row.extent, parts) <= blocks[row.name]) for row in whole]
-        if tiling.resident and (boxes := boxes_of(cluster, memory)):
+        if _lowering(cluster, tiling) is BoxLowering and (boxes := boxes_of(cluster, memory)):
             conditions += conjuncts(simplify(bind_symbols(lift(boxes.holds), parts)))
         if (sort := cluster.sort) is not None and blocks[sort.axis.name] < sort.run:
             conditions.append(simplify(sort.axis.extent <= blocks[sort.axis.name]))

@@ -221,7 +221,8 @@ class Lowering:
         return digits(number, radices)
 
     def _has_many_tiles(self, *sides: Index) -> bool:
-        return self.values.variant.layouts and all(estimate(side.extent) >= _BAND * 128 for side in sides)
+        is_banded = self.values.variant.layouts or is_late(self.tiling.resident) or self.tiling.resident > 0
+        return is_banded and all(estimate(side.extent) >= _BAND * 128 for side in sides)
 
     def _in_bands(self, number: Expr, rows: Expr, columns: Expr, scope: Scope) -> tuple[Expr, Expr]:
         """A tile's row and column, where a few rows at a time cross all columns. What they read stays in the cache."""

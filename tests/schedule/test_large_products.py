@@ -36,24 +36,42 @@ def assert_right(spec, workload, target, program=by_default):
     assert found.status == "passed", found.detail
 
 
-@pytest.mark.parametrize(("target", "instruction"), [("triton", "cp.async.bulk.tensor"), ("cuda", "wgmma.mma_async")])
-def test_a_large_product_takes_hoppers_instructions(target, instruction):
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_a_large_product_takes_hoppers_instructions(target):
     (text,) = assembly(calls(shipped("linear"), LARGE, "forward", target), target)
-    assert instruction in text
+    assert "cp.async.bulk.tensor" in text and "wgmma.mma_async" in text
 
 
-@pytest.mark.parametrize(("sizes", "card"), [({"K": 263}, "sm_90"), ({"B": (8,)}, "sm_90"), ({}, "sm_80")])
-def test_odd_rows_few_rows_and_older_cards_take_no_descriptors(sizes, card):
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_100"])
+def test_a_loading_group_compiles_for_cards_without_a_copy_engine(architecture):
+    (text,) = assembly(calls(shipped("linear"), LARGE, "forward", "cuda"), "cuda", architecture)
+    assert "volatile" in text and "cp.async.bulk" not in text
+
+
+@pytest.mark.parametrize(("sizes", "card"), [({"B": (8,)}, "sm_90"), ({}, "sm_80")])
+def test_few_rows_and_older_cards_take_no_descriptors(sizes, card):
     found = calls(shipped("linear"), replace(LARGE, sizes=LARGE.sizes | sizes), "forward", "triton", CARDS[card])
     assert not any("descriptor" in each.source.text for each in found)
 
 
-def test_tiles_that_descriptors_move_are_right_where_they_hang_over():
-    small, spec = replace(LARGE, sizes={"B": (136,), "K": 264, "N": 264}), shipped("linear")
-    card = replace(DEFAULT_CARD, multiprocessors=2)
-    assert all("descriptor" in each.source.text for each in calls(spec, small, "forward", "triton", card))
-    program = Pass.program
-    assert_right(spec, small, "triton", lambda one, target: program(one, target, one.schedule(target, card=card)))
+def on_two_multiprocessors(one, target, program=Pass.program):
+    return program(one, target, one.schedule(target, card=replace(DEFAULT_CARD, multiprocessors=2)))
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+@pytest.mark.parametrize("sizes", [{"B": (136,), "K": 264, "N": 184}, {"B": (139,), "K": 261, "N": 179}])
+def test_tiles_that_descriptors_move_are_right_where_they_hang_over(sizes, target):
+    small, spec = replace(LARGE, sizes=sizes), shipped("linear")
+    one = pass_of(bind_workload(spec, small), "forward")
+    assert one.staged(on_two_multiprocessors(one, target)).calls[-1].source.kernel.has_boxes
+    assert_right(spec, small, target, on_two_multiprocessors)
+
+
+def test_float8_tiles_go_through_a_channel():
+    small, spec = Workload("small", {"M": 130, "K": 272, "N": 200}, dtype="bfloat16"), shipped("fp8_linear")
+    one = pass_of(bind_workload(spec, small), "forward")
+    assert "Channel<Factor<Float8" in one.staged(on_two_multiprocessors(one, "cuda")).calls[-1].source.text
+    assert_right(spec, small, "cuda", on_two_multiprocessors)
 
 
 @pytest.mark.gpu
@@ -67,10 +85,11 @@ def test_large_ragged_products_are_right(dtype, target, program):
 
 
 @pytest.mark.gpu
-def test_float8_tensor_cores_are_right_on_ragged_sizes():
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_float8_tensor_cores_are_right_on_ragged_sizes(target):
     workload = Workload("large", {"M": 1672, "K": 1296, "N": 1352}, dtype="bfloat16")
-    assert "float8e4nv" in calls(shipped("fp8_linear"), workload, "forward", "triton")[0].source.text
-    assert_right(shipped("fp8_linear"), workload, "triton")
+    assert calls(shipped("fp8_linear"), workload, "forward", target)[0].source.kernel.has_boxes
+    assert_right(shipped("fp8_linear"), workload, target)
 
 
 def small(spec, **sizes):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from codegen.backends.c_like import PRODUCT, SUM, CLikePrinter
+from codegen.backends.cuda.channels import ChannelPrinter
 from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FORMS, INTEGER_FORMS, MATH
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import WIDTH, Form, call, filled, indent
@@ -17,6 +18,7 @@ from codegen.schedule.product_tiles import STATIC_SHARED_BYTES
 from codegen.threads import to_threads
 from codegen.threads.code import (
     Await,
+    Channelled,
     Commit,
     Define,
     Exchange,
@@ -67,6 +69,7 @@ class CudaPrinter(CLikePrinter):
         self.real = C_TYPES[kernel.real or "wide"]
         halves = {each.dtype for each in kernel.parameters if each.dtype in HALVES}
         self.half = halves.pop() if len(halves) == 1 and not kernel.is_late else None
+        self.channel = ChannelPrinter(self, self._element_type) if kernel.has_boxes else None
         self.names |= _TEMPLATE_ARGUMENTS.items()
 
     def source(self) -> KernelSource:
@@ -112,6 +115,8 @@ class CudaPrinter(CLikePrinter):
     def _shared_bytes(self) -> int:
         """Of factors. Rings leave room for what else the kernel has without asking, or they ask."""
         kernel, rings = self.kernel, self.code.shared_bytes
+        if self.channel:
+            return self.channel.shared_bytes
         if not (kernel.matrices and kernel.factors) or kernel.is_late:
             return rings if rings <= STATIC_SHARED_BYTES // 2 else max(rings, STATIC_SHARED_BYTES + 1)
         m, n, k = (kernel.blocks[axis] for axis in (*kernel.matrices.result, kernel.matrices.left[1]))
@@ -171,6 +176,8 @@ class CudaPrinter(CLikePrinter):
         return f"{'const ' * define.constant}{kind} {self.name(define.var)}{shape}{start}"
 
     def instruction(self, instruction: Instruction) -> list[str]:
+        if self.channel and isinstance(instruction, Channelled):
+            return self.channel.lines(instruction)
         match instruction:
             case Pipelined():
                 return self._pipelined(instruction)

@@ -41,6 +41,11 @@ const char* run(const Launch&);  // gives null, or what went wrong
 void barrier();
 uint64_t shuffle(unsigned mask, uint64_t value, unsigned lane);
 void note_atomic();
+void arrive(unsigned long long& count);
+void await(const unsigned long long& count, unsigned long long least);
+void start_copy(void* to, const void* from, size_t bytes);  // from null, zeros
+void commit_copies();
+void await_copies(unsigned groups);
 void* copy(void* to, const void* from, size_t bytes);
 uint16_t narrow(double value, int fraction_bits);
 float widen(uint16_t bits, int fraction_bits);

@@ -27,7 +27,13 @@ struct Region {
   bool holds(const char* at, size_t bytes) const { return at >= start && at <= stop && bytes <= size_t(stop - at); }
 };
 
-enum class State { kNew, kReady, kAtShuffle, kAtBarrier, kDone };
+enum class State { kNew, kReady, kAtShuffle, kAtBarrier, kAtSignal, kDone };
+
+struct Copy {
+  void* to;
+  char data[16];
+  unsigned bytes, group;
+};
 
 struct Fiber {
   jmp_buf entry, paused;  // unlike swapcontext, _longjmp makes no system call
@@ -35,6 +41,8 @@ struct Fiber {
   State state;
   unsigned mask, source;
   uint64_t sent, received;
+  std::vector<Copy> copies;  // under way
+  unsigned groups;
 };
 
 std::vector<Region> regions;
@@ -42,7 +50,7 @@ Fiber fibers[kMostThreads];
 Fiber* running;  // null in host code
 const Launch* current;
 jmp_buf scheduler;
-bool threads_meet, used_atomic;
+bool threads_meet, used_atomic, has_arrived;
 char fault[200];
 
 [[noreturn]] void leave(State state) {
@@ -96,7 +104,7 @@ void run_warp(unsigned first, unsigned lanes, bool backwards) {
       const unsigned lane = backwards ? lanes - 1 - i : i;
       if (warp[lane].state <= State::kReady) resume(first + lane);
       shuffling |= unsigned(warp[lane].state == State::kAtShuffle) << lane;
-      waiting |= unsigned(warp[lane].state == State::kAtBarrier) << lane;
+      waiting |= unsigned(warp[lane].state == State::kAtBarrier || warp[lane].state == State::kAtSignal) << lane;
     }
     if (!shuffling || *fault) return;
     for (unsigned lane = 0; lane < lanes; ++lane) {
@@ -114,15 +122,23 @@ void run_warp(unsigned first, unsigned lanes, bool backwards) {
 void run_block(bool backwards) {
   const unsigned threads = current->threads, warps = (threads + 31) / 32;
   memset(current->shared, kPoison, current->end - current->shared);
-  for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].state = State::kNew;
+  for (Fiber* fiber = fibers; fiber < fibers + threads; ++fiber) fiber->state = State::kNew, fiber->copies.clear();
+  const auto wake = [&](State state) {
+    bool any = false;
+    for (Fiber* fiber = fibers; fiber < fibers + threads; ++fiber)
+      if (fiber->state == state) fiber->state = State::kReady, any = true;
+    return any;
+  };
   for (bool waiting = true; waiting && !*fault;) {
+    has_arrived = false;
     for (unsigned i = 0; i < warps; ++i) {
       const unsigned first = 32 * (backwards ? warps - 1 - i : i);
       run_warp(first, min(threads - first, 32u), backwards);
     }
-    waiting = false;
-    for (Fiber* fiber = fibers; fiber < fibers + threads; ++fiber)
-      if (fiber->state == State::kAtBarrier) fiber->state = State::kReady, waiting = true;
+    const bool has_signals = wake(State::kAtSignal);
+    if (has_signals && !has_arrived && !*fault)
+      snprintf(fault, sizeof fault, "a thread waits for a signal that never comes, in block %u", blockIdx.x);
+    waiting = has_signals || wake(State::kAtBarrier);
   }
 }
 
@@ -202,6 +218,29 @@ uint64_t shuffle(unsigned mask, uint64_t value, unsigned lane) {
   running->mask = mask, running->sent = value, running->source = lane;
   pause(State::kAtShuffle);
   return running->received;
+}
+
+void arrive(unsigned long long& count) { ++count, has_arrived = true; }
+
+void await(const unsigned long long& count, unsigned long long least) {
+  while (count < least) pause(State::kAtSignal);
+}
+
+// A copy spoils its target at once, and fills it as late as it may. So a reader that is early or late gets NaN.
+void start_copy(void* to, const void* from, size_t bytes) {
+  Copy copy{to, {}, unsigned(bytes), running->groups};
+  if ((uintptr_t(to) | uintptr_t(from)) % bytes) fail("an access is misaligned");
+  if (from) check(from, bytes, false), memcpy(copy.data, from, bytes);
+  check(to, bytes, true), memset(to, kPoison, bytes);
+  running->copies.push_back(copy);
+}
+
+void commit_copies() { ++running->groups; }
+
+void await_copies(unsigned groups) {
+  auto copy = running->copies.begin();
+  for (; copy != running->copies.end() && running->groups - copy->group > groups; ++copy) memcpy(copy->to, copy->data, copy->bytes);
+  running->copies.erase(running->copies.begin(), copy);
 }
 
 void note_atomic() { used_atomic = true; }  // the order of additions then changes the rounding

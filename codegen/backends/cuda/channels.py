@@ -1,0 +1,79 @@
+"""How CUDA writes a product whose tiles go through a channel. The other side of this is in boxes.cuh."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from codegen.backends.c_like import CLikePrinter
+from codegen.backends.spelling import indent
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.nodes import Expr, Index
+from codegen.schedule.descriptors import MOST_PLACED_AXES, channel_bytes
+from codegen.threads.code import Channelled, Consume, Drain, Produce, Roles
+from codegen.tiles.integers import is_wide
+from codegen.tiles.kernel import DESCRIPTOR_BYTES, SCRATCH, SCRATCH_BYTES, Describe, Fetch, Put, statements
+
+
+@dataclass
+class ChannelPrinter:
+    printer: CLikePrinter
+    element_type: Callable[[str | None], str]
+
+    def __post_init__(self) -> None:
+        self.kernel = kernel = self.printer.kernel
+        self.described: dict[Expr, Describe] = {e.var: e for e in statements(kernel.body) if isinstance(e, Describe)}
+        self.fetches = [each for each in statements(kernel.body) if isinstance(each, Fetch)]
+        self.puts = [each for each in statements(kernel.body) if isinstance(each, Put)]
+        assert kernel.matrices
+        self.result, self.inner = kernel.matrices.result, (kernel.matrices.left[1], kernel.matrices.right[0])
+        self.m, self.n, self.k = (kernel.blocks[axis] for axis in (*self.result, self.inner[0]))
+
+    @property
+    def shared_bytes(self) -> int:
+        item_size = ITEM_SIZES[str(self.described[self.fetches[0].descriptor].tensor.pointer.dtype)]
+        return channel_bytes(self.m, self.n, self.k * item_size, self.kernel.stages, bool(self.puts))
+
+    def lines(self, instruction: Channelled) -> list[str]:
+        name, block = self.printer.text, self.printer.block
+        match instruction:
+            case Roles(loading, working, workers):
+                loading_lines = ["if (!tiles.start_loading()) return;", *block(loading)]
+                working_lines = ["tiles.start_working();", *block(working), "tiles.stop_working();"]
+                head = f"if (threadIdx.x >= {workers}) {{"
+                return [self._channel(), head, *indent(loading_lines, 2), "} else {", *indent(working_lines, 2), "}"]
+            case Describe():
+                return self._describe(instruction)
+            case Produce(left, right):
+                boxes = (f"{name(each.descriptor)}, {self._sides(each.corner.children, '0')}" for each in (left, right))
+                return [f"tiles.produce({', '.join(boxes)});"]
+            case Consume(sums) | Drain(sums):
+                return [f"tiles.{'consume' if isinstance(instruction, Consume) else 'drain'}({name(sums)});"]
+            case Put(descriptor, corner, axes, value):
+                along_n, place = str(axes[-1] is self.result[1]).lower(), self._sides(corner.children, "0")
+                return [f"tiles.template put<{along_n}>({name(descriptor)}, {place}, {name(value)});"]
+
+    def _channel(self) -> str:
+        factors = [
+            f"Factor<{self._type(fetch.descriptor)}, {side}, {self.k}, {str(fetch.axes[-1] in self.inner).lower()}>"
+            for fetch, side in zip(self.fetches, (self.m, self.n), strict=True)
+        ]
+        return f"Channel<{', '.join(factors)}, {self.kernel.stages}, {2 * self.m * self.n * bool(self.puts)}> tiles;"
+
+    def _type(self, descriptor: Expr) -> str:
+        return self.element_type(self.described[descriptor].tensor.pointer.dtype)
+
+    def _describe(self, describe: Describe) -> list[str]:
+        pointer, name = describe.tensor.pointer, self.printer.text(describe.var)
+        axes: Sequence[Index] = next(e.axes for e in (*self.fetches, *self.puts) if e.descriptor is describe.var)
+        row = next(index for index in axes[:-1] if index in self.kernel.blocks)
+        sizes, strides = zip(*describe.tensor.terms, strict=True)
+        kind = f"Boxes<{'const ' * (not pointer.written)}{self._type(describe.var)}, {axes[::-1].index(row)}>"
+        number, program = [*self.described].index(describe.var), self.printer.text(self.kernel.program)
+        room = f"{self.printer.names[SCRATCH]} + {program} * {SCRATCH_BYTES} + {number * DESCRIPTOR_BYTES}"
+        fields = self.printer.names[pointer.name], self._sides(sizes, "1"), self._sides(strides, "16")
+        return [f"{kind} {name}{{{', '.join(fields)}}};", f"tiles.describe({name}, {room}, {self.kernel.blocks[row]});"]
+
+    def _sides(self, values: Sequence[Expr], unused: str) -> str:
+        texts = [
+            f"int({self.printer.text(each)})" if is_wide(each) else self.printer.text(each) for each in values[::-1]
+        ]
+        return f"{{{', '.join([*texts, *[unused] * (MOST_PLACED_AXES - len(texts))])}}}"
